@@ -1,0 +1,35 @@
+"""Language models play Rock-Paper-Scissors and the Prisoner's Dilemma, and we measure how."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name loads on first use, so that a replay never waits for LangChain, nor `--help` for SciPy.
+_NAMES = {
+    "StudyError": "errors",
+    "Game": "games",
+    "Model": "models.model",
+    "Experiment": "playing.experiment",
+    "estimate": "playing.estimates",
+    "play": "playing.runner",
+    "play_all": "playing.runner",
+    "parse_move": "playing.replies",
+    "responses": "playing.records",
+    "rebuild_prompt": "playing.records",
+    "read_moves": "analysis.read",
+    "Study": "reports.study",
+}
+_MODULES = ("paper", "plots", "stats", "verdicts")
+
+__all__ = [*_NAMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.analysis.{name}")
+    if name in _NAMES:
+        return getattr(import_module(f"{__name__}.{_NAMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

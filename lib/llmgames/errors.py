@@ -1,0 +1,27 @@
+"""The failures that a user can cause or mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class StudyError(Exception):
+    """Its message names the cause and the fix."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython's hook: a notebook shows the message, and not the frames of the package.
+        return [f"StudyError: {self}"]
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> StudyError:
+    """The error for a name that is not one of `known`, with the nearest one as a hint."""
+    choices = {choice.casefold(): choice for choice in known}
+    nearest = get_close_matches(str(name).casefold(), choices, n=1)
+    hint = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
+    return StudyError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices.values())}.")
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise StudyError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

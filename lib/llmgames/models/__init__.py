@@ -1,0 +1,1 @@
+"""What a model is, and how to get one reply from it."""

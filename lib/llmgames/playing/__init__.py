@@ -1,0 +1,1 @@
+"""From an experiment to its moves table, through the store."""

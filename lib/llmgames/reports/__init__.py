@@ -1,0 +1,1 @@
+"""What notebooks show, and the pages made from them."""
