@@ -1,0 +1,196 @@
+"""From a file to a table of text, indexed by the file's own row numbers. Nothing here knows of games."""
+
+import csv
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llmgames.errors import StudyError, unknown
+
+MAX_ROWS = 5_000_000
+MAX_BYTES = 500_000_000
+HEADER_WITHIN = 100  # rows from the top
+_ROWS_AT_ONCE = 20_000  # as Python strings, a whole file would take ten times its size
+
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Every heading of a file, and the columns that were asked for, each under its position in `header`."""
+
+    header: list[str]
+    text: pd.DataFrame  # trimmed, and "" where blank
+    originals: pd.DataFrame | None = None  # the same cells, from a source that has types of its own
+
+
+def heading_key(heading: object) -> str:
+    return re.sub(r"[\s_]", "", str(heading)).casefold()
+
+
+def as_text(cell: object) -> str:
+    if pd.isna(cell) is True:
+        return ""
+    # One blank turns a column of 1 and 0 into 1.0 and 0.0.
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def read_sheet(source: Source, wanted: Collection[str], sheet: str | None = None) -> Sheet:
+    """Read the columns whose `heading_key` is in `wanted`. The header is the row that holds most of them."""
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, wanted)
+    if not isinstance(source, str | PathLike):
+        raise StudyError(f"Give the path of a file, or a DataFrame, not a {type(source).__name__}.")
+    path = Path(source).expanduser()
+    try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+        _check_size(path.stat().st_size, MAX_BYTES, "bytes")
+        if signature == b"PAR1":
+            _check_size(pq.read_metadata(path).num_rows, MAX_ROWS, "rows")
+            return _from_frame(pd.read_parquet(path), wanted)
+        if signature == b"PK\x03\x04":
+            return _from_workbook(path, wanted, sheet)
+        if signature == b"\xd0\xcf\x11\xe0":
+            raise StudyError(f"{path} is an old or password-protected workbook. Save it as plain .xlsx, or as CSV.")
+        return _from_delimited(path, wanted)
+    except OSError as error:
+        raise StudyError(f"Cannot read {path.absolute()}: {error.strerror or error}. Check the path.") from error
+    # SyntaxError is the base of both XML parsers' errors.
+    except (pa.ArrowException, zipfile.BadZipFile, KeyError, SyntaxError, UnicodeError) as error:
+        raise StudyError(f"{path} is damaged, or is not CSV, .xlsx or parquet ({error}). Save it as one.") from error
+
+
+def _check_size(size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise StudyError(f"The data has {size:,} {unit}, and the limit is {limit:,}. Split it, and read each part.")
+
+
+def _from_frame(frame: pd.DataFrame, wanted: Collection[str]) -> Sheet:
+    _check_size(len(frame), MAX_ROWS, "rows")
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    header = [as_text(heading) for heading in frame.columns]
+    positions = _positions(header, wanted)
+    originals = frame.iloc[:, positions].set_axis(positions, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    text = pd.DataFrame(index=originals.index)
+    for position in positions:
+        try:
+            codes, cells = pd.factorize(originals[position], use_na_sentinel=False)
+        except TypeError as error:
+            raise StudyError(f"Column {header[position]!r} holds lists. Give each move its own row.") from error
+        text[position] = pd.array([as_text(cell) for cell in cells], dtype="str").take(codes)
+    text = text[text.ne("").any(axis=1)]
+    return Sheet(header, text, originals.loc[text.index])
+
+
+def _from_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Sheet:
+    import openpyxl  # slow to import, and most files are not workbooks
+
+    def rows(name: str) -> Iterator[list[str]]:
+        book[name].reset_dimensions()  # some programs record a wrong size, which would cut the sheet short
+        return ([as_text(cell) for cell in row] for row in book[name].iter_rows(values_only=True))
+
+    with zipfile.ZipFile(path) as archive:
+        _check_size(sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes once unpacked")
+    with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+        names = [page.title for page in book.worksheets]
+        if sheet is not None and sheet not in names:
+            raise unknown("sheet", sheet, names)
+        headers = {name: _best_header(rows(name), wanted) for name in ([sheet] if sheet else names)}
+        if len(rivals := [name for name, header in headers.items() if header[0] > 1]) > 1:
+            raise StudyError(f"The sheets {rivals} all look like play. Choose one, as in sheet={rivals[0]!r}.")
+        name = max(headers, key=headers.__getitem__)
+        return _from_rows(rows(name), -headers[name][-1], wanted)
+
+
+def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
+    encoding = _encoding(path)
+    csv.field_size_limit(MAX_BYTES)  # a model's reasoning can outgrow the default
+
+    def rows(separator: str, strict: bool) -> Iterator[list[str]]:
+        with path.open(encoding=encoding, newline="") as file:
+            # Files joined end to end have a byte-order mark at each join.
+            lines = (line.removeprefix("\ufeff") for line in file)
+            yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    # Excel's `sep=` line needs no rule of its own: it is one more row above the header.
+    headers = {separator: _best_header(rows(separator, strict=False), wanted) for separator in ",;\t|"}
+    separator = max(headers, key=headers.__getitem__)
+    sheet = _from_rows(rows(separator, strict=True), -headers[separator][-1], wanted)
+    # An export puts an apostrophe before text that a spreadsheet would run as a formula.
+    return Sheet(sheet.header, sheet.text.apply(lambda cells: cells.str.replace(r"^'([=+\-@])", r"\1", regex=True)))
+
+
+def _encoding(path: Path) -> str:
+    content = path.read_bytes()
+    _check_size(max(content.count(b"\n"), content.count(b"\r")) - 1, MAX_ROWS, "lines")
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise StudyError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
+    return decoded.encoding
+
+
+def _positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:
+    return [position for position, heading in enumerate(header) if heading_key(heading) in wanted]
+
+
+def _best_header(rows: Iterable[Sequence[str]], wanted: Collection[str]) -> tuple[int, int, int]:
+    """The likeliest header's rank: its wanted headings, else its width, then minus its row, so that the first wins."""
+    ranks = [(0, 0, -1)]
+    for number, row in enumerate(islice(rows, HEADER_WITHIN), 1):
+        found = len({heading_key(row[position]) for position in _positions(row, wanted)})
+        ranks.append((found, 0 if found else sum(map(bool, row)), -number))
+    return max(ranks)
+
+
+def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[str]) -> Sheet:
+    header: list[str] = []
+    positions: list[int] = []
+    parts: list[pd.DataFrame] = []
+    batch: dict[int, list[str]] = {}
+
+    def pack() -> None:
+        cells = {position: [row[position].strip() for row in batch.values()] for position in positions}
+        parts.append(pd.DataFrame(cells, index=pd.Index(list(batch), dtype="int64"), dtype="str"))
+        batch.clear()
+
+    number = 0
+    try:
+        for number, row in enumerate(rows, 1):
+            if number == header_row:
+                header, positions = row, _positions(row, wanted)
+            elif number > header_row and row != header:  # files joined end to end repeat their header
+                if len(row) != len(header):
+                    row = _fitted(row, len(header), number) if positions else row
+                batch[number] = row
+                if len(batch) == _ROWS_AT_ONCE:
+                    pack()
+    except csv.Error as error:
+        raise StudyError(
+            f"Row {number + 1} has a quotation mark out of place ({error}). "
+            "Put quotes around the whole cell, and double any inside it."
+        ) from error
+    pack()
+    text = pd.concat(parts)
+    return Sheet([heading.strip() for heading in header], text[text.ne("").any(axis=1)])
+
+
+def _fitted(row: list[str], width: int, number: int) -> list[str]:
+    if extra := [cell for cell in row[width:] if cell.strip()]:
+        raise StudyError(
+            f"Row {number} has {extra[0][:60]!r} beyond the header's {width} columns. "
+            "Give that column a heading, or put quotes around a cell that holds the separator."
+        )
+    return row + [""] * (width - len(row))
