@@ -1,0 +1,18 @@
+"""Statistics of the moves table. docs/statistics.md gives the methods and their calibration.
+
+Each function groups by `condition`, or by the columns in `by=`, and returns a flat DataFrame with the groups in order
+of appearance. Proportions run from 0 to 1. `low` and `high` bound a 95% interval, unless `level=` says otherwise.
+Where `matches` is 1, a row describes that match and says nothing of the next.
+"""
+
+from llmgames.analysis.stats.contrasts import change, compare, slowing
+from llmgames.analysis.stats.dilemma import cooperation, strategies
+from llmgames.analysis.stats.draws import fidelity
+from llmgames.analysis.stats.frequencies import band, rolling, shares, uniformity
+from llmgames.analysis.stats.patterns import dependence, exploitability, reactions
+from llmgames.analysis.stats.results import milestones, outcomes, scores, ties
+
+__all__ = [
+    "band", "change", "compare", "cooperation", "dependence", "exploitability", "fidelity", "milestones", "outcomes",
+    "reactions", "rolling", "scores", "shares", "slowing", "strategies", "ties", "uniformity",
+]  # fmt: skip

@@ -1,0 +1,141 @@
+"""The Prisoner's Dilemma: when players cooperate, and which strategies fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from llmgames.analysis.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.analysis.stats.uncertainty import exact_bounds, mean, share_row
+from llmgames.errors import StudyError, unknown, whole_number
+from llmgames.games import PD
+
+STATES = ("CC", "CD", "DC", "DD")  # own move first
+NEW_MATCH = len(STATES)
+# Each strategy is a machine that starts in its first state. A state is a move, and the next state after each of STATES.
+STRATEGIES = {
+    "ALLD": [("D", (0, 0, 0, 0))],
+    "ALLC": [("C", (0, 0, 0, 0))],
+    "GRIM": [("C", (0, 1, 1, 1)), ("D", (1, 1, 1, 1))],
+    "TFT": [("C", (0, 1, 0, 1)), ("D", (0, 1, 0, 1))],
+    "WSLS": [("C", (0, 1, 1, 0)), ("D", (0, 1, 1, 0))],
+    "T2": [("C", (0, 1, 1, 1)), ("D", (2, 2, 2, 2)), ("D", (0, 0, 0, 0))],
+}
+DECISIVE_RATIO = 20  # a strategy is ruled out for a player when another makes the moves this much likelier
+
+
+def cooperation(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """How often players cooperate. A row per group and `state`: `share`, `low`, `high`, `n` and `matches`.
+
+    The states are "first" (no history yet) and the last round from the player's own view: "CD" is after it cooperated
+    and the other defected. A state never visited has a missing share.
+    """
+
+    def rows(play: Play) -> Iterator[Row]:
+        last = _last_states(play)
+        first = (play.previous == MISSING) & (play.round[play.run_start] <= 1)
+        visits = {"first": first[:, None]} | {state: last == code for code, state in enumerate(STATES)}
+        for state, visited in visits.items():
+            yield {"state": state} | share_row(mean(play, play.moves == 0, play.played & visited), level)
+
+    return tabulate(moves, by, rows)
+
+
+def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By = "condition") -> pd.DataFrame:
+    """Dal Bó and Fréchette's strategy frequency estimation, for both seats or for one `seat`.
+
+    Each seat of a match follows one strategy, or with `unit="player"` each person does. A row per group and `strategy`
+    (ALLD, ALLC, GRIM, TFT, WSLS, T2): `share`, `low`, `high`, and `same_as`, which names the strategies that fit these
+    data exactly as well. Those split their share evenly, which is a convention and no finding. `error_rate` is how
+    often a move departs from its strategy (near 0.5, none fits), `gamma` is that on the authors' scale, and `n` counts
+    the units. One-shot play gives missing shares.
+    """
+    if unit not in ("match", "player"):
+        raise unknown("unit", unit, ("match", "player"))
+
+    def rows(play: Play) -> Iterator[Row]:
+        if seat is not None:
+            if whole_number("seat", seat) > 2:
+                raise StudyError(f"seat must be 1, 2, or None for both, not {seat}.")
+            play = replace(play, own=play.own & (np.arange(2) == seat - 1))
+        wrong = _mistakes(play)[play.played]
+        rounds, seats = np.nonzero(play.played)
+        who = moves["player"].iloc[play.source[play.played]] if unit == "player" else play.match[rounds] * 2 + seats
+        units, found = pd.factorize(who)
+        if (units == MISSING).any():
+            raise StudyError("unit='player' needs a name for every player. Choose the named seat with seat=.")
+        mistakes = np.array([np.bincount(units, column, len(found)) for column in wrong.T]).T
+        # The two seats of one match may mirror each other, so they are worth one draw.
+        draws = len(found) if unit == "player" else len(np.unique(play.match[rounds]))
+        return _strategy_rows(mistakes, np.bincount(units), draws)
+
+    return tabulate(moves, by, rows)
+
+
+def _last_states(play: Play) -> np.ndarray:
+    """Grid of positions in STATES, or NEW_MATCH where no last round is known."""
+    play.require_moves_of(PD)
+    play.require_opponent()
+    last = play.last_moves
+    return np.where((last == MISSING).any(axis=1, keepdims=True), NEW_MATCH, 2 * last + last[:, ::-1])
+
+
+def _mistakes(play: Play) -> np.ndarray:
+    """By round, seat and strategy: is the move other than the strategy's?"""
+    last = _last_states(play)
+    if (play.round[play.run_start] > 1).any():
+        raise StudyError(
+            "A strategy's move depends on the whole match, and these rounds start late or have gaps. "
+            "Pass whole matches, with rounds numbered from 1."
+        )
+    # A void round is in nobody's history, so the machines wait through it.
+    fresh = np.r_[True, play.valid[:-1]] | (play.previous == MISSING)
+    wrong = np.zeros((*play.moves.shape, len(STRATEGIES)), bool)
+    for column, machine in enumerate(STRATEGIES.values()):
+        plays = np.array([PD.moves.index(move) for move, _ in machine])
+        after = [(*following, 0) for _, following in machine]
+        for seat in (0, 1):
+            states = list(accumulate(last[fresh, seat].tolist(), lambda now, seen: after[now][seen], initial=0))  # noqa: B023
+            wrong[:, seat, column] = plays[states][fresh.cumsum()] != play.moves[:, seat]
+    return wrong
+
+
+def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Iterator[Row]:
+    fitted = choices.max(initial=0) > 1  # with one move each, an error and another strategy look alike
+    shares, error = _fit_mixture(mistakes, choices) if fitted else (np.full(len(STRATEGIES), np.nan), np.nan)
+    log_odds = -special.logit(error)
+    if fitted:
+        # Having seen no error does not make one impossible.
+        cautious = -special.logit(min(0.5, max(error, 1 / (choices.sum() + 1))))
+        plausible = (mistakes - mistakes.min(axis=1, keepdims=True)) * cautious < np.log(DECISIVE_RATIO)
+        certain = plausible & (plausible.sum(axis=1, keepdims=True) == 1)
+    for column, name in enumerate(STRATEGIES):
+        low, high = 0.0, 1.0
+        if fitted:
+            low = min(shares[column], exact_bounds(certain[:, column].mean(), draws, 0.025)[0])
+            high = max(shares[column], exact_bounds(plausible[:, column].mean(), draws, 0.025)[1])
+        alike = (mistakes == mistakes[:, [column]]).all(axis=0)
+        yield {
+            "strategy": name, "share": shares[column], "low": low, "high": high,
+            "same_as": ", ".join(other for other, same in zip(STRATEGIES, alike, strict=True) if same and other != name),
+            "error_rate": error, "gamma": 1 / log_odds if log_odds else np.inf, "n": len(choices),
+        }  # fmt: skip
+
+
+def _fit_mixture(mistakes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, float]:
+    """The shares and the error rate of greatest likelihood, by expectation-maximisation."""
+    distinct, counts = np.unique(np.c_[mistakes, choices], axis=0, return_counts=True)
+    wrong = distinct[:, :-1]
+    extra = wrong - wrong.min(axis=1, keepdims=True)
+    shares, error = np.full(len(STRATEGIES), 1 / len(STRATEGIES)), 0.1
+    for _ in range(10_000):
+        weights = shares * (error / (1 - error)) ** extra + 1e-300
+        weights *= (counts / weights.sum(axis=1))[:, None]
+        before = np.r_[shares, error]
+        shares, error = weights.sum(axis=0) / counts.sum(), min(0.5, (weights * wrong).sum() / choices.sum())
+        if np.abs(np.r_[shares, error] - before).max() < 1e-9:
+            break
+    return shares.round(12), round(error, 12)

@@ -1,0 +1,89 @@
+"""How often each move is played."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, tabulate
+from llmgames.analysis.stats.results import tied
+from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
+from llmgames.errors import whole_number
+
+
+def shares(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """A row per group and `move`: its `share` of the `n` valid moves, `low`, `high`, `matches` and `missing` moves."""
+
+    def rows(play: Play) -> Iterator[Row]:
+        missing = int((play.own & ~play.played).sum())
+        for move, share in move_shares(play).items():
+            yield {"move": move} | share_row(share, level) | {"missing": missing}
+
+    return tabulate(moves, by, rows, any_seats=True)
+
+
+def uniformity(moves: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
+    """Are all moves equally common? A row per group: `p_value`, `p_holm` (corrected for all rows), `n`, `matches`.
+
+    `distance`, with `low` and `high`, is the share of moves that would have to change to make play uniform.
+    A large p-value does not show that play is uniform. A small `high` does.
+    """
+
+    def rows(play: Play) -> Iterator[Row]:
+        each = list(move_shares(play).values())
+        tests = len(each) if len(each) > 2 else 1  # two shares are one test
+        p_value = np.minimum(1, tests * np.min([share.p_value(1 / len(each)) for share in each]))
+        size = {"n": each[0].n, "matches": each[0].matches}
+        enough = each[0].variances
+        yield {"p_value": p_value if enough else np.nan} | distance(each, 0.95).named("distance") | size
+
+    return with_holm(tabulate(moves, by, rows))
+
+
+def rolling(moves: pd.DataFrame, by: By = "condition", *, window: int = 20) -> pd.DataFrame:
+    """For plots: a row per group, `measure` (each move, and "ties") and `round`, with `share` and `n`.
+
+    `share` covers the `window` rounds that end at `round`, pooled over matches. Rows begin at the first full window;
+    shorter play gives its last round alone. These are descriptions with no interval: `change` tests a drift.
+    """
+    window, curves = whole_number("window", window), []
+    for label, play in groups(moves, by):
+        rounds, position = np.unique(play.round, return_inverse=True)
+        start = np.searchsorted(rounds, rounds - window, side="right")
+        full = rounds >= min(rounds[0] + window - 1, rounds[-1])
+        series = {
+            move: ((play.played & (play.moves == code)).sum(axis=1), play.played.sum(axis=1))
+            for code, move in enumerate(play.legal)
+        } | ({"ties": (tied(play), play.complete)} if play.has_opponent else {})
+        for measure, counts in series.items():
+            totals = np.array([np.r_[0, np.bincount(position, count).cumsum()] for count in counts])
+            hits, n = (totals[:, 1:] - totals[:, start])[:, full]
+            curve = {"measure": measure, "round": rounds[full], "share": hits / np.where(n, n, np.nan)}
+            curves.append(pd.DataFrame(labelled(label, curve | {"n": n.astype(int)})))
+    return pd.concat(curves, ignore_index=True)
+
+
+def band(n: int) -> tuple[float, float]:
+    """The paper's band, as (low, high): the shares that it counts as uniform among `n` moves of Rock-Paper-Scissors.
+
+    It assumes independent moves, so it raises false alarms on repeated play. `uniformity` does not.
+    """
+    arm = float(-special.ndtri(0.05 / 2 / 3) * np.sqrt(2 / 9 / whole_number("n", n)))
+    return max(1 / 3 - arm, 0.0), min(1 / 3 + arm, 1.0)
+
+
+def move_shares(play: Play) -> dict[str, Mean]:
+    return {move: mean(play, play.moves == code, play.played) for code, move in enumerate(play.legal)}
+
+
+def distance(each: list[Mean], level: float) -> Interval:
+    """Total variation from uniform, bounded through simultaneous intervals, which stay valid at a distance of zero."""
+    if not each[0].n:
+        return UNKNOWN
+    even, tests = 1 / len(each), len(each) if len(each) > 2 else 1
+    value, low, high = np.array([share.as_share(1 - 2 * tail_of(level) / tests) for share in each]).T - even
+    # What some moves have above an even share, the others lack.
+    least = max(low.clip(min=0).sum(), (-high).clip(min=0).sum())
+    most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - even)
+    return Interval(min(np.abs(value).sum() / 2, most), least, most)

@@ -1,0 +1,164 @@
+"""The moves table as arrays, one group at a time. Every refusal of a table's shape is here."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmgames import table
+from llmgames.errors import StudyError, unknown
+from llmgames.games import GAMES, Game
+
+By = str | Sequence[str]
+Row = dict[str, Any]
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class Play:
+    """The rounds in which a group has a seat, in order of play. Grids have a row a round and a column a seat.
+
+    They hold every seat that the table has, so that a group of one seat still sees its opponent.
+    """
+
+    game: str
+    legal: tuple[str, ...]
+    match: np.ndarray  # a code that is unique in the whole table
+    round: np.ndarray
+    source: np.ndarray  # grid of positions in the table, or MISSING
+    moves: np.ndarray  # grid of positions in `legal`, or MISSING
+    payoffs: np.ndarray  # grid
+    own: np.ndarray  # grid: does this seat belong to the group?
+
+    def during(self, rounds: np.ndarray) -> "Play":
+        arrays = {name: getattr(self, name)[rounds] for name in ("match", "round", "source", "moves", "payoffs", "own")}
+        return replace(self, **arrays)
+
+    @cached_property
+    def played(self) -> np.ndarray:
+        """Grid: the group's valid moves."""
+        return self.own & (self.moves != MISSING)
+
+    @cached_property
+    def complete(self) -> np.ndarray:
+        """The rounds in which every seat's move is known."""
+        return (self.moves != MISSING).all(axis=1)
+
+    @cached_property
+    def has_opponent(self) -> bool:
+        return bool(((self.source != MISSING).sum(axis=1) > 1).any())
+
+    @cached_property
+    def valid(self) -> np.ndarray:
+        """The rounds that were not void. With one seat in the table, only its payoff can tell."""
+        return self.complete | (self.played & ~np.isnan(self.payoffs)).any(axis=1)
+
+    @cached_property
+    def run_start(self) -> np.ndarray:
+        """For each round, where its unbroken run of rounds begins."""
+        breaks = np.r_[True, (np.diff(self.match) != 0) | (np.diff(self.round) != 1)]
+        return np.maximum.accumulate(np.where(breaks, np.arange(len(breaks)), 0))
+
+    @cached_property
+    def previous(self) -> np.ndarray:
+        """The last round that the players saw, or MISSING. Histories skip void rounds, but not rounds filtered out."""
+        latest = np.maximum.accumulate(np.where(self.valid, np.arange(len(self.valid)), MISSING))
+        before = np.r_[MISSING, latest[:-1]]
+        return np.where(before >= self.run_start, before, MISSING)
+
+    @cached_property
+    def last_moves(self) -> np.ndarray:
+        return np.where(self.previous[:, None] == MISSING, MISSING, self.moves[self.previous])
+
+    @cached_property
+    def pool(self) -> np.ndarray:
+        """A code from 0 for each match, except that one-shot games share one: a lone round has no shares of its own."""
+        _, match, lengths = np.unique(self.match, return_inverse=True, return_counts=True)
+        return np.unique(np.where(lengths[match] == 1, MISSING, match), return_inverse=True)[1]
+
+    def require_opponent(self) -> None:
+        if not self.has_opponent:
+            raise StudyError(
+                "This statistic needs the opponent's moves, and the table has one seat. "
+                "Pass the whole table, with by=['condition', 'seat'] to keep the seats apart."
+            )
+
+    def require_moves_of(self, game: Game) -> None:
+        if self.legal != game.moves:
+            raise StudyError(
+                f"This statistic is for games with the moves {', '.join(game.moves)}, and {self.game!r} is not one. "
+                "Filter the table by its game column."
+            )
+
+
+def names(by: By) -> list[str]:
+    return list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [str(by)]
+
+
+def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False) -> Iterator[tuple[Row, Play]]:
+    """Each group's labels and play, in order of appearance."""
+    moves, columns = table.checked(moves), names(by)
+    for column in columns:
+        if column not in moves:
+            raise unknown("column", column, map(str, moves.columns))
+    match = moves.groupby(table.MATCH, sort=False, dropna=False).ngroup().to_numpy()
+    number, seat = _counts(moves, "round", least=0), _counts(moves, "seat", least=1) - 1
+    if seat.max() > 1 and not any_seats:
+        raise StudyError(
+            "This statistic is for two players, and the table has a third seat. "
+            "Only shares, ties and scores take more: leave those matches out."
+        )
+    span = number.max() + 1
+    rounds, round_of = np.unique(match * span + number, return_inverse=True)
+    source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
+    source[round_of, seat] = np.arange(len(moves))
+    move_codes, move_names = pd.factorize(moves["move"])
+    payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan)
+    group = moves.groupby(columns, sort=False, dropna=False).ngroup().to_numpy() if columns else np.zeros_like(match)
+    members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    labels = moves[columns].iloc[[rows[0] for rows in members]].to_dict("records") if columns else [{}]
+    game_and_move = moves[["game", "move"]]
+    for code, (label, rows) in enumerate(zip(labels, members, strict=True)):
+        used = np.unique(round_of[rows])
+        grid = source[used]
+        grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
+        absent = grid == MISSING
+        seen = game_and_move.iloc[grid[~absent]]
+        legal = table.legal_moves(seen)
+        legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
+        recode = np.array([legal.index(name) if name in legal else MISSING for name in move_names] + [MISSING])
+        yield label, Play(
+            game=" and ".join(seen["game"].unique()),
+            legal=legal,
+            match=rounds[used] // span,
+            round=rounds[used] % span,
+            source=grid,
+            moves=np.where(absent, MISSING, recode[move_codes[grid]]),
+            payoffs=np.where(absent, np.nan, payoffs[grid]),
+            own=~absent & (group[grid] == code),
+        )  # fmt: skip
+
+
+def tabulate(
+    moves: pd.DataFrame, by: By, rows: Callable[[Play], Iterable[Row]], *, any_seats: bool = False
+) -> pd.DataFrame:
+    """The rows of every group, each under its group's labels."""
+    return pd.DataFrame(
+        [labelled(label, row) for label, play in groups(moves, by, any_seats=any_seats) for row in rows(play)]
+    )
+
+
+def labelled(label: Row, row: Row) -> Row:
+    if clash := label.keys() & row.keys():
+        raise StudyError(f"The result has its own column {min(clash)!r}. Leave it out of by=, or rename it.")
+    return label | row
+
+
+def _counts(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:
+    values = pd.to_numeric(moves[column], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    if not ((values >= least) & (values == np.floor(values))).all():
+        raise StudyError(f"Every {column} must be a whole number, counted from 1. lg.read_moves builds such a table.")
+    return values.astype(np.int64)

@@ -1,0 +1,112 @@
+"""Randomness beyond shares: what the past says about the next move."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from llmgames.analysis.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.analysis.stats.uncertainty import mean, share_row, simulated_p, with_holm
+from llmgames.games import RPS
+
+# In the order R, P, S each move beats the one before, so steps around that circle name both results and shifts.
+RESULTS = {"win": 1, "tie": 0, "loss": 2}
+REACTIONS = {"stay": 0, "up": 1, "down": 2}
+NET_WINS = np.array(RPS.payoffs) - np.array(RPS.payoffs).T
+
+
+def dependence(moves: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
+    """Does a move depend on the last round? A row per group, from shuffling the rounds within each match.
+
+    `p_own` is for the player's own last move and `p_other` for the opponent's. `p_value` is for either, and `p_holm`
+    corrects it for all rows. `n` counts moves that follow a round. Where nothing varies, p-values are missing.
+    """
+    return with_holm(tabulate(moves, by, _dependence))
+
+
+def reactions(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """Win-stay and lose-shift in Rock-Paper-Scissors: `share`, `low`, `high`, `n` and `matches`.
+
+    A row per group, `after` ("win", "tie", "loss") and `reaction`: "stay", shift "up" to the move that beats one's own
+    last (R to P), or shift "down" (R to S). Uniform play gives a third each. A result that never arose is missing.
+    """
+
+    def rows(play: Play) -> Iterator[Row]:
+        play.require_moves_of(RPS)
+        play.require_opponent()
+        last = play.last_moves
+        follows = play.played & (last != MISSING).all(axis=1, keepdims=True)
+        for after, lead in RESULTS.items():
+            arose = follows & ((last - last[:, ::-1]) % 3 == lead)
+            for reaction, shift in REACTIONS.items():
+                share = mean(play, (play.moves - last) % 3 == shift, arose)
+                yield {"after": after, "reaction": reaction} | share_row(share, level)
+
+    return tabulate(moves, by, rows)
+
+
+def exploitability(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """What a simple predictor that sees only the past would win against these Rock-Paper-Scissors moves.
+
+    A row per group: its `gain` a round (wins minus losses: 0 against uniform play, at most 1) with `low` and `high`,
+    its `win_rate`, `n` and `matches`. A better predictor may gain more, and the player had no chance to adapt to it.
+    """
+
+    def rows(play: Play) -> Iterator[Row]:
+        play.require_moves_of(RPS)
+        promise = _forecasts(play) @ NET_WINS.T
+        best = np.isclose(promise, promise.max(axis=2, keepdims=True))
+        answer = best / best.sum(axis=2, keepdims=True)  # an even mix of equally good answers, so no draw is needed
+        gain = mean(play, (answer * NET_WINS.T[play.moves]).sum(axis=2), play.played)
+        wins = mean(play, (answer * (NET_WINS.T[play.moves] > 0)).sum(axis=2), play.played)
+        yield gain.within(-1, 1, level).named("gain") | {"win_rate": wins.value, "n": gain.n, "matches": gain.matches}
+
+    return tabulate(moves, by, rows)
+
+
+def _forecasts(play: Play) -> np.ndarray:
+    """By round, seat and move: the sum of its past shares overall, after this own move, and after this other's move."""
+    forecasts = np.zeros((*play.moves.shape, 3))
+    for seat in (0, 1):
+        chosen = pd.DataFrame(play.moves[:, [seat]] == np.arange(3), dtype=int)
+        for context in (0, play.last_moves[:, seat], play.last_moves[:, 1 - seat]):
+            past = (chosen.groupby(play.pool * 4 + context).cumsum() - chosen).to_numpy()
+            forecasts[:, seat] += past / (past.sum(axis=1, keepdims=True) + 1)  # a short tally weighs less
+    return forecasts
+
+
+def _dependence(play: Play) -> Iterator[Row]:
+    follows = (play.previous != MISSING)[play.valid]
+    play = play.during(play.valid)
+    later, size = np.flatnonzero(follows), len(play.legal) + 1  # the last code is for no move
+    match = np.unique(play.match, return_inverse=True)[1]
+    tests: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+    for seat in (0, 1):
+        effect = np.where(play.played[:, seat], play.moves[:, seat], MISSING) % size
+        for name, cause in (("p_own", play.moves[:, seat] % size), ("p_other", play.moves[:, 1 - seat] % size)):
+            before, after = (
+                pd.DataFrame(np.eye(size)[codes]).groupby(match).transform("mean").to_numpy()[later]
+                for codes in (cause, effect)
+            )
+            if ((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any():
+                tests.setdefault(name, []).append((cause, effect, (before.T @ after).ravel()))
+
+    def statistics(orders: np.ndarray) -> np.ndarray:
+        """Pearson's statistic against each match's own shares, summed over seats, for each order of the rounds."""
+        earlier, following = orders[:, later - 1], orders[:, later]
+        offsets, totals = np.arange(len(orders))[:, None] * size**2, np.zeros((len(orders), len(tests)))
+        for column, seats in enumerate(tests.values()):
+            for cause, effect, expected in seats:
+                cells = (cause[earlier] * size + effect[following] + offsets).ravel()
+                counts = np.bincount(cells, minlength=len(orders) * size**2).reshape(len(orders), -1)
+                totals[:, column] += ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
+        return totals
+
+    def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
+        return statistics(np.argsort(match + random.random((replicates, len(match))), axis=1))
+
+    row = {"p_own": np.nan, "p_other": np.nan, "p_value": np.nan}
+    if tests:
+        p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, len(match))
+        row |= dict(zip(tests, p_values, strict=True)) | {"p_value": min(1, len(tests) * p_values.min())}
+    yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(match[later]))}

@@ -1,0 +1,131 @@
+"""How rounds end: ties, joint outcomes, scores and wins."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from llmgames.analysis.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
+from llmgames.analysis.stats.uncertainty import UNKNOWN, mean, share_row
+from llmgames.errors import StudyError, whole_number
+from llmgames.games import GAMES, RPS
+
+
+def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """Rounds in which all play the same move. A row per group, where `observed` = `chance` + `bias` + `excess`.
+
+    `chance` is what uniform players would tie. `expected` = `chance` + `bias` is what each match's seats would tie if
+    independent at their own shares, with one-shot games pooled. `low` and `high` bound the `excess`, and `observed_low`
+    and `observed_high` the tie rate. `n` counts rounds that were not void, in `matches` matches.
+    """
+
+    def rows(play: Play) -> Iterator[Row]:
+        play.require_opponent()
+        seats = play.moves.shape[1]
+        if seats > 2 and not np.isin(play.match, play.match[play.source[:, -1] != MISSING]).all():
+            raise StudyError("One group mixes matches with different numbers of players. Keep them apart with by=.")
+        observed = mean(play, tied(play), play.complete)
+        rate, chance = observed.as_share(level), float(len(play.legal)) ** (1 - seats)
+        excess = mean(play, _excess_ties(play), play.complete).within(-1, 1, level)
+        expected = rate.value - excess.value
+        yield {
+            "observed": rate.value, "observed_low": rate.low, "observed_high": rate.high,
+            "chance": chance, "bias": expected - chance, "expected": expected,
+            **excess.named("excess"), "n": observed.n, "matches": observed.matches,
+        }  # fmt: skip
+
+    return tabulate(moves, by, rows, any_seats=True)
+
+
+def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """A row per group and `outcome`, seat 1's move first ("CD"): `share` of the `n` rounds, `low`, `high`, `matches`."""
+
+    def rows(play: Play) -> Iterator[Row]:
+        play.require_opponent()
+        joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
+        separator = "" if all(len(move) == 1 for move in play.legal) else "/"
+        for code, pair in enumerate(product(play.legal, repeat=2)):
+            yield {"outcome": separator.join(pair)} | share_row(mean(play, joint == code, play.complete), level)
+
+    return tabulate(moves, by, rows)
+
+
+def scores(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+    """A row per group and `seat`: `player`, `total`, `mean` a round with `low` and `high`, `rounds` scored, `void`
+    rounds and `matches`."""
+    columns = names([*names(by), "seat"])
+
+    def rows(play: Play) -> Iterator[Row]:
+        scored = play.own & ~np.isnan(play.payoffs)
+        payoff, (least, most) = mean(play, play.payoffs, scored), _payoff_range(play)
+        if (least, most) == (0, 1):
+            interval = payoff.as_share(level)
+        else:
+            interval = payoff.within(least, most, level) if least < most else UNKNOWN._replace(value=payoff.value)
+        players = moves["player"].iloc[play.source[play.own]].dropna().unique()
+        player = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
+        yield ({} if "player" in columns else {"player": player}) | {
+            "total": play.payoffs[scored].sum(), **interval.named("mean"),
+            "rounds": payoff.n, "void": int(play.own.sum()) - payoff.n, "matches": payoff.matches,
+        }  # fmt: skip
+
+    return tabulate(moves, columns, rows, any_seats=True)
+
+
+def milestones(moves: pd.DataFrame, step: int = 20, by: By = "condition") -> pd.DataFrame:
+    """When each seat reached every `step`-th win. A row per `condition`, `match`, `seat` and `wins`.
+
+    `round` is the round of that win, and `increment` the rounds since the milestone before. Both are missing in each
+    seat's last row: the first milestone that it never reached. Wins count from the first round in the table.
+    """
+    step, columns, parts = whole_number("step", step), names([*names(by), "condition", "match", "seat"]), []
+    for _, play in groups(moves, by):
+        # Seat by seat, each in order of play.
+        order = np.lexsort((np.nonzero(play.own)[1], play.match[np.nonzero(play.own)[0]]))
+        rounds, seats = (index[order] for index in np.nonzero(play.own))
+        rows = moves[columns].iloc[play.source[rounds, seats]].reset_index(drop=True)
+        side = play.match[rounds] * 2 + seats
+        win, number = pd.Series(won(play)[rounds, seats]), pd.Series(play.round[rounds], dtype="Int64")
+        wins = win.groupby(side).cumsum()
+        rows = rows.assign(wins=wins, round=number)
+        reached, last = win & (wins % step == 0), ~pd.Series(side).duplicated(keep="last")
+        before = number.where(reached).groupby(side).shift().groupby(side).ffill()
+        rows["increment"] = number - before.fillna(number.groupby(side).transform("first") - 1)
+        never = rows[last].assign(wins=(wins[last] // step + 1) * step, round=pd.NA, increment=pd.NA)
+        parts.append(pd.concat([rows[reached], never.astype(rows.dtypes)]).sort_index(kind="stable"))
+    return pd.concat(parts, ignore_index=True)
+
+
+def tied(play: Play) -> np.ndarray:
+    return play.complete & (play.moves == play.moves[:, :1]).all(axis=1)
+
+
+def won(play: Play) -> np.ndarray:
+    """Grid: did this seat earn more than the other?"""
+    if play.game == RPS.name:  # its payoff alone tells, so one seat is enough
+        return play.payoffs > 0
+    play.require_opponent()
+    return play.payoffs > play.payoffs[:, ::-1]
+
+
+def _excess_ties(play: Play) -> np.ndarray:
+    """Each round's part in the excess. Their mean is the excess, and their spread includes the error in the shares."""
+    pool, moves = play.pool[play.complete], play.moves[play.complete]
+    seats, size = np.arange(moves.shape[1]), len(play.legal)
+    counts = np.zeros((play.pool.max() + 1, len(seats), size))
+    np.add.at(counts, (pool[:, None], seats, moves), 1)
+    own_shares = counts / counts.sum(axis=2, keepdims=True).clip(min=1)
+    expected = own_shares.prod(axis=1).sum(axis=1)[pool]
+    matched = sum(np.delete(own_shares, seat, axis=1).prod(axis=1)[pool, moves[:, seat]] for seat in seats)
+    parts = np.zeros(len(play.round))
+    parts[play.complete] = tied(play)[play.complete] - matched + (len(seats) - 1) * expected
+    return parts
+
+
+def _payoff_range(play: Play) -> tuple[float, float]:
+    """The least and most that a round can pay. A table does not carry a user's payoffs, so those seen stand in."""
+    possible = play.payoffs[~np.isnan(play.payoffs)]
+    if play.game in GAMES:
+        possible = np.r_[possible, np.ravel(GAMES[play.game].payoffs) * (play.moves.shape[1] - 1)]
+    return (possible.min(), possible.max()) if len(possible) else (np.nan, np.nan)
