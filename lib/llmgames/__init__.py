@@ -15,6 +15,7 @@ _NAMES = {
     "parse_move": "playing.replies",
     "responses": "playing.records",
     "rebuild_prompt": "playing.records",
+    "policy": "playing.policy",
     "read_moves": "analysis.read",
     "Study": "reports.study",
 }

@@ -1,8 +1,9 @@
 """The failures that a user can cause or mend."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class StudyError(Exception):
@@ -25,3 +26,10 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise StudyError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def amount(name: str, value: object, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
+        allowed = "of at least 0" if math.isinf(most) else f"from 0 to {most:g}"
+        raise StudyError(f"{name} must be a number {allowed}, not {value!r}.")
+    return float(value)

@@ -21,9 +21,7 @@ class Game:
     names: tuple[str, ...]
     payoffs: tuple[tuple[float, ...], ...]
 
-    def __init__(
-        self, name: str, moves: Mapping[str, str] | Sequence[str], payoffs: Sequence[Sequence[float]]
-    ) -> None:
+    def __init__(self, name: str, moves: Mapping[str, str] | Sequence[str], payoffs: Sequence[Sequence[float]]) -> None:
         if not isinstance(name, str) or not name.strip():
             raise StudyError(f"A game needs a name, such as 'stag-hunt', not {name!r}.")
         if isinstance(moves, str) or not isinstance(moves, Mapping | Sequence):

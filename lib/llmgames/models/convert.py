@@ -1,0 +1,106 @@
+"""Llama-architecture safetensors to a Q8_0 GGUF file, with NumPy alone."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf.utility import SafetensorsLocal
+
+from llmgames.errors import StudyError
+
+_USE_GGUF = "Name a GGUF file of the model instead, as local:OWNER/REPOSITORY/FILE.gguf or local:PATH.gguf."
+_SMOLLM_SPLITTER = [("Digits", True), ("ByteLevel", True)]
+
+
+def check_convertible(folder: Path) -> None:
+    """Refuse what would convert to a model that runs, and plays wrongly."""
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        if not (folder / name).is_file():
+            raise StudyError(f"The model has no {name}, so it cannot be converted. {_USE_GGUF}")
+    config = _read(folder, "config.json")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
+        raise StudyError(f"Only plain Llama models can be converted, not this {config.get('model_type')}. {_USE_GGUF}")
+    steps = (_read(folder, "tokenizer.json").get("pre_tokenizer") or {}).get("pretokenizers", [])
+    if [(step["type"], step.get("individual_digits", step.get("use_regex"))) for step in steps] != _SMOLLM_SPLITTER:
+        raise StudyError(f"Only models with SmolLM's kind of tokenizer can be converted. {_USE_GGUF}")
+    if not gguf.SpecialVocab(folder).chat_template:
+        raise StudyError("The model has no chat template. Choose its instruction-tuned version.")
+
+
+def convert(folder: Path, target: Path) -> None:
+    config = _read(folder, "config.json")
+    heads = config["num_attention_heads"]
+    shared_heads = config.get("num_key_value_heads", heads)
+    writer = gguf.GGUFWriter(target, "llama")
+    _add_shape(writer, config, heads, shared_heads)
+    _add_tokenizer(writer, folder, config["vocab_size"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for source_name, tensor in _tensors(folder):
+        name = names.get_name(source_name, try_suffixes=(".weight", ".bias"))
+        if name is None:
+            raise StudyError(f"The tensor {source_name} is not part of a plain Llama model. {_USE_GGUF}")
+        if ".attn_q." in name or ".attn_k." in name:
+            tensor = _interleave(tensor, heads if ".attn_q." in name else shared_heads)
+        if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
+            q8 = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(name, gguf.quantize(tensor, q8), raw_dtype=q8)
+        else:
+            writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _read(folder: Path, name: str) -> dict[str, Any]:
+    return json.loads((folder / name).read_bytes())
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], heads: int, shared_heads: int) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(shared_heads)
+    writer.add_rope_dimension_count(config["hidden_size"] // heads)
+    writer.add_rope_freq_base((config.get("rope_parameters") or config).get("rope_theta", 10_000))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+    tokenizer = _read(folder, "tokenizer.json")
+    tokens = [f"[PAD{number}]" for number in range(size)]
+    kinds = [gguf.TokenType.UNUSED] * size
+    for token, number in tokenizer["model"]["vocab"].items():
+        tokens[number], kinds[number] = token, gguf.TokenType.NORMAL
+    for added in tokenizer["added_tokens"]:
+        tokens[added["id"]] = added["content"]
+        kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def _tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
+    kinds = gguf.GGMLQuantizationType
+    for file in sorted(folder.glob("*.safetensors")):
+        with SafetensorsLocal(file) as tensors:
+            for name, tensor in tensors.items():
+                if tensor.dtype not in ("BF16", "F16", "F32"):
+                    raise StudyError(f"The model's weights are {tensor.dtype}, which cannot be converted. {_USE_GGUF}")
+                values = gguf.dequantize(np.asarray(tensor.mmap_bytes()), kinds[tensor.dtype])
+                yield name, values.reshape(tensor.shape)
+
+
+def _interleave(weights: np.ndarray, heads: int) -> np.ndarray:
+    """transformers rotates the two halves of a head against each other; llama.cpp rotates neighbours."""
+    return weights.reshape(heads, 2, -1, *weights.shape[1:]).swapaxes(1, 2).reshape(weights.shape)

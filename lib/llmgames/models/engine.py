@@ -1,0 +1,80 @@
+"""The embedded model: llama.cpp's server on loopback, inside this process."""
+
+import atexit
+import json
+import os
+import secrets
+import sys
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+import psutil
+import xllamacpp
+
+from llmgames.errors import StudyError
+from llmgames.models import weights
+
+# A context is allocated whole, and some models allow tens of gigabytes. A match that needs more asks for it.
+_USUAL_CONTEXT = 8192
+_running: dict[str, "Engine"] = {}
+atexit.register(_running.clear)  # dropping a server stops it
+
+
+def engine_for(name: str) -> "Engine":
+    if name not in _running:
+        print(f"Loading {name}. The first time, this downloads it.", file=sys.stderr)
+        _running[name] = Engine(name)
+    return _running[name]
+
+
+class Engine:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._path, revision = weights.fetch(name)
+        self.served_model = f"{name}@{revision}"  # llama.cpp's own name for it is a path
+        self.key = secrets.token_urlsafe()  # without one, any web page could call the server
+        self._start(_USUAL_CONTEXT)
+        self.longest_context: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
+
+    @property
+    def url(self) -> str:
+        return f"{self._server.listening_address}/v1"
+
+    def count_tokens(self, messages: list[dict[str, str]]) -> int:
+        return self._call("/v1/chat/completions/input_tokens", {"messages": messages})["input_tokens"]
+
+    def make_room(self, tokens: int) -> None:
+        if tokens > self._context:
+            del self._server
+            self._start(tokens)
+
+    def _start(self, context: int) -> None:
+        settings = xllamacpp.CommonParams()
+        settings.model.path = str(self._path)
+        settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [self.key]
+        settings.n_ctx = self._context = context
+        # On a CPU, one slot without flash attention is fastest.
+        settings.n_parallel, settings.flash_attn_type = 1, 0
+        settings.cache_ram_mib = 2048
+        settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
+        settings.verbosity = 0  # its log would land in notebook cells
+        try:
+            self._server = xllamacpp.Server(settings)
+        except RuntimeError:
+            raise StudyError(
+                f"llama.cpp could not load {self._name}. Check that it is a whole GGUF file and fits in memory."
+            ) from None
+
+    def _call(self, route: str, body: dict[str, Any] | None = None) -> Any:
+        content = None if body is None else json.dumps(body).encode()
+        request = Request(self._server.listening_address + route, content, {"Authorization": f"Bearer {self.key}"})
+        with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+            return json.load(response)
+
+
+def _threads() -> int:
+    """llama.cpp's threads spin while they wait, so more threads than free cores is many times slower."""
+    if (chosen := os.environ.get("LLMGAMES_THREADS", "")).isdecimal() and int(chosen):
+        return int(chosen)
+    cores = psutil.cpu_count(logical=False) or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores

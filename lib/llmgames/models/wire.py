@@ -1,0 +1,91 @@
+"""The chat-completions format: what we send, and what we keep of the answer."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmgames.models.model import Model
+
+# llama.cpp's own defaults delete rare moves.
+_NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
+# A constrained model's moves can rank far below the words that it would rather say.
+_LOCAL_CANDIDATES = 200
+_KEPT_CANDIDATES = 5
+
+
+def messages(model: Model, prompt: str) -> list[dict[str, str]]:
+    system = [{"role": "system", "content": model.system}] if model.system else []
+    return [*system, {"role": "user", "content": prompt}]
+
+
+def settings(model: Model, labels: Sequence[str], seed: int) -> dict[str, Any]:
+    """Every field of the request but the model's name and the messages."""
+    host = urlsplit(model.address).hostname or ""
+    # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
+    cap = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
+    fields: dict[str, Any] = {"temperature": model.temperature, "top_p": model.top_p, "seed": seed}
+    fields[cap] = model.max_tokens
+    extra = dict(model.extra_body or {})
+    if model.is_local:
+        fields |= {**_NEUTRAL, "logprobs": True, "top_logprobs": _LOCAL_CANDIDATES}
+        fields["grammar"] = "root ::= " + " | ".join(json.dumps(label, ensure_ascii=False) for label in labels)
+        longest = 256 if "grammar" in extra else max(len(label.encode()) for label in labels)
+        fields[cap] = model.max_tokens or longest
+    elif model.logprobs:
+        fields |= {"logprobs": True, "top_logprobs": 20}
+    return {name: value for name, value in (fields | extra).items() if value is not None}
+
+
+def read_answer(body: Any) -> dict[str, Any]:
+    """The store's columns from a response. Raises ValueError if it holds no answer."""
+    try:
+        choice = body["choices"][0]
+        message = choice["message"]
+        content = message.get("content") or message.get("refusal") or ""
+        if isinstance(content, list):
+            content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
+        finish_reason = choice.get("finish_reason")
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("the response holds no answer") from None
+    if choice.get("error") or finish_reason in ("error", "abort") or not (content or finish_reason):
+        raise ValueError(choice.get("error") or "the answer was broken off")
+    return {
+        "reply": _text(content),
+        "refused": bool(message.get("refusal")) or finish_reason == "content_filter",
+        "reasoning": _text(message.get("reasoning_content") or message.get("reasoning")),
+        "finish_reason": _text(finish_reason),
+        "prompt_tokens": _count(body, "prompt_tokens"),
+        "cached_tokens": _count(body, "prompt_tokens_details", "cached_tokens"),
+        "completion_tokens": _count(body, "completion_tokens"),
+        "reasoning_tokens": _count(body, "completion_tokens_details", "reasoning_tokens"),
+        "served_model": _text(body.get("model")),
+        "fingerprint": _text(body.get("system_fingerprint")),
+        "response_id": _text(body.get("id")),
+    }
+
+
+def read_logprobs(body: Any, labels: Sequence[str], trim: bool) -> str | None:
+    """The first token's candidates, as JSON pairs of token and log-probability."""
+    try:
+        first = body["choices"][0]["logprobs"]["content"][0]
+        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in [*first["top_logprobs"], first]]
+    except (LookupError, TypeError):
+        return None
+    kept = [
+        (token, logprob)
+        for rank, (token, logprob) in enumerate(dict.fromkeys(ranked))
+        if not trim or rank < _KEPT_CANDIDATES or (token and any(label.startswith(token) for label in labels))
+    ]
+    return json.dumps(kept, separators=(",", ":"))
+
+
+def _text(value: object) -> str | None:
+    # Half an emoji is valid JSON, and would make the parquet file unwritable.
+    return None if value is None else str(value).encode(errors="backslashreplace").decode()
+
+
+def _count(body: Any, *path: str) -> int | None:
+    for name in ("usage", *path):
+        body = body.get(name) if isinstance(body, dict) else None
+    return int(body) if isinstance(body, int | float) and 0 <= body < 2**31 else None
