@@ -1,0 +1,142 @@
+"""An experiment's matches, played as far as the store takes them. What it lacks is left wanted."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from llmgames import table
+from llmgames.errors import StudyError
+from llmgames.models.model import Model
+from llmgames.playing import bots
+from llmgames.playing.digests import digest
+from llmgames.playing.experiment import Experiment
+from llmgames.playing.match import BotSeat, Match, Seat, Wait
+from llmgames.playing.prompts import Prompter
+from llmgames.playing.store import Draw, Recording, Row
+
+ATTEMPTS = 3
+
+
+class StoredSeat:
+    """A seat whose moves come from the store: a model's, or a bot's that cannot be replayed from a seed."""
+
+    def __init__(self, progress: "Progress", match: int, seat: int) -> None:
+        self.progress, self._match, self.number = progress, match, seat
+        self.player = progress.experiment.players[seat - 1]
+        self.wanted: Draw | None = None
+        self.used: list[Row] = []
+
+    def move(self, match: Match) -> str | Wait | None:
+        replies = []
+        for attempt in range(1, ATTEMPTS + 1):
+            self.wanted = Draw(match.number, len(match.rounds) + 1, self.number, attempt, match.past)
+            if (row := self.progress.recording.rows.get(self.wanted)) is None:
+                return Wait.WAIT
+            replies.append(row)
+            if row["move"] is not None:
+                break
+        self.wanted = None
+        self.used += replies
+        return replies[-1]["move"]
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        return Prompter(self.progress.experiment.design, self._match, self.number)
+
+    @cached_property
+    def bot(self) -> BotSeat:
+        return _bot_seat(self.progress.experiment, self._match, self.number)
+
+    def columns(self, match: Match, draw: Draw) -> Row:
+        """What the store keeps of a draw besides its answer. It is enough to rebuild the prompt."""
+        experiment = self.progress.experiment
+        identity = experiment.design["players"][self.number - 1]
+        return {
+            **draw._asdict(),
+            "key": experiment.key,
+            "game": experiment.rules.name,
+            "prompt": experiment.prompt_name,
+            "sample": experiment.design.get("sample"),
+            "seed": experiment.seed,
+            "model": identity.get("model", self.player),
+            "endpoint": identity.get("endpoint", "bot"),
+            "past_before": match.past_before,
+            "last_round": json.dumps(match.rounds[-1]) if match.rounds else None,
+            "design": json.dumps(experiment.design),
+        }
+
+
+def _bot_seat(experiment: Experiment, match: int, seat: int) -> BotSeat:
+    player = experiment.players[seat - 1]
+    bot = player if callable(player) else bots.make_bot(str(player), experiment.rules, experiment.rounds)
+    seed = digest("bot", experiment.key, match, seat)
+    return BotSeat(experiment.player_names[seat - 1], bot, experiment.rules, seat, seed)
+
+
+def stored_seats(match: Match) -> list[StoredSeat]:
+    return [seat for seat in match.seats if isinstance(seat, StoredSeat)]
+
+
+class Progress:
+    """Making one replays the experiment. It sends nothing and writes nothing."""
+
+    def __init__(self, experiment: Experiment, root: Path) -> None:
+        self.experiment = experiment
+        self.recording = Recording(root, experiment.file_stem)
+        seats = range(1, len(experiment.players) + 1)
+        self.matches = [
+            Match(number, experiment.rounds, [self._seat(number, seat) for seat in seats])
+            for number in range(1, experiment.matches + 1)
+        ]
+        for match in self.matches:
+            match.advance()
+
+    def _seat(self, match: int, seat: int) -> Seat:
+        player = self.experiment.players[seat - 1]
+        if isinstance(player, Model) or (isinstance(player, str) and bots.is_recorded(player)):
+            return StoredSeat(self, match, seat)
+        return _bot_seat(self.experiment, match, seat)
+
+    @property
+    def finished(self) -> bool:
+        return all(match.finished for match in self.matches)
+
+    def still_to_draw(self) -> Iterator[tuple[Model, range]]:
+        """For each model's seat in each unfinished match, the rounds that it has yet to play."""
+        for match in self.matches:
+            for seat in stored_seats(match):
+                rounds = range(len(match.rounds) + (1 if seat.wanted else 2), match.length + 1)
+                if rounds and isinstance(seat.player, Model):
+                    yield seat.player, rounds
+
+    def replies(self) -> list[Row]:
+        """The stored replies that these matches used, those asked again included."""
+        return [row for match in self.matches for seat in stored_seats(match) for row in seat.used]
+
+    def require_finished(self) -> None:
+        for match in self.matches:
+            if not match.finished:
+                raise StudyError(
+                    f"{self.where(match.number, len(match.rounds) + 1)} is not in the store, and play is offline. "
+                    "Check the model, seed, size and root, or turn offline off to play it."
+                )
+
+    def where(self, match: int, round_number: int) -> str:
+        return f"Round {round_number} of match {match} of {self.experiment.title!r} ({self.experiment.rules.name})"
+
+    def moves(self) -> pd.DataFrame:
+        experiment, game, names = self.experiment, self.experiment.rules, self.experiment.player_names
+        title, void = experiment.title, [None] * len(names)
+        rows = []
+        for match in self.matches:
+            for round_number, moves in enumerate(match.rounds, 1):
+                payoffs = void if None in moves else game.score([str(move) for move in moves])
+                for seat, seated in enumerate(zip(names, moves, payoffs, strict=True), 1):
+                    rows.append((game.name, title, match.number, round_number, seat, *seated))
+        moves_table = table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game).assign(
+            prompt=experiment.prompt_name, sample=experiment.design.get("sample"), seed=experiment.seed
+        )
+        return moves_table.astype({"prompt": "str", "sample": "str"})

@@ -1,0 +1,77 @@
+"""Signs that a reply is not the draw that was asked for, or that asking on would waste money."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from llmgames.errors import StudyError
+from llmgames.models.failures import CONTEXT_FIX
+from llmgames.playing.store import Row
+
+_SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
+_RECENT, _FEWEST_READABLE = 50, 5
+
+
+def check_same_model(stored: str | None, served: str | None) -> None:
+    if stored and served and stored != served:
+        raise StudyError(
+            f"the stored replies came from {stored}, and now {served} answers. One player must be one model. "
+            "Serve the old one again, or start another experiment with a new seed or sample."
+        )
+
+
+def check_read_whole(prompt: str, answer: Row) -> None:
+    """No tokenizer gets by on fewer tokens than words. This catches a gross cut with nothing to compare it to."""
+    tokens = answer["prompt_tokens"] or 0
+    if tokens >= _SMALLEST_CONTEXT and len(prompt.split()) > 1.2 * tokens:
+        raise _cut(tokens)
+
+
+def check_growth(earlier: Sequence[Row], answer: Row, tolerance: float) -> None:
+    """A history grows by steady steps, so the server's count must keep up with the same seat's `earlier` prompts.
+
+    `tolerance` is the share of the expected growth that may be missing.
+    """
+    if len(earlier) < 3:
+        return
+    first, last = earlier[1], earlier[-1]  # the very first prompt has no history
+    if not (first["prompt_tokens"] and last["prompt_tokens"] and answer["prompt_tokens"]):
+        return
+    if (span := last["prompt_characters"] - first["prompt_characters"]) <= 0:
+        return
+    rate = (last["prompt_tokens"] - first["prompt_tokens"]) / span
+    expected = rate * (answer["prompt_characters"] - last["prompt_characters"])
+    if expected - (answer["prompt_tokens"] - last["prompt_tokens"]) > max(1.5, tolerance * expected):
+        raise _cut(answer["prompt_tokens"])
+
+
+def _cut(tokens: int) -> StudyError:
+    return StudyError(
+        f"the server silently cuts long prompts: it read only {tokens:,} tokens of one, so the model's context is "
+        f"too small. {CONTEXT_FIX} For Ollama, set OLLAMA_CONTEXT_LENGTH."
+    )
+
+
+class Readability:
+    """Watches one model's latest replies."""
+
+    def __init__(self) -> None:
+        self._recent: deque[bool] = deque(maxlen=_RECENT)
+        self.unreadable: Row | None = None
+
+    @property
+    def proven(self) -> bool:
+        return sum(self._recent) >= _FEWEST_READABLE
+
+    def note(self, row: Row) -> None:
+        self._recent.append(row["move"] is not None)
+        if row["move"] is None:
+            self.unreadable = row
+        if len(self._recent) == _RECENT and not self.proven:
+            raise StudyError(f"Only {sum(self._recent)} of the last {_RECENT} replies were moves. {self.advice()}")
+
+    def advice(self) -> str:
+        row = self.unreadable or {}
+        said = f"{row['model']} said {row['reply'][:200]!r}."
+        if row["finish_reason"] == "length":
+            return f"{said} The token cap cut it off: raise max_tokens, since reasoning counts against it."
+        return f"{said} Ask for a single move in a system prompt, or choose another model."

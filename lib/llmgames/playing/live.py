@@ -1,0 +1,131 @@
+"""Drawing from one model: the checks before the first request, then one stored reply at a time."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from llmgames.errors import StudyError
+from llmgames.models import wire
+from llmgames.models.failures import CONTEXT_FIX
+from llmgames.models.model import Model
+from llmgames.playing import guards
+from llmgames.playing.digests import number
+from llmgames.playing.draws import Progress, StoredSeat
+from llmgames.playing.estimates import count_tokens, prompt_at
+from llmgames.playing.experiment import Experiment
+from llmgames.playing.ledger import Ledger
+from llmgames.playing.match import Match
+from llmgames.playing.prompts import window
+from llmgames.playing.replies import parse_move
+from llmgames.playing.store import Draw, Row
+
+_PROBE_ABOVE = 4000  # tokens
+_PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
+
+
+class LiveModel:
+    """Making one does the checks that need no request."""
+
+    def __init__(self, model: Model, study: Sequence[Progress], ledger: Ledger) -> None:
+        self.model, self._ledger = model, ledger
+        self.readability = guards.Readability()
+        self._served: dict[str, str] = {}  # by experiment: the model that its stored replies came from
+        self._probe: Row | None = None
+        self._longest = max((progress.experiment for progress in study), key=_final_tokens)
+        for progress in study:
+            self.catch_up(progress)
+        if model.is_local:
+            self._check_engine(study)
+
+    @contextmanager
+    def connected(self, stopping: threading.Event) -> Iterator[None]:
+        from llmgames.models.client import Client  # a replay never pays for this import
+
+        with closing(Client(self.model, stopping)) as self._client:
+            self._send_probe()
+            yield
+
+    def catch_up(self, progress: Progress) -> None:
+        seats = [seat for seat, model in progress.experiment.models.items() if model.identity == self.model.identity]
+        stored = (row["served_model"] for row in progress.recording.rows.values() if row["seat"] in seats)
+        if served := next(filter(None, stored), None):
+            self._served[progress.experiment.key] = served
+
+    def _check_engine(self, study: Sequence[Progress]) -> None:
+        from llmgames.models.engine import engine_for
+
+        engine, experiment = engine_for(self.model.name), self._longest
+        for progress in study:
+            try:
+                guards.check_same_model(self._served.get(progress.experiment.key), engine.served_model)
+            except StudyError as error:
+                raise StudyError(f"Cannot extend {progress.experiment.title!r}: {error}") from None
+        needed = engine.count_tokens(wire.messages(self.model, prompt_at(experiment, experiment.rounds)))
+        needed += wire.settings(self.model, experiment.as_shown.moves, 0).get("max_tokens", 0) + 1
+        if needed > engine.longest_context:
+            raise StudyError(
+                f"Round {experiment.rounds} of {experiment.title!r} needs {needed:,} tokens, and the context of "
+                f"{self.model} holds {engine.longest_context:,}. {CONTEXT_FIX}"
+            )
+        engine.make_room(needed)
+
+    def _send_probe(self) -> None:
+        """Send one prompt of the final length, so that a small context fails now and not hours from now."""
+        experiment = self._longest
+        if self.model.is_local or experiment.rounds == 1 or _final_tokens(experiment) <= _PROBE_ABOVE:
+            return
+        prompt = prompt_at(experiment, experiment.rounds)
+        if any(
+            p["probe"] == "passed" and p["prompt_characters"] >= len(prompt) for p in self._ledger.probes(self.model)
+        ):
+            return
+        self._ledger.check()
+        try:
+            probe = self._client.ask(prompt, experiment.as_shown.moves, number(2**31, "probe", experiment.key))
+            self._ledger.enter(self.model, probe, probe="sent")
+            guards.check_read_whole(prompt, probe)
+        except StudyError as error:
+            where = f"A trial of round {experiment.rounds} of {experiment.title!r} ({experiment.rules.name})"
+            raise StudyError(f"{where} failed for {self.model}: {error}") from None
+        self._probe = probe
+
+    def draw(self, match: Match, seat: StoredSeat, draw: Draw) -> Row:
+        """Ask, check and store. Runs on a thread of its own."""
+        progress, experiment = seat.progress, seat.progress.experiment
+        shown, prompt = experiment.as_shown, seat.prompter.write(match.rounds)
+        columns = seat.columns(match, draw)
+        try:
+            answer = self._client.ask(prompt, shown.moves, number(2**31, "seed", experiment.key, *draw))
+            try:
+                self._check(seat, prompt, answer)
+            except StudyError as error:
+                self._ledger.enter(self.model, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
+                raise
+        except StudyError as error:
+            raise StudyError(f"{progress.where(draw.match, draw.round)} failed for {self.model}: {error}") from None
+        truncated = answer["finish_reason"] == "length"
+        label = None if answer["refused"] else parse_move(answer["reply"], shown, truncated=truncated)
+        row = columns | answer | {"move": label and experiment.rules.moves[shown.moves.index(label)]}
+        try:
+            self._ledger.enter(self.model, answer)
+        finally:
+            progress.recording.add(row)
+        return row
+
+    def _check(self, seat: StoredSeat, prompt: str, answer: Row) -> None:
+        experiment = seat.progress.experiment
+        if answer["served_model"]:
+            stored = self._served.setdefault(experiment.key, answer["served_model"])
+            guards.check_same_model(stored, answer["served_model"])
+        guards.check_read_whole(prompt, answer)
+        if window(experiment.history) is None:
+            guards.check_growth(seat.used, answer, tolerance=0.25)
+        probe = self._probe
+        if probe and experiment is self._longest and len(seat.used) >= _PROBE_REVIEW_ROUND - 1:
+            guards.check_growth(seat.used, probe, tolerance=0.1 if window(experiment.history) is None else 1)
+            self._probe = None
+            self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
+
+
+def _final_tokens(experiment: Experiment) -> int:
+    return count_tokens(prompt_at(experiment, experiment.rounds))

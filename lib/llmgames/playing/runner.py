@@ -1,0 +1,123 @@
+"""Play a design: replay what the store holds, draw the rest, and return the moves table."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from llmgames.errors import StudyError, amount, whole_number
+from llmgames.games import Game
+from llmgames.models.model import Model
+from llmgames.playing.draws import Progress, stored_seats
+from llmgames.playing.estimates import estimate_rest
+from llmgames.playing.experiment import Experiment, Player, as_design
+from llmgames.playing.ledger import Ledger, require_budget, require_price
+from llmgames.playing.live import LiveModel
+from llmgames.playing.scheduler import Scheduler
+from llmgames.playing.store import find_root, reference_only
+
+RESUME = "Every reply so far is stored: run the same command again to resume."
+
+
+def play(
+    game: str | Game,
+    players: Sequence[Player],
+    prompt: str | Path | None = None,
+    *,
+    root: str | Path | None = None,
+    offline: bool = False,
+    concurrency: int = 32,
+    budget: float | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Make one Experiment and play it. `settings` are the Experiment's."""
+    return play_all([Experiment(game, players, prompt, **settings)], root, offline, concurrency, budget)
+
+
+def play_all(
+    design: Sequence[Experiment],
+    root: str | Path | None = None,
+    offline: bool = False,
+    concurrency: int = 32,
+    budget: float | None = None,
+) -> pd.DataFrame:
+    """Play the experiments together, and return their moves table.
+
+    Replies are stored under `root`, and only those that it lacks are requested; `offline` makes that an error.
+    `concurrency` caps the requests in flight to each endpoint. `budget` caps, in dollars, all play under `root`.
+    """
+    return moves_of(complete(design, find_root(root), offline, concurrency, budget))
+
+
+def moves_of(study: Sequence[Progress]) -> pd.DataFrame:
+    return pd.concat([progress.moves() for progress in study], ignore_index=True)
+
+
+def complete(
+    design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
+) -> list[Progress]:
+    concurrency = whole_number("concurrency", concurrency)
+    budget = None if budget is None else amount("budget", budget)
+    study = [Progress(experiment, root) for experiment in as_design(design)]
+    if offline or reference_only():
+        for progress in study:
+            progress.require_finished()
+        return study
+    for progress in study:
+        if progress.finished and progress.recording.journal.exists() and progress.recording.open():
+            progress.recording.close()  # a crash came between the last reply and the fold
+    if unfinished := [progress for progress in study if not progress.finished]:
+        _draw_the_rest(unfinished, root, concurrency, budget)
+    return study
+
+
+def check_affordable(study: Sequence[Progress], budget: float | None) -> pd.DataFrame:
+    """The estimate, if play may start with this budget and these keys."""
+    rest = estimate_rest(study)
+    models = _models_needed(study)
+    for model in models:
+        require_price(model, budget)
+    require_budget(rest["dollars"].sum(), budget)
+    for model in models:
+        model.api_key()
+    return rest
+
+
+def _models_needed(study: Sequence[Progress]) -> dict[Model, list[Progress]]:
+    needed: dict[Model, list[Progress]] = {}
+    for progress in study:
+        for model in dict.fromkeys(model for model, _ in progress.still_to_draw()):
+            needed.setdefault(model, []).append(progress)
+    return needed
+
+
+def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: float | None) -> None:
+    draws = int(check_affordable(study, budget)["draws"].sum())
+    for progress in study:
+        for seat in stored_seats(progress.matches[-1]):
+            if isinstance(seat.player, str):
+                _ = seat.bot  # a missing extra fails before any reply is paid for
+    needed = _models_needed(study)
+    ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
+    live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
+    with ExitStack() as connections:
+        for model in live.values():
+            connections.enter_context(model.connected(stopping))
+        # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
+        bar = tqdm(total=draws, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not draws)
+        try:
+            with bar:
+                Scheduler(live, ledger, concurrency, stopping, bar.update).run(study)
+        except KeyboardInterrupt:
+            print(f"Stopped. {RESUME}", file=sys.stderr)
+            raise
+        except StudyError as error:
+            raise StudyError(f"{error} {RESUME}" if bar.n else str(error)) from None
+    for model in live.values():
+        if model.readability.unreadable:
+            print(f"Some replies were not moves, and were asked again. {model.readability.advice()}", file=sys.stderr)

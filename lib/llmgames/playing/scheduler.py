@@ -1,0 +1,158 @@
+"""Keeps every endpoint busy with wanted draws, until the matches end or something says stop.
+
+One thread owns the matches and decides what to send. A request's thread only asks and stores.
+"""
+
+import heapq
+import sys
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import count
+from queue import Empty, SimpleQueue
+
+from llmgames.models.model import Model
+from llmgames.playing.draws import ATTEMPTS, Progress, StoredSeat, stored_seats
+from llmgames.playing.ledger import Ledger
+from llmgames.playing.live import LiveModel
+from llmgames.playing.match import Match
+from llmgames.playing.store import Draw, Row
+
+_MOST_OPEN = 128  # each open experiment holds a lock file, and some systems allow a process 256 files
+_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
+_POLL = 0.2  # seconds
+
+Job = tuple[Match, StoredSeat, Draw]
+
+
+class Scheduler:
+    def __init__(
+        self,
+        live: dict[Model, LiveModel],
+        ledger: Ledger,
+        concurrency: int,
+        stopping: threading.Event,
+        on_move: Callable[[], object],
+    ) -> None:
+        self._live, self._ledger, self._concurrency = live, ledger, concurrency
+        self._stopping, self._on_move = stopping, on_move
+        self._unfinished: dict[Progress, set[Match]] = {}  # of the experiments whose lock we hold
+        self._rank: dict[Progress, int] = {}
+        self._queued: dict[str, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
+        self._asked: dict[StoredSeat, Draw] = {}
+        self._in_flight: Counter[str] = Counter()
+        self._threads: set[threading.Thread] = set()
+        self._arrived: SimpleQueue[tuple[threading.Thread, str, Job, Row | BaseException]] = SimpleQueue()
+        self._tiebreak = count()
+
+    def run(self, study: Sequence[Progress]) -> None:
+        # The longest matches go first, since nothing can shorten them.
+        waiting = sorted(study, key=lambda progress: -progress.experiment.rounds)
+        self._rank = {progress: rank for rank, progress in enumerate(waiting)}
+        with ExitStack() as cleanup:
+            for progress in waiting:
+                cleanup.callback(progress.recording.close)
+            cleanup.callback(self._stop)
+            told = False
+            while waiting or self._unfinished or self._threads:
+                waiting = [progress for progress in waiting if not self._open(progress)]
+                if waiting and not self._unfinished and len(waiting) == len(study) and not told:
+                    print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
+                    told = True
+                self._send()
+                if waiting or self._threads:
+                    self._receive()
+
+    def _open(self, progress: Progress) -> bool:
+        if len(self._unfinished) >= _MOST_OPEN or not progress.recording.open():
+            return False
+        for model in set(progress.experiment.models.values()) & self._live.keys():
+            self._live[model].catch_up(progress)
+        self._unfinished[progress] = set(progress.matches)
+        for match in progress.matches:
+            self._advance(progress, match)
+        return True
+
+    def _advance(self, progress: Progress, match: Match) -> None:
+        match.advance()
+        while bots := [seat for seat in stored_seats(match) if seat.wanted and isinstance(seat.player, str)]:
+            for seat in bots:
+                assert seat.wanted
+                move = seat.bot.move(match)
+                progress.recording.add(seat.columns(match, seat.wanted) | {"reply": move, "move": move})
+            match.advance()
+        for seat in stored_seats(match):
+            if seat.wanted and self._asked.get(seat) != seat.wanted and isinstance(seat.player, Model):
+                self._asked[seat] = seat.wanted
+                # One match at a time keeps its prompt in the server's prefix cache.
+                order = (self._rank[progress], match.number, next(self._tiebreak))
+                heapq.heappush(self._queued[seat.player.address], (order, (match, seat, seat.wanted)))
+        if match.finished and progress in self._unfinished:
+            self._unfinished[progress].discard(match)
+            if not self._unfinished[progress]:
+                del self._unfinished[progress]
+                progress.recording.close()
+
+    def _send(self) -> None:
+        for address, queue in self._queued.items():
+            while queue:
+                job = queue[0][1]
+                live = self._live_model(job)
+                if self._in_flight[address] >= self._width(live):
+                    break
+                if not live.model.is_local or live.model.price:
+                    self._ledger.check()
+                heapq.heappop(queue)
+                self._in_flight[address] += 1
+                # A daemon, so that a request that hangs cannot keep the process from ending.
+                thread = threading.Thread(target=self._draw, args=(live, address, job), daemon=True)
+                self._threads.add(thread)
+                thread.start()
+
+    def _live_model(self, job: Job) -> LiveModel:
+        assert isinstance(job[1].player, Model)
+        return self._live[job[1].player]
+
+    def _width(self, live: LiveModel) -> int:
+        if live.model.is_local:
+            return 1  # the engine has one slot, and every core
+        return self._concurrency if live.readability.proven else min(self._concurrency, _TRIAL_WIDTH)
+
+    def _draw(self, live: LiveModel, address: str, job: Job) -> None:
+        result: Row | BaseException
+        try:
+            result = live.draw(*job)
+        except BaseException as error:
+            result = error
+        self._arrived.put((threading.current_thread(), address, job, result))
+
+    def _receive(self) -> None:
+        """Wait briefly for a reply, then take all that have come, so that a failure is seen before more is sent."""
+        try:
+            arrivals = [self._arrived.get(timeout=_POLL)]
+        except Empty:
+            return
+        arrivals += [self._arrived.get() for _ in range(self._arrived.qsize())]
+        for thread, address, job, result in arrivals:
+            self._threads.discard(thread)
+            self._in_flight[address] -= 1
+            if isinstance(result, BaseException):
+                raise result
+            match, seat, draw = job
+            if result["move"] is not None or draw.attempt == ATTEMPTS:
+                self._on_move()
+            self._live_model(job).readability.note(result)
+            self._advance(seat.progress, match)
+
+    def _stop(self) -> None:
+        """Send nothing more, and let the requests in flight reach the store, since they are paid for."""
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(_POLL)
+            if thread.is_alive():
+                print("\nStopping. Waiting for the replies in flight; interrupt again to drop them.", file=sys.stderr)
+                break
+        for thread in self._threads:
+            while thread.is_alive():
+                thread.join(_POLL)

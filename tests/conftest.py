@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+from server import Server
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    """No test may use a real key, or take its settings from the developer's shell."""
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("LLMGAMES_REFERENCE_ONLY", raising=False)
+    monkeypatch.delenv("LLMGAMES_ACCOUNT", raising=False)
