@@ -1,0 +1,3 @@
+from llmgames.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,81 @@
+"""The `llmgames` command. It imports the rest only once it has something to do."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from llmgames.errors import StudyError
+
+_FLAGS = ("model", "base_url", "size", "seed", "offline", "budget")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        options.command(options)
+    except StudyError as error:
+        print(f"llmgames: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("llmgames: interrupted. Run the same command again to resume.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llmgames", description="Language models play games, and we measure how.")
+    commands = parser.add_subparsers(required=True)
+
+    init = commands.add_parser("init", help="copy the notebooks and reference data into a folder")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=_init)
+
+    run = commands.add_parser("run", help="play what is missing, run notebooks and write their report")
+    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a path, name or number (default: 01 to 04)")
+    run.add_argument("--model", help="the endpoint's name for the model, or local:REPOSITORY")
+    run.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server")
+    run.add_argument("--size", metavar="quick|paper")
+    run.add_argument("--seed", type=int, metavar="N", help="another seed is another sample")
+    run.add_argument("--offline", action="store_true", default=None, help="fail if a reply is not in the store")
+    run.add_argument("--estimate", action="store_true", help="print what is still to play, and send nothing")
+    run.add_argument("--budget", type=float, metavar="DOLLARS", help="the most that all play under the root may cost")
+    run.add_argument("--from", dest="report", type=Path, metavar="DIR", help="rebuild the report in this folder")
+    run.add_argument("--root", metavar="DIR", help="the study's folder (default: the nearest that holds notebooks/)")
+    run.add_argument("--out", type=Path, metavar="DIR", help="where the report goes (default: reports/)")
+    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set any parameter")
+    run.set_defaults(command=_run)
+    return parser
+
+
+def _init(options: argparse.Namespace) -> None:
+    from llmgames.reports.notebooks import init
+
+    copied, kept = init(options.folder)
+    print(f"Copied {copied} files into {options.folder}, and left {kept} that were there. Next, in it: llmgames run")
+
+
+def _run(options: argparse.Namespace) -> None:
+    from llmgames.playing.estimates import ASSUMPTIONS
+    from llmgames.playing.store import find_root
+    from llmgames.reports import folder, run
+
+    chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
+    root = find_root(options.root or chosen.pop("root", None))
+    out = Path(options.out or chosen.pop("out", root / "reports"))
+    if options.report and (options.notebooks or chosen.keys() - {"offline"}):
+        raise StudyError("--from takes the notebooks and parameters from the report. Leave them out.")
+    with run.environment(**({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
+        if options.report:
+            plans = folder.plans_from(options.report, root)
+        else:
+            plans = run.plan_all(options.notebooks, chosen, root)
+        print(run.describe(run.estimate(plans)), flush=True)
+        for plan in plans:
+            if plan.study is None:
+                print(f"{plan.path.stem} has no cell tagged `design`, so any play of its own is not counted.")
+        if options.estimate:
+            print(ASSUMPTIONS)
+            return
+        run.play(plans)
+        print(f"Report: {folder.build(plans, out).resolve()}")

@@ -1,0 +1,29 @@
+"""Executed notebooks as self-contained HTML pages, and a first page that gives their answers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def write(executed: Mapping[str, Any], models: Sequence[str], folder: Path) -> None:
+    """nbconvert's own page loads scripts from the network, so only its filters are used."""
+    import jinja2
+    from nbconvert.filters import Highlight2HTML, markdown2html, strip_ansi
+    from pygments.formatters import HtmlFormatter
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
+    templates.filters |= {"markdown": markdown2html, "code": Highlight2HTML("python"), "plain": strip_ansi}
+    templates.globals |= {"code_style": HtmlFormatter().get_style_defs(".highlight"), "models": ", ".join(models)}
+    summaries = [_summary(name, notebook) for name, notebook in executed.items()]
+    for summary, notebook in zip(summaries, executed.values(), strict=True):
+        page = templates.get_template("notebook.html").render(title=summary["title"], cells=notebook.cells)
+        (folder / summary["page"]).write_text(page, "utf-8")
+    (folder / "index.html").write_text(templates.get_template("index.html").render(notebooks=summaries), "utf-8")
+
+
+def _summary(name: str, notebook: Any) -> dict[str, Any]:
+    lines = (line for cell in notebook.cells if cell.cell_type == "markdown" for line in cell.source.splitlines())
+    summary: dict[str, Any] = {"finding": [], "verdicts": [], "figure": [], "differences": []}
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        summary.get(output.get("metadata", {}).get("llmgames"), []).append(output)
+    return summary | {"page": f"{name}.html", "title": next((t[2:] for t in lines if t.startswith("# ")), name)}

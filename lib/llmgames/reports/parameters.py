@@ -1,0 +1,101 @@
+"""A notebook's parameters. papermill passes most values as text, and here they come to mean what they say."""
+
+import ast
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llmgames.errors import StudyError, unknown, whole_number
+from llmgames.models.model import Model
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def assigned_names(source: str) -> list[str]:
+    assignments = (node for node in ast.parse(source).body if isinstance(node, ast.Assign | ast.AnnAssign))
+    targets = (t for node in assignments for t in (node.targets if isinstance(node, ast.Assign) else [node.target]))
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+def refuse_misspelt(cells: Sequence[str]) -> None:
+    """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
+    for defaults, injected in zip(cells, cells[1:], strict=False):
+        if injected.startswith("# Parameters\n") and defaults:
+            known = assigned_names(defaults)
+            for name in assigned_names(injected):
+                if name not in known:
+                    raise unknown("parameter", name, known)
+
+
+class Parameters:
+    """Reads a notebook's variables by name. Each reader gives None for a parameter that is None or absent."""
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._variables = variables
+
+    def _value(self, name: str) -> Any:
+        value = self._variables.get(name)
+        return None if isinstance(value, str) and value.strip() in ("", "None", "null") else value
+
+    def text(self, name: str) -> str | None:
+        value = self._value(name)
+        return None if value is None else str(value)
+
+    def flag(self, name: str) -> bool:
+        word = (self.text(name) or "false").strip().casefold()
+        if word not in _FLAGS:
+            raise StudyError(f"{name} must be true or false, not {self._value(name)!r}.")
+        return _FLAGS[word]
+
+    def number(self, name: str) -> float | None:
+        text = self.text(name)
+        try:
+            return None if text is None else float(text)
+        except ValueError:
+            raise StudyError(f"{name} must be a number, such as 2 or 0.5, not {text!r}.") from None
+
+    def whole(self, name: str, least: int = 1) -> int | None:
+        text = self.text(name)
+        if text is None:
+            return None
+        return whole_number(name, int(text) if text.strip().removeprefix("-").isdecimal() else self._value(name), least)
+
+    def words(self, name: str) -> list[str]:
+        """A list, or its items with commas between them."""
+        value = self._value(name)
+        if isinstance(value, str):
+            listed = _literal(value)
+            value = listed if isinstance(listed, list | tuple) else value.strip("[] ").split(",")
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        words = [str(item).strip() for item in items if str(item).strip()]
+        if not words or len(set(words)) < len(words):
+            raise StudyError(f"{name} must list at least one item, and each once, with commas between them.")
+        return words
+
+    def mapping(self, name: str) -> dict[Any, Any] | None:
+        value = self._value(name)
+        parsed = _literal(value) if isinstance(value, str) else value
+        if value is not None and not isinstance(parsed, Mapping):
+            raise StudyError(f"""{name} must be a dict, or JSON such as '{{"name": 1}}'.""")
+        return None if parsed is None else dict(parsed)
+
+    def as_model(self) -> Model:
+        if isinstance(self._value("model"), Model):
+            return self._value("model")
+        readers: dict[str, Any] = {
+            **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], self.text),
+            **dict.fromkeys(["temperature", "top_p", "timeout"], self.number),
+            **dict.fromkeys(["extra_body", "price"], self.mapping),
+            "max_tokens": self.whole,
+            "logprobs": self.flag,
+        }
+        return Model(self.text("model") or "", **{n: read(n) for n, read in readers.items() if n in self._variables})
+
+
+def _literal(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(text.strip())
+        except (ValueError, SyntaxError):
+            continue
+    return None

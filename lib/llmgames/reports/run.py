@@ -1,0 +1,91 @@
+"""One run of the study: check every notebook, say what it costs, play, and report."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from llmgames.errors import unknown
+from llmgames.playing.draws import Progress
+from llmgames.playing.estimates import estimate_rest
+from llmgames.playing.ledger import require_budget
+from llmgames.playing.runner import check_affordable, complete
+from llmgames.reports import notebooks
+from llmgames.reports.notebooks import Plan
+
+
+def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
+    """Each notebook takes those of the chosen parameters that it has."""
+    paths = list(dict.fromkeys(notebooks.find(name, root) for name in names or notebooks.PAPER_NOTEBOOKS))
+    known = dict.fromkeys(name for path in paths for name in notebooks.parameter_names(path))
+    for name in chosen:
+        if name not in known:
+            raise unknown("parameter", name, known)
+    return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
+
+
+def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, list[Progress]]]:
+    """An experiment that two notebooks share counts for the first."""
+    seen = set()
+    for plan in plans:
+        fresh = [e for e in plan.design if (e.key, e.rounds, e.matches) not in seen]
+        seen |= {(e.key, e.rounds, e.matches) for e in fresh}
+        if plan.study and fresh:
+            yield plan, [Progress(experiment, plan.study.root) for experiment in fresh]
+
+
+def estimate(plans: Sequence[Plan]) -> pd.DataFrame:
+    """A row an experiment, with its `notebook`."""
+    rests = [estimate_rest(study).assign(notebook=plan.path.stem) for plan, study in _progress(plans)]
+    return pd.concat(rests) if rests else pd.DataFrame(columns=["notebook", "draws", "tokens", "dollars", "price"])
+
+
+def describe(rest: pd.DataFrame, by: str = "notebook") -> str:
+    if not rest["draws"].sum():
+        return "Nothing to play: the store holds every reply that the designs need."
+    groups = [*rest.groupby(by, sort=False), ("Total", rest)]
+    rows = [
+        {
+            "Still to play": name,
+            "Requests": f"{part['draws'].sum():,}",
+            "Tokens": f"{part['tokens'].sum():,}",
+            "Dollars": "unknown" if part["dollars"].isna().any() else f"{part['dollars'].sum():,.4f}",
+        }
+        for name, part in groups
+    ]
+    sources = "; ".join(dict.fromkeys(filter(None, rest["price"])))
+    return f"{pd.DataFrame(rows).set_index('Still to play').rename_axis(None).to_string()}\nPrice: {sources}."
+
+
+def play(plans: Sequence[Plan]) -> None:
+    """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
+    dollars = 0.0
+    for plan, progress in _progress(plans):
+        assert plan.study
+        if plan.study.offline:
+            for experiment in progress:
+                experiment.require_finished()
+        else:
+            dollars += check_affordable(progress, plan.study.budget)["dollars"].sum()
+    studies = [(plan.study, plan.design) for plan in plans if plan.study and plan.design and not plan.study.offline]
+    for study, _ in studies:
+        require_budget(dollars, study.budget)
+    for study, design in studies:
+        complete(design, study.root, False, study.concurrency, study.budget)
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set variables for this process and the kernels that it starts."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            if value is not None:
+                os.environ[name] = value
