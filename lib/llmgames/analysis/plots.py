@@ -1,0 +1,279 @@
+"""Figures. Each takes a table and an optional axes, computes no statistics, and returns the figure.
+
+The title is the question that the figure answers. Where a table has them, `low` and `high` are drawn as the interval
+of its value, and `band_low` and `band_high` as a grey band. Whatever a label holds is drawn as text.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from llmgames.errors import StudyError, unknown
+from llmgames.games import GAMES, RPS
+
+__all__ = ["intervals", "lines", "outcomes", "shares", "triangle"]
+
+Columns = str | Sequence[str]
+
+# Okabe and Ito's colours are kept for moves. Other series take Paul Tol's, and differ in shape too.
+_COLOURS = {"R": "#D55E00", "P": "#0072B2", "S": "#009E73", "C": "#56B4E9", "D": "#E69F00", "ties": "#222222"}
+_OTHERS = ("#332288", "#CC6677", "#999933", "#44AA99", "#882255", "#777777")
+_SHAPES = "os^vPX*"
+_NAMES = {move: name for game in GAMES.values() for move, name in zip(game.moves, game.names, strict=True)}
+_WIDTH, _TYPE = 7.2, 12
+_LINE: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1.2, "zorder": 1.5}
+_BAND: dict[str, Any] = {"color": "#E2E2E2", "linewidth": 0, "zorder": 0}
+_MARK: dict[str, Any] = {"marker": "D", "linestyle": "", "color": "black", "fillstyle": "none", "zorder": 4}
+
+
+def shares(
+    table: pd.DataFrame, *, title: str = "How often is each move played?", label: Columns = "condition",
+    ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """A table of `lg.stats.shares`, for any game, against uniform play. A `paper` column is drawn too."""
+    _require(table, "move")
+    return intervals(
+        table, "share", title=title, xlabel="Share of moves, with 95% interval", label=label, colour="move",
+        line=1 / table["move"].nunique(), line_label="Uniform play", mark="paper" if "paper" in table else None,
+        limits=(0, 1), ax=ax,
+    )  # fmt: skip
+
+
+def intervals(
+    table: pd.DataFrame, value: str, *, title: str, xlabel: str, label: Columns = "condition",
+    colour: str | None = None, line: float | None = None, line_label: str | None = None, mark: str | None = None,
+    mark_label: str = "The paper", percent: bool = True, limits: tuple[float, float] | None = None,
+    ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """A point for each row's `value`, with its interval. Rows with one `label` stand together, told apart by `colour`.
+
+    `line` is a reference for all rows, and `mark` names a column with a reference for each.
+    """
+    _require(table, value, label, colour, mark)
+    row, names = pd.factorize(_labels(table, label))
+    series = _series(table, colour)
+    height = max(0.2 * len(series) + 0.16, 0.2 * max(_wrapped(name, 24).count("\n") + 2 for name in names))
+    figure, (axes,) = _canvas(ax, 2.1 + height * len(names))
+    key: dict[str, Any] = {}
+    for place, (name, chosen, style) in enumerate(series):
+        part, y = table[chosen], row[chosen] + (place - (len(series) - 1) / 2) * 0.8 / len(series)
+        if {"low", "high"} <= {*table}:
+            axes.hlines(y, _numbers(part["low"]), _numbers(part["high"]), color=style["color"], linewidth=2)
+        (key[name],) = axes.plot(_numbers(part[value]), y, linestyle="", markersize=7, zorder=3, **style)
+        if mark:
+            axes.plot(_numbers(part[mark]), y, **_MARK)
+        for unseen in y[part[value].isna()]:
+            place_at = axes.get_yaxis_transform()
+            axes.text(0.02, unseen, "no data", transform=place_at, va="center", color=style["color"], size=_TYPE - 2)
+    if mark and table[mark].notna().any():
+        (key[mark_label],) = axes.plot([], [], **_MARK)
+    if line is not None:
+        key[line_label or ""] = axes.axvline(line, **_LINE)
+    if "band_low" in table:
+        first = ~pd.Series(row).duplicated().to_numpy()
+        low, high = _numbers(table["band_low"])[first], _numbers(table["band_high"])[first]
+        key["The paper's band"] = axes.barh(row[first], high - low, 1, low, **_BAND)
+    axes.set_yticks(range(len(names)), [_wrapped(name, 24) for name in names], parse_math=False)
+    axes.set_yticks(np.arange(len(names) - 1) + 0.5, minor=True)
+    axes.grid(axis="y", which="minor", color="#CCCCCC", linewidth=0.6)
+    axes.tick_params(axis="y", which="both", length=0)
+    axes.set(ylim=(len(names) - 0.5, -0.5), xlim=_padded(limits))
+    axes.set_xlabel(_wrapped(xlabel, 52), size=_TYPE)
+    if percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finish(figure, ax, title, key)
+
+
+def lines(
+    table: pd.DataFrame, value: str, *, title: str, ylabel: str, x: str = "round", colour: str | None = None,
+    panel: Columns | None = None, each: Columns | None = None, line: float | str | None = None,
+    line_label: str | None = None, band_label: str | None = None, dots: str | None = None, mark: str | None = None,
+    mark_label: str = "The paper", percent: bool = True, limits: tuple[float, float] | None = None,
+    ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """`value` along `x`: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
+
+    `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
+    `mark` one with values to set beside the lines.
+    """
+    _require(table, value, x, colour, panel, each, dots, mark, line if isinstance(line, str) else None)
+    table = table.assign(_panel=_labels(table, panel), _each=_labels(table, each))
+    panels = table["_panel"].unique()
+    figure, all_axes = _canvas(ax, 2.1 + 1.9 * len(panels), len(panels))
+    key: dict[str, Any] = {}
+    references: dict[str, Any] = {}
+    for axes, heading in zip(all_axes, panels, strict=True):
+        here = (table["_panel"] == heading).to_numpy()
+        for name, chosen, style in _series(table, colour):
+            for _, part in table[here & chosen].sort_values(x).groupby("_each"):
+                along, y = _numbers(part[x]), _numbers(part[value])
+                # A short line needs its points, or one round alone would draw nothing.
+                stressed = part[dots].to_numpy(bool) if dots else np.full(len(part), len(part) <= 25)
+                (key[name],) = axes.plot(along, y, markevery=stressed.tolist(), alpha=0.85, **style)
+                if {"low", "high"} <= {*table}:
+                    low, high = _numbers(part["low"]), _numbers(part["high"])
+                    axes.fill_between(along, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                if mark and part[mark].notna().any():
+                    axes.plot(along, _numbers(part[mark]), **_MARK | {"color": style["color"]})
+                    (references[mark_label],) = axes.plot([], [], **_MARK)
+        steps = table[here].drop_duplicates(x).sort_values(x)
+        if isinstance(line, str):
+            (references[line_label or ""],) = axes.plot(_numbers(steps[x]), _numbers(steps[line]), **_LINE)
+        elif line is not None:
+            references[line_label or ""] = axes.axhline(line, **_LINE)
+        if "band_low" in table:
+            edges = (_numbers(steps[column]) for column in (x, "band_low", "band_high"))
+            references[band_label or ""] = axes.fill_between(*edges, **_BAND)
+        axes.set_title(_wrapped(heading, 60), size=_TYPE, loc="left", parse_math=False)
+        axes.set_ylabel(_wrapped(ylabel, 20 if len(panels) > 1 else 30), size=_TYPE)
+        if limits:
+            axes.set_ylim(_padded(limits))
+        if pd.api.types.is_integer_dtype(table[x]):
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        if percent:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    all_axes[-1].set_xlabel(x.capitalize(), size=_TYPE)
+    return _finish(figure, ax, title, key | references)
+
+
+def outcomes(
+    table: pd.DataFrame, *, title: str = "How do the rounds end?", panel: Columns = "condition",
+    notes: dict[str, str] | None = None, ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """A heat map for each `panel` of `lg.stats.outcomes`. A `paper` column, and `notes` by outcome, are written in."""
+    import seaborn  # here, since it is slow to import and nothing else needs it
+
+    _require(table, "outcome", "share", "low", "high", panel)
+    panels = table.groupby(_labels(table, panel).to_numpy(), sort=False)
+    across = min(len(panels), 2)
+    figure, all_axes = _canvas(ax, 0.8 + 3.1 * -(-len(panels) // across), len(panels), across)
+    for axes, (heading, part) in zip(all_axes, panels, strict=True):
+        size = round(len(part) ** 0.5)
+        moves = [outcome.split("/")[-1] if "/" in outcome else outcome[-1] for outcome in part["outcome"][:size]]
+        cells = np.reshape([_outcome_text(row, notes or {}) for row in part.to_dict("records")], (size, size))
+        seaborn.heatmap(
+            _numbers(part["share"].fillna(0)).reshape(size, size), vmin=0, vmax=1, cmap="Purples", cbar=False,
+            annot=cells, fmt="", annot_kws={"size": _TYPE - size + 1, "parse_math": False}, linewidths=1,
+            linecolor="#BBBBBB", xticklabels=False, yticklabels=False, ax=axes,
+        )  # fmt: skip
+        for axis, seat in (axes.yaxis, 1), (axes.xaxis, 2):
+            axis.set_ticks(np.arange(size) + 0.5, [_NAMES.get(move, move) for move in moves], parse_math=False)
+            axis.set_label_text(f"Seat {seat}", size=_TYPE)
+        pyplot.setp(axes.get_yticklabels(), rotation=90, va="center")
+        axes.set_title(_wrapped(heading, 30), size=_TYPE, parse_math=False)
+    return _finish(figure, ax, title, {})
+
+
+def triangle(
+    table: pd.DataFrame, *, title: str = "Where do the move probabilities go?", colour: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """The path of `p_R`, `p_P` and `p_S` in round order, one for each `colour`. A corner is one move for certain."""
+    columns = [f"p_{move}" for move in RPS.moves]
+    _require(table, columns, colour)
+    corners = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
+    figure, (axes,) = _canvas(ax, 6.4)
+    axes.fill(*corners.T, facecolor="none", edgecolor="#555555")
+    for move, corner, shift in zip(RPS.moves, corners, (-0.05, -0.05, 0.04), strict=True):
+        at = (corner[0], corner[1] + shift)
+        axes.annotate(_NAMES[move], at, color=_COLOURS[move], size=_TYPE + 1, weight="bold", ha="center", va="center")
+    key: dict[str, Any] = {}
+    for name, chosen, style in _series(table, colour):
+        part = table[chosen].dropna(subset=columns)
+        path = (part.sort_values("round", kind="stable") if "round" in part else part)[columns].to_numpy() @ corners
+        (key[name],) = axes.plot(*path.T, linewidth=0.9, markersize=4, alpha=0.7, **style)
+        axes.plot(*path[:1].T, marker="o", markersize=13, fillstyle="none", color=style["color"])
+    (key["First round"],) = axes.plot([], [], "o", markersize=13, fillstyle="none", color="#555555")
+    (key["Uniform play"],) = axes.plot(*corners.mean(axis=0), "k+", markersize=14, markeredgewidth=2)
+    axes.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.1, 0.95))
+    axes.set_axis_off()
+    return _finish(figure, ax, title, key)
+
+
+def _outcome_text(row: dict[Any, Any], notes: dict[str, str]) -> str:
+    found = f"{row['share']:.0%} ({100 * row['low']:.0f} to {100 * row['high']:.0f})"
+    printed = f"paper {row['paper']:.0%}" if pd.notna(row.get("paper")) else ""
+    parts = [notes.get(row["outcome"]), found.replace(" ", "\n", 1) if pd.notna(row["share"]) else "no data", printed]
+    return "\n".join(filter(None, parts))
+
+
+def _require(table: pd.DataFrame, *wanted: Columns | None) -> None:
+    if table.empty:
+        raise StudyError("The table to draw has no rows. Check the filter that made it.")
+    for column in (name for columns in wanted for name in _listed(columns)):
+        if column not in table:
+            raise unknown("column", column, map(str, table.columns))
+
+
+def _listed(columns: Columns | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or [])
+
+
+def _labels(table: pd.DataFrame, columns: Columns | None) -> pd.Series:
+    return pd.Series([", ".join(map(str, row)) for row in table[_listed(columns)].to_numpy(object)], table.index)
+
+
+def _series(table: pd.DataFrame, colour: str | None) -> list[tuple[str, np.ndarray, dict[str, Any]]]:
+    """Each series' name in the legend, its rows and its style."""
+    labels = _labels(table, colour)
+    names = labels.unique()
+    # A user's game may call its Stag S, and that is not Scissors.
+    of_moves = any({*names} <= {*game.moves, "ties"} for game in GAMES.values())
+    series = []
+    for name, ink, shape in zip(names, cycle(_OTHERS), cycle(_SHAPES)):
+        style = {"color": _COLOURS[name] if of_moves else ink, "marker": shape}
+        series.append((_NAMES.get(name, "Ties") if of_moves else name, (labels == name).to_numpy(), style))
+    return series
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _wrapped(text: object, width: int) -> str:
+    return textwrap.fill(str(text), width)
+
+
+def _padded(limits: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Room for a point that lies on a limit."""
+    return limits and (limits[0] - 0.04 * (limits[1] - limits[0]), limits[1] + 0.04 * (limits[1] - limits[0]))
+
+
+def _canvas(ax: Axes | None, height: float, panels: int = 1, across: int = 1) -> tuple[Figure, list[Axes]]:
+    if ax is not None:
+        if panels > 1:
+            raise StudyError(f"One axes cannot hold {panels} panels. Leave out ax=, or pass the rows of one panel.")
+        return ax.get_figure(root=True), [ax]  # type: ignore[return-value]
+    figure = pyplot.figure(figsize=(_WIDTH, height), layout="constrained")
+    all_axes = [figure.add_subplot(-(-panels // across), across, place + 1) for place in range(panels)]
+    for axes in all_axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=_TYPE - 1)
+    return figure, all_axes
+
+
+def _finish(figure: Figure, ax: Axes | None, title: str, key: dict[str, Any]) -> Figure:
+    """Add the title and the legend: to the caller's axes if there is one, and else to the whole figure."""
+    key = {_wrapped(name, 36): handle for name, handle in key.items() if name}
+    if ax is None:
+        figure.suptitle(_wrapped(title, 56), size=_TYPE + 2, weight="bold")
+    else:
+        ax.set_title(_wrapped(title, 56), size=_TYPE + 1)
+    if key and ax is None:
+        longest = max(len(line) for name in key for line in name.splitlines())
+        across = min(len(key), max(1, 76 // (longest + 6)))
+        figure.legend(key.values(), key, loc="outside lower center", ncols=across, frameon=False, fontsize=_TYPE - 1)
+    elif key and ax is not None:
+        ax.legend(key.values(), key, fontsize=_TYPE - 2)
+    for text in (ax or figure).findobj(Text):
+        text.set_parse_math(False)
+    return figure
