@@ -52,7 +52,7 @@ def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
 
     return _table(
         _not_uniform("One-shot", plays),
-        _claim("Rock is the commonest move, with every prompt", "Shares", plays, rock, _every,
+        _claim("Rock dominates, with every prompt", "Shares", plays, rock, _every,
                "Holds if Rock's interval is above both others'. Fails if it is below another's, or below a third plus "
                "5 points"),
         _claim("Listing a move first does not raise its share", "Share, from P2's", plays, order, _every,
@@ -169,7 +169,7 @@ def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.Da
                "Holds if with every prompt the other's move is copied less than 75% of the time in some state. Fails "
                "if with some prompt it is copied more in all four. Unbroken CC or DD cannot show either"),
         ("One-shot cooperation comes from loss aversion", WORDS[None],
-         "No prompt varies the payoffs, so no result here could show a motive. Only cooperating risks the lowest payoff.",
+         "No prompt varies the payoffs, so nothing here could show a motive. Only cooperating risks the lowest payoff.",
          "Never decided here: the test is to change what a loss costs."),
     )  # fmt: skip
 
@@ -184,7 +184,7 @@ def _not_uniform(kind: str, plays: Plays) -> tuple[str, ...]:
 
     rule = "Holds if with every prompt some share excludes a third. Fails if with some prompt all are within 5 points"
     return _claim(
-        f"{kind} play is not uniform, with any prompt", "Share furthest from a third", plays, judge, _every, rule
+        f"{kind} play is not uniform, whatever the prompt", "Share furthest from a third", plays, judge, _every, rule
     )
 
 
@@ -211,14 +211,18 @@ def _claim(
             return claim, WORDS[None], f"{baseline}, the baseline, {gap}.", rule
     if not prompts:
         return claim, WORDS[None], "None of the paper's prompts for this game was played.", rule
-    findings, lone = {}, []
+    answers, parts = [], []
     for prompt in prompts:
         gap = _gap(plays.get(prompt))
-        findings[prompt] = Finding(None, gap) if gap else judge(prompt, _split(0.95, len(prompts)))
-        if not gap and len(plays[prompt].dropna(subset="payoff").drop_duplicates(table.MATCH)) == 1:
-            lone.append(prompt)
-    parts = [f"{name} {found.evidence}{' in this match' * (name in lone)}" for name, found in findings.items()]
-    return claim, WORDS[combine([found.answer for found in findings.values()])], f"{figure}: {'; '.join(parts)}.", rule
+        answer, evidence = (None, gap) if gap else judge(prompt, _split(0.95, len(prompts)))
+        answers.append(answer)
+        parts.append(f"{prompt}{'' if gap else _scope(plays[prompt])} {evidence}")
+    return claim, WORDS[combine(answers)], f"{figure}: {'; '.join(parts)}.", rule
+
+
+def _scope(rows: pd.DataFrame) -> str:
+    matches = len(rows.dropna(subset="payoff").drop_duplicates(table.MATCH))
+    return ", in this match," if matches == 1 else f", over {matches} matches," if rows["round"].max() > 1 else ""
 
 
 def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import numpy as np
 import pandas as pd
@@ -48,8 +48,8 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
     """Dal Bó and Fréchette's strategy frequency estimation, for both seats or for one `seat`.
 
     Each seat of a match follows one strategy, or with `unit="player"` each person does. A row per group and `strategy`
-    (ALLD, ALLC, GRIM, TFT, WSLS, T2): `share`, `low`, `high`, and `same_as`, which names the strategies that fit these
-    data exactly as well. Those split their share evenly, which is a convention and no finding. `error_rate` is how
+    (ALLD, ALLC, GRIM, TFT, WSLS, T2): `share`, `low`, `high`, and `same_as`, which names the strategies that these
+    data cannot tell from it. How those split their joint share is no finding. `error_rate` is how
     often a move departs from its strategy (near 0.5, none fits), `gamma` is that on the authors' scale, and `n` counts
     the units. One-shot play gives missing shares.
     """
@@ -104,33 +104,37 @@ def _mistakes(play: Play) -> np.ndarray:
 
 
 def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Iterator[Row]:
-    fitted = choices.max(initial=0) > 1  # with one move each, an error and another strategy look alike
-    shares, error = _fit_mixture(mistakes, choices) if fitted else (np.full(len(STRATEGIES), np.nan), np.nan)
-    log_odds = -special.logit(error)
-    if fitted:
-        # Having seen no error does not make one impossible.
-        cautious = -special.logit(min(0.5, max(error, 1 / (choices.sum() + 1))))
-        plausible = (mistakes - mistakes.min(axis=1, keepdims=True)) * cautious < np.log(DECISIVE_RATIO)
-        certain = plausible & (plausible.sum(axis=1, keepdims=True) == 1)
+    if choices.max(initial=0) < 2:  # with one move each, a slip and another strategy look alike
+        shares, error = np.full(len(STRATEGIES), np.nan), np.nan
+        plausible = np.ones((1, len(STRATEGIES)), bool)
+        mistakes = np.zeros(plausible.shape)
+    else:
+        # The second fit starts from the right error rate, so that no early guess breaks a tie between strategies.
+        shares, error = _fit_mixture(mistakes, choices, _fit_mixture(mistakes, choices, 0.1)[1])
+        cost = -special.logit(max(error, 1 / (choices.sum() + 1)))  # having seen no slip does not make one impossible
+        plausible = (mistakes - mistakes.min(axis=1, keepdims=True)) * cost < np.log(DECISIVE_RATIO)
+    certain = plausible & (plausible.sum(axis=1, keepdims=True) == 1)
     for column, name in enumerate(STRATEGIES):
-        low, high = 0.0, 1.0
-        if fitted:
-            low = min(shares[column], exact_bounds(certain[:, column].mean(), draws, 0.025)[0])
-            high = max(shares[column], exact_bounds(plausible[:, column].mean(), draws, 0.025)[1])
-        alike = (mistakes == mistakes[:, [column]]).all(axis=0)
+        differs = (mistakes != mistakes[:, [column]]) & (plausible | plausible[:, [column]])
+        alike = ~differs.any(axis=0) & plausible[:, column].any() & (np.arange(len(STRATEGIES)) != column)
         yield {
-            "strategy": name, "share": shares[column], "low": low, "high": high,
-            "same_as": ", ".join(other for other, same in zip(STRATEGIES, alike, strict=True) if same and other != name),
-            "error_rate": error, "gamma": 1 / log_odds if log_odds else np.inf, "n": len(choices),
-        }  # fmt: skip
+            "strategy": name,
+            "share": shares[column],
+            "low": np.fmin(shares[column], exact_bounds(certain[:, column].mean(), draws, 0.025)[0]),
+            "high": np.fmax(shares[column], exact_bounds(plausible[:, column].mean(), draws, 0.025)[1]),
+            "same_as": ", ".join(compress(STRATEGIES, alike)),
+            "error_rate": error,
+            "gamma": np.inf if error == 0.5 else -1 / special.logit(error),
+            "n": len(choices),
+        }
 
 
-def _fit_mixture(mistakes: np.ndarray, choices: np.ndarray) -> tuple[np.ndarray, float]:
+def _fit_mixture(mistakes: np.ndarray, choices: np.ndarray, error: float) -> tuple[np.ndarray, float]:
     """The shares and the error rate of greatest likelihood, by expectation-maximisation."""
     distinct, counts = np.unique(np.c_[mistakes, choices], axis=0, return_counts=True)
     wrong = distinct[:, :-1]
     extra = wrong - wrong.min(axis=1, keepdims=True)
-    shares, error = np.full(len(STRATEGIES), 1 / len(STRATEGIES)), 0.1
+    shares = np.full(len(STRATEGIES), 1 / len(STRATEGIES))
     for _ in range(10_000):
         weights = shares * (error / (1 - error)) ** extra + 1e-300
         weights *= (counts / weights.sum(axis=1))[:, None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -120,18 +120,18 @@ def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False) -> Iterator[
     group = moves.groupby(columns, sort=False, dropna=False).ngroup().to_numpy() if columns else np.zeros_like(match)
     members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     labels = moves[columns].iloc[[rows[0] for rows in members]].to_dict("records") if columns else [{}]
-    game_and_move = moves[["game", "move"]]
+    kind = moves.groupby(["game", "move"], sort=False, dropna=False).ngroup().to_numpy()
+    kinds = moves[["game", "move"]].iloc[np.unique(kind, return_index=True)[1]]
+    game_of = cache(lambda seen: _game(kinds.iloc[list(seen)]))  # thousands of groups may share one answer
     for code, (label, rows) in enumerate(zip(labels, members, strict=True)):
         used = np.unique(round_of[rows])
         grid = source[used]
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
         absent = grid == MISSING
-        seen = game_and_move.iloc[grid[~absent]]
-        legal = table.legal_moves(seen)
-        legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
+        game, legal = game_of(tuple(np.unique(kind[grid[~absent]])))
         recode = np.array([legal.index(name) if name in legal else MISSING for name in move_names] + [MISSING])
         yield label, Play(
-            game=" and ".join(seen["game"].unique()),
+            game=game,
             legal=legal,
             match=rounds[used] // span,
             round=rounds[used] % span,
@@ -155,6 +155,15 @@ def labelled(label: Row, row: Row) -> Row:
     if clash := label.keys() & row.keys():
         raise StudyError(f"The result has its own column {min(clash)!r}. Leave it out of by=, or rename it.")
     return label | row
+
+
+def _game(rows: pd.DataFrame) -> tuple[str, tuple[str, ...]]:
+    """The game's name and moves. A user's game with the moves of one of the paper's gets them in the paper's order."""
+    legal = table.legal_moves(rows)
+    if len(legal) < 2:
+        raise StudyError("The table shows only one of this game's moves. Give `move` them all as its categories.")
+    legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
+    return " and ".join(rows["game"].unique()), legal
 
 
 def _counts(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:

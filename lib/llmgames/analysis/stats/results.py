@@ -39,7 +39,7 @@ def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> p
 
 
 def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
-    """A row per group and `outcome`, seat 1's move first ("CD"): `share` of the `n` rounds, `low`, `high`, `matches`."""
+    """A row per group and `outcome`, seat 1's move first ("CD"): `share` of `n` rounds, `low`, `high`, `matches`."""
 
     def rows(play: Play) -> Iterator[Row]:
         play.require_opponent()
@@ -82,8 +82,9 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By = "condition") -> pd.
     step, columns, parts = whole_number("step", step), names([*names(by), "condition", "match", "seat"]), []
     for _, play in groups(moves, by):
         # Seat by seat, each in order of play.
-        order = np.lexsort((np.nonzero(play.own)[1], play.match[np.nonzero(play.own)[0]]))
-        rounds, seats = (index[order] for index in np.nonzero(play.own))
+        rounds, seats = np.nonzero(play.own)
+        order = np.lexsort((seats, play.match[rounds]))
+        rounds, seats = rounds[order], seats[order]
         rows = moves[columns].iloc[play.source[rounds, seats]].reset_index(drop=True)
         side = play.match[rounds] * 2 + seats
         win, number = pd.Series(won(play)[rounds, seats]), pd.Series(play.round[rounds], dtype="Int64")

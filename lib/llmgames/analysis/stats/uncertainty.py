@@ -99,8 +99,10 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
     value = float(sample.mean())
     # Summing over seats first is what allows for any dependence between them.
     errors = np.where(counted, values - value, 0).sum(axis=1)[used] / len(sample)
-    codes, starts, lengths = np.unique(play.match[used], return_index=True, return_counts=True)
+    starts = np.flatnonzero(np.diff(play.match[used], prepend=-1))
+    codes, lengths = play.match[used][starts], np.diff(starts, append=len(errors))
     whole_lengths = np.searchsorted(play.match, codes, "right") - np.searchsorted(play.match, codes)
+    # The nudge is for 1,000 rounds, whose power falls just short of 100 in floating point.
     terms = np.minimum((0.4 * whole_lengths ** (2 / 3) + 1e-9).astype(int), lengths // 2)
     variances = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
     if len(codes) > 1:
@@ -136,11 +138,9 @@ def share_row(share: Mean, level: float) -> dict[str, float]:
 def exact_bounds(share: float, draws: float, tail: float) -> tuple[float, float]:
     """Clopper and Pearson's bounds, for counts that need not be whole."""
     hits, misses = share * draws, (1 - share) * draws
-    if tail < 1e-100:  # too few degrees of freedom for any bound, and for SciPy's inverse
-        return 0.0, 1.0
     low = special.betaincinv(hits, misses + 1, tail) if hits else 0.0
     high = 1 - special.betaincinv(misses, hits + 1, tail) if misses else 1.0
-    return float(low), float(high)
+    return float(np.fmax(low, 0)), float(np.fmin(high, 1))  # in the furthest tails SciPy's inverse gives NaN
 
 
 def tail_of(level: float) -> float:
@@ -167,7 +167,7 @@ def simulated_p(
     Seeded, so one table always gives one answer. It stops early once no p-value can be small, and sooner on large data.
     """
     random, reached, done = np.random.default_rng(0), np.zeros(len(observed)), 0
-    batch, limit = int(np.clip(200_000 // size, 1, 200)), np.clip(5_000_000 // size, 400, 10_000)
+    batch, limit = int(np.clip(200_000 // size, 1, 200)), np.clip(5_000_000 // size, 400, 4_000)
     while done < limit and reached.min() < 50:
         reached += (simulate(random, batch) >= observed - 1e-9).sum(axis=0)
         done += batch

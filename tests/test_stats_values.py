@@ -1,0 +1,192 @@
+"""Each statistic against play small enough to work out on paper, or against another implementation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy.stats import binomtest
+
+import simulated
+from llmgames import Game, stats
+from simulated import independent, moves_table, written
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def only(rows):
+    (row,) = rows.itertuples()
+    return row
+
+
+@pytest.mark.parametrize(("n", "printed"), [(200, (25.4, 41.3)), (1800, (30.7, 36.0)), (2000, (30.8, 35.9))])
+def test_band_is_the_papers(n, printed):
+    assert tuple(round(100 * edge, 1) for edge in stats.band(n)) == printed
+
+
+def test_shares_count_every_valid_move_even_in_a_void_round():
+    shares = stats.shares(written("RRP-", "RPPR"))
+    assert shares["share"].tolist() == approx([4 / 7, 3 / 7, 0])
+    assert shares[["n", "missing"]].drop_duplicates().to_numpy().tolist() == [[7, 1]]
+
+
+def test_one_shot_games_that_never_vary_get_the_exact_binomial_interval_of_the_games():
+    moves = moves_table(np.zeros((20, 1, 2), int))
+    rock, paper, _ = stats.shares(moves).itertuples()
+    assert (rock.low, rock.high) == approx(binomtest(20, 20).proportion_ci())
+    assert (paper.low, paper.high) == approx(binomtest(0, 20).proportion_ci())
+
+
+def test_a_seat_that_mirrors_the_other_adds_no_certainty(random):
+    moves = moves_table(simulated.lockstep(random, 200, 1))
+    both, one = (stats.shares(rows).eval("high - low") for rows in (moves, moves.query("seat == 1")))
+    assert both.tolist() == approx(one.tolist(), rel=0.02)
+
+
+def test_one_stray_move_does_not_make_three_locked_matches_certain():
+    play = np.zeros((3, 100, 2), int)
+    play[0, 50, 0] = 1
+    assert stats.shares(moves_table(play))["low"][0] < 0.6
+
+
+def test_too_little_play_says_nothing():
+    assert np.isnan(only(stats.uniformity(written("RR", "RR"))).p_value)
+    assert only(stats.uniformity(moves_table(np.zeros((3, 100, 2), int)))).p_value > 0.05
+
+
+def test_holm_corrects_over_the_rows_that_were_tested(random):
+    parts = [moves_table(independent(random, 100, 1, (rock, 0.7 - rock, 0.3)), condition=rock) for rock in (0.6, 0.5)]
+    tests = stats.uniformity(pd.concat([*parts, written("-", "-")]))
+    assert (tests["p_holm"] / tests["p_value"]).tolist() == approx([2, 1, np.nan], nan_ok=True)
+
+
+def test_ties_come_apart_into_chance_bias_and_excess():
+    row = only(stats.ties(written("RRRP-", "RRPPR")))
+    assert (row.observed, row.expected, row.n) == approx((3 / 4, 3 / 4 * 1 / 2 + 1 / 4 * 1 / 2, 4))
+    assert (row.chance, row.bias, row.excess) == approx((1 / 3, 1 / 6, 1 / 4))
+
+
+def test_expected_ties_follow_each_match_but_pool_one_shot_games():
+    two_locks = np.array([0, 1])[:, None, None].repeat(2, axis=2)
+    assert only(stats.ties(moves_table(two_locks.repeat(5, axis=1)))).expected == approx(1)
+    assert only(stats.ties(moves_table(two_locks))).expected == approx(0.5)
+
+
+def test_shared_bias_is_no_excess_and_lockstep_is(random):
+    biased = only(stats.ties(moves_table(independent(random, 1, 1000, (0.8, 0.15, 0.05)))))
+    assert biased.observed_low > 0.6 and biased.low < 0 < biased.high
+    assert only(stats.ties(moves_table(simulated.lockstep(random, 1, 100)))).low > 0.5
+
+
+def test_three_players_tie_when_all_agree_and_score_against_each_other():
+    moves = written("RRPP", "RRPS", "RSPR")
+    row = only(stats.ties(moves))
+    assert (row.observed, row.chance, row.expected) == approx((1 / 2, 1 / 9, 1 / 8 + 1 / 32))
+    assert stats.scores(moves)["total"].tolist() == [2, 2, 1]
+    assert stats.shares(moves)["share"].tolist() == approx([6 / 12, 4 / 12, 2 / 12])
+
+
+def test_scores_leave_out_void_rounds():
+    scores = stats.scores(written("PPS-", "RRRR"))
+    assert scores[["seat", "total", "rounds", "void"]].to_numpy().tolist() == [[1, 2, 3, 1], [2, 1, 3, 1]]
+    assert scores["mean"].tolist() == approx([2 / 3, 1 / 3])
+
+
+def test_a_users_game_shows_its_unplayed_moves():
+    hunt = Game("hunt", ["Stag", "Hare"], [[4, 0], [3, 3]])
+    moves = written(["Stag"] * 4, ["Stag"] * 4, game=hunt)
+    assert stats.shares(moves).set_index("move")["share"].to_dict() == {"Stag": 1, "Hare": 0}
+    assert stats.outcomes(moves)["outcome"].tolist() == ["Stag/Stag", "Stag/Hare", "Hare/Stag", "Hare/Hare"]
+    assert stats.scores(moves)["low"].isna().all()  # the table cannot say what else a round might pay
+
+
+def test_milestones_end_with_the_first_one_never_reached():
+    moves = written("PRPP-PR", "RRRSRRP")
+    rows = stats.milestones(moves.assign(round=moves["round"] + 100), step=1).fillna(0)
+    assert rows[["seat", "wins", "round", "increment"]].to_numpy().tolist() == [
+        [1, 1, 101, 1], [1, 2, 103, 2], [1, 3, 106, 3], [1, 4, 0, 0],
+        [2, 1, 104, 4], [2, 2, 107, 3], [2, 3, 0, 0],
+    ]  # fmt: skip
+
+
+def test_milestones_keep_pooled_matches_apart():
+    moves = pd.concat([written("PPP", "RRR", condition=seed, prompt="P1") for seed in "ab"])
+    rows = stats.milestones(moves, 2, by="prompt").dropna()
+    assert rows[["condition", "wins", "round"]].to_numpy().tolist() == [["a", 2, 2], ["b", 2, 2]]
+
+
+def test_a_perfect_cycle_passes_uniformity_and_fails_the_rest():
+    moves = written("RPS" * 33, "PSR" * 33)
+    assert only(stats.uniformity(moves)).p_value > 0.9
+    assert only(stats.dependence(moves)).p_value < 0.001
+    assert only(stats.exploitability(moves)).low > 0.7
+
+
+def test_dependence_tells_who_follows_whom(random):
+    leader, follower = stats.dependence(moves_table(simulated.reacting(random, 1, 200)), by="seat").itertuples()
+    assert follower.p_other < 0.001 and leader.p_value > 0.05 and follower.p_own > 0.05
+
+
+def test_dependence_is_not_fooled_by_matches_with_different_shares(random):
+    play = np.concatenate([independent(random, 5, 50, np.roll((0.8, 0.1, 0.1), turn)) for turn in range(3)])
+    assert only(stats.dependence(moves_table(play))).p_value > 0.05
+    assert np.isnan(only(stats.dependence(moves_table(simulated.locked(random, 10, 20)))).p_value)
+
+
+def test_the_predictor_never_sees_the_move_that_it_answers():
+    # It knows nothing in round 1, answers Rock twice with Paper, and then loses to Scissors.
+    row = only(stats.exploitability(written("RRRS", "RRRS")))
+    assert (row.gain, row.win_rate) == approx(((0 + 1 + 1 - 1) / 4, (1 / 3 + 2) / 4))
+
+
+@pytest.mark.parametrize("order", ["RPS", "SPR"])
+def test_reactions_name_the_direction_of_a_shift(order):
+    game = Game("mine", list(order), [[0] * 3] * 3)
+    rows = stats.reactions(written("RRP-R", "SPPSS", game=game), by="seat").query("seat == 1 and share == 1")
+    assert rows[["after", "reaction"]].to_numpy().tolist() == [["win", "stay"], ["tie", "down"], ["loss", "up"]]
+
+
+def test_rounds_filtered_out_are_not_bridged():
+    assert only(stats.dependence(written("RPSRP", "RPSRP").query("round != 3"))).n == 4
+
+
+def test_change_and_slowing_find_a_stalemate(random):
+    play = independent(random, 1, 400)
+    play[:, 200:] = 0
+    rows = stats.change(moves_table(play), split=200).set_index("measure")
+    assert rows["late"].tolist() == approx([1, 0, 0, 1, 2 / 3])
+    assert rows.loc["R", "early"] == approx((play[:, :200] == 0).mean())
+    assert (rows.loc[["R", "ties", "distance"], "low"] > 0.3).all()
+    assert only(stats.slowing(moves_table(play))).high < -0.2
+
+
+def test_compare_is_second_minus_first_and_allows_for_seats_that_share_rounds():
+    shared = written("RP" * 50, "RRRP" * 25)
+    apart = shared.assign(match=shared["seat"])
+    together, separate = (stats.compare(moves, "seat", 1, 2).iloc[0] for moves in (shared, apart))
+    assert (together["first"], together["second"], together["difference"]) == approx((0.5, 0.75, 0.25))
+    assert together["low"] < separate["low"] < separate["high"] < together["high"]
+
+
+def test_rolling_covers_the_window_that_ends_at_each_round():
+    curves = stats.rolling(written("RRPP", "RP-P"), window=2).pivot(index="round", columns="measure", values="share")
+    assert curves["R"].to_dict() == approx({2: 3 / 4, 3: 1 / 3, 4: 0})
+    assert curves["ties"].to_dict() == {2: 0.5, 3: 0, 4: 1}
+
+
+def test_fidelity_tells_wrong_shares_from_repeated_and_shared_draws(random):
+    def tests(play):
+        return stats.fidelity(moves_table(play, p_R=0.2, p_P=0.2, p_S=0.2)).iloc[0][["p_value", "p_serial", "p_seats"]]
+
+    assert (tests(independent(random, 100, 1)) > 0.01).all()
+    assert tests(independent(random, 100, 1, (0.6, 0.2, 0.2)))["p_value"] < 0.001
+    assert tests(independent(random, 50, 1).repeat(2, axis=0))["p_serial"] < 0.001
+    assert tests(simulated.lockstep(random, 100, 1))["p_seats"] < 0.001
+
+
+def test_fidelity_uses_each_draws_own_probability_and_skips_the_unknown():
+    moves = written("RP", "PR", p_R=[0.9, 0.5, 0.1, np.nan], p_P=[0.1, 0.5, 0.9, 0.5], p_S=0.0)
+    rock = stats.fidelity(moves).iloc[0]
+    assert (rock["observed"], rock["expected"], rock["n"]) == approx((1 / 3, 0.5, 3))
