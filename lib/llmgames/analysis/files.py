@@ -10,6 +10,7 @@ from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
+from unicodedata import normalize
 
 import charset_normalizer
 import pandas as pd
@@ -34,6 +35,10 @@ class Sheet:
     text: pd.DataFrame  # trimmed, and "" where blank
     originals: pd.DataFrame | None = None  # the same cells, from a source that has types of its own
 
+    @property
+    def keys(self) -> set[str]:
+        return {heading_key(heading) for heading in self.header}
+
 
 def heading_key(heading: object) -> str:
     return re.sub(r"[\s_]", "", str(heading)).casefold()
@@ -43,7 +48,7 @@ def as_text(cell: object) -> str:
     if pd.isna(cell) is True:
         return ""
     # One blank turns a column of 1 and 0 into 1.0 and 0.0.
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return normalize("NFC", str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)).strip()
 
 
 def read_sheet(source: Source, wanted: Collection[str], sheet: str | None = None) -> Sheet:
@@ -119,16 +124,19 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
     encoding = _encoding(path)
     csv.field_size_limit(MAX_BYTES)  # a model's reasoning can outgrow the default
 
-    def rows(separator: str, strict: bool) -> Iterator[list[str]]:
+    def rows(separator: str, titles: int) -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
-            # Files joined end to end have a byte-order mark at each join.
-            lines = (line.removeprefix("\ufeff") for line in file)
-            yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+            # Files joined end to end have a byte-order mark at each join, and a Mac may store é as e and ´.
+            lines = (normalize("NFC", line.removeprefix("\ufeff")) for line in file)
+            yield from islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), titles)
+            # A title may quote as it likes. Below it, a quote left open would swallow rows without a sign.
+            yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
     # Excel's `sep=` line needs no rule of its own: it is one more row above the header.
-    headers = {separator: _best_header(rows(separator, strict=False), wanted) for separator in ",;\t|"}
+    headers = {separator: _best_header(rows(separator, titles=HEADER_WITHIN), wanted) for separator in ",;\t|"}
     separator = max(headers, key=headers.__getitem__)
-    sheet = _from_rows(rows(separator, strict=True), -headers[separator][-1], wanted)
+    header_row = -headers[separator][-1]
+    sheet = _from_rows(rows(separator, titles=header_row), header_row, wanted)
     # An export puts an apostrophe before text that a spreadsheet would run as a formula.
     return Sheet(sheet.header, sheet.text.apply(lambda cells: cells.str.replace(r"^'([=+\-@])", r"\1", regex=True)))
 

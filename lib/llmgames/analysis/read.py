@@ -10,7 +10,7 @@ import pandas as pd
 from llmgames import table
 from llmgames.analysis.files import Sheet, Source, as_text, heading_key, read_sheet
 from llmgames.errors import StudyError, unknown
-from llmgames.games import Game, as_game
+from llmgames.games import GAMES, Game, as_game
 
 _SHARED = ("condition", "match", "round")
 _PER_ROUND = ("move1", "move2", "player1", "player2")
@@ -18,8 +18,8 @@ _PER_PLAYER = ("move", "player", "seat")
 _NAMES = (*_SHARED, *_PER_ROUND, *_PER_PLAYER)
 _FROM_PLAY = ("prompt", "sample", "seed")
 _MISSING = -1  # in place of a move's position in its game
-# 1.0 and 1,00 are 1. But 1.000 and 1,000 are 1 in some countries and a thousand in others.
-_WHOLE_NUMBER = r"^([+-]?[0-9]{1,15})(?:[.,]0{1,2})?$"
+# 1.0 and 1,00 are 1, and R writes 1e+05. But 1.000 and 1,000 are 1 in some countries and a thousand in others.
+_WHOLE_NUMBER = r"[+-]?[0-9]{1,15}(?:[.,]0{1,2})?|[0-9](?:\.[0-9]+)?[eE]\+0[0-9]"
 _NAME_THE_MATCH = "Name the column, or columns, that tell matches apart, as in columns={'match': ['session', 'group']}."
 
 Fields = dict[str, pd.DataFrame]  # our name for a thing -> the text of the file's columns that hold it
@@ -54,11 +54,18 @@ def read_moves(
     found = read_sheet(source, {heading_key(heading) for heading in headings}, sheet)
 
     fields = _fields(found, named)
+    _check_rows(fields)
+    if found.keys >= set(table.COLUMNS):  # one of our own tables, in which every spelling is meant
+        if len(games := found.text[_position(found, "game")].unique()) > 1 and GAMES.keys() & set(games):
+            raise StudyError(f"The data mixes the games {' and '.join(games)}. Read the rows of one game at a time.")
+        kept = [*(name for name in _FROM_PLAY if name in found.keys), *kept]
+    else:
+        _check_spellings(fields)
     plays = _from_row_per_player(fields, meanings) if "move" in fields else _from_row_per_round(fields, meanings)
     moves = _moves_table(plays, _joined(fields["condition"]) if "condition" in fields else None, game)
     rows = moves.pop("row")
-    for name, cells in _kept_columns(found, kept).items():
-        moves[name] = cells.reindex(rows).array
+    for name in kept:
+        moves[f"source_{name}" if name in table.COLUMNS else name] = _kept_column(found, name).reindex(rows).array
     return moves
 
 
@@ -82,7 +89,7 @@ def _position(found: Sheet, name: str) -> int:
 
 
 def _fields(found: Sheet, named: dict[str, list[str]]) -> Fields:
-    present = {heading_key(heading) for heading in found.header}
+    present = found.keys
     if not any(present):
         raise StudyError("The data is empty. It needs a header, then a row per round or a row per player.")
     layouts = [names for names in (_PER_ROUND, _PER_PLAYER) if named.keys() & set(names)]
@@ -114,33 +121,43 @@ def _fields(found: Sheet, named: dict[str, list[str]]) -> Fields:
             "With no round column, these rows could be one long match or many one-shot games. "
             f"Add one, or name it in columns={{'round': ...}}. The columns are {str(found.header)[:600]}."
         )
+    return fields
+
+
+def _kept_column(found: Sheet, name: str) -> pd.Series:
+    position = _position(found, name)
+    if found.originals is not None:
+        return found.originals[position]
+    cells = found.text[position].mask(found.text[position] == "")
+    # Codes such as 007 are not numbers, and a prompt or a sample called 2 is still a name.
+    numeric = cells.dropna().str.fullmatch(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?").all()
+    return pd.to_numeric(cells) if numeric and name not in ("prompt", "sample") else cells
+
+
+def _check_rows(fields: Fields) -> None:
+    last = {name: field.iloc[-1] for name, field in fields.items()}
+    if not any(cells.ne("").any() for name, cells in last.items() if name.startswith("move")):
+        for cells in last.values():
+            if totals := [cell for cell in cells if re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", cell)]:
+                raise StudyError(f"Row {cells.name} has {totals[0]!r} and no moves, so it is not play. Delete it.")
     for name in (*_SHARED, "seat"):
         for heading, cells in fields.get(name, {}).items():
             if (blank := cells == "").any():
                 raise StudyError(f"Row {blank.idxmax()} has no {name} in column {heading!r}. Fill it in, or delete it.")
-    return fields
 
 
-def _kept_columns(found: Sheet, keep: list[str]) -> dict[str, pd.Series]:
-    present = {heading_key(heading) for heading in found.header}
-    from_play = []
-    if present >= set(table.COLUMNS):  # one of our own tables
-        from_play = [name for name in _FROM_PLAY if name in present]
-        if len(games := found.text[_position(found, "game")].unique()) > 1 and {"rps", "pd"} & set(games):
-            raise StudyError(f"The data mixes the games {' and '.join(games)}. Read the rows of one game at a time.")
-    kept = {}
-    for name in [*from_play, *keep]:
-        position = _position(found, name)
-        if found.originals is not None:
-            cells = found.originals[position]
-        else:
-            cells = found.text[position].replace("", None)
-            # Codes such as 007 are not numbers, and a prompt or a sample called 2 is still a name.
-            numeric = cells.dropna().str.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?").all()
-            if numeric and name not in ("prompt", "sample"):
-                cells = pd.to_numeric(cells)
-        kept[f"source_{name}" if name in table.COLUMNS else name] = cells
-    return kept
+def _check_spellings(fields: Fields) -> None:
+    """A slip in a condition's or a match's name would split it in two without a sign."""
+    for name in "condition", "match":
+        for heading, cells in fields.get(name, {}).items():
+            distinct = cells.drop_duplicates()
+            plain = distinct.str.normalize("NFKC").str.lower().str.replace(r"\s|\.$", "", regex=True)
+            if (alike := plain.duplicated()).any():
+                row, other = alike.idxmax(), plain.eq(plain[alike.idxmax()]).idxmax()
+                raise StudyError(
+                    f"Row {row} has {cells[row]!r} in column {heading!r}, and row {other} has {cells[other]!r}. "
+                    f"Spell them alike if they are one {name}, and further apart if they are two."
+                )
 
 
 # What a cell means
@@ -156,32 +173,36 @@ def _joined(field: pd.DataFrame) -> pd.Series:
 def _ranks(cells: pd.Series) -> pd.Series:
     """Number the distinct cells: by size if all are whole numbers, and otherwise in order of appearance."""
     codes, distinct = pd.factorize(cells)
-    if distinct.str.fullmatch(_WHOLE_NUMBER).all():
-        codes = np.unique(_whole_numbers(distinct), return_inverse=True)[1][codes]
+    if not np.isnan(numbers := _whole_numbers(distinct)).any():
+        codes = np.unique(numbers, return_inverse=True)[1][codes]
     return pd.Series(codes, index=cells.index)
 
 
 def _whole_numbers(cells: pd.Index) -> np.ndarray:
-    return cells.str.replace(_WHOLE_NUMBER, r"\1", regex=True).astype("int64").to_numpy()
+    """NaN where a cell is anything else."""
+    numbers = cells.where(cells.str.fullmatch(f"(?:{_WHOLE_NUMBER})")).str.replace(",", ".").astype("float64")
+    return np.where(numbers % 1 == 0, numbers, np.nan)
 
 
 def _rounds(field: pd.DataFrame) -> pd.Series:
     numbers = {}
     for heading, cells in field.items():
         codes, distinct = pd.factorize(cells)
-        if not (whole := distinct.str.fullmatch(_WHOLE_NUMBER)).all():
-            row = cells.index[whole[codes].argmin()]
+        if (rounds := pd.Series(_whole_numbers(distinct)[codes], index=cells.index)).hasnans:
+            row = rounds.isna().idxmax()
             raise StudyError(
                 f"Row {row} has {cells[row][:60]!r} in column {heading!r}, where a round needs a whole number. "
                 "Write it in plain digits, or delete the row if it is not play."
             )
-        numbers[heading] = pd.Series(_whole_numbers(distinct)[codes], index=cells.index)
+        numbers[heading] = rounds.astype("int64")
     first, *others = numbers.values()
     return first.groupby([first, *others]).ngroup() if others else first  # as in block, then trial
 
 
 def _label_key(label: object) -> str:
-    text = re.sub(_WHOLE_NUMBER, r"\1", as_text(label).casefold())
+    text = as_text(label).casefold()
+    if re.fullmatch(_WHOLE_NUMBER, text):
+        return as_text(float(text.replace(",", ".")))
     return {"true": "1", "false": "0"}.get(text, text)  # as in Python, where {1: "C"} and {True: "C"} are one dict
 
 
@@ -327,9 +348,11 @@ def _check_matches(plays: pd.DataFrame, round_id: np.ndarray, seat_id: np.ndarra
         )
     if (newcomer := (names != names[first_in_seat]) | (seats > most_at_once.to_numpy())).any():
         at = earliest(newcomer)
+        before = first_in_seat[at]
+        change = f"where row {rows[before]} has {players[before]!r}" if before != at else "as a new player"
         raise StudyError(
-            f"Row {rows[at]} has {players[at]!r} in a seat that was another player's, and partners must stay the same "
-            f"within a match. {_NAME_THE_MATCH} If partners change every round, add the round's column to that list."
+            f"Row {rows[at]} has {players[at]!r} {change}, but partners must stay the same within a match. "
+            f"{_NAME_THE_MATCH} If partners change every round, add the round's column to that list."
         )
 
 

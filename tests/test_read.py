@@ -1,0 +1,227 @@
+"""From a layout to the moves table. `test_read_files.py` covers the ways in which a file is saved."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import llmgames as lg
+from llmgames import table
+from llmgames.games import PD, RPS
+
+HUNT = lg.Game("hunt", {"S": "Stag", "H": "Hare", "N": "Nap"}, [[4, -1, 0], [3, 2.5, 3], [0, 0.25, 1]])
+
+
+def frame(text):
+    """Rows are separated by spaces."""
+    return pd.read_csv(io.StringIO("\n".join(text.split())), dtype="str", keep_default_na=False)
+
+
+def read(text, game="pd", **options):
+    return lg.read_moves(frame(text), game, **options)
+
+
+def played(moves):
+    """Each match as a score sheet, such as 'CD C-', where - is a missing move."""
+    rounds = moves.astype({"move": "str"}).fillna({"move": "-"}).groupby(table.ROUND, sort=False)["move"].agg("".join)
+    return rounds.groupby(table.MATCH, sort=False).agg(" ".join).tolist()
+
+
+def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
+    moves = read("round,player1,player2,move1,move2,payoff1 1,Ann,Bo,C,D,99 2,Ann,Bo,D,,99")
+    expected = {
+        "game": "pd",
+        "condition": "all",
+        "match": 1,
+        "round": [1, 1, 2, 2],
+        "seat": [1, 2, 1, 2],
+        "player": ["Ann", "Bo", "Ann", "Bo"],
+        "move": ["C", "D", "D", None],
+        "payoff": [0, 10, None, None],
+    }
+    pd.testing.assert_frame_equal(moves, table.typed(pd.DataFrame(expected), PD))
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        ("round,move1,move2 0,C,C 1,C,D 0,D,D 1,D,C", ["CC CD", "DD DC"]),
+        ("round,move1,move2 11,C,C 12,C,D 11,D,D 1,D,C", ["CC CD", "DD", "DC"]),
+        ("round,move1,move2 1,C,C 1,C,D", ["CC", "CD"]),
+        ("condition,round,move1,move2 a,1,C,C b,1,D,D a,2,C,D b,2,D,C", ["CC CD", "DD DC"]),
+        ("match,move1,move2 x,C,C y,D,D x,C,D", ["CC CD", "DD"]),
+        ("match,round,move1,move2 10,10,C,C 9,1,D,D 10,9,C,D", ["DD", "CD CC"]),
+        ("match,round,move1,move2 1.1,1,C,C 1.10,1,D,D", ["CC", "DD"]),
+        ("match,round,move1,move2 1,99999,C,C 1.0,1e+05,D,D", ["CC DD"]),
+        ("round,player,move 1,Bo,C 1,Ann,D 2,Ann,C 2,Bo,D 1,Cy,C 1,Bo,C", ["CD DC", "CC"]),
+        ("round,player,move 1,gpt,C 1,gpt,D 2,gpt,D 2,gpt,D", ["CD DD"]),
+        ("round,move 1,C 1,D 2,D 2,D", ["CD DD"]),
+        ("round,seat,move 1,1,C 1,0,D 1,1,D 1,0,D", ["DC", "DD"]),
+        ("round,seat,move 1,A,C 2,A,C 1,B,D 2,B,C", ["CD CC"]),
+        ("match,player,move 1,Ann,C 1,Ann,D 1,Bo,D 1,Bo,D", ["CD DD"]),
+        ("match,round,player,move 1,1,Ann,C 1,1,Bo,D 1,2,Bo,C", ["CD -C"]),
+    ],
+)
+def test_layouts(text, matches):
+    assert played(read(text)) == matches
+
+
+def test_counts_start_at_one_and_a_gap_in_the_rounds_stays():
+    moves = read("condition,match,round,move1,move2 a,7,5,C,C a,7,8,C,C a,9,0,C,C b,12,3,C,C")
+    assert moves.query("seat == 1")[table.ROUND].values.tolist() == [["a", 1, 1], ["a", 1, 4], ["a", 2, 1], ["b", 1, 1]]
+
+
+def test_a_list_of_columns_names_one_thing():
+    moves = read(
+        "model,heat,lab,pair,block,trial,a,b m,0,1,11,2,1,D,D m,0,1,11,1,2,C,D m,0,11,1,1,1,C,C",
+        columns={"condition": ["model", "heat"], "match": ["lab", "pair"], "round": ["block", "trial"]}
+        | {"move1": "a", "move2": "b", "player1": ["model", "lab"]},
+    )
+    assert played(moves) == ["CD DD", "CC"]
+    assert moves.loc[0, ["condition", "player"]].tolist() == ["m / 0", "m / 1"]
+
+
+def test_a_column_with_one_of_our_names_can_be_set_aside():
+    assert played(read("condition,round,move1,move2 a,1,C,C b,2,D,D", columns={"condition": None})) == ["CC DD"]
+
+
+def test_three_players_are_scored_against_each_other():
+    moves = read("round,player,move 1,A,R 1,B,S 1,C,S 2,A,R 2,B, 2,C,P", "rps")
+    np.testing.assert_array_equal(moves["payoff"], [2, 0, 0, np.nan, np.nan, np.nan])
+
+
+def test_an_absent_player_is_not_confused_with_a_real_one():
+    moves = read("round,player1,move1,move2 1,2,C,C 1,player2,C,C 1,NA,C,C 1,None,C,C")
+    assert moves.query("seat == 1")["player"].tolist() == ["2", "player2", "NA", "None"]
+    assert set(moves.query("seat == 2")["player"]) == {"(unnamed seat 2)"}
+
+
+def test_headings_names_and_initials_match_whatever_their_case_and_spaces():
+    data = pd.DataFrame({" ROUND": [1, 2], "Move 1": [" rock ", "s"], "their_choice": ["PAPER", "Scissors"]})
+    assert played(lg.read_moves(data, "rps", columns={"Move2": "Their Choice"})) == ["RP SS"]
+
+
+def test_a_users_game_keeps_the_move_that_nobody_played():
+    assert table.legal_moves(read("round,move1,move2 1,stag,h", HUNT)) == ("S", "H", "N")
+
+
+@pytest.mark.parametrize("labels", [{1: "C", 0: "D"}, {"1": "cooperate", "0": "d"}, {True: "C", False: "D"}])
+@pytest.mark.parametrize("cells", [[1, 0, None], [True, False, None], ["1.0", "0,0", ""], ["TRUE", "false", " "]])
+def test_numeric_labels(labels, cells):
+    data = pd.DataFrame({"round": [1, 2, 3], "move1": cells, "move2": "C"})
+    assert played(lg.read_moves(data, "pd", labels=labels)) == ["CC DC -C"]
+
+
+def test_labels_outrank_our_own_initials():
+    assert played(read("round,move1,move2 1,S,P", "rps", labels={"S": "R"})) == ["RP"]
+
+
+@pytest.mark.parametrize("word", ["NA", "None", "nan", "N/A", "null"])
+def test_a_word_for_nothing_is_never_a_move(word):
+    text = f"round,move1,move2 1,Nap,{word}"
+    with pytest.raises(lg.StudyError, match=f"Row 1 has '{word}'.*labels={{'{word}': None}}"):
+        read(text, HUNT)
+    assert played(read(text, HUNT, labels={word: None})) == ["N-"]
+
+
+def test_keep_carries_columns_along_and_never_over_ours():
+    data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
+    moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
+    assert list(moves) == [*table.COLUMNS, "paid", "source_game"]
+    assert moves["paid"].tolist() == [False, False, True, True]
+    assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
+
+
+def test_a_named_index_counts_as_columns():
+    assert played(lg.read_moves(frame("round,move1,move2 1,C,D 2,D,D").set_index("round"), "pd")) == ["CD DD"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("round,move1,move2 1,C,C 2,C,J", r"Row 2 has 'J' in column 'move2'.*labels=\{'J': \.\.\.\}"),
+        ("round,move1,move2 1,C,C two,C,C", "Row 2 has 'two' in column 'round'.*whole number"),
+        ("round,move1,move2 999,C,C 1.000,C,C", "Row 2 has '1.000'"),
+        ("round,move1,move2 1.5,C,C", "Row 1 has '1.5'"),
+        ("match,round,move1,move2 1,1,C,C ,2,C,C", "Row 2 has no match"),
+        ("condition,round,move1,move2 a,1,C,C a,2,C,C Total,3,,", "Row 3 has 'Total' and no moves"),
+        ("condition,round,move1,move2 calm,1,C,C Calm,2,C,C", "Row 2 has 'Calm'.*row 1 has 'calm'"),
+        ("round,player2,move1,move2 1,Bo,C,C 2,Cy,C,C", "Row 2 has 'Cy' where row 1 has 'Bo'.*'match'"),
+        ("match,round,player,move 1,1,A,C 1,1,B,C 1,2,A,C 1,2,Cy,C", "Row 4 has 'Cy' as a new player"),
+        ("match,round,move1,move2 1,1,C,C 1,2,C,C 1,1,D,D", "Row 3 repeats round 1 of row 1"),
+        ("round,move1,move2 1,C,C 2,C,C 2,C,C 3,C,C", "Row 3 goes back to round 2"),
+        ("round,move1,move2 1,C,C 1,D,D 2,C,C 2,D,D", "Row 4 goes back to round 2"),
+        ("round,seat,move 1,1,C 1,1,C 1,2,D", "By row 2, one seat has begun more matches"),
+        ("round,player,move 1,A,C 1,B,C 1,C,C 1,D,C", "Row 4 would be a fourth player"),
+        ("round,player,move 1,A,C 1,B,C 1,B,C 2,A,C 2,B,C", "Row 3 is a further row for 'B'"),
+        ("match,round,player,move 1,1,A,C 1,2,A,C", "row 1 has only one player"),
+        ("move1,move2 C,C", "no round column"),
+        ("round,a,b 1,C,C", r"which columns hold the moves, among \['round', 'a', 'b'\]"),
+        ("round,move,move1,move2 1,C,C,C", "which columns hold the moves"),
+        ("round,move1,move2,move3 1,C,C,C", "column 'move3'.*a row per player"),
+        ("round,player0,player1,move1,move2 1,A,B,C,C", "column 'player0'"),
+        ("round,move1,move2,Move_2,MOVE2 1,C,C,C,C 2,C,J,C,C", "Row 2 has 'J' in column 'move2'"),
+        ("round,move1,Move_2,MOVE2 1,C,C,D", "Columns 3 and 4 are both called 'move2'"),
+        ("round,move1,move2", "no rows"),
+        ("game,condition,match,round,seat,player,move,payoff pd,a,1,1,1,x,C,0 rps,b,1,1,1,x,R,0", "mixes the games"),
+    ],
+)
+def test_doubtful_data_is_refused_with_the_row_and_the_value(text, message):
+    with pytest.raises(lg.StudyError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": {"move1": "mvoe1"}}, "Unknown column 'mvoe1'. Did you mean 'move1'"),
+        ({"columns": {"answer": "move1"}}, "maps our names to the file's"),
+        ({"columns": {"move2": "move1"}}, "move1 and move2 are both"),
+        ({"columns": {"move": "move1", "move2": "move2"}}, "but not both"),
+        ({"columns": ["move1"]}, "columns must be a dict"),
+        ({"labels": {"C": "J"}}, "maps the file's moves to ours"),
+        ({"labels": {"j": "C", "J": "D"}}, "two meanings"),
+        ({"keep": "age"}, "Unknown column 'age'"),
+        ({"game": "chess"}, "Unknown game"),
+    ],
+)
+def test_wrong_arguments_are_refused(options, message):
+    with pytest.raises(lg.StudyError, match=message):
+        read("round,move1,move2 1,C,D", **options)
+
+
+@st.composite
+def tables(draw, most_seats):
+    """A game, and a moves table of it that is scored one round at a time."""
+    game = draw(st.sampled_from([RPS, PD, HUNT]))
+    rows = []
+    for match in range(1, draw(st.integers(1, 3)) + 1):
+        players = draw(st.lists(st.sampled_from(["Ann", "NA", "007", "Zoë"]), min_size=2, max_size=most_seats))
+        for round_ in range(1, draw(st.integers(1, 4)) + 1):
+            moves = [draw(st.sampled_from([*game.moves, None])) for _ in players]
+            payoffs = [None] * len(moves) if None in moves else game.score(moves)
+            for seat, play in enumerate(zip(players, moves, payoffs, strict=True), 1):
+                rows.append([game.name, "all", match, round_, seat, *play])
+    return game, table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(tables(most_seats=4), st.integers(0, 99), st.integers(-3, 50))
+def test_neither_the_order_of_rows_nor_the_first_number_matters(drawn, seed, shift):
+    game, moves = drawn
+    theirs = moves.drop(columns=["game", "payoff"]).sample(frac=1, random_state=seed)
+    theirs[["match", "round", "seat"]] += shift
+    pd.testing.assert_frame_equal(lg.read_moves(theirs, game), moves)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(tables(most_seats=2))
+def test_both_layouts_give_one_table_with_no_match_column(drawn):
+    game, moves = drawn
+    per_round = moves.pivot(index=["match", "round"], columns="seat", values=["player", "move"])
+    per_round.columns = [f"{name}{seat}" for name, seat in per_round.columns]
+    pd.testing.assert_frame_equal(lg.read_moves(per_round.droplevel("match"), game), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(moves[["round", "seat", "player", "move"]], game), moves)

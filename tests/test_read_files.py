@@ -1,0 +1,198 @@
+"""A file as people really save it reads as the clean one does, or gets a message that names the cause."""
+
+import re
+import unicodedata
+import zipfile
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import large_file
+import llmgames as lg
+from llmgames import table
+from llmgames.analysis import files
+from llmgames.games import PD
+
+HEADER = "round,player1,player2,move1,move2\n"
+CLEAN = HEADER + "1,José,NA,C,D\n2,José,NA,D,\n1,Zoë Müller,007,C,C\n"
+ROWS = [line.split(",") for line in CLEAN.splitlines()]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "play.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return lg.read_moves(path, "pd", **options)
+
+    return read
+
+
+def assert_clean(moves):
+    assert moves["player"].tolist() == ["José", "NA", "José", "NA", "Zoë Müller", "007"]
+    assert moves["move"].fillna("-").tolist() == list("CDD-CC")
+    assert moves["match"].tolist() == [1, 1, 1, 1, 2, 2]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        page = book.create_sheet(name)
+        for row in rows:
+            page.append(row)
+    book.save(path)
+    return path
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": '"Pilot" study; by round, player1 first, and, so, on, at, length\n\n' + CLEAN,
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "byte-order mark": "\n".join(",".join(f'"{cell}"' for cell in row) for row in ROWS).encode("utf-8-sig"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "split accents": unicodedata.normalize("NFD", CLEAN),
+    "padded": CLEAN.replace(",", " , "),
+    "trailing separators": CLEAN.replace("C\n", "C,,\n"),
+    "short row": CLEAN.replace("D,\n", "D\n"),
+    "two files joined": CLEAN.replace("1,Zoë", f"\ufeff{HEADER}1,Zoë"),
+    "long reasoning": CLEAN.replace("move2", "move2,why").replace("C,D", 'C,D,"' + "Well, so;\n" * 15_000 + '"'),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_ways_to_save_text(read, way):
+    assert_clean(read(SAVED[way]))
+
+
+def test_parquet(tmp_path):
+    pd.DataFrame(ROWS[1:], columns=ROWS[0]).astype({"round": "float64"}).to_parquet(tmp_path / "play.parquet")
+    assert_clean(lg.read_moves(str(tmp_path / "play.parquet"), "pd"))
+
+
+def test_a_workbook_with_notes_a_title_and_numbers(tmp_path):
+    rows = [["Pilot"], [], ROWS[0], [1, "José", "NA", 1.0, 0], [], [2.0, "José", "NA", False, None], ROWS[3]]
+    path = workbook(tmp_path / "play.xlsx", notes=[["Round", "One turn of the game"]], play=rows)
+    assert_clean(lg.read_moves(path, "pd", labels={1: "C", 0: "D"}))
+    with pytest.raises(lg.StudyError, match="Row 4 has '1' in column 'move1'"):
+        lg.read_moves(path, "pd")
+
+
+def test_two_sheets_of_play_need_a_choice(tmp_path):
+    path = workbook(tmp_path / "play.xlsx", monday=ROWS[:2], tuesday=ROWS)
+    with pytest.raises(lg.StudyError, match="sheet='monday'"):
+        lg.read_moves(path, "pd")
+    with pytest.raises(lg.StudyError, match="Did you mean 'tuesday'"):
+        lg.read_moves(path, "pd", sheet="tusday")
+    assert_clean(lg.read_moves(path, "pd", sheet="tuesday"))
+
+
+def test_kept_numbers_are_numbers_and_codes_stay_text(read):
+    moves = read("round,move1,move2,stake,code\n1,C,C,2.5,007\n2,C,C,,12\n", keep=["stake", "code"])
+    assert moves["stake"].fillna(-1).tolist() == [2.5, 2.5, -1, -1]
+    assert moves["code"].tolist() == ["007", "007", "12", "12"]
+
+
+def test_rows_keep_their_order_across_batches(read, monkeypatch):
+    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 2)
+    assert_clean(read(CLEAN))
+
+
+def test_our_own_export_reads_back_equal(read):
+    rows = [
+        ["pd", "=b", 1, 1, 1, "@bot", "C", 0, "PD1", "2", 7],
+        ["pd", "=b", 1, 1, 2, "'tis", "D", 10, "PD1", "2", 7],
+        ["pd", "=B", 1, 1, 1, "-1", None, None, None, "3", 0],
+        ["pd", "=B", 1, 1, 2, "+1", "D", None, None, "3", 0],
+    ]
+    moves = table.typed(pd.DataFrame(rows, columns=[*table.COLUMNS, "prompt", "sample", "seed"]), PD)
+    exported = moves.replace(r"^([=+\-@])", r"'\1", regex=True).to_csv(index=False)
+    assert "'@bot" in exported
+    pd.testing.assert_frame_equal(read(exported), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(moves, "pd"), moves)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\n\n" + HEADER + '\n1,"A\nB",Bo,C,C\n2,"A\nB",Bo,C,X\n', "Row 6 has 'X'"),
+        (HEADER + "1,Lee, Ann,Bo,C,D\n", "Row 2 has 'D' beyond the header's 5 columns"),
+        (HEADER + '1,Ann,Bo,C,D\n2,"Ann,Bo,C,D\n3,Ann,Bo,C,D\n', "Row 3 has a quotation mark"),
+        ("Title\nturn;a;b\n1;C;D\n", r"among \['turn', 'a', 'b'\]"),
+        ("", "empty"),
+        (HEADER, "no rows"),
+        (bytes(range(256)) * 4, "not text"),
+        (b"\xd0\xcf\x11\xe0 and so on", "Save it as plain .xlsx"),
+        (b"PK\x03\x04 cut short", "damaged"),
+        (b"PAR1 cut short", "damaged"),
+    ],
+)
+def test_bad_files_are_refused(read, content, message):
+    with pytest.raises(lg.StudyError, match=message):
+        read(content)
+
+
+def test_what_is_not_a_file_of_play_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "play.zip", "w") as archive:
+        archive.writestr("play.csv", CLEAN)
+    for source, message in [
+        (tmp_path / "absent.csv", "Check the path"),
+        (tmp_path, "Check the path"),
+        (tmp_path / "play.zip", "not CSV, .xlsx or parquet"),
+        (ROWS, "not a list"),
+    ]:
+        with pytest.raises(lg.StudyError, match=message):
+            lg.read_moves(source, "pd")
+
+
+def test_too_many_bytes_are_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(files.MAX_BYTES + 1)  # sparse, so it takes no space
+    with pytest.raises(lg.StudyError, match="500,000,001 bytes, and the limit is 500,000,000"):
+        lg.read_moves(tmp_path / "huge.csv", "pd")
+
+
+def test_a_workbook_is_measured_unpacked(tmp_path, monkeypatch):
+    path = workbook(tmp_path / "play.xlsx", play=ROWS)
+    monkeypatch.setattr(files, "MAX_BYTES", path.stat().st_size)
+    with pytest.raises(lg.StudyError, match="once unpacked"):
+        lg.read_moves(path, "pd")
+
+
+def test_the_limit_on_rows_is_exact(read, tmp_path, monkeypatch):
+    data = pd.DataFrame(ROWS[1:], columns=ROWS[0])
+    data.to_parquet(tmp_path / "play.parquet")
+    monkeypatch.setattr(files, "MAX_ROWS", 3)
+    assert_clean(read(CLEAN))
+    monkeypatch.setattr(files, "MAX_ROWS", 2)
+    for source in tmp_path / "play.csv", tmp_path / "play.parquet", data:
+        with pytest.raises(lg.StudyError, match="the limit is 2. Split it"):
+            lg.read_moves(source, "pd")
+
+
+@pytest.mark.parametrize("layout", large_file.LAYOUTS)
+def test_the_benchmarks_files_hold_the_rows_they_claim(tmp_path, layout):
+    large_file.write(tmp_path / "play.csv", layout, rows=400)
+    assert len(lg.read_moves(tmp_path / "play.csv", "rps")) == (400 if layout == "per-player" else 800)
+
+
+def test_the_examples_in_the_docs(tmp_path, monkeypatch):
+    """Each example is followed by what it prints, and each file is shown under its name."""
+    page = (Path(__file__).parents[1] / "docs" / "your-own-data.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    for name, content in re.findall(r"`(\S+)`:\n\n```csv\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(content, encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == page.count("```python") > 0
+    printed = []
+    names = {"print": printed.append}
+    for code, shown in examples:
+        exec(code, names)
+        assert str(printed.pop()).split() == shown.split()
