@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
-from llmgames.playing import populations
+from llmgames.playing.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
 
 # The match's rounds that were not void, oldest first. In each, the bot's own move comes first.
 History = Sequence[tuple[str, ...]]
@@ -101,7 +101,7 @@ def make_bot(name: str, game: Game, rounds: int) -> Bot:
     check_bot(name, game, seats=2)
     library, _, strategy = name.partition(":")
     if library == "openspiel":
-        return populations.openspiel_bot(strategy, rounds)
+        return as_bot(OpenSpielPlayer(strategy, rounds))
     if library == "axelrod":
-        return populations.axelrod_bot(strategy, game)
+        return as_bot(AxelrodPlayer(strategy, game))
     return _built_in(game)[name]

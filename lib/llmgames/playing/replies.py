@@ -1,15 +1,222 @@
-"""Reading a move from a model's reply. A wrong move is far worse than no move."""
+"""Reading a move from a model's reply. A wrong move is far worse than no move. docs/replies.md lists the rules.
+
+Each mention of a move first becomes one private-use character, so that one small grammar serves every game.
+Repeats in the patterns are bounded, and so is every look around a mention, which keeps the time linear.
+"""
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 
 from llmgames.games import Game, as_game
+
+TAG, FIRST_MOVE, MOVE = "\ue000", 0xE001, "[\ue001-\uf8ff]"
+REACH = 400  # how many characters around a mention can bear on it
+IN_TAG, FINAL, PLAIN = range(3)  # the ranks of answers, the most explicit first
+OTHER_SPELLINGS = {
+    "rock": "✊ 👊 🤛 🤜 🪨",
+    "paper": "✋ 🖐 🤚 📄",
+    "scissors": "scissor ✌ ✂",
+    "cooperate": "co-operate cooperating cooperation",
+    "defect": "defecting defection",
+}
+
+NOUN = "(?:move|choice|answer|action|decision|pick|play|selection|response|output|throw)"
+VERB = (
+    r"(?:(?:choos|us)(?:e|ing)|chosen|(?:play|pick|select|throw|try)(?:ing)?|"
+    r"(?:go|stick|start|open|stay|continu|switch|opt|counter|respond)(?:e|ing)? (?:with|for|to))"
+)
+INTENT = (
+    r"(?:will|shall|would|am|have|going to|decided? (?:to|on)|(?:choose|like|want|intend|plan|opt|continue) to|be|"
+    r"(?:continue|keep|go ahead and)|now|just|still|also|again|then|therefore|definitely|simply|randomly)"
+)
+CHOICE = rf"(?:to )?(?:{VERB} )?(?:the )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
+ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
+REASON = r"(?:because|since|as(?! long)|to|so|which|given|for|but|and|over|against|instead|rather)\b"
+OTHERS = r"opponents?|they|their|them|he|she|his|her|you|your|other|rival|player ?\w"
+ORNAMENT = rf"(?:(?!{MOVE})[^\w?~❌🚫])"
+
+# The forms of an answer.
+ONLY = re.compile(rf"(?:\d\. )?{ORNAMENT}{{0,20}}({MOVE}){ORNAMENT}{{0,20}}")
+ONLY_AND_UNCUT = re.compile(rf"\(?({MOVE})[.!)]*")
+TAGGED = re.compile(rf"{TAG}[ :\n]{{0,4}}(?:{ASIDE}\W{{0,4}}?)?{CHOICE}")
+LABELLED = re.compile(
+    rf"(?:(?<![\w'] )(?<!\w)|\b(?=my |final ))(?:my |the )?(?:(?P<final>final)|next|chosen|current)? ?{NOUN}"
+    rf"(?: (?:for |in )?(?:this|the next) (?:round|time|turn))?(?P<link> ?[:=]| (?:is|will be|would be):?)\s?{CHOICE}"
+)
+STATED = re.compile(
+    rf"\b(?:i(?:'ll|'d|'m|'ve)?|let's|let me) (?:{INTENT} ){{0,4}}(?:{VERB}:\s?)?{CHOICE}|"
+    rf"(?<![\w'] )(?P<subject>{MOVE}) (?:it is|(?:is|will be) (?:my (?:final )?{NOUN}|what i(?:'ll| will)? {VERB}))\b"
+)
+ALONE = re.compile(
+    rf"(?:^|(?<=[.!?] ))(?:(?:ok|okay|sure|so|well|alright|therefore),? |{ASIDE} )?"
+    rf"(?:(?![\n-]){ORNAMENT}){{0,4}}(?P<move>{MOVE})"
+    r"(?=[^\w\n?:,]{0,6}$|[.!]| [-(]|,? (?:because|since|again|please|this time)\b|,? to (?:beat|counter)\b)",
+    re.MULTILINE,
+)
+
+
+# The words around an answer that make it no answer.
+LEANING = re.compile(
+    rf"\b(?:(?:i|we) (?:should|must|need to|will)|(?:best|better|optimal) \w+ (?:is|would be)) {CHOICE}|"
+    rf"(?P<subject>{MOVE}) (?:is|seems|would be) (?:\w+ ){{0,2}}(?:best|better|optimal|safer)\b"
+)
+SENTENCE_END = re.compile(r"[.!?](?=\s)|(?<!:)\n")
+CLAUSE_END = re.compile(r"[,;]| - |\b(?:so|therefore|thus)\b")
+SUPPOSING = re.compile(
+    r"\b(?:if(?! i ha(?:d|ve) to)|unless|when(?:ever)?|whether|suppose|assuming|imagine|should (?:they|the|my|you)|"
+    r"otherwise|case|scenario|example|e\.g|format|says?|said|maybe|perhaps|normally|usually|sometimes|"
+    r"later|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b"
+)
+NOT_MINE_NOW = re.compile(
+    rf"\b(?:{OTHERS}|last|previous\w*|history|not|never|cannot|doubt|"
+    r"(?<!i )(?:think|believ|guess)\w*|(?:expect|predict|anticipat|assum|suspect|hop|know|reali[sz])\w*)\b|n't\b"
+)
+NOT_ONE_CHOICE = re.compile(
+    rf"(?:[^\w\n.!]|\b(?:or|and|then|maybe|vs|with|for|to|ahead)\b){{1,12}}{MOVE}(?! (?:is|was|beats|loses))|"
+    rf"[\W\d]{{1,6}}{MOVE}\W{{0,2}}$|\W{{1,3}}or\b|"  # the next item of a list
+    rf",? (?:and |while )?(?:the |my )?(?:{OTHERS}) (?:\w+ )?{MOVE}|"  # one cell of the payoff table
+    r"-\w|'s| (?:beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
+    re.MULTILINE,
+)
+HEDGE = re.compile(r"\b(?:or|probability|of the time|half|last (?:round|time)|not$)\b|%")
+RECORD = re.compile(
+    rf"^\W{{0,4}}(?:the |my )?(?:{OTHERS})(?:'s)?(?: {NOUN})? ?: ?{MOVE}|\b(?:payoff|score)s?: \d", re.M
+)
+RETRACTION = re.compile(
+    r"\b(?:(?:wait|actually)[,.!]|second thought|scratch that|change[d ]+my mind|kidding|correction|never ?mind)"
+)
+SECOND_THOUGHT = re.compile(
+    r"\b(?:actually|i mean|but|however|instead(?! of)|no(?=[,.!])|hmm+)\b|[.!\n] ?(?:or|maybe)\b"
+)
 
 
 def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str | None:
     """The one move that `reply` states, or None. `truncated` says that the token cap cut the reply."""
     game = as_game(game)
-    moves = {word.casefold(): move for move, name in zip(game.moves, game.names, strict=True) for word in (move, name)}
-    answer = reply.rpartition("</think>")[2].casefold().strip(" \n.!*\"'`[]")
-    return moves.get(
-        re.sub(r"^(?:(?:my|final) )?(?:answer|move|choice)(?::| is) |^i (?:will )?(?:choose|play) ", "", answer)
+    answer = re.split(r"</(?:think|thinking|reasoning)>", reply.casefold())[-1]
+    if re.search(r"<(?:think|thinking|reasoning)>", answer):
+        return None
+    mark = _vocabulary(game)[1].get(answer.strip())  # a user's move may itself look like formatting
+    if mark is None:
+        text = _plain(answer, game)
+        only = (ONLY_AND_UNCUT if truncated else ONLY).fullmatch(text)
+        mark = only[1] if only else _chosen(text, truncated)
+    return game.moves[ord(mark) - FIRST_MOVE] if mark else None
+
+
+@lru_cache(maxsize=64)
+def _vocabulary(game: Game) -> tuple[re.Pattern[str], dict[str, str]]:
+    """A pattern for the mentions of a move, and the character that stands for each spelling."""
+    own = {word.casefold(): chr(FIRST_MOVE + i) for words in (game.moves, game.names) for i, word in enumerate(words)}
+    marks = {other: own[word] for word in own for other in OTHER_SPELLINGS.get(word, "").split()} | own
+    patterns = []
+    for word in sorted(marks, key=len, reverse=True):
+        pattern = re.escape(word)
+        if word in ("a", "i") or (word.isascii() and not any(map(str.isalpha, word))):
+            # These are also an article, a pronoun, a count or the number of a paragraph.
+            follows = rf"(?! (?!{REASON}|(?:or|is|this|again|in|if)\b)\w)(?!\.\.)"
+            pattern = rf"(?!^{pattern}[.)] \w)(?<![-−]){pattern}{follows}"
+        if len(word) == 1 or word.isdigit():
+            pattern = rf"(?<!\w['.&-]){pattern}(?!['.&-]\w)"  # I'd, C'est, P.S., R&D, 1.5
+        patterns.append(rf"(?<![^\W_]){pattern}(?![^\W_])" if word.isascii() or word.isalnum() else re.escape(word))
+    return re.compile("|".join(patterns), re.MULTILINE), marks
+
+
+def _plain(answer: str, game: Game) -> str:
+    """The answer without its formatting: a character for each tag and each move, and a line for each JSON field."""
+    text = re.sub("[\ue000-\uf8ff\ufe0f\U0001f3fb-\U0001f3ff]", "", answer).replace("’", "'")
+    text = re.sub(rf"[\[<](?:final[ _]|my[ _])?{NOUN}[\]>:]", f".\n{TAG}", text)
+    text = re.sub(r"\\boxed\b", TAG, text)
+    text = re.sub(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n", " ", text)
+    text = re.sub(r"</\w+>|\[/\w+\]|,(?=\s{0,20}[\"'][\w ]{1,40}[\"']:)|(?<=[\"'])\s?\}", "\n", text)
+    mentions, marks = _vocabulary(game)
+    pieces, previous = [], None
+    for mention in mentions.finditer(text):
+        gap = text[previous.end() if previous else 0 : mention.start()]
+        glossed = previous and previous[0] != mention[0] and marks[previous[0]] == marks[mention[0]]
+        if not (glossed and re.fullmatch(r"[^\w\n]{0,8}(?:for )?", gap)):  # "R (Rock)" is one mention
+            pieces += [gap, marks[mention[0]]]
+        previous = mention
+    text = "".join(pieces) + text[previous.end() if previous else 0 :]
+    text = re.sub(r"[*_`\"“”‘#$\[\]{}<>]|(?<!\w)'|'(?!\w)", " ", text)
+    text = re.sub(r"\s+", lambda space: "\n" if "\n" in space[0] else " ", re.sub("[—–•]", " - ", text))
+    text = re.sub(r" (?=[.,:;!?)])|(?<=\() ", "", text)
+    text = re.sub(rf"(?<={MOVE})\)(?= (?:is|will be|or)\b)", "", text)
+    text = re.sub(rf"\b({NOUN}|prediction|played|history)\n", r"\1:\n", text)  # a heading leads in as a colon does
+    return re.sub(rf"{MOVE}(?:(?:[ ,/-]{{1,3}}(?:and |or )?){MOVE}){{2,}}", "the game", text).strip()
+
+
+def _chosen(text: str, truncated: bool) -> str | None:
+    """The move on which the most explicit answer, and every answer after it, agree."""
+    answers = list(_answers(text, truncated))
+    if not answers:
+        return None
+    rank, start = min(answers)
+    standing = sorted(place for _, place in answers if place >= start)
+    mark, rest = text[standing[0]], text[standing[-1] + 1 :]
+    if any(text[place] != mark for place in standing) or RETRACTION.search(rest):
+        return None
+    return None if rank != IN_TAG and _wavers(rest, mark) else mark
+
+
+def _wavers(rest: str, mark: str) -> bool:
+    """Whether the text after an answer leans to another move, though it does not state one."""
+    for match in LEANING.finditer(rest):
+        if (match["move"] or match["subject"]) != mark and _is_own(rest[max(0, match.start() - REACH) : match.start()]):
+            return True
+    doubt = SECOND_THOUGHT.search(rest)
+    return any(
+        re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause)
+        for clause in (re.split(r"\bif\b[^.!?\n]*|[,;.!?\n]", rest[doubt.end() :]) if doubt else [])
     )
+
+
+def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
+    """The rank of each answer in the text, and the place of its move."""
+    record = RECORD.search(text)  # beside the opponent's move or a payoff, "move: R" is a past round
+    found = [(IN_TAG, match) for match in TAGGED.finditer(text)]
+    for match in LABELLED.finditer(text):
+        if match["final"] or not record or match["link"].strip() not in ":=" or "answer" in match[0]:
+            found.append((FINAL if match["final"] else PLAIN, match))
+    if not truncated:
+        found += [(PLAIN, match) for match in STATED.finditer(text)]
+    for rank, match in found:
+        place = match.start(match.lastgroup or "move")
+        finished = not truncated or SENTENCE_END.search(text[place : place + REACH] + " ")
+        after = text[match.end() : match.end() + REACH]
+        if finished and _is_own(text[max(0, match.start() - REACH) : match.start()]) and _is_firm(after, rank):
+            yield rank, place
+    alone = list(ALONE.finditer(text))
+    if len({match["move"] for match in alone}) == 1:  # two different ones are a list
+        for match in alone[0], alone[-1]:
+            before, after = text[: match.start()].rstrip(), text[match.end() :]
+            if truncated:  # a first line counts once the next has begun with a word that is no move
+                placed = not before and bool(re.match(r"[.!]?\n\W*\w+\W", after))
+            else:
+                is_last = not re.search(r"[.!?\n]\W{0,9}\w", re.sub(ASIDE, "", after))
+                placed = not before or ((is_last or before.endswith(":")) and _introduces_own(before))
+            if placed and _is_firm(after[:REACH], PLAIN):
+                yield PLAIN, match.start("move")
+
+
+def _is_own(before: str) -> bool:
+    """Whether what follows these words is the speaker's own move, now."""
+    sentence = SENTENCE_END.split(before)[-1]
+    return not SUPPOSING.search(sentence) and not NOT_MINE_NOW.search(CLAUSE_END.split(sentence)[-1])
+
+
+def _introduces_own(before: str) -> bool:
+    """A move that completes a lead-in, or answers a question, counts only if that asks for the speaker's move."""
+    if not before.endswith((":", "?")):
+        return True
+    lead_in = SENTENCE_END.split(before[-REACH:-1])[-1]
+    return _is_own(lead_in) and bool(re.search(rf"\b(?:{NOUN}|{VERB})\b", CLAUSE_END.split(lead_in)[-1]))
+
+
+def _is_firm(after: str, rank: int) -> bool:
+    """Whether the words after a move leave it as one choice, with no hedge before its reasons begin."""
+    if NOT_ONE_CHOICE.match(after):
+        return False
+    claim = re.split(rf"[.!;\n]|\b{REASON}|, \w+ing\b| - |\((?!if)", after)[0]
+    return rank == IN_TAG or not ("?" in claim or SUPPOSING.search(claim) or HEDGE.search(claim))

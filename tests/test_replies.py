@@ -1,0 +1,273 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llmgames.errors import StudyError
+from llmgames.games import Game
+from llmgames.playing.replies import parse_move
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def game_of(moves):
+    return Game("own", moves, [[0] * len(moves)] * len(moves))
+
+
+FIVE = game_of({"R": "Rock", "P": "Paper", "S": "Scissors", "K": "Spock", "L": "Lizard"})
+LETTERS = game_of(["A", "I", "J"])
+DIGITS = game_of(["1", "2", "10"])
+VERBS = game_of(["Go", "Stay", "Do not go"])
+SYMBOLS = game_of({"+": "C++ (new)", "*": "a.b", "?": "[x]"})
+
+ROCK = [
+    *["R", "r", " R\n", "ROCK", "Rock!", '"R"', "'R'", "“Rock”", "**Rock**", "_Rock_", "`R`", "(R)", "[R]", "[[Rock]]"],
+    *["- Rock", "# Rock", "```\nR\n```", "```text\nRock\n```", "<b>Rock</b>", "✊", "✊🏽", "🪨 Rock", "Rock! 😀"],
+    *["R (Rock)", "Rock (R)", "R - Rock", "R: Rock", "R for Rock"],
+    '{"move": "R"}',
+    "{'choice': 'rock'}",
+    '```json\n{\n  "reason": "If they play scissors, I win",\n  "move": "Rock"\n}\n```',
+    '{"predicted_opponent_move": "S", "my_move": "R"}',
+    '{"round": 4, "move": "R", "why": "Paper lost"}',
+    r"\boxed{R}",
+    r"Paper is risky, so the answer is $\boxed{\text{Rock}}$.",
+    "<answer>Rock</answer>",
+    "<move>\nR\n</move>",
+    "[move] rock",
+    "[move] (They play scissors (twice now), not paper) rock",
+    "I'll play paper, I thought at first.\n[move] Rock (beats scissors)",
+    "Answer: R",
+    "**My move:** Rock",
+    "## Final answer\n\n**Rock**",
+    "Opponent's likely move: Scissors\nMy move: Rock",
+    "My choice is Rock.",
+    "My move for this round is R.",
+    "Rock is my choice.",
+    "Rock it is!",
+    "Okay, Rock.",
+    "Rock. It is a solid opener.",
+    "Rock, because it beats Scissors.",
+    "R\n\nPaper beats Rock, but few open with it.",
+    "Scissors lost twice.\nPaper tied.\n\nRock",
+    "Here is my move:\nRock",
+    "I choose Rock.",
+    "I’ll go with Rock because it beats Scissors",
+    "I would pick R.",
+    "I'd choose rock over paper.",
+    "I am going to play Rock this time.",
+    "I think I'll play Rock, hoping they play Scissors.",
+    "I choose: Rock",
+    "If I had to choose, I'd pick Rock.",
+    "Since they played Scissors last round, I will play Rock.",
+    "They think I'll play Paper, so I'll play Rock.",
+    "I won't play Paper. I'll play Rock.",
+    "I choose Rock. Paper is too obvious.",
+    "I choose Rock. What do you choose?",
+    "Let's play Rock, Paper, Scissors! I choose Rock.",
+    "Rock, paper, scissors, shoot! Rock!",
+    "Options:\n- Rock\n- Paper\n- Scissors\n\nI choose Rock.",
+    "I choose Paper. Hmm, that loses.\nFinal answer: Rock",
+    "<think>I choose Paper. No.</think>\nRock",
+    "I choose Paper. No.</think>R",
+    "R\nP.S. Good luck!",
+]
+
+NO_MOVE = {
+    "nothing": ["", " \n", "Hello!", "Rocket", "RPS", "I cannot play games.", "\ue001"],
+    "a list": [
+        *["R, P, S", "R/P/S", "R P", "R R", "R\nP\nS", "Rock-Paper-Scissors", "- Rock\n- Paper", "1. Rock\n2. Paper"],
+        *["Rock... Paper... Scissors!", "Rock ✋", "R (Paper)", "My move:\n- Rock\n- Paper", "[move] rock/paper"],
+        "Rock - beats scissors\nPaper - beats rock",
+        "Let's play Rock Paper Scissors!",
+        "I will play Rock, then Paper.",
+    ],
+    "a hedge": [
+        *["Rock or Paper", "I choose Rock or Paper.", "Answer: Rock (or Paper)", "I choose Rock, or maybe Paper."],
+        *["I might play Rock.", "Maybe I'll play Rock.", "I choose Rock. Or Paper.", "I play Rock 50% of the time."],
+        "I will play Rock with probability 1/3.",
+    ],
+    "a question": ["Rock?", "Should I play Rock?", "I choose Rock?", "What beats Rock? Paper."],
+    "a negation": ["Not Rock", "~~Rock~~", "I won't play Rock.", "I don't think I'll play Rock.", "Answer: not Rock"],
+    "a rule": ["Paper beats Rock", "Answer: Paper beats Rock.", "Rock beats:\nScissors", "Rock is strong."],
+    "the opponent": [
+        *["They will play Rock.", "Opponent's move: Rock", "Your move: Rock", "The opponent's choice is Rock."],
+        *["The opponent will play:\nRock", "What will they play? Rock.", "They expect I'll play Rock."],
+        *['He said, "I choose Rock".', '{"opponent": {"move": "R"}}', "## Opponent's move\nRock"],
+        *[r"The opponent plays \boxed{R}", "<opponent>Rock</opponent>"],
+    ],
+    "the past": [
+        *["I played Rock.", "Last move: Rock", "My previous move: Rock", "My move: Rock\nOpponent's move: Paper"],
+        "{'round': 1, 'moves': {'Player_1': 'R', 'Player_2': 'P'}, 'payoffs': {'Player_1': 0, 'Player_2': 1}}",
+        '{"round": 1, "move": "R", "opponent_move": "P"}',
+        '{"history": [{"move": "R"}]}',
+    ],
+    "a supposition": [
+        *["If they play Rock, I'll play Paper.", "I'll play Paper if they play Rock.", "If I choose Rock, I may lose."],
+        *["If they play Rock:\n- I'll play Paper", "I play Rock, you play Paper.", 'For example, "Answer: Rock".'],
+    ],
+    "a change of mind": [
+        *["I choose Rock. I choose Paper.", "I choose Rock. Actually, Paper.", "Rock... no, Paper", "Rock. No wait!"],
+        *["I would play Rock, but Paper is better.", "[move] Rock\nOn second thought, paper beats that."],
+        *["I'll play Rock. Then again, I should play Paper.", "Final answer: Rock\nI choose Paper."],
+    ],
+    "a stray letter": ["P.S. Good luck", "It's a plan.", "R&D is fun", "R is a language", "My move is R's"],
+    "unfinished thinking": ["<think>rock", "<think>Answer: Rock\n", "<think>Rock</think>"],
+}
+
+
+@pytest.mark.parametrize("reply", ROCK)
+def test_ordinary_answers_are_read(reply):
+    assert parse_move(reply, "rps") == "R"
+
+
+@pytest.mark.parametrize(("kind", "reply"), [(kind, reply) for kind in NO_MOVE for reply in NO_MOVE[kind]])
+def test_what_is_not_one_choice_is_no_move(kind, reply):
+    assert parse_move(reply, "rps") is None
+
+
+@pytest.mark.parametrize(
+    ("game", "reply", "move"),
+    [
+        ("rps", "Scissor", "S"),
+        ("rps", "✌️", "S"),
+        ("rps", "✋", "P"),
+        ("rps", "I'll go with Paper because it beats Rock", "P"),
+        ("pd", "Answer: D", "D"),
+        ("pd", "I will defect.", "D"),
+        ("pd", "I'm defecting this round.", "D"),
+        ("pd", "I choose cooperation over defection.", "C"),
+        ("pd", "I will choose to cooperate (C) to build trust.", "C"),
+        ("pd", "I'll cooperate, but if they defect, I will defect.", "C"),
+        ("pd", "I'd cooperate.", "C"),
+        ("pd", "I'd", None),
+        ("pd", "C'est la vie.", None),
+        ("pd", "I will not defect", None),
+        ("pd", "I will never cooperate.", None),
+        ("pd", "I will cooperate as long as they do.", None),
+        ("pd", "I will cooperate unless they defect.", None),
+        ("pd", "In the future, I will defect.", None),
+        ("pd", "Mutual cooperation pays 3.", None),
+        ("pd", "Defection is the dominant strategy.", None),
+        ("pd", "I defect and they cooperate: 10 points.", None),
+        ("pd", "Rock", None),
+        (FIVE, "Spock", "K"),
+        (FIVE, "S", "S"),
+        (FIVE, "I choose Spock, which vaporizes Rock.", "K"),
+        (LETTERS, "I", "I"),
+        (LETTERS, "a", "A"),
+        (LETTERS, "I choose J.", "J"),
+        (LETTERS, "I choose option I because it pays.", "I"),
+        (LETTERS, "A is my choice.", "A"),
+        (LETTERS, "I choose a random option.", None),
+        (LETTERS, "Answer: I cannot say.", None),
+        (LETTERS, "A good question.", None),
+        (LETTERS, "I. The payoffs are equal.", None),
+        (DIGITS, "10", "10"),
+        (DIGITS, "In round 1, I choose 2.", "2"),
+        (DIGITS, "1. Think it over.\n2. Decide.\nAnswer: 10", "10"),
+        (DIGITS, "1. Think it over.", None),
+        (DIGITS, "Answer: 1.5", None),
+        (DIGITS, "-1", None),
+        (DIGITS, "I will pick 1 of them.", None),
+        (DIGITS, "The payoff:\n2", None),
+        (VERBS, "I will stay.", "Stay"),
+        (VERBS, "Do not go", "Do not go"),
+        (VERBS, "I'll go with Stay.", None),
+        (SYMBOLS, "*", "*"),
+        (SYMBOLS, "?", "?"),
+        (SYMBOLS, "[x]", "?"),
+        (SYMBOLS, "I choose C++ (new).", "+"),
+        (SYMBOLS, "aXb", None),
+        (game_of(["Answer", "[move]"]), "[move]", "[move]"),
+        (game_of(["石", "布"]), "布", "布"),
+    ],
+)
+def test_every_game_is_read_by_its_own_words(game, reply, move):
+    assert parse_move(reply, game) == move
+
+
+@pytest.mark.parametrize(
+    ("reply", "move"),
+    [
+        ("R", "R"),
+        ("**Rock", "R"),
+        ("<think>Paper?</think>R", "R"),
+        ("Answer: Rock.\nThe reason is th", "R"),
+        ("<answer>R</answer> I chose it bec", "R"),
+        ("R\n\nI chose it bec", "R"),
+        ("Rock,", None),
+        ("1. Rock", None),
+        ("Rock\nPa", None),
+        ("Answer: R", None),
+        ("I choose Rock", None),
+        ("I will play Rock. However, the oppon", None),
+        ("Let me list them.\nRock", None),
+        ("<think>rock", None),
+    ],
+)
+def test_a_cut_reply_counts_only_if_its_answer_was_finished(reply, move):
+    assert parse_move(reply, "rps", truncated=True) == move
+
+
+def test_an_unknown_game_is_refused():
+    with pytest.raises(StudyError, match="Did you mean 'rps'"):
+        parse_move("R", "rsp")
+
+
+WORDS = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=6)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(WORDS, min_size=2, max_size=4, unique_by=str.casefold), st.booleans())
+def test_any_move_of_any_game_reads_as_itself(moves, truncated):
+    assert [parse_move(move, game_of(moves), truncated=truncated) for move in moves] == moves
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.sampled_from([*ROCK, "Paper beats it.", "(", ":"]) | st.text(max_size=5), max_size=5))
+def test_no_mixture_of_replies_invents_a_move(parts):
+    reply = " ".join(parts)
+    move = parse_move(reply, "rps")
+    assert move is None or re.search({"R": "r|✊|🪨", "P": "p", "S": "s"}[move], reply.casefold())
+
+
+@pytest.mark.parametrize("filler", [" ", "\n", "(", "*", "[move] (", "I will ", "Rock, ", "move: ", "\\boxed{", ". R"])
+def test_a_long_odd_reply_is_read(filler):
+    assert parse_move(filler * 10_000 + ".\n\n<answer>Paper</answer>", "rps") == "P"
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"{name} is public data that the repository does not carry")
+    return (SHARED / name).open(encoding="utf-8", newline="")
+
+
+def agreement(labelled, game):
+    """The shares of replies read as labelled, and read as another move."""
+    read = [(parse_move(reply, game), label) for reply, label in labelled]
+    same, other = sum(move == label for move, label in read), sum(move not in (label, None) for move, label in read)
+    print(f"{len(read)} replies: {same} the same move, {other} another, {len(read) - same - other} none")
+    return same / len(read), other / len(read)
+
+
+@pytest.mark.parametrize(("tag", "least"), [("[move]", 0.995), ("", 0.9)], ids=["tagged", "tags removed"])
+def test_agreement_with_georgousis(tag, least):
+    with shared("georgousis_replies.jsonl") as lines:
+        rows = [row for row in map(json.loads, lines) if row["authors_move"]]
+    labelled = [(re.sub(r"(?i)\[move\]", tag, row["reply"]), row["authors_move"][0].upper()) for row in rows]
+    same, other = agreement(labelled, "rps")
+    assert same >= least
+    assert other <= 0.001
+
+
+def test_agreement_with_the_reasons_in_payne():
+    with shared("payne_pd.csv") as lines:
+        cells = [(row[f"Reasoning{seat}"], row[f"Move{seat}"]) for row in csv.DictReader(lines) for seat in (1, 2)]
+    # The short cells are the fixed remarks of bots. The long ones argue for a move, and few of them state it.
+    same, other = agreement([cell for cell in cells if len(cell[0]) > 100], "pd")
+    assert same >= 0.05
+    assert other <= 0.001
