@@ -158,11 +158,11 @@ SECTIONS = (shares_and_uniformity, hard_shares, differences, patterns, dilemma, 
 def time_a_million_rows():
     for matches in (1, 5_000, 500_000):
         moves = moves_table(independent(np.random.default_rng(0), matches, 500_000 // matches))
-        start = time.perf_counter()
+        start = time.process_time()
         for summary in (stats.shares, stats.ties, stats.uniformity):
             summary(moves)
         print(
-            f"A million rows in {matches:,} matches: shares, ties and uniformity in {time.perf_counter() - start:.1f} s"
+            f"A million rows in {matches:,} matches: the three summaries take {time.process_time() - start:.1f} s of CPU"
         )
 
 
