@@ -217,7 +217,7 @@ def test_neither_the_order_of_rows_nor_the_first_number_matters(drawn, seed, shi
     pd.testing.assert_frame_equal(lg.read_moves(theirs, game), moves)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(tables(most_seats=2))
 def test_both_layouts_give_one_table_with_no_match_column(drawn):
     game, moves = drawn

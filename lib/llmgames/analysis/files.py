@@ -15,6 +15,7 @@ from unicodedata import normalize
 import charset_normalizer
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from llmgames.errors import StudyError, unknown
@@ -96,7 +97,7 @@ def _from_frame(frame: pd.DataFrame, wanted: Collection[str]) -> Sheet:
         except TypeError as error:
             raise StudyError(f"Column {header[position]!r} holds lists. Give each move its own row.") from error
         text[position] = pd.array([as_text(cell) for cell in cells], dtype="str").take(codes)
-    text = text[text.ne("").any(axis=1)]
+    text = _without_empty_rows(text)
     return Sheet(header, text, originals.loc[text.index])
 
 
@@ -137,8 +138,10 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
     separator = max(headers, key=headers.__getitem__)
     header_row = -headers[separator][-1]
     sheet = _from_rows(rows(separator, titles=header_row), header_row, wanted)
-    # An export puts an apostrophe before text that a spreadsheet would run as a formula.
-    return Sheet(sheet.header, sheet.text.apply(lambda cells: cells.str.replace(r"^'([=+\-@])", r"\1", regex=True)))
+    for position, cells in sheet.text.items():
+        if cells.str.startswith("'").any():  # as an export marks text that a spreadsheet would run as a formula
+            sheet.text[position] = cells.str.replace(r"^'([=+\-@])", r"\1", regex=True)
+    return sheet
 
 
 def _encoding(path: Path) -> str:
@@ -167,12 +170,15 @@ def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[st
     header: list[str] = []
     positions: list[int] = []
     parts: list[pd.DataFrame] = []
-    batch: dict[int, list[str]] = {}
+    numbers: list[int] = []
+    cells: list[str] = []  # end to end: keeping a list a row makes the garbage collector the slowest step
 
     def pack() -> None:
-        cells = {position: [row[position].strip() for row in batch.values()] for position in positions}
-        parts.append(pd.DataFrame(cells, index=pd.Index(list(batch), dtype="int64"), dtype="str"))
-        batch.clear()
+        columns = {at: pa.array(cells[at :: len(header)], pa.large_string()) for at in positions}
+        trimmed = {at: pd.array(pc.utf8_trim_whitespace(column), dtype="str") for at, column in columns.items()}
+        parts.append(pd.DataFrame(trimmed, index=pd.Index(numbers, dtype="int64")))
+        numbers.clear()
+        cells.clear()
 
     number = 0
     try:
@@ -182,8 +188,9 @@ def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[st
             elif number > header_row and row != header:  # files joined end to end repeat their header
                 if len(row) != len(header):
                     row = _fitted(row, len(header), number) if positions else row
-                batch[number] = row
-                if len(batch) == _ROWS_AT_ONCE:
+                numbers.append(number)
+                cells.extend(row)
+                if len(numbers) == _ROWS_AT_ONCE:
                     pack()
     except csv.Error as error:
         raise StudyError(
@@ -192,7 +199,12 @@ def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[st
         ) from error
     pack()
     text = pd.concat(parts)
-    return Sheet([heading.strip() for heading in header], text[text.ne("").any(axis=1)])
+    return Sheet([heading.strip() for heading in header], _without_empty_rows(text))
+
+
+def _without_empty_rows(text: pd.DataFrame) -> pd.DataFrame:
+    filled = text.ne("").any(axis=1)
+    return text if filled.all() else text[filled]
 
 
 def _fitted(row: list[str], width: int, number: int) -> list[str]:
@@ -201,4 +213,4 @@ def _fitted(row: list[str], width: int, number: int) -> list[str]:
             f"Row {number} has {extra[0][:60]!r} beyond the header's {width} columns. "
             "Give that column a heading, or put quotes around a cell that holds the separator."
         )
-    return row + [""] * (width - len(row))
+    return row[:width] + [""] * (width - len(row))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from llmgames import table
 from llmgames.analysis.files import Sheet, Source, as_text, heading_key, read_sheet
@@ -62,10 +63,17 @@ def read_moves(
     else:
         _check_spellings(fields)
     plays = _from_row_per_player(fields, meanings) if "move" in fields else _from_row_per_round(fields, meanings)
-    moves = _moves_table(plays, _joined(fields["condition"]) if "condition" in fields else None, game)
+    conditions = _joined(fields["condition"]).astype("category") if "condition" in fields else None
+    extras = {f"source_{name}" if name in table.COLUMNS else name: _kept_column(found, name) for name in kept}
+    del found, fields  # the file's text is as large as the table that is about to be built
+    plays["player"] = pd.Categorical.from_codes(*pd.factorize(plays["player"]))
+    plays = plays.iloc[np.lexsort([plays[name] for name in ("seat", "round", "match")])]
+    pa.default_memory_pool().release_unused()
+
+    moves = _moves_table(plays, conditions, game)
     rows = moves.pop("row")
-    for name in kept:
-        moves[f"source_{name}" if name in table.COLUMNS else name] = _kept_column(found, name).reindex(rows).array
+    for name, cells in extras.items():
+        moves[name] = cells.reindex(rows).array
     return moves
 
 
@@ -151,6 +159,7 @@ def _check_spellings(fields: Fields) -> None:
     for name in "condition", "match":
         for heading, cells in fields.get(name, {}).items():
             distinct = cells.drop_duplicates()
+            distinct = distinct[~distinct.str.isdigit()]  # of which there may be a million
             plain = distinct.str.normalize("NFKC").str.lower().str.replace(r"\s|\.$", "", regex=True)
             if (alike := plain.duplicated()).any():
                 row, other = alike.idxmax(), plain.eq(plain[alike.idxmax()]).idxmax()
@@ -339,7 +348,7 @@ def _check_matches(plays: pd.DataFrame, round_id: np.ndarray, seat_id: np.ndarra
             f"seat. Delete it if it is a copy, or else: {_NAME_THE_MATCH}"
         )
     first_in_seat = np.unique(seat_id, return_index=True)[1][seat_id]
-    names = pd.factorize(players)[0]
+    names = players.codes
     most_at_once = pd.Series(np.bincount(round_id)[round_id]).groupby(plays["match"].to_numpy()).transform("max")
     if (alone := plays.groupby("match")["seat"].transform("max").to_numpy() < 2).any():
         raise StudyError(
@@ -357,8 +366,7 @@ def _check_matches(plays: pd.DataFrame, round_id: np.ndarray, seat_id: np.ndarra
 
 
 def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) -> pd.DataFrame:
-    """The moves table, with each move's `row` in the file."""
-    plays = plays.iloc[np.lexsort([plays[name] for name in ("seat", "round", "match")])]
+    """The moves table of sorted `plays`, with each move's `row` in the file."""
     match, round_, seat = (plays[name].to_numpy() for name in ("match", "round", "seat"))
     opens_round = np.append(True, (np.diff(match) != 0) | (np.diff(round_) != 0))
     round_id = opens_round.cumsum() - 1
@@ -372,19 +380,22 @@ def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) 
     slot = starts[round_id] + seat - 1
     move, row = np.full(width.sum(), _MISSING, dtype="int16"), np.zeros(width.sum(), dtype="int64")
     move[slot], row[slot] = plays["move"], plays.index
-    seated = plays.iloc[np.unique(seat_id, return_index=True)[1]]
     # The brackets keep a stand-in apart from a real player called 2, or "player2".
-    players = seated["player"].mask(seated["player"] == "", "(unnamed seat " + seated["seat"].astype("str") + ")")
-    opening = plays.iloc[np.unique(match, return_index=True)[1]]
+    names = plays["player"].cat.categories
+    players = pd.array([*names, *(f"(unnamed seat {at + 1})" for at in range(seats.max()))], dtype="str")
+    occupant = np.empty(seats.sum(), dtype="int32")
+    occupant[seat_id] = np.where(plays["player"] == "", len(names) + seat - 1, plays["player"].cat.codes)
+    opening = plays[["condition", "round"]].iloc[np.flatnonzero(np.diff(match, prepend=-1))]
+    del round_id, seat_id, slot
     match, round_ = np.repeat(match[opens_round], width), np.repeat(round_[opens_round], width)
     seat = np.arange(len(move)) - np.repeat(starts, width) + 1
     moves = {
         "game": game.name,
-        "condition": "all" if conditions is None else conditions.loc[opening.index].array.take(match),
+        "condition": "all" if conditions is None else conditions.loc[opening.index].astype("str").array.take(match),
         "match": opening.groupby("condition").cumcount().to_numpy()[match] + 1,
         "round": round_ - opening["round"].to_numpy()[match] + 1,
         "seat": seat,
-        "player": players.array.take(seats_before[match] + seat - 1),
+        "player": players.take(occupant[seats_before[match] + seat - 1]),
         "move": pd.array(game.moves, dtype="str").take(move, allow_fill=True),
         "payoff": _payoffs(game, move, starts, width),
         "row": row,
