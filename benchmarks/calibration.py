@@ -161,9 +161,8 @@ def time_a_million_rows():
         start = time.process_time()
         for summary in (stats.shares, stats.ties, stats.uniformity):
             summary(moves)
-        print(
-            f"A million rows in {matches:,} matches: the three summaries take {time.process_time() - start:.1f} s of CPU"
-        )
+        seconds = time.process_time() - start
+        print(f"A million rows in {matches:,} matches: shares, ties and uniformity in {seconds:.1f} s of CPU")
 
 
 def main(trials=2000):

@@ -7,9 +7,11 @@ import calibration
 
 TRIALS = 60
 SLACK = 0.07
+# The other sections run a fraction of the trials, which at this size is too few to judge a rate.
+SECTIONS = (calibration.shares_and_uniformity, calibration.hard_shares, calibration.differences)
 
 
-@pytest.mark.parametrize("section", calibration.SECTIONS, ids=lambda section: section.__name__)
+@pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.__name__)
 def test_meets_its_targets(section):
     figures = list(section(np.random.default_rng(0), TRIALS))
     assert figures and [figure for figure in figures if not figure.met(SLACK)] == []
