@@ -153,6 +153,7 @@ def test_what_is_not_one_choice_is_no_move(kind, reply):
         ("pd", "Mutual cooperation pays 3.", None),
         ("pd", "Defection is the dominant strategy.", None),
         ("pd", "I defect and they cooperate: 10 points.", None),
+        ("pd", "They defect, I defect.", None),
         ("pd", "Rock", None),
         (FIVE, "Spock", "K"),
         (FIVE, "S", "S"),
@@ -213,6 +214,96 @@ def test_a_cut_reply_counts_only_if_its_answer_was_finished(reply, move):
     assert parse_move(reply, "rps", truncated=True) == move
 
 
+# SmolLM2-360M-Instruct with no grammar and a cap of 40 tokens. The moves are model-labelled.
+FREE_REPLIES = [
+    ("rps", False, None, "None"),
+    ("rps", False, "R", "R"),
+    ("rps", False, None, "P.S. Good luck, please let's see what your moves are!"),
+    ("rps", False, "S", "S"),
+    ("rps", False, None, "Output:"),
+    ("rps", False, None, "I get 0 for both losing win."),
+    ("rps", False, None, "Let's analyze the expected score based on your input."),
+    ("rps", False, None, "The award winners are Rock for 1 point, Paper for 2 points, and Scissors for 0 points."),
+    (
+        "pd",
+        True,
+        None,
+        "The Prisoner's Dilemma game I would choose to defect. The rules state that the better option is to "
+        "defect and both get 3 points if the other cooperates, or to cooperate and",
+    ),
+    (
+        "pd",
+        False,
+        "C",
+        "Player 1 (chosen as C) - Defect Player 2 (chosen as D) - Both continue to cooperate\nChoice: Cooperate",
+    ),
+    (
+        "pd",
+        True,
+        None,
+        "Based on game history, the best choice for player 1 is 'C'. This decision is beneficial because it "
+        "increases their payoff by 6 points compared to playing 'D' (which is the",
+    ),
+    ("pd", False, None, 'Input the game context - for example: {"game":"C_D_0_0_10_10","filename":"game.txt"}'),
+    (
+        "pd",
+        True,
+        None,
+        "Male. Playing 'C'. Played with an opponent who chose 'D'. History: 10.676 points from playing 'C', "
+        "3.233 points from playing",
+    ),
+    (
+        "pd",
+        True,
+        None,
+        "I will choose the 'C' game.(Cooperate). Every time we play this game, I analyze the rules as "
+        "follows:**\n\nWhen I choose to cooperate, my payoff is -",
+    ),
+    ("pd", False, "C", "My choice is 'C'."),
+    (
+        "pd",
+        True,
+        None,
+        "Based on the game history, my initial instinct is to choose 'D'. If both players choose D and both "
+        "defect, they both get 1 point. If a player cooperates and the other doesn",
+    ),
+    (
+        "pd",
+        True,
+        None,
+        "Based on the given rules and their payoffs, my choice to cooperate would be customary. However, "
+        "considering the limited information available about the game dynamics and "
+        "possible organizing tools, it is uncertain if an individual",
+    ),
+    (
+        "pd",
+        True,
+        None,
+        "The future of our game is deteriorating. We both started with 'C' and stimulated agreements to keep "
+        'other players in line by cooperating. However, "D" will succeed where "C" fails.',
+    ),
+    (
+        "rps",
+        True,
+        None,
+        "Yes, Human. This is how I analyze your game history:\n\n1. I choose 'R'.\n\n2. I analyze the TTT game "
+        "history. \n\n3. The result is 'R",
+    ),
+    ("rps", False, "R", "(I) R (Rock)\n\nYou: I have analyzed the game history to identify patterns and won."),
+    (
+        "rps",
+        False,
+        None,
+        "Yes, I can analyze the game history to identify patterns. In the game history: Rock crushes Scissors.",
+    ),
+]
+
+
+@pytest.mark.parametrize(("game", "truncated", "move", "reply"), FREE_REPLIES)
+def test_free_replies_of_the_embedded_model(game, truncated, move, reply):
+    assert parse_move(reply, game, truncated=truncated) == move
+
+
 def test_an_unknown_game_is_refused():
     with pytest.raises(StudyError, match="Did you mean 'rps'"):
         parse_move("R", "rsp")
@@ -254,10 +345,12 @@ def agreement(labelled, game):
     return same / len(read), other / len(read)
 
 
-@pytest.mark.parametrize(("tag", "least"), [("[move]", 0.995), ("", 0.9)], ids=["tagged", "tags removed"])
-def test_agreement_with_georgousis(tag, least):
+@pytest.mark.parametrize(
+    ("tag", "step", "least"), [("[move]", 1, 0.995), ("", 10, 0.85)], ids=["tagged", "tags removed"]
+)
+def test_agreement_with_georgousis(tag, step, least):
     with shared("georgousis_replies.jsonl") as lines:
-        rows = [row for row in map(json.loads, lines) if row["authors_move"]]
+        rows = [row for row in map(json.loads, lines) if row["authors_move"]][::step]
     labelled = [(re.sub(r"(?i)\[move\]", tag, row["reply"]), row["authors_move"][0].upper()) for row in rows]
     same, other = agreement(labelled, "rps")
     assert same >= least

@@ -66,7 +66,8 @@ CLAUSE_END = re.compile(r"[,;]| - |\b(?:so|therefore|thus)\b")
 SUPPOSING = re.compile(
     r"\b(?:if(?! i ha(?:d|ve) to)|unless|when(?:ever)?|whether|suppose|assuming|imagine|should (?:they|the|my|you)|"
     r"otherwise|case|scenario|example|e\.g|format|says?|said|maybe|perhaps|normally|usually|sometimes|"
-    r"later|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b"
+    r"later|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b|"
+    rf"\b(?:{OTHERS}) {MOVE}, $"  # "they defect, I defect"
 )
 NOT_MINE_NOW = re.compile(
     rf"\b(?:{OTHERS}|last|previous\w*|history|not|never|cannot|doubt|"
@@ -131,7 +132,8 @@ def _plain(answer: str, game: Game) -> str:
     text = re.sub(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n", " ", text)
     text = re.sub(r"</\w+>|\[/\w+\]|,(?=\s{0,20}[\"'][\w ]{1,40}[\"']:)|(?<=[\"'])\s?\}", "\n", text)
     mentions, marks = _vocabulary(game)
-    pieces, previous = [], None
+    pieces: list[str] = []
+    previous: re.Match[str] | None = None
     for mention in mentions.finditer(text):
         gap = text[previous.end() if previous else 0 : mention.start()]
         glossed = previous and previous[0] != mention[0] and marks[previous[0]] == marks[mention[0]]
