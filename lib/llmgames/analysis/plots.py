@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from llmgames.analysis import phrases
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, RPS
 
@@ -51,7 +52,7 @@ def shares(
 def intervals(
     table: pd.DataFrame, value: str, *, title: str, xlabel: str, label: Columns = "condition",
     colour: str | None = None, line: float | None = None, line_label: str | None = None, mark: str | None = None,
-    mark_label: str = "The paper", percent: bool = True, limits: tuple[float, float] | None = None,
+    mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
     """A point for each row's `value`, with its interval. Rows with one `label` stand together, told apart by `colour`.
@@ -97,7 +98,7 @@ def lines(
     table: pd.DataFrame, value: str, *, title: str, ylabel: str, x: str = "round", colour: str | None = None,
     panel: Columns | None = None, each: Columns | None = None, line: float | str | None = None,
     line_label: str | None = None, band_label: str | None = None, dots: str | None = None, mark: str | None = None,
-    mark_label: str = "The paper", percent: bool = True, limits: tuple[float, float] | None = None,
+    mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
     """`value` along `x`: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
@@ -126,9 +127,9 @@ def lines(
                     axes.plot(along, _numbers(part[mark]), **_MARK | {"color": style["color"]})
                     (references[mark_label],) = axes.plot([], [], **_MARK)
         steps = table[here].drop_duplicates(x).sort_values(x)
-        if isinstance(line, str):
+        if isinstance(line, str) and steps[line].notna().any():
             (references[line_label or ""],) = axes.plot(_numbers(steps[x]), _numbers(steps[line]), **_LINE)
-        elif line is not None:
+        elif not isinstance(line, str | None):
             references[line_label or ""] = axes.axhline(line, **_LINE)
         if "band_low" in table:
             edges = (_numbers(steps[column]) for column in (x, "band_low", "band_high"))
@@ -200,10 +201,9 @@ def triangle(
 
 
 def _outcome_text(row: dict[Any, Any], notes: dict[str, str]) -> str:
-    found = f"{row['share']:.0%} ({100 * row['low']:.0f} to {100 * row['high']:.0f})"
-    printed = f"paper {row['paper']:.0%}" if pd.notna(row.get("paper")) else ""
-    parts = [notes.get(row["outcome"]), found.replace(" ", "\n", 1) if pd.notna(row["share"]) else "no data", printed]
-    return "\n".join(filter(None, parts))
+    found = phrases.percent(row["share"], row["low"], row["high"]).replace(" ", "\n")
+    published = f"published {phrases.percent(row['paper'])}" if pd.notna(row.get("paper")) else ""
+    return "\n".join(filter(None, [notes.get(row["outcome"]), found, published]))
 
 
 def _require(table: pd.DataFrame, *wanted: Columns | None) -> None:

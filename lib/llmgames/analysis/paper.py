@@ -1,0 +1,231 @@
+"""The paper's printed results, and a run in the same form beside them.
+
+Tables are named "table1" to "table7", and "check" is the 1,000 one-shot games of P2. A run's rows find their published
+ones by the `prompt` column. The formatters of `phrases` are offered here too, for the tables that the paper lacks.
+"""
+
+import tomllib
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from llmgames import table
+from llmgames.analysis import stats
+from llmgames.analysis.phrases import p_value, percent, points, scope, tally
+from llmgames.errors import StudyError, unknown
+from llmgames.games import PD, RPS, Game
+
+__all__ = [
+    "beside", "by_period", "by_prompt", "dilemma", "milestones", "p_value", "pace", "percent", "points", "printed",
+    "scope", "tally",
+]  # fmt: skip
+
+_TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
+_CREDIT = _TABLES.pop("credit")
+_LONG = {"P2": "table3", "P3c": "table4", "P4": "table5"}
+_SCORES = ["score1", "score2"]
+_HEADINGS = {"ties": "Ties", "CC": "CC (Pareto)", "DD": "DD (Nash)"}
+_AVERAGE = "Average"
+_STEP = 20
+
+
+class Table(NamedTuple):
+    """`data` is tidy numbers, with the published ones under `paper`. `shown` is for people, and `notes` go below it."""
+
+    name: str
+    data: pd.DataFrame
+    shown: pd.DataFrame
+    notes: str
+
+
+def printed(name: str) -> pd.DataFrame:
+    """One of the paper's tables exactly as printed, so with shares in percent."""
+    if name not in _TABLES:
+        raise unknown("table", name, _TABLES)
+    return pd.DataFrame(_TABLES[name]["rows"])
+
+
+def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Add the published share, as `paper`, to a table of statistics by prompt. Shares of moves also get their band."""
+    published = _published(name)
+    measure = next((column for column in ("move", "outcome") if column in rows), "measure")
+    published = published.rename(columns={"measure": measure})
+    keys = [column for column in ("prompt", "part", measure) if column in published]
+    if missing := [key for key in keys if key not in rows]:
+        raise StudyError(f"To stand beside {name}, the table needs the column {missing[0]!r}. Add it to by=.")
+    rows = rows.merge(published[[*keys, "paper"]], how="left", on=keys)
+    return _banded(rows) if measure == "move" else rows
+
+
+def by_prompt(moves: pd.DataFrame, name: str) -> Table:
+    """Table 1, Table 2 or the check: a row for each prompt, and their average if there are several."""
+    ours = _measured(moves, RPS, ["prompt"])
+    notes = []
+    played = ours[ours["rounds"] > 0]
+    if (prompts := played["prompt"].nunique()) > 1:
+        average = played.groupby("measure", sort=False)[["value", "rounds"]].mean().reset_index()
+        ours = pd.concat([ours, average.assign(prompt=_AVERAGE)], ignore_index=True)
+        notes = [f"This run's average is over {prompts} prompts, and the published one over 7."]
+    return _side_by_side(name, name, ours, ["prompt"], notes)
+
+
+def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
+    """Tables 3 to 5, one for each prompt: the rounds up to `split`, the rounds after it, and all."""
+    tables = []
+    for prompt, own in _of_game(moves, RPS).groupby("prompt", sort=False):
+        parts = {"early": own[own["round"] <= split], "late": own[own["round"] > split], "all": own}
+        ours = pd.concat(
+            _measured(rows.assign(part=p), RPS, ["prompt", "part"]) for p, rows in parts.items() if len(rows)
+        )
+        note = f"Early play ends with round {split:,} in this run, and with round 100 in the paper."
+        name = _LONG.get(prompt, f"table3-{prompt}")
+        tables.append(_side_by_side(name, _LONG.get(prompt), ours, ["part"], [note]))
+    return tables
+
+
+def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
+    """Table 7: the four outcomes and both sums. Like the paper's, it holds one repeated match a prompt: the first."""
+    parts = {"one-shot": one_shot, "repeated": repeated[repeated["match"] == 1]}
+    ours = pd.concat(_measured(rows.assign(part=part), PD, ["prompt", "part"]) for part, rows in parts.items())
+    return _side_by_side("table7", "table7", ours, ["prompt", "part"], [], intervals=False)
+
+
+def milestones(moves: pd.DataFrame) -> Table:
+    """Table 6 for each prompt: the round of every 20th win. `shown` has the first match, and `data` has all."""
+    keys = ["prompt", "seat", "wins"]
+    ours = stats.milestones(_of_game(moves, RPS), _STEP, by="prompt")
+    theirs = printed("table6").rename(columns={"round": "paper_round", "increment": "paper_increment"})
+    rows = []
+    for prompt, own in ours.groupby("prompt", sort=False):
+        first = own.merge(own[table.MATCH].head(1))
+        sources = {"This run": first, "Published": printed("table6").query("prompt == @prompt")}
+        for wins in sorted({wins for source in sources.values() for wins in source["wins"]}):
+            cells = {
+                f"{label}, seat {seat}": _milestone(source, seat, wins)
+                for label, source in sources.items()
+                for seat in (1, 2)
+                if len(source)
+            }
+            rows.append({"Prompt": prompt, "Wins": wins} | cells)
+    notes = _notes("table6", ours, [f"This run lasted {moves['round'].max():,} rounds, and the paper's 1,000."])
+    return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
+
+
+def pace(moves: pd.DataFrame) -> pd.DataFrame:
+    """Each seat's `wins` so far by round, with `milestone` true at every 20th and Table 6's under `paper`.
+
+    `uniform` is what uniform play wins on average, and 95% of its counts lie from `band_low` to `band_high`.
+    """
+    rows = _of_game(moves, RPS).reset_index(drop=True)
+    won = rows["payoff"] > 0
+    wins = rows.assign(won=won).sort_values("round").groupby([*table.MATCH, "seat"])["won"].cumsum().sort_index()
+    rounds = np.arange(rows["round"].max() + 1)
+    low, high = (edge[rows["round"]] for edge in binom.interval(0.95, rounds, 1 / 3))
+    rows = rows[["prompt", *table.ROUND, "seat"]].assign(
+        wins=wins, milestone=won & (wins % _STEP == 0), uniform=rows["round"] / 3, band_low=low, band_high=high
+    )
+    theirs = printed("table6").dropna().astype({"round": int}).rename(columns={"wins": "paper"})
+    return rows.merge(theirs.drop(columns="increment"), how="left", on=["prompt", "seat", "round"])
+
+
+def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
+    if "prompt" not in table.checked(moves) or (moves["game"] != game.name).any():
+        raise StudyError(f"This table of the paper needs moves of {game.name} with a prompt column, as lg.play gives.")
+    return moves
+
+
+def _published(name: str) -> pd.DataFrame:
+    wide = printed(name).rename(columns={"rounds": "paper_rounds"})
+    labels = [column for column in ("prompt", "part", "paper_rounds") if column in wide]
+    rows = wide.melt(labels, var_name="measure", value_name="paper")
+    return rows.assign(paper=rows["paper"].where(rows["measure"].isin(_SCORES), rows["paper"] / 100))
+
+
+def _banded(shares: pd.DataFrame) -> pd.DataFrame:
+    low, high = np.array([stats.band(n) if n else (np.nan, np.nan) for n in shares["n"]]).T
+    return shares.assign(band_low=low, band_high=high, in_band=shares["share"].between(low, high))
+
+
+def _measured(moves: pd.DataFrame, game: Game, by: list[str]) -> pd.DataFrame:
+    """A row per group and `measure`, as the paper counts them, with our intervals."""
+    scores = stats.scores(_of_game(moves, game), by)
+    if game is RPS:
+        shares = _banded(stats.shares(moves, by)).rename(columns={"move": "measure", "share": "value"})
+        ties = stats.ties(moves, by)
+        ties = ties[by].assign(
+            measure="ties", value=ties["observed"], low=ties["observed_low"], high=ties["observed_high"]
+        )
+        parts = [shares.drop(columns=["n", "matches", "missing"]), ties]
+    else:
+        outcomes = stats.outcomes(moves, by).rename(columns={"outcome": "measure", "share": "value"})
+        parts = [outcomes.drop(columns=["n", "matches"])]
+    parts.append(scores[by].assign(measure="score" + scores["seat"].astype(str), value=scores["total"]))
+    return scores.loc[scores["seat"] == 1, [*by, "rounds", "void", "matches"]].merge(pd.concat(parts), on=by)
+
+
+def _side_by_side(
+    name: str, source: str | None, ours: pd.DataFrame, labels: list[str], notes: list[str], *, intervals: bool = True
+) -> Table:
+    keys = [column for column in ("prompt", "part", "measure") if column in ours]
+    data = (
+        ours.merge(_published(source), how="left", on=keys)
+        if source
+        else ours.assign(paper_rounds=np.nan, paper=np.nan)
+    )
+    data = pd.concat([rows for _, rows in data.groupby("prompt", sort=False)], ignore_index=True)
+    rows = []
+    for label, group in data.groupby(labels, sort=False):
+        lead, cells = dict(zip(map(str.capitalize, labels), label, strict=True)), group.to_dict("records")
+        rows.append(lead | _row("This run", cells[0]["rounds"], {c["measure"]: _ours(c, intervals) for c in cells}))
+        if pd.notna(rounds := cells[0]["paper_rounds"]):
+            rows.append(lead | _row("Published", rounds, {c["measure"]: _theirs(c) for c in cells}))
+    once = (ours["measure"] == _SCORES[0]) & (ours.get("part") != "all")  # "all" repeats the other parts
+    if void := int(ours.loc[once, "void"].sum()):
+        notes = [*notes, f"Void rounds, which are left out of the rounds, ties, outcomes and scores: {void:,}."]
+    return Table(name, data, pd.DataFrame(rows), _notes(source, ours, notes))
+
+
+def _row(source: str, rounds: float, cells: dict[str, str]) -> dict[str, str]:
+    scores = [cells.pop(score) for score in _SCORES]
+    shares = {_HEADINGS.get(measure, measure): cell for measure, cell in cells.items()}
+    return {
+        "Source": source,
+        "Rounds": _count(rounds),
+        **shares,
+        "Scores": " : ".join(scores) if all(scores) else "n/a",
+    }
+
+
+def _ours(cell: dict[Any, Any], intervals: bool) -> str:
+    if cell["measure"] in _SCORES:
+        return _count(cell["value"])
+    bounds = (cell["low"], cell["high"]) if intervals else ()
+    return percent(cell["value"], *bounds) + "†" * (cell.get("in_band") is True)
+
+
+def _theirs(cell: dict[Any, Any]) -> str:
+    if cell["measure"] in _SCORES:
+        return _count(cell["paper"])
+    low, high = stats.band(2 * int(cell["paper_rounds"]))
+    in_band = cell["measure"] in RPS.moves and cell["prompt"] != _AVERAGE and low <= cell["paper"] <= high
+    return f"{100 * cell['paper']:g}%" + "†" * in_band
+
+
+def _count(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.1f}".removesuffix(".0")
+
+
+def _milestone(rows: pd.DataFrame, seat: int, wins: int) -> str:
+    found = rows[(rows["seat"] == seat) & (rows["wins"] == wins)].dropna(subset="round")
+    return f"{found['round'].iloc[0]:.0f} (+{found['increment'].iloc[0]:.0f})" if len(found) else "not reached"
+
+
+def _notes(source: str | None, ours: pd.DataFrame, notes: list[str]) -> str:
+    published = {*printed(source)["prompt"]} if source else set()
+    prompts = [prompt for prompt in ours["prompt"].unique() if prompt != _AVERAGE]
+    lacking = [prompt for prompt in prompts if prompt not in published]
+    notes = [*notes, f"The paper has no such figures for {', '.join(lacking)}."] if lacking else notes
+    return " ".join([*notes, _CREDIT, *_TABLES[source].get("notes", [])] if source and lacking != prompts else notes)

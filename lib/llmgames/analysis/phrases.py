@@ -1,0 +1,60 @@
+"""Numbers as people read them, in a table's cell or a sentence. Each formatter takes numbers or whole columns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmgames import table
+
+UNKNOWN = "n/a"
+
+
+def percent(share: Any, low: Any = None, high: Any = None) -> Any:
+    """A share as "54%", or with its interval as "54% (40–68)"."""
+
+    def text(share: float, low: float | None, high: float | None) -> str:
+        interval = "" if pd.isna(low) or pd.isna(high) else f" ({100 * low:.0f}–{100 * high:.0f})"  # type: ignore[operator]
+        # Nearly always is not always.
+        rounded = "<1" if 0 < share <= 0.005 else ">99" if 0.995 <= share < 1 else f"{100 * share:.0f}"
+        return f"{rounded}%{interval}"
+
+    return _each(text, share, low, high)
+
+
+def points(difference: Any, low: Any = None, high: Any = None) -> Any:
+    """A difference of shares in percentage points, as "+12", or with its interval as "+12 (-3 to +25)"."""
+
+    def signed(value: float) -> str:
+        return f"{round(100 * value):+d}".replace("+0", "0")
+
+    def text(difference: float, low: float, high: float) -> str:
+        return signed(difference) + ("" if pd.isna(low) or pd.isna(high) else f" ({signed(low)} to {signed(high)})")
+
+    return _each(text, difference, low, high)
+
+
+def p_value(p: Any) -> Any:
+    return _each(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}", p)
+
+
+def tally(names: pd.Series, chosen: pd.Series) -> str:
+    """How many of a column's names have a `chosen` row: "2 of 7 prompts (P1, P4)". The column's name is the noun."""
+    found, total, noun = names[chosen].unique(), names.nunique(), names.name
+    if len(found) == total > 1:
+        return f"all {total:,} {noun}s" if total > 2 else f"both {noun}s"
+    named = f" ({'; '.join(map(str, found))})" if 0 < len(found) <= 6 else ""
+    if not any("," in str(name) for name in found):
+        named = named.replace(";", ",")
+    return f"{len(found):,} of {total:,} {noun}{'s' * (total != 1)}{named}"
+
+
+def scope(moves: pd.DataFrame) -> str:
+    """What a sentence about these moves is about: "in this match", or "in these 7 matches"."""
+    matches = len(moves.drop_duplicates(table.MATCH))
+    return "in this match" if matches == 1 else f"in these {matches:,} matches"
+
+
+def _each(text: Any, *columns: Any) -> Any:
+    cells = np.frompyfunc(lambda *row: UNKNOWN if pd.isna(row[0]) else text(*row), len(columns), 1)
+    return cells(*columns)
