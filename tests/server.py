@@ -130,5 +130,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
+    def do_GET(self):
+        self.send_error(404)
+
     def log_message(self, *_):
         pass

@@ -21,7 +21,7 @@ ASSUMPTIONS = (
 )
 # Tokenizers split text this way before they merge, and the pieces of a game's prompt are nearly all single tokens.
 _PIECES = re.compile(r" ?[A-Za-z]{1,10}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s+|.")
-_CHAT_TEMPLATE_TOKENS = 15
+_TEMPLATE_TOKENS, _LOCAL_TEMPLATE_TOKENS = 7, 30  # SmolLM2's chat template adds a system message
 _SHORT_REPLY_TOKENS = 2
 
 
@@ -63,7 +63,8 @@ def _estimate_one(progress: Progress, reply_tokens: dict[str, int]) -> dict[str,
     for model, counts in entries.items():
         bare, sample = count_tokens(prompt_at(experiment, 1)), min(shown or 10, 10)
         per_entry = (count_tokens(prompt_at(experiment, sample + 1)) - bare) / sample
-        prompt = round(_CHAT_TEMPLATE_TOKENS + count_tokens(model.system or "") + bare + per_entry * fmean(counts))
+        template = _LOCAL_TEMPLATE_TOKENS if model.is_local else _TEMPLATE_TOKENS
+        prompt = round(template + count_tokens(model.system or "") + bare + per_entry * fmean(counts))
         reply = reply_tokens.get(model.name, _SHORT_REPLY_TOKENS)
         cost = prices.dollars(model, prompt, 0, reply)
         tokens += len(counts) * (prompt + reply)

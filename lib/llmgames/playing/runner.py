@@ -4,13 +4,14 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
-from llmgames.errors import StudyError, amount, whole_number
+from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.games import Game
 from llmgames.models.model import Model
 from llmgames.playing.draws import Progress, stored_seats
@@ -36,6 +37,10 @@ def play(
     **settings: Any,
 ) -> pd.DataFrame:
     """Make one Experiment and play it. `settings` are the Experiment's."""
+    known = [field.name for field in fields(Experiment)]
+    for name in settings:
+        if name not in known:
+            raise unknown("argument", name, [*known, "root", "offline", "concurrency", "budget"])
     return play_all([Experiment(game, players, prompt, **settings)], root, offline, concurrency, budget)
 
 

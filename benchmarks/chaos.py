@@ -1,0 +1,85 @@
+"""Play against a server that fails a fifth of its requests, killing the player at random, and audit the store."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import llmgames as lg
+from server import DROP, Raw, Server, failure, seeded_move
+
+PLAYER = """
+import sys
+import llmgames as lg
+url, root, draws, concurrency = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+model = lg.Model("scripted", url)
+design = [lg.Experiment("rps", [model] * 2, prompt="P1", matches=draws // 4),
+          lg.Experiment("pd", [model] * 2, prompt="PD1", rounds=10, matches=draws // 40)]
+lg.play_all(design, root, concurrency=concurrency)
+"""
+FAULTS = [
+    failure(429, headers={"retry-after-ms": "20"}),
+    failure(500),
+    Raw(503, "<html>R</html>"),
+    DROP,
+    failure(200, "Rock"),
+    Raw(200, {"choices": []}),
+    Raw(200, '{"choices": [{"message": {"content": "R'),
+]
+
+
+def run(draws, kills, concurrency, root, seed=0):
+    chance, answered = random.Random(seed), Counter()
+    answers = {}
+
+    def script(request):
+        if chance.random() < 0.2:
+            return chance.choice(FAULTS)
+        answered[request.body["seed"], request.prompt] += 1
+        answers[request.body["seed"], len(request.prompt)] = move = seeded_move(request)
+        return move
+
+    killed = 0
+    with Server(script, keep=False) as server:
+        command = [sys.executable, "-c", PLAYER, server.url, str(root), str(draws), str(concurrency)]
+        for moment in sorted(chance.sample(range(1, draws * 9 // 10), kills)):
+            with subprocess.Popen(command, stderr=subprocess.DEVNULL) as player:
+                already = server.count
+                while (len(answered) < moment or server.count == already) and player.poll() is None:
+                    time.sleep(0.002)
+                killed += player.poll() is None
+                player.kill()
+        subprocess.run(command, stderr=subprocess.DEVNULL, check=True)
+    replies = lg.responses(root)
+    sent = [answers[json.loads(row.settings)["seed"], row.prompt_characters] for row in replies.itertuples()]
+    return {
+        "kills": killed,
+        "failed requests": server.count - answered.total(),
+        "stored rows": len(replies),
+        "distinct draws": len(replies.drop_duplicates(["key", "match", "round", "seat"])),
+        "rows that are not the server's answer": int((replies["reply"] != sent).sum()),
+        "draws paid again": answered.total() - len(answered),
+        "most that can have been in flight": killed * concurrency,
+    }
+
+
+def check(audit, draws, kills):
+    assert audit["kills"] == kills
+    assert audit["failed requests"] > draws / 10
+    assert audit["stored rows"] == audit["distinct draws"] == draws
+    assert audit["rows that are not the server's answer"] == 0
+    assert audit["draws paid again"] <= audit["most that can have been in flight"]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        audit = run(draws=20_000, kills=20, concurrency=32, root=folder)
+    for name, value in audit.items():
+        print(f"{name}: {value:,}")
+    check(audit, draws=20_000, kills=20)

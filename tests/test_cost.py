@@ -1,0 +1,98 @@
+"""Estimates and budgets."""
+
+import pytest
+
+import llmgames as lg
+from server import Raw, answer
+
+CENT_A_REPLY = {"input": 0, "output": 10_000}
+
+
+def design(model, **changes):
+    return [lg.Experiment("rps", [model] * 2, **{"prompt": "P1"} | changes)]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [{"matches": 15}, {"rounds": 30}, {"rounds": 40, "history": "compact"}, {"rounds": 20, "history": "last-3"}],
+)
+def test_the_estimate_has_the_exact_draws_and_nearly_the_tokens(server, tmp_path, shape):
+    experiments = design(server.model(price={"input": 2, "output": 8}), **shape)
+    estimate = lg.estimate(experiments, tmp_path).iloc[0]
+    assert server.count == 0
+    lg.play_all(experiments, tmp_path)
+
+    replies = lg.responses(tmp_path)
+    assert estimate["draws"] == server.count
+    assert estimate["tokens"] == pytest.approx(replies[["prompt_tokens", "completion_tokens"]].sum().sum(), rel=0.15)
+    assert estimate["dollars"] == pytest.approx(replies["cost"].sum(), rel=0.15)
+
+
+def test_the_estimate_leaves_out_what_is_stored(server, tmp_path):
+    lg.play_all(design(server.model(), rounds=3), tmp_path)
+    assert lg.estimate(design(server.model(), rounds=5, matches=2), tmp_path)["draws"][0] == 20 - 6
+    assert lg.estimate(design(server.model(), rounds=3), tmp_path).loc[0, ["draws", "dollars"]].tolist() == [0, 0]
+
+
+def test_the_papers_long_matches_are_priced_from_the_kept_table_without_a_key(tmp_path):
+    long = [e for p in ("P2", "P3c", "P4") for e in design(lg.Model("gpt-4o-mini"), prompt=p, rounds=1000)]
+    total = lg.estimate(long, tmp_path)[["draws", "tokens", "dollars"]].sum()
+    assert total["draws"] == 6000
+    assert total["tokens"] == pytest.approx(140e6, rel=0.15)
+    assert total["dollars"] == pytest.approx(total["tokens"] * 0.15 / 1e6, rel=0.01)
+
+
+def test_cached_tokens_cost_their_own_price(server, tmp_path):
+    usage = {"prompt_tokens": 200, "prompt_tokens_details": {"cached_tokens": 100}, "completion_tokens": 10}
+    server.script = lambda request: answer(request, "R", usage=usage)
+    lg.play_all(design(server.model("gpt-4o-mini")), tmp_path)
+    assert lg.responses(tmp_path)["cost"][0] == pytest.approx((100 * 0.15 + 100 * 0.075 + 10 * 0.6) / 1e6)
+
+
+def test_play_estimated_above_a_dollar_needs_a_budget(server, tmp_path):
+    with pytest.raises(lg.StudyError, match=r"estimated at \$2.00.*needs a budget"):
+        lg.play_all(design(server.model(price=CENT_A_REPLY), matches=50), tmp_path)
+    assert server.count == 0
+
+
+def test_a_budget_counts_real_usage_over_all_runs_and_designs(server, tmp_path):
+    server.script = lambda request: answer(request, "R", usage={"completion_tokens": 10})  # mostly reasoning
+    model = server.model(price=CENT_A_REPLY)
+    with pytest.raises(lg.StudyError, match=r"of its \$2 budget"):
+        lg.play_all(design(model, matches=40), tmp_path, concurrency=4, budget=2)
+    assert 20 <= (paid := server.count) <= 20 + 4
+
+    for again in (design(model, matches=40), design(model, prompt="P2", seed=5)):
+        with pytest.raises(lg.StudyError, match="budget"):
+            lg.play_all(again, tmp_path, budget=2)
+    assert server.count == paid
+
+    lg.play_all(design(model, matches=40), tmp_path, budget=10)
+    lg.play_all(design(model, matches=40), tmp_path, budget=0)  # a replay costs nothing
+    assert server.count == 80
+
+
+def test_without_a_budget_play_stops_once_it_has_really_cost_a_dollar(server, tmp_path):
+    server.script = lambda request: answer(request, "R", usage={"completion_tokens": 30})
+    with pytest.raises(lg.StudyError, match="more than estimated"):
+        lg.play_all(design(server.model(price=CENT_A_REPLY), matches=20), tmp_path, concurrency=1)
+    assert server.count == 4
+
+
+def test_an_unknown_price_plays_is_never_zero_and_takes_no_budget(server, tmp_path):
+    experiments = design(server.model("deepseek-r1"), matches=5)  # its maker's price is not this server's
+    assert lg.estimate(experiments, tmp_path)["dollars"].isna().all()
+    with pytest.raises(lg.StudyError, match="price of deepseek-r1 is unknown"):
+        lg.play_all(experiments, tmp_path, budget=5)
+    lg.play_all(experiments, tmp_path)
+    assert lg.responses(tmp_path)["cost"].isna().all()
+
+    with pytest.raises(lg.StudyError, match=r"spent \$0.1000"):
+        lg.play_all(design(server.model("deepseek-r1", price=CENT_A_REPLY), matches=6), tmp_path, budget=0.05)
+
+
+def test_a_server_that_reports_no_usage_cannot_outrun_a_budget(server, tmp_path):
+    server.script = lambda request: Raw(200, {"choices": [{"message": {"role": "assistant", "content": "R"}}]})
+    with pytest.raises(lg.StudyError, match="reports no usage"):
+        lg.play_all(design(server.model(price=CENT_A_REPLY), matches=9), tmp_path, concurrency=1, budget=5)
+    assert len(lg.responses(tmp_path)) == server.count == 1

@@ -1,0 +1,230 @@
+"""Servers that fail, lie or ramble."""
+
+import socket
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+
+import llmgames as lg
+from llmgames.models.failures import diagnose
+from server import DROP, Raw, Server, answer, failure, in_turn, seeded_move, tokens
+
+KEY = "sk-made-up-0123456789"
+
+
+def play(model, root, **changes):
+    return lg.play("rps", **{"players": [model, "always-rock"], "prompt": "P1", "root": root} | changes)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        failure(429),
+        failure(500),
+        Raw(502, "<html>Bad gateway</html>"),
+        DROP,
+        failure(200, "upstream failed"),
+        Raw(200, {"choices": []}),
+        Raw(200, {"choices": None}),
+        Raw(200, '{"choices": [{"mess'),
+        Raw(200, ""),
+        Raw(200, {"choices": [{"message": {"content": "R"}, "finish_reason": "error"}]}),
+        Raw(200, {"choices": [{"message": {"content": None}}]}),
+    ],
+)
+def test_a_passing_failure_is_tried_again_and_is_no_answer(server, tmp_path, fault):
+    server.script = in_turn(fault, "Paper")
+    assert play(server.model(), tmp_path)["move"][0] == "P"
+    assert lg.responses(tmp_path)[["attempt", "reply"]].values.tolist() == [[1, "Paper"]]
+    assert server.count == 2
+
+
+def test_a_request_that_hangs_times_out_and_is_tried_again(server, tmp_path):
+    never = threading.Event()
+    server.script = lambda request: "P" if request.number else never.wait(30) and "R"
+    assert play(server.model(timeout=1), tmp_path)["move"][0] == "P"
+    never.set()
+
+
+def test_retry_after_is_honoured(server, tmp_path):
+    server.script = in_turn(failure(429, headers={"retry-after": "1"}), "P")
+    play(server.model(), tmp_path)
+    assert server.requests[1].time - server.requests[0].time >= 1
+    assert 50 < diagnose(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, "").wait <= 60
+    assert diagnose(429, {"retry-after-ms": "250", "retry-after": "1"}, "").wait == 0.25
+    assert diagnose(429, {"retry-after": "soon"}, "").wait == 0
+
+
+def test_under_a_rate_limit_play_slows_down_and_finishes(server, tmp_path):
+    server.latency = 0.02
+    server.script = lambda request: failure(429) if server.in_flight > 4 else seeded_move(request)
+    assert play(server.model(), tmp_path, matches=40, concurrency=16)["move"].notna().all()
+    assert len(lg.responses(tmp_path)) == 40
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (failure(401, "Incorrect API key"), "refused the key.*api_key_env"),
+        (failure(404, "The model `x` does not exist", code="model_not_found"), "does not know this model"),
+        (Raw(404, "404 page not found"), "base_url"),
+        (failure(429, type="insufficient_quota", code=None), "no credit.*Add credit"),
+        (failure(402), "no credit"),
+        (failure(200, "Payment required", code=402), "no credit"),
+        (
+            failure(400, "Unsupported value: 'temperature'", param="temperature"),
+            "rejected a setting.*temperature.*None",
+        ),
+        (failure(400, code="context_length_exceeded"), "context.*compact"),
+        (failure(400, type="exceed_context_size_error"), "context.*compact"),
+        (failure(400, code="content_filter"), "content filter"),
+        (Raw(307, "", {"location": "/elsewhere"}), "redirects"),
+    ],
+)
+def test_a_hopeless_failure_stops_at_once_keeps_the_data_and_says_where(server, tmp_path, fault, message):
+    server.script = in_turn("R", "P", fault)
+    with pytest.raises(lg.StudyError, match=f"Round 3 of match 1 of .*rps.*{message}.*resume"):
+        play(server.model(), tmp_path, rounds=5)
+    assert server.count == 3
+    assert lg.responses(tmp_path)["reply"].tolist() == ["R", "P"]
+
+
+def test_replies_in_flight_are_stored_when_another_request_fails(server, tmp_path):
+    everyone = threading.Barrier(8)
+
+    def script(request):
+        everyone.wait(30)
+        if request.number == 0:
+            return failure(402)
+        time.sleep(1.5)
+        return "R"
+
+    server.script = script
+    with pytest.raises(lg.StudyError, match="no credit"):
+        play(server.model(), tmp_path, matches=100, concurrency=8)
+    assert (server.count, len(lg.responses(tmp_path))) == (8, 7)
+
+
+def test_a_server_that_is_not_running_is_named(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        with pytest.raises(lg.StudyError, match=f"cannot connect to {url}"):
+            play(lg.Model("m", url), tmp_path)
+
+
+@pytest.mark.parametrize("content", ["", "<think>rock"])
+def test_a_reply_cut_off_by_the_cap_is_no_move_and_the_cap_is_named(server, tmp_path, capsys, content):
+    server.script = lambda request: answer(request, content, "length")
+    assert play(server.model(max_tokens=5), tmp_path)["move"].isna()[0]
+    assert "max_tokens" in capsys.readouterr().err
+    with pytest.raises(lg.StudyError, match="token cap.*max_tokens"):
+        play(server.model(max_tokens=5), tmp_path, matches=100)
+
+
+def test_a_refusal_or_a_filtered_reply_is_no_move_whatever_it_says(server, tmp_path):
+    server.script = lambda r: answer(r, None, refusal="Rock") if r.number else answer(r, "Rock", "content_filter")
+    assert play(server.model(), tmp_path)["move"].isna()[0]
+
+
+def test_reasoning_is_stored_and_only_the_answer_is_read(server, tmp_path):
+    usage = {"completion_tokens": 90, "completion_tokens_details": {"reasoning_tokens": 88}}
+    server.script = lambda request: answer(request, "Paper", reasoning="I choose Rock. No.", usage=usage)
+    play(server.model(), tmp_path)
+    row = lg.responses(tmp_path).iloc[0]
+    assert (row["move"], row["reasoning"], row["reasoning_tokens"]) == ("P", "I choose Rock. No.", 88)
+
+
+def test_a_model_that_gives_no_moves_is_stopped_within_100_requests(server, tmp_path):
+    server.script = lambda request: "What a lovely game!"
+    with pytest.raises(lg.StudyError, match="What a lovely game!"):
+        play(server.model(), tmp_path, matches=1000, concurrency=500)
+    assert server.count <= 100
+
+
+def cutting_at(context):
+    return lambda request: answer(request, "R", usage={"prompt_tokens": min(context, tokens(request.prompt))})
+
+
+def test_no_move_comes_from_a_prompt_that_the_server_cut_even_on_resuming(server, tmp_path):
+    server.script = cutting_at(600)
+    for _ in range(2):
+        with pytest.raises(lg.StudyError, match="silently cuts.*600 tokens"):
+            play(server.model(), tmp_path, rounds=30)
+    assert 500 < lg.responses(tmp_path)["prompt_tokens"].max() < 600
+
+
+@pytest.mark.parametrize(("context", "most_requests"), [(2048, 1), (8192, 7)])
+def test_a_probe_finds_a_context_that_is_silently_too_small(server, tmp_path, context, most_requests):
+    server.script = cutting_at(context)
+    with pytest.raises(lg.StudyError, match="silently cuts"):
+        play(server.model(), tmp_path, rounds=300)
+    assert server.count <= most_requests
+
+
+def test_a_probe_finds_a_context_that_refuses(server, tmp_path):
+    server.script = lambda r: failure(400, code="context_length_exceeded") if tokens(r.prompt) > 32_000 else "R"
+    with pytest.raises(lg.StudyError, match="trial of round 1000.*context"):
+        play(server.model(), tmp_path, rounds=1000)
+    assert server.count == 1
+
+
+def test_a_probe_is_no_move_and_is_not_repeated_on_resuming(server, tmp_path):
+    server.script = lambda request: failure(402) if request.number == 20 else "R"
+    with pytest.raises(lg.StudyError):
+        play(server.model(), tmp_path, rounds=100)
+    play(server.model(), tmp_path, rounds=100)
+    assert server.requests[0].prompt.count("'round'") == 99
+    assert (server.count, len(lg.responses(tmp_path))) == (1 + 1 + 100, 100)
+
+
+def test_nothing_of_openais_reaches_another_endpoint(server, tmp_path, monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "ORGANIZATION", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"x-mine: {KEY}")
+    play(server.model(), tmp_path)
+    assert KEY not in str(server.requests[0])
+    assert "authorization" not in server.requests[0].headers
+
+
+def test_openai_base_url_does_not_redirect_the_key(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert lg.Model("gpt-4o-mini").api_key() == KEY
+    assert lg.Model("gpt-4o-mini", "https://api.openai.com.example.org/v1").api_key() is None
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    with pytest.raises(lg.StudyError, match="OPENAI_BASE_URL is set"):
+        lg.Model("gpt-4o-mini").api_key()
+
+
+def test_each_key_goes_to_its_own_endpoint_and_into_no_message(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    with Server(in_turn("R", failure(401, f"Incorrect key: {KEY}"))) as keyed, pytest.raises(lg.StudyError) as error:
+        play(None, tmp_path, players=[server.model(), keyed.model(api_key_env="MY_KEY")], rounds=2)
+    assert keyed.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert KEY not in str(server.requests) + str(error.value)
+
+
+def test_concurrency_caps_an_endpoint_across_models_and_experiments(server, tmp_path):
+    together = threading.Barrier(6)
+    server.script = lambda request: (together.wait(30), "R")[1]
+    design = [lg.Experiment("rps", [server.model(name)] * 2, prompt="P1", matches=6) for name in "abc"]
+    lg.play_all(design, tmp_path, concurrency=6)
+    assert server.most_in_flight == 6
+
+
+def test_a_slow_match_holds_up_no_other(server, tmp_path):
+    other_finished, waited = threading.Event(), []
+
+    def script(request):
+        if request.body["model"] == "slow":
+            waited.append(other_finished.wait(30))
+        elif request.prompt.count("'round'") == 9:
+            other_finished.set()
+        return "R"
+
+    server.script = script
+    design = [lg.Experiment("rps", [server.model(name), "cycle"], prompt="P1", rounds=10) for name in ("slow", "fast")]
+    lg.play_all(design, tmp_path)
+    assert waited == [True] * 10
