@@ -82,7 +82,7 @@ def intervals(
     if "band_low" in table:
         first = ~pd.Series(row).duplicated().to_numpy()
         low, high = _numbers(table["band_low"])[first], _numbers(table["band_high"])[first]
-        key["The paper's band"] = axes.barh(row[first], high - low, 1, low, **_BAND)
+        key["The paper's band, at this size"] = axes.barh(row[first], high - low, 1, low, **_BAND)
     axes.set_yticks(range(len(names)), [_wrapped(name, 24) for name in names], parse_math=False)
     axes.set_yticks(np.arange(len(names) - 1) + 0.5, minor=True)
     axes.grid(axis="y", which="minor", color="#CCCCCC", linewidth=0.6)
@@ -132,8 +132,8 @@ def lines(
         elif not isinstance(line, str | None):
             references[line_label or ""] = axes.axhline(line, **_LINE)
         if "band_low" in table:
-            edges = (_numbers(steps[column]) for column in (x, "band_low", "band_high"))
-            references[band_label or ""] = axes.fill_between(*edges, **_BAND)
+            along, low, high = (_numbers(steps[column]) for column in (x, "band_low", "band_high"))
+            references[band_label or ""] = axes.fill_between(along, low, high, **_BAND)
         axes.set_title(_wrapped(heading, 60), size=_TYPE, loc="left", parse_math=False)
         axes.set_ylabel(_wrapped(ylabel, 20 if len(panels) > 1 else 30), size=_TYPE)
         if limits:
@@ -156,14 +156,14 @@ def outcomes(
     _require(table, "outcome", "share", "low", "high", panel)
     panels = table.groupby(_labels(table, panel).to_numpy(), sort=False)
     across = min(len(panels), 2)
-    figure, all_axes = _canvas(ax, 0.8 + 3.1 * -(-len(panels) // across), len(panels), across)
+    figure, all_axes = _canvas(ax, 1.1 + 3.1 * -(-len(panels) // across), len(panels), across)
     for axes, (heading, part) in zip(all_axes, panels, strict=True):
         size = round(len(part) ** 0.5)
         moves = [outcome.split("/")[-1] if "/" in outcome else outcome[-1] for outcome in part["outcome"][:size]]
         cells = np.reshape([_outcome_text(row, notes or {}) for row in part.to_dict("records")], (size, size))
         seaborn.heatmap(
             _numbers(part["share"].fillna(0)).reshape(size, size), vmin=0, vmax=1, cmap="Purples", cbar=False,
-            annot=cells, fmt="", annot_kws={"size": _TYPE - size + 1, "parse_math": False}, linewidths=1,
+            annot=cells, fmt="", annot_kws={"size": _TYPE - size, "parse_math": False}, linewidths=1,
             linecolor="#BBBBBB", xticklabels=False, yticklabels=False, ax=axes,
         )  # fmt: skip
         for axis, seat in (axes.yaxis, 1), (axes.xaxis, 2):
@@ -171,6 +171,8 @@ def outcomes(
             axis.set_label_text(f"Seat {seat}", size=_TYPE)
         pyplot.setp(axes.get_yticklabels(), rotation=90, va="center")
         axes.set_title(_wrapped(heading, 30), size=_TYPE, parse_math=False)
+    if ax is None:
+        figure.supxlabel("Shares of the rounds, with 95% intervals", size=_TYPE - 1)
     return _finish(figure, ax, title, {})
 
 
@@ -253,7 +255,8 @@ def _canvas(ax: Axes | None, height: float, panels: int = 1, across: int = 1) ->
         if panels > 1:
             raise StudyError(f"One axes cannot hold {panels} panels. Leave out ax=, or pass the rows of one panel.")
         return ax.get_figure(root=True), [ax]  # type: ignore[return-value]
-    figure = pyplot.figure(figsize=(_WIDTH, height), layout="constrained")
+    figure = pyplot.figure(figsize=(_WIDTH, height))
+    figure.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
     all_axes = [figure.add_subplot(-(-panels // across), across, place + 1) for place in range(panels)]
     for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
