@@ -28,6 +28,7 @@ def play(model, root, **changes):
         failure(200, "upstream failed"),
         Raw(200, {"choices": []}),
         Raw(200, {"choices": None}),
+        Raw(200, {"choices": [], "prompt_filter_results": [{"content_filter_results": {}}]}),
         Raw(200, '{"choices": [{"mess'),
         Raw(200, ""),
         Raw(200, {"choices": [{"message": {"content": "R"}, "finish_reason": "error"}]}),

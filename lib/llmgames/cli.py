@@ -45,6 +45,15 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--out", type=Path, metavar="DIR", help="where the report goes (default: reports/)")
     run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set any parameter")
     run.set_defaults(command=_run)
+
+    sweep = commands.add_parser("sweep", help="run the study over a grid of models, temperatures and seeds")
+    sweep.add_argument("file", type=Path, metavar="FILE.toml")
+    sweep.add_argument("--estimate", action="store_true", help="print what is still to play, and send nothing")
+    sweep.add_argument("--jobs", type=int, default=1, metavar="N", help="cells at a time on this computer")
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="run the cells on this Dask cluster")
+    sweep.add_argument("--root", metavar="DIR", help="the study's folder, which every worker must see")
+    sweep.add_argument("--out", type=Path, metavar="DIR", help="where the reports go (default: reports/sweep/)")
+    sweep.set_defaults(command=_sweep)
     return parser
 
 
@@ -63,6 +72,10 @@ def _run(options: argparse.Namespace) -> None:
     chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
     root = find_root(options.root or chosen.pop("root", None))
     out = Path(options.out or chosen.pop("out", root / "reports"))
+    if out.resolve() == root or (out / "notebooks").is_dir():
+        raise StudyError(
+            f"{out} is a study's folder, whose data a report would replace. Give --out a folder of its own."
+        )
     if options.report and (options.notebooks or chosen.keys() - {"offline"}):
         raise StudyError("--from takes the notebooks and parameters from the report. Leave them out.")
     with run.environment(**({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
@@ -79,3 +92,12 @@ def _run(options: argparse.Namespace) -> None:
             return
         run.play(plans)
         print(f"Report: {folder.build(plans, out).resolve()}")
+
+
+def _sweep(options: argparse.Namespace) -> None:
+    from llmgames.playing.store import find_root
+    from llmgames.reports.sweep import sweep
+
+    root = find_root(options.root)
+    out = options.out or root / "reports" / "sweep"
+    sweep(options.file, root, out.resolve(), options.estimate, options.jobs, options.scheduler)

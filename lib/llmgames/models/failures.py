@@ -64,7 +64,8 @@ def diagnose(status: int, headers: Mapping[str, str], body: Any) -> StudyError:
     if status == 200 and isinstance(details.get("code"), int):  # some gateways put the real status in the body
         status = details["code"]
     said = f"HTTP {status}: {' '.join(str(details.get('message', error)).split())[:300]}"
-    for pattern, cause, fix in _HOPELESS:
+    # A 200 that reports no error is only an empty answer, whatever words it holds.
+    for pattern, cause, fix in _HOPELESS if status != 200 or error is not body else []:
         if re.search(pattern, str(error), re.IGNORECASE):
             return StudyError(f"{cause} ({said}). {fix}")
     if status in (200, 408, 409, 425, 429) or status >= 500:

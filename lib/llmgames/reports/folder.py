@@ -94,6 +94,7 @@ def _execute(plan: Plan, draft: Path, recorded: dict[str, Any]) -> Any:
             language="python",
             kernel_manager_class=ThisInterpreter,
             progress_bar=False,
+            extra_arguments=["--log-level=CRITICAL"],  # its own log would bury ours
             stderr_file=sys.stderr,
             record_timing=False,
         )

@@ -10,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 from llmgames.errors import StudyError, amount, unknown
+from llmgames.models.model import Model
 from llmgames.playing import store
 from llmgames.playing.draws import Progress
 from llmgames.playing.experiment import Experiment
 from llmgames.playing.records import rebuild_prompt
 from llmgames.playing.runner import complete, moves_of
 from llmgames.reports import export, provenance
+from llmgames.reports.grid import read_grid
 from llmgames.reports.parameters import Parameters, refuse_misspelt
 
 _SIZES = ("quick", "paper")
@@ -69,6 +71,10 @@ class Study(Parameters):
         prompts = [self._find(word) if word.endswith((".txt", ".md")) else word for word in self.words(name)]
         self._files[name] = prompts
         return prompts
+
+    def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
+        """The model and seed of each cell of the sweep whose file a parameter names."""
+        return [(cell.model, cell.seed) for cell in read_grid(self.file(name))]
 
     def _find(self, given: str) -> Path:
         path = Path(given).expanduser()

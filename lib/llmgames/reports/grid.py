@@ -1,0 +1,69 @@
+"""A sweep's TOML file, read into its cells."""
+
+import json
+import tomllib
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from llmgames.errors import StudyError, whole_number
+from llmgames.models.model import Model
+from llmgames.playing.digests import digest
+from llmgames.reports.export import file_name
+from llmgames.reports.parameters import Parameters
+
+_EXAMPLE = 'A sweep needs at least a line such as: models = ["gpt-4o-mini"]'
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One `llmgames run`. `parameters` are text, as on the command line."""
+
+    model: Model
+    seed: int
+    notebooks: list[str]
+    parameters: dict[str, str]
+
+    @property
+    def account(self) -> str:
+        """What the cell's budget is kept under. A new label or size does not reset it."""
+        return digest(self.model.identity, self.seed)
+
+    @property
+    def name(self) -> str:
+        return f"{file_name(str(self.model))}-seed{self.seed}-{self.account[:4]}"
+
+
+def read_grid(path: Path) -> list[Cell]:
+    """Every key but the grid's own is a notebook parameter for all cells. A model's table may override it."""
+    from charset_normalizer import from_path
+
+    try:
+        common = tomllib.loads(str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""))
+    except OSError as error:
+        raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise StudyError(f"{path} is not TOML: {error}. {_EXAMPLE}") from None
+    models, notebooks = _listed(common.pop("models", [])), [str(n) for n in _listed(common.pop("notebooks", []))]
+    temperatures = _listed(common.pop("temperatures", common.pop("temperature", 1.0)))
+    seeds = [whole_number("A seed", seed, 0) for seed in _listed(common.pop("seeds", common.pop("seed", 0)))]
+    if not (models and temperatures and seeds):
+        raise StudyError(f"{path} has no cells. {_EXAMPLE}")
+    cells: dict[str, Cell] = {}
+    for entry, temperature, seed in product(models, temperatures, seeds):
+        own = entry if isinstance(entry, dict) else {"model": entry}
+        values = common | {"temperature": temperature} | own | {"seed": seed}
+        parameters = {
+            name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in values.items()
+        }
+        model = Parameters(parameters).as_model()
+        if len(temperatures) > 1:
+            model = replace(model, label=f"{model} at {values['temperature']}")
+        cell = Cell(model, seed, notebooks, parameters | {"label": str(model)})
+        cells.setdefault(cell.account, cell)  # a model with a temperature of its own comes up once for each
+    return list(cells.values())
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

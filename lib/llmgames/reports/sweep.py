@@ -1,0 +1,107 @@
+"""A grid of runs, on this computer or on a Dask cluster."""
+
+import os
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+
+import pandas as pd
+
+from llmgames.errors import StudyError, whole_number
+from llmgames.playing.estimates import ASSUMPTIONS
+from llmgames.playing.ledger import require_budget
+from llmgames.reports import run
+from llmgames.reports.grid import Cell, read_grid
+
+# A cell ends when the pipe from its starter closes, so that a killed worker leaves nothing behind that spends.
+_CELL = """
+import os, threading
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+import llmgames.__main__
+"""
+
+
+def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
+    cells = read_grid(file)
+    failures: dict[str, str] = {}
+    rests = []
+    for cell in cells:
+        try:
+            rest = run.estimate(run.plan_all(cell.notebooks, cell.parameters, root))
+            rests.append(rest.assign(cell=cell.name, budgeted="budget" in cell.parameters))
+        except StudyError as error:
+            failures[cell.name] = str(error)
+    if rests:
+        rest = pd.concat(rests)
+        print(run.describe(rest, by="cell"), flush=True)
+    if estimate_only:
+        print(ASSUMPTIONS)
+    elif rests:
+        require_budget(rest.loc[~rest["budgeted"], "dollars"].sum(), None)
+        with _executor(whole_number("jobs", jobs), scheduler) as executor:
+            failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
+    if failures:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
+        raise StudyError(f"{len(failures)} of {len(cells)} cells failed. The same command resumes them.{causes}")
+    if not estimate_only:
+        print("To set the models side by side, run 09_model_comparison with this size and: -p sweep FILE.toml")
+
+
+@contextmanager
+def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
+    if scheduler is None:
+        with ThreadPoolExecutor(jobs) as threads:
+            yield threads
+        return
+    try:
+        from distributed import Client
+
+        client = Client(scheduler, timeout=10)
+    except ImportError:
+        raise StudyError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"') from None
+    except (OSError, ValueError):
+        raise StudyError(f"No Dask scheduler answers at {scheduler}. Start one with: dask scheduler") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _run_cells(cells: list[Cell], executor: Executor, root: Path, out: Path) -> dict[str, str]:
+    futures, failures = {}, {}
+    for cell in cells:
+        settings = [word for name, value in cell.parameters.items() for word in ("-p", name, value)]
+        arguments = ["run", *cell.notebooks, "--root", str(root), "--out", str(out / cell.name), *settings]
+        futures[executor.submit(_run_cell, arguments, cell.account)] = cell
+    try:
+        for future in as_completed(futures):
+            name = futures[future].name
+            if error := future.exception():
+                failures[name] = str(error)
+            print(f"{name}: {'failed' if error else out / name / 'index.html'}", flush=True)
+    finally:
+        for future in futures:
+            future.cancel()
+    return failures
+
+
+def _run_cell(arguments: list[str], account: str) -> None:
+    """Runs on a worker, and takes its keys from that worker's environment."""
+    environment = os.environ | {"LLMGAMES_ACCOUNT": account, "PYTHONIOENCODING": "utf-8"}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", _CELL, *arguments],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    ) as process:
+        assert process.stderr
+        last_line: deque[str] = deque(["its process was killed"], maxlen=1)
+        for line in TextIOWrapper(process.stderr, "utf-8", newline=""):  # so that a progress bar stays on its line
+            print(line, end="", file=sys.stderr, flush=True)
+            last_line.append(line)
+        if process.wait():
+            raise StudyError(last_line[0].strip().removeprefix("llmgames: "))

@@ -1,0 +1,97 @@
+"""Sweeps on one computer and on a real Dask cluster on loopback."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import pandas as pd
+import pytest
+
+import llmgames as lg
+from command import empty_study, llmgames
+from llmgames.cli import main
+from llmgames.reports.grid import read_grid
+from server import failure, seeded_move
+
+KEY = "sk-made-up-0123456789"
+
+
+def sweep_in(folder, server, lines):
+    common = f'notebooks = ["04"]\nbase_url = "{server.url}"\nconcurrency = 2\n'
+    (empty_study(folder) / "sweep.toml").write_text(common + lines)
+    return folder
+
+
+def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
+    (tmp_path / "s.toml").write_text(
+        'models = ["a", {model = "b", temperature = "None", price = {input = 1, output = 2}}]\n'
+        "temperatures = [0.5, 1]\nseeds = [0, 1]",
+        "utf-8-sig",
+    )
+    cells = read_grid(tmp_path / "s.toml")
+    expected = [("a", 0.5), ("a", 1), ("b", None)]
+    assert [(c.model.name, c.model.temperature, c.seed) for c in cells] == [(*e, s) for e in expected for s in (0, 1)]
+    assert len({cell.name for cell in cells}) == 6
+    assert cells[-1].model.price["output"] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "no cells"), ("models = [a]", "not TOML"), ('models = "a"\nsedes = [1]', "Unknown parameter 'sedes'")],
+)
+def test_a_bad_file_is_refused(tmp_path, capsys, text, message):
+    (empty_study(tmp_path) / "s.toml").write_text(text)
+    assert main(["sweep", str(tmp_path / "s.toml"), "--root", str(tmp_path)]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tmp_path):
+    # A cell is 120 replies at a cent each, so two cannot share one budget.
+    lines = 'models = ["broken", "a", "b"]\nbudget = 1.5\nprice = {input = 0, output = 10000}'
+    study = sweep_in(tmp_path, server, lines)
+    server.script = lambda request: failure(404) if request.body["model"] == "broken" else seeded_move(request)
+    result = llmgames("sweep", "sweep.toml", "--jobs", 2, cwd=study, succeeds=False)
+
+    assert "1 of 3 cells failed" in result.stderr
+    assert "no such model" in result.stderr.splitlines()[-1]
+    assert len(list(study.glob("reports/sweep/*/index.html"))) == 2
+    assert llmgames("sweep", "sweep.toml", "--estimate", cwd=study).stdout.split("Total")[1].split()[0] == "120"
+
+
+def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(server, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+    lines = 'models = ["a"]\nseeds = [0, 1]\napi_key_env = "MY_KEY"'
+    alone, shared = (sweep_in(tmp_path / name, server, lines) for name in ("alone", "shared"))
+    with monkeypatch.context() as environment:
+        environment.setenv("MY_KEY", "the-laptops-own-key")
+        llmgames("sweep", "sweep.toml", "--jobs", 2, cwd=alone)
+    server.requests.clear()
+
+    killed = threading.Event()
+    server.script = lambda request: (request.number < 240 + 60 or killed.wait(200)) and seeded_move(request)
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        address = cluster.scheduler_address
+        start = [sys.executable, "-m", "dask", "worker", address, "--nthreads=1", "--no-nanny", "--no-dashboard"]
+        workers = [subprocess.Popen([*start, "--host=127.0.0.1"], env=os.environ | {"MY_KEY": KEY}) for _ in range(2)]
+        try:
+            cluster.wait_for_workers(2, timeout=120)
+            command = [sys.executable, "-m", "llmgames", "sweep", "sweep.toml", "--scheduler", address]
+            with subprocess.Popen(command, cwd=shared) as sweep:
+                while server.in_flight < 4 or server.count < 240 + 60:  # until both cells are partway
+                    assert sweep.poll() is None
+                    time.sleep(0.05)
+                workers[0].kill()
+                killed.set()
+                assert sweep.wait(300) == 0
+        finally:
+            killed.set()
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+    moves = [lg.responses(root)[["key", "match", "round", "seat", "move"]] for root in (alone, shared)]
+    pd.testing.assert_frame_equal(*moves)
+    assert len(moves[1]) == 240 <= len(server.requests) <= 240 + 2
+    assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
