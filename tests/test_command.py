@@ -1,0 +1,134 @@
+"""`llmgames run` and plain papermill on the shipped notebooks, against a scripted server."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import llmgames as lg
+from command import contents, empty_study, error_outputs, llmgames
+from llmgames.cli import main
+from server import answer, failure, seeded_move
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(empty_study(tmp_path / "my étude"))
+    return tmp_path / "my étude"
+
+
+def papermill(notebook, *parameters, cwd):
+    pairs = [word for name, value in parameters for word in ("-p", name, value)]
+    command = [sys.executable, "-m", "papermill", f"notebooks/{notebook}.ipynb", "out.ipynb", *pairs]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def test_the_whole_paper_runs_at_its_own_size_with_its_own_history(server, study):
+    entries = []
+
+    def script(request):
+        entries.append(request.prompt.count("'round'"))
+        usage = {"prompt_tokens": 100 + 47 * entries[-1]}
+        move = seeded_move(request)
+        request.body["messages"][-1]["content"] = ""  # counting 140 million tokens would take most of this test
+        return answer(request, move, usage=usage)
+
+    server.script, server.keep = script, False
+    # Plain papermill re-executes one table first. The full run then finds its replies in the store.
+    settings = [("model", "m"), ("base_url", server.url), ("size", "paper"), ("prompts", "P4")]
+    result = papermill("03_long_rps", *settings, cwd=study)
+    assert result.returncode == 0, result.stderr
+    assert lg.responses(study)["prompt"].value_counts().to_dict() == {"P4": 2000}
+    assert (study / "reports/m-seed0/table5.tex").exists()
+
+    result = llmgames("run", "--model", "m", "--base-url", server.url, "--size", "paper", cwd=study)
+    assert "9,600" in result.stdout
+    assert result.stdout.splitlines()[-1] == f"Report: {study / 'reports/index.html'}"
+    assert len(lg.responses(study)) == 11_600
+    assert entries.count(998) == 6
+    assert {f"table{number}.csv" for number in range(1, 8)} <= {path.name for path in (study / "reports").iterdir()}
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter_before_any_request(server, study):
+    result = papermill("01_one_shot_rps", ("model", "m"), ("base_url", server.url), ("promts", "P1"), cwd=study)
+    assert result.returncode
+    assert "Unknown parameter 'promts'. Did you mean 'prompts'?" in error_outputs(study / "out.ipynb")[0]["evalue"]
+    assert server.count == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--size", "huge"], "Unknown size 'huge'"),
+        (["-p", "promts", "P1"], "Did you mean 'prompts'"),
+        (["01", "-p", "prompts", "P1,P9"], "Unknown prompt 'P9'"),
+        (["01", "-p", "prompts", "P1,P1"], "each once"),
+        (["-p", "prompts", "P1"], "P1 states the moves and payoffs of rps"),
+        (["-p", "rounds", "0"], "rounds must be a whole number of at least"),
+        (["-p", "rounds", "ten"], "rounds must be a whole number"),
+        (["-p", "offline", "maybe"], "true or false"),
+        (["-p", "temperature", "0,7"], "temperature must be a number"),
+        (["-p", "extra_body", "top_k=0"], "extra_body must be a dict"),
+        (["-p", "api_key_env", "NO_SUCH_KEY"], "NO_SUCH_KEY is not set"),
+        (["--budget", "1"], "price of m is unknown"),
+        (["-p", "price", '{"input": 4, "output": 4}'], "needs a budget"),
+        (["--offline"], "offline"),
+        (["05_long"], "Unknown notebook"),
+        (["--out", "."], "a folder of its own"),
+        (["--from", "nowhere"], "--from takes"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_any_request(server, study, capsys, arguments, message):
+    assert main(["run", *arguments, "--model", "m", "--base-url", server.url]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert server.count == 0
+    assert not (study / "reports").exists()
+
+
+def test_the_estimate_sends_nothing_and_counts_a_shared_experiment_once(study, capsys):
+    assert main(["run", "--model", "gpt-4o-mini", "--size", "paper", "--estimate"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[1] for line in lines[1:6]] == ["3,400", "1,400", "6,000", "800", "11,600"]
+    assert "one request a draw" in lines[-1]
+    assert [path.name for path in study.iterdir()] == ["notebooks"]
+
+
+def test_text_parameters_mean_what_they_say():
+    study = lg.Study(
+        {"model": "m", "base_url": "None", "offline": "false", "temperature": "1e-3", "top_p": "None", "seed": "7"}
+        | {"extra_body": "{'top_k': 0, 'seed': None}", "a": "P2, P4", "b": '["P2", "P4"]', "c": "[P2,P4]"}
+    )
+    assert study.model == lg.Model("m", temperature=0.001, top_p=None, extra_body={"top_k": 0, "seed": None})
+    assert (study.offline, study.seed) == (False, 7)
+    assert study.words("a") == study.words("b") == study.words("c") == ["P2", "P4"]
+
+
+def test_a_failed_run_leaves_the_last_report_in_place(server, study):
+    arguments = ["run", "04", "--model", "m", "--base-url", server.url]
+    llmgames(*arguments, cwd=study)
+    report = contents(study / "reports")
+    assert len(pd.read_csv(study / "reports/table7.csv"))
+
+    server.script = lambda request: failure(402)
+    assert "no credit" in llmgames(*arguments, "--seed", 1, cwd=study, succeeds=False).stderr
+    path = study / "notebooks/04_prisoners_dilemma.ipynb"
+    notebook = json.loads(path.read_bytes())
+    notebook["cells"][-1]["source"] = "1 / 0"
+    path.write_text(json.dumps(notebook))
+    assert "ZeroDivisionError" in llmgames(*arguments, "-p", "label", "new", cwd=study, succeeds=False).stderr
+    assert contents(study / "reports") == report
+
+
+def test_init_copies_a_study_and_overwrites_nothing(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks/01_one_shot_rps.ipynb").write_text("mine")
+    assert main(["init", str(tmp_path)]) == 0
+    assert (tmp_path / "notebooks/01_one_shot_rps.ipynb").read_text() == "mine"
+    shutil.rmtree(tmp_path / "notebooks")
+    main(["init", str(tmp_path)])
+    assert main(["run", "--root", str(tmp_path), "--estimate", "--offline"]) == 0
+    assert len(lg.responses(tmp_path)) > 1000
