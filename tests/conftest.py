@@ -5,6 +5,7 @@ import pytest
 from server import Server
 
 os.environ.setdefault("MPLBACKEND", "agg")
+os.environ.setdefault("LLMGAMES_THREADS", "1")  # tests run side by side, and llama.cpp is slow on shared cores
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import llmgames as lg
-from command import contents, empty_study, error_outputs, llmgames
+from command import contents, empty_study, error_outputs, llmgames, tiny_study
 from llmgames.cli import main
 from server import answer, failure, seeded_move
 
@@ -107,15 +107,16 @@ def test_text_parameters_mean_what_they_say():
     assert study.words("a") == study.words("b") == study.words("c") == ["P2", "P4"]
 
 
-def test_a_failed_run_leaves_the_last_report_in_place(server, study):
-    arguments = ["run", "04", "--model", "m", "--base-url", server.url]
+def test_a_failed_run_leaves_the_last_report_in_place(server, tmp_path):
+    study = tiny_study(tmp_path)
+    arguments = ["run", "10", "--model", "m", "--base-url", server.url]
     llmgames(*arguments, cwd=study)
     report = contents(study / "reports")
-    assert len(pd.read_csv(study / "reports/table7.csv"))
+    assert len(pd.read_csv(study / "reports/moves.csv")) == 120
 
     server.script = lambda request: failure(402)
     assert "no credit" in llmgames(*arguments, "--seed", 1, cwd=study, succeeds=False).stderr
-    path = study / "notebooks/04_prisoners_dilemma.ipynb"
+    path = study / "notebooks/10_tiny.ipynb"
     notebook = json.loads(path.read_bytes())
     notebook["cells"][-1]["source"] = "1 / 0"
     path.write_text(json.dumps(notebook))

@@ -6,11 +6,10 @@ import sys
 import threading
 import time
 
-import pandas as pd
 import pytest
 
 import llmgames as lg
-from command import empty_study, llmgames
+from command import contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
 from llmgames.reports.grid import read_grid
 from server import failure, seeded_move
@@ -19,8 +18,8 @@ KEY = "sk-made-up-0123456789"
 
 
 def sweep_in(folder, server, lines):
-    common = f'notebooks = ["04"]\nbase_url = "{server.url}"\nconcurrency = 2\n'
-    (empty_study(folder) / "sweep.toml").write_text(common + lines)
+    common = f'notebooks = ["10"]\nbase_url = "{server.url}"\n'
+    (tiny_study(folder) / "sweep.toml").write_text(common + lines)
     return folder
 
 
@@ -91,7 +90,8 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
                 worker.kill()
                 worker.wait()
 
-    moves = [lg.responses(root)[["key", "match", "round", "seat", "move"]] for root in (alone, shared)]
-    pd.testing.assert_frame_equal(*moves)
-    assert len(moves[1]) == 240 <= len(server.requests) <= 240 + 2
+    tables = contents(shared / "reports", "moves.csv")
+    assert len(tables) == 2
+    assert tables == contents(alone / "reports", "moves.csv")
+    assert len(lg.responses(shared)) == 240 <= len(server.requests) <= 240 + 2
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}

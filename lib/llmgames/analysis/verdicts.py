@@ -222,7 +222,9 @@ def _claim(
 
 def _scope(rows: pd.DataFrame) -> str:
     matches = len(rows.dropna(subset="payoff").drop_duplicates(table.MATCH))
-    return ", in this match," if matches == 1 else f", over {matches} matches," if rows["round"].max() > 1 else ""
+    if rows["round"].max() == 1:
+        return ""
+    return ", in this match," if matches == 1 else f", over {matches} matches,"
 
 
 def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays:

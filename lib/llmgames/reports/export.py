@@ -41,7 +41,10 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 def table_html(text: pd.DataFrame, caption: str) -> str:
     # Cells of prose wrap. Others do not, so that a number is never parted from its interval.
     wraps = [text[column].str.len().max() > 40 for column in text]
-    styles = ["text-align:left;" + ("min-width:11em" if wrap else "white-space:nowrap") for wrap in wraps]
+    styles = [
+        "text-align:left;" + ("min-width:11em;overflow-wrap:anywhere" if wrap else "white-space:nowrap")
+        for wrap in wraps
+    ]
     head = "".join(f'<th scope="col" style="text-align:left">{escape(column)}</th>' for column in text)
     rows = "".join(
         "<tr>"
@@ -83,6 +86,7 @@ def write_figure(folder: Path, name: str, figure: Any) -> bytes:
     for text in figure.findobj(Text):
         text.set_parse_math(False)
     figure.savefig(folder / f"{file_name(name)}.png", dpi=200, metadata={"Software": None})
+    figure.set_layout_engine(None)  # it is laid out now, and doing so again is half of each save
     figure.savefig(folder / f"{file_name(name)}.pdf", metadata={"CreationDate": None})
     inline = io.BytesIO()
     figure.savefig(inline, format="png", dpi=120, metadata={"Software": None})

@@ -42,7 +42,8 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
     sent: dict[str, dict[str, None]] = {}
     for settings in replies["settings"]:
         for name, value in json.loads(settings).items():
-            sent.setdefault(name, {})["one per draw" if name == "seed" else json.dumps(value)] = None
+            shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
+            sent.setdefault(name, {})[shown] = None
     seats = replies[["design", "seat"]].drop_duplicates().itertuples(index=False)
     systems = {json.loads(design)["players"][seat - 1].get("system") for design, seat in seats}
     rounds = replies.drop_duplicates(["condition", "match", "round"])
@@ -83,10 +84,13 @@ def differences(study: Sequence[Progress], resized: Sequence[str]) -> list[str]:
     histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
     prompts = {experiment.prompt_name for experiment in design if experiment.models}
     rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
-    constrained = any("grammar" in json.loads(settings) for settings in replies["settings"])
+    constrained = any(
+        {"grammar", "response_format", "structured_outputs"} & {*json.loads(settings)}
+        for settings in replies["settings"]
+    )
     notes = {
         f"Another model: {others}. The paper's is {_PAPER_MODEL}, so no result here tests its numbers.": others,
-        "Constrained replies: a grammar allowed only the legal moves. The paper's model answered freely.": constrained,
+        "Constrained replies: a grammar or schema limited what the model could say. The paper's model answered freely.": constrained,
         "A local model's chat template may add a system message of its own, as SmolLM2's does.": any(
             model.is_local and not model.system for model in models
         ),
@@ -98,6 +102,6 @@ def differences(study: Sequence[Progress], resized: Sequence[str]) -> list[str]:
         f"Another size: {'; '.join(resized)}.": resized,
         "Prompts that are not the paper's.": prompts - PAPER_PROMPTS.keys(),
         f"Rebuilt from the paper's description: {', '.join(rebuilt)}.": rebuilt,
-        "No identifier on one-shot prompts.": any(e.rounds == 1 and not e.identifier for e in design),
+        "One-shot games without the identifier.": any(e.rounds == 1 and not e.identifier for e in design),
     }
     return [note for note, applies in notes.items() if applies]

@@ -58,7 +58,7 @@ class Study(Parameters):
         """The parameter if it is set, or else the number for the study's size."""
         count = self.whole(name) or {"quick": quick, "paper": paper}[self.size]
         if count != paper:
-            self._resized[name] = f"{name.replace('_', ' ')} {count:,}, where the full size is {paper:,}"
+            self._resized[name] = f"{name} is {count:,}, where the full size is {paper:,}"
         return count
 
     def file(self, name: str) -> Path:

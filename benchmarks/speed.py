@@ -1,0 +1,138 @@
+"""How much a study waits for anything but the model. Each figure stands beside its baseline from the same run."""
+
+import multiprocessing
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+sys.path.insert(0, str(CHECKOUT / "tests"))
+
+import llmgames as lg  # noqa: E402
+from server import Raw, Server, seeded_move  # noqa: E402
+
+LATENCY = 0.2
+
+
+def seconds(work, repeats=1):
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def report(work, measured, unit, **baselines):
+    ratios = "; ".join(
+        f"{measured / value:.2f} x {name.replace('_', ' ')} ({value:.3g} {unit})" for name, value in baselines.items()
+    )
+    print(f"{work}: {measured:.3g} {unit} = {ratios}", flush=True)
+
+
+def cheap_answer(request):
+    """No tokens are counted, so that the server's own work stays out of the figures."""
+    choice = {"message": {"role": "assistant", "content": seeded_move(request)}, "finish_reason": "stop"}
+    return Raw(200, {"model": "scripted", "choices": [choice]})
+
+
+def serve(latency, pipe):
+    with Server(cheap_answer, latency, keep=False) as server:
+        pipe.send(server.url)
+        pipe.recv()
+
+
+@contextmanager
+def served_model(latency):
+    """A server in a process of its own, so that it does not share the client's interpreter lock."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=serve, args=(latency, theirs), daemon=True)
+    process.start()
+    yield lg.Model("scripted", ours.recv())
+    ours.send("stop")
+    process.join()
+
+
+def one_shot(model, root):
+    from langchain_openai import ChatOpenAI
+
+    chat = ChatOpenAI(model=model.name, base_url=model.base_url, api_key="none", temperature=1)
+    experiment = lg.Experiment("rps", [model] * 2, prompt="P2", matches=1000)
+    prompts = [f"{experiment.design['prompt']}\n\nID: {number:010d}" for number in range(2000)]
+    lg.play("rps", [model] * 2, prompt="P1", root=root)  # imports are start-up
+    chat.invoke(prompts[0])
+    report(
+        "2,000 one-shot replies",
+        seconds(lambda: lg.play_all([experiment], root, concurrency=32)),
+        "s",
+        the_floor=2000 * LATENCY / 32,
+        a_batch=seconds(lambda: chat.batch(prompts, {"max_concurrency": 32})),
+        a_serial_loop=seconds(lambda: chat.invoke(prompts[0]), repeats=10) * 2000,
+    )
+
+
+def repeated(model, root):
+    from llmgames.reports.notebooks import plan
+
+    chosen = {"model": model.name, "base_url": model.base_url, "size": "paper"}
+    design = plan(CHECKOUT / "notebooks/02_repeated_rps.ipynb", chosen).design
+    work = "The repeated notebook at paper size"
+    report(work, seconds(lambda: lg.play_all(design, root / "alone")), "s", the_floor=100 * LATENCY)
+    lg.play_all([experiment for experiment in design if experiment.rounds == 1], root)
+    report(f"{work}, after the first", seconds(lambda: lg.play_all(design, root)), "s", the_floor=100 * LATENCY)
+
+
+def long_match(model, rounds, root):
+    design = [lg.Experiment("rps", [model] * 2, prompt="P2", rounds=rounds)]
+    lg.play_all(design, root)
+    replay = seconds(lambda: lg.play_all(design, root, offline=True), repeats=5)
+    disk = sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return disk, replay, peak
+
+
+def growth(model, root):
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (500, 5000))
+    for index, (what, unit) in enumerate([("disk", "MB"), ("replay", "s"), ("peak memory", "MB")]):
+        report(f"5,000 rounds, {what}", large[index], unit, that_of_500_rounds=small[index])
+
+
+def crowded_store(model, root):
+    design = [lg.Experiment("rps", [model] * 2, prompt="P2", rounds=50)]
+    lg.play_all(design, root / "alone")
+    shutil.copytree(root / "alone", root / "crowded")
+    lg.play_all([lg.Experiment("rps", [model] * 2, prompt="P1", seed=seed) for seed in range(1000)], root / "crowded")
+    alone, crowded = (
+        seconds(lambda at=root / name: lg.play_all(design, at), repeats=21) for name in ("alone", "crowded")
+    )
+    report("Replay beside 1,000 other experiments", crowded, "s", alone=alone)
+
+
+def start_up():
+    def command(*arguments):
+        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), repeats=5)
+
+    pandas = command("-c", "import pandas")
+    report("import llmgames", command("-c", "import llmgames"), "s", import_pandas=pandas)
+    report("import llmgames, ready to play", command("-c", "from llmgames import play"), "s", import_pandas=pandas)
+    report("llmgames --help", command("-m", "llmgames", "--help"), "s", import_pandas=pandas)
+
+
+if __name__ == "__main__":
+    start_up()
+    with tempfile.TemporaryDirectory() as folder:
+        # Memory comes first, since a new process's peak starts from its parent's.
+        with served_model(0) as instant:
+            growth(instant, Path(folder, "growth"))
+            crowded_store(instant, Path(folder, "store"))
+        with served_model(LATENCY) as slow:
+            one_shot(slow, Path(folder, "one-shot"))
+            repeated(slow, Path(folder, "repeated"))

@@ -1,0 +1,12 @@
+# The dependencies are listed once, in pyproject.toml. pip installs them because xllamacpp is not on conda-forge,
+# and conda-forge's langchain-openai is too old.
+name: llmgames
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - pip:
+      - --constraint constraints.txt
+      - --editable .

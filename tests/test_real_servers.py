@@ -1,0 +1,98 @@
+"""The documented recipes for llama.cpp and Ollama, on the real programs, serving SmolLM2-135M-Instruct."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from urllib.request import ProxyHandler, build_opener
+
+import pandas as pd
+import pytest
+
+import llmgames as lg
+from command import CHECKOUT
+from llmgames.models import weights
+
+# Left to itself, so small a model seldom answers with a move.
+ONE_MOVE = {"type": "json_schema", "json_schema": {"name": "move", "schema": {"enum": ["R", "P", "S"]}}}
+
+
+def recipe(heading, port, folder):
+    """The commands and the model under a heading of the manual, on a free port."""
+    page = (CHECKOUT / "docs/your-own-model.md").read_text("utf-8")
+    section = re.sub(r"127\.0\.0\.1:\d+", f"127.0.0.1:{port}", page.split(f"### {heading}\n")[1])
+    section = section.replace("PARAMETER top_k", r"PARAMETER num_thread 1\nPARAMETER top_k")  # tests share the cores
+    commands, python = re.findall(r"```\w+\n(.*?)```", section.replace("--port 8080", f"--port {port}"), re.DOTALL)[:2]
+    shutil.copyfile(weights.fetch("local:HuggingFaceTB/SmolLM2-135M-Instruct")[0], folder / "model.gguf")
+    variables = {"lg": lg}
+    exec(python, variables)
+    model = variables["model"]
+    return commands.splitlines(), replace(model, extra_body={**(model.extra_body or {}), "response_format": ONE_MOVE})
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
+
+
+@contextmanager
+def serving(command, folder, ready_url):
+    environment = os.environ | {"HOME": str(folder), "OLLAMA_NO_CLOUD": "1", "LLAMA_ARG_THREADS": "1"}
+    with subprocess.Popen(["env", *shlex.split(command)], cwd=folder, env=environment) as process:
+        try:
+            for _ in range(600):
+                assert process.poll() is None
+                try:
+                    build_opener(ProxyHandler({})).open(ready_url, timeout=5).close()
+                    break
+                except OSError:
+                    time.sleep(0.1)
+            yield lambda line: subprocess.run(line, shell=True, cwd=folder, env=environment, check=True)
+        finally:
+            process.terminate()
+
+
+def match(model, root, **changes):
+    return lg.play("rps", [model, "cycle"], **{"prompt": "P1", "rounds": 3, "root": root} | changes)
+
+
+def check_replay(model, root, moves):
+    replies = lg.responses(root)
+    assert replies["move"].notna().any()
+    assert (replies["prompt_tokens"] > 100).all()
+    assert (replies["completion_tokens"] <= model.max_tokens).all()
+    pd.testing.assert_frame_equal(match(model, root), moves)
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
+def test_llama_cpp(port, tmp_path):
+    (serve,), model = recipe("llama.cpp", port, tmp_path)
+    with serving(serve, tmp_path, f"http://127.0.0.1:{port}/health"):
+        moves = match(model, tmp_path)
+        with pytest.raises(lg.StudyError, match="trial of round 1000.*does not fit the model's context"):
+            match(model, tmp_path, rounds=1000)
+    check_replay(model, tmp_path, moves)
+
+
+@pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama on PATH")
+def test_ollama(port, tmp_path):
+    (serve, *setup), model = recipe("Ollama", port, tmp_path)
+    with serving(serve, tmp_path, f"http://127.0.0.1:{port}/") as shell:
+        for line in setup:
+            shell(line)
+        moves = match(model, tmp_path)
+        with pytest.raises(lg.StudyError, match="does not know this model"):
+            match(lg.Model("absent", model.base_url), tmp_path)
+
+        shell(setup[0].replace("num_ctx 8192", "num_ctx 512"))
+        shell(setup[1].replace("my-model", "small"))
+        with pytest.raises(lg.StudyError, match="context"):
+            match(lg.Model("small", model.base_url, max_tokens=1), tmp_path, rounds=100)
+    check_replay(model, tmp_path, moves)
