@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Compiling every module at install time takes longer than the install. Python compiles those that are used.
+EXTRAS := dev,openspiel,axelrod,cluster
+# uv installs in a fraction of pip's time, but only pip reads a mirror from pip.conf.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable "$(1)" \
+	|| $(BIN)/uv -m pip install --quiet --constraint constraints.txt --editable "$(1)"
+# uv compiles nothing, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
 .PHONY: study test lint lab bench reference
 
@@ -36,16 +39,18 @@ reference: $(VENV)/.installed
 	rm -f data/reference/*.parquet figures/*.png
 	cp reports/reference/data/reference/*.parquet data/reference/
 	cp reports/reference/*.png figures/
-	LLMGAMES_REFERENCE_ONLY=1 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter nbconvert --execute --inplace \
-		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+	ls notebooks/*.ipynb | LLMGAMES_REFERENCE_ONLY=1 PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 \
+		jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False
 
-$(BIN)/python:
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,.)
 	touch $@
 
-$(VENV)/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[dev,openspiel,axelrod,cluster]"
+$(VENV)/.installed-extras: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,.[$(EXTRAS)])
 	touch $@ $(VENV)/.installed

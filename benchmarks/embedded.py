@@ -14,7 +14,7 @@ from speed import report, seconds
 MODEL = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct")
 PROMPTS = ["P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c"]
 WORK = {
-    "7 prompts, 20 one-shot games each": [lg.Experiment("rps", [MODEL] * 2, prompt=p, matches=20) for p in PROMPTS],
+    "7 prompts, 10 one-shot games each": [lg.Experiment("rps", [MODEL] * 2, prompt=p, matches=10) for p in PROMPTS],
     "one match of 100 rounds": [lg.Experiment("rps", [MODEL] * 2, prompt="P1", rounds=100)],
 }
 

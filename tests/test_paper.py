@@ -6,6 +6,7 @@ import pytest
 
 import llmgames as lg
 from llmgames import table
+from llmgames.analysis import phrases
 from llmgames.games import GAMES
 
 paper = lg.paper
@@ -152,16 +153,16 @@ def test_the_wrong_table_is_refused(call, message):
 
 def test_rounding_never_says_always_or_never():
     shares = pd.Series([0, 0.004, 0.54, 0.996, 1, np.nan])
-    assert paper.percent(shares).tolist() == ["0%", "<1%", "54%", ">99%", "100%", "n/a"]
-    assert paper.percent(0.54, 0.401, 0.68) == "54% (40–68)"
-    assert paper.points(-0.001, -0.03, 0.1) == "0 (-3 to +10)"
-    assert paper.p_value(pd.Series([0.0002, 0.0494, np.nan])).tolist() == ["<0.001", "0.049", "n/a"]
+    assert phrases.percent(shares).tolist() == ["0%", "<1%", "54%", ">99%", "100%", "n/a"]
+    assert phrases.percent(0.54, 0.401, 0.68) == "54% (40–68)"
+    assert phrases.points(-0.001, -0.03, 0.1) == "0 (-3 to +10)"
+    assert phrases.p_value(pd.Series([0.0002, 0.0494, np.nan])).tolist() == ["<0.001", "0.049", "n/a"]
 
 
 def test_sentences_count_what_they_cover():
     prompts = pd.Series(["P1", "P1", "P2", "P4"], name="prompt")
-    assert paper.tally(prompts, prompts != "P2") == "2 of 3 prompts (P1, P4)"
-    assert paper.tally(prompts, prompts != "") == "all 3 prompts"
-    assert paper.tally(prompts[:1], prompts[:1] == "") == "0 of 1 prompt"
-    assert paper.scope(played("rps", "P1", ["RR"] * 2)) == "in this match"
-    assert paper.scope(played("rps", "P1", ["RR"] * 2, one_shot=True)) == "in these 2 matches"
+    assert phrases.tally(prompts, prompts != "P2") == "2 of 3 prompts (P1, P4)"
+    assert phrases.tally(prompts, prompts != "") == "all 3 prompts"
+    assert phrases.tally(prompts[:1], prompts[:1] == "") == "0 of 1 prompt"
+    assert phrases.scope(played("rps", "P1", ["RR"] * 2)) == "in this match"
+    assert phrases.scope(played("rps", "P1", ["RR"] * 2, one_shot=True)) == "in these 2 matches"

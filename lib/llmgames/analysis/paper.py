@@ -1,7 +1,7 @@
 """The paper's printed results, and a run in the same form beside them.
 
 Tables are named "table1" to "table7", and "check" is the 1,000 one-shot games of P2. A run's rows find their published
-ones by the `prompt` column. The formatters of `phrases` are offered here too, for the tables that the paper lacks.
+ones by the `prompt` column.
 """
 
 import tomllib
@@ -14,14 +14,11 @@ from scipy.stats import binom
 
 from llmgames import table
 from llmgames.analysis import stats
-from llmgames.analysis.phrases import p_value, percent, points, scope, tally
+from llmgames.analysis.phrases import percent
 from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
 
-__all__ = [
-    "beside", "by_period", "by_prompt", "dilemma", "milestones", "p_value", "pace", "percent", "points", "printed",
-    "scope", "tally",
-]  # fmt: skip
+__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed"]
 
 _TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
 _CREDIT = _TABLES.pop("credit")

@@ -194,8 +194,8 @@ def triangle(
         part = table[chosen].dropna(subset=columns)
         path = (part.sort_values("round", kind="stable") if "round" in part else part)[columns].to_numpy() @ corners
         (key[name],) = axes.plot(*path.T, linewidth=0.9, markersize=4, alpha=0.7, **style)
-        axes.plot(*path[:1].T, marker="o", markersize=13, fillstyle="none", color=style["color"])
-    (key["First round"],) = axes.plot([], [], "o", markersize=13, fillstyle="none", color="#555555")
+        axes.plot(*path[:1].T, marker="o", markersize=13, fillstyle="none", color="black", zorder=3)
+    (key["First round"],) = axes.plot([], [], "o", markersize=13, fillstyle="none", color="black")
     (key["Uniform play"],) = axes.plot(*corners.mean(axis=0), "k+", markersize=14, markeredgewidth=2)
     axes.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.1, 0.95))
     axes.set_axis_off()

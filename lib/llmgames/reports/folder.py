@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from llmgames.reports import notebooks, pages, provenance
 from llmgames.reports.notebooks import Plan
 
 _MANIFEST = "run.json"
+_MOST_KERNELS = 4
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
@@ -21,14 +24,14 @@ def build(plans: Sequence[Plan], out: Path) -> Path:
     """Write the report and return its first page. Until all has worked, the last report stays as it is."""
     with writing_to(out / _MANIFEST), tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as name:
         draft = Path(name).resolve()
-        recorded, executed = {}, {}
-        for plan in plans:
-            print(f"Running {plan.path.stem}", file=sys.stderr)
-            recorded[plan.path.stem] = _portable(plan, draft)
-            executed[plan.path.stem] = _execute(plan, draft, recorded[plan.path.stem])
-        models = [model for plan in plans for experiment in plan.design for model in experiment.models.values()]
-        pages.write(executed, list(dict.fromkeys(map(str, models))), draft)
-        files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+        recorded = {plan.path.stem: _portable(plan, draft) for plan in plans}
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
+            # A notebook with no design may still play, and Ctrl-C reaches its kernel only from the main thread.
+            each: Any = threads.map if all(plan.study for plan in plans) else map
+            executed = dict(each(lambda plan: (plan.path.stem, _execute(plan, draft, recorded[plan.path.stem])), plans))
+        models = {plan.path.stem: [str(m) for e in plan.design for m in e.models.values()] for plan in plans}
+        pages.write(executed, models, draft)
+        files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("[!.]*") if path.is_file())
         manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": files}
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         stale = _files_of_last_report(out) - {out / file for file in files}
@@ -84,6 +87,7 @@ def _execute(plan: Plan, draft: Path, recorded: dict[str, Any]) -> Any:
         def __init__(self, **settings: Any) -> None:
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **settings)
 
+    print(f"Running {plan.path.stem}\n", end="", file=sys.stderr)  # one write, since other threads print too
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
         notebook = papermill.execute_notebook(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 
-def write(executed: Mapping[str, Any], models: Sequence[str], folder: Path) -> None:
+def write(executed: Mapping[str, Any], models: Mapping[str, Sequence[str]], folder: Path) -> None:
     """nbconvert's own page loads scripts from the network, so only its filters are used."""
     import jinja2
     from nbconvert.filters import Highlight2HTML, markdown2html, strip_ansi
@@ -13,12 +13,15 @@ def write(executed: Mapping[str, Any], models: Sequence[str], folder: Path) -> N
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
     templates.filters |= {"markdown": markdown2html, "code": Highlight2HTML("python"), "plain": strip_ansi}
-    templates.globals |= {"code_style": HtmlFormatter().get_style_defs(".highlight"), "models": ", ".join(models)}
-    summaries = [_summary(name, notebook) for name, notebook in executed.items()]
+    templates.globals["code_style"] = HtmlFormatter().get_style_defs(".highlight")
+    summaries = [_summary(name, notebook) | {"models": models[name]} for name, notebook in executed.items()]
     for summary, notebook in zip(summaries, executed.values(), strict=True):
-        page = templates.get_template("notebook.html").render(title=summary["title"], cells=notebook.cells)
+        page = templates.get_template("notebook.html").render(summary, cells=notebook.cells)
         (folder / summary["page"]).write_text(page, "utf-8")
-    (folder / "index.html").write_text(templates.get_template("index.html").render(notebooks=summaries), "utf-8")
+    lists = [summary["notes"] for summary in summaries if summary["notes"]]
+    shared = [note for note in (lists[0] if lists else []) if all(note in notes for notes in lists)]
+    index = templates.get_template("index.html").render(notebooks=summaries, shared_notes=shared)
+    (folder / "index.html").write_text(index, "utf-8")
 
 
 def _summary(name: str, notebook: Any) -> dict[str, Any]:
@@ -26,4 +29,5 @@ def _summary(name: str, notebook: Any) -> dict[str, Any]:
     summary: dict[str, Any] = {"finding": [], "verdicts": [], "figure": [], "differences": []}
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         summary.get(output.get("metadata", {}).get("llmgames"), []).append(output)
+    summary["notes"] = [note for output in summary["differences"] for note in output.data["text/plain"].split("\n")]
     return summary | {"page": f"{name}.html", "title": next((t[2:] for t in lines if t.startswith("# ")), name)}

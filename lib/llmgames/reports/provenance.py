@@ -14,6 +14,7 @@ from llmgames.playing.records import replies_of
 
 _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
+_CONSTRAINTS = {"grammar", "response_format", "structured_outputs"}
 # Each entry is one sampler, under the names that servers give it.
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
 
@@ -84,13 +85,10 @@ def differences(study: Sequence[Progress], resized: Sequence[str]) -> list[str]:
     histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
     prompts = {experiment.prompt_name for experiment in design if experiment.models}
     rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
-    constrained = any(
-        {"grammar", "response_format", "structured_outputs"} & {*json.loads(settings)}
-        for settings in replies["settings"]
-    )
+    constrained = any(_CONSTRAINTS & json.loads(settings).keys() for settings in replies["settings"])
     notes = {
         f"Another model: {others}. The paper's is {_PAPER_MODEL}, so no result here tests its numbers.": others,
-        "Constrained replies: a grammar or schema limited what the model could say. The paper's model answered freely.": constrained,
+        "Constrained replies: a grammar or schema limited them. The paper's model answered freely.": constrained,
         "A local model's chat template may add a system message of its own, as SmolLM2's does.": any(
             model.is_local and not model.system for model in models
         ),

@@ -1,6 +1,7 @@
 """One run of the study: check every notebook, say what it costs, play, and report."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
 from llmgames.reports import notebooks
 from llmgames.reports.notebooks import Plan
+from llmgames.reports.study import Study
 
 
 def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
@@ -27,19 +29,19 @@ def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> lis
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 
 
-def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, list[Progress]]]:
+def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Progress]]]:
     """An experiment that two notebooks share counts for the first."""
     seen = set()
     for plan in plans:
         fresh = [e for e in plan.design if (e.key, e.rounds, e.matches) not in seen]
         seen |= {(e.key, e.rounds, e.matches) for e in fresh}
         if plan.study and fresh:
-            yield plan, [Progress(experiment, plan.study.root) for experiment in fresh]
+            yield plan, plan.study, [Progress(experiment, plan.study.root) for experiment in fresh]
 
 
 def estimate(plans: Sequence[Plan]) -> pd.DataFrame:
     """A row an experiment, with its `notebook`."""
-    rests = [estimate_rest(study).assign(notebook=plan.path.stem) for plan, study in _progress(plans)]
+    rests = [estimate_rest(progress).assign(notebook=plan.path.stem) for plan, _, progress in _progress(plans)]
     return pd.concat(rests) if rests else pd.DataFrame(columns=["notebook", "draws", "tokens", "dollars", "price"])
 
 
@@ -62,19 +64,19 @@ def describe(rest: pd.DataFrame, by: str = "notebook") -> str:
 
 def play(plans: Sequence[Plan]) -> None:
     """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
-    dollars = 0.0
-    for plan, progress in _progress(plans):
-        assert plan.study
-        if plan.study.offline:
+    dollars, unfinished = 0.0, []
+    for plan, study, progress in _progress(plans):
+        if study.offline:
             for experiment in progress:
                 experiment.require_finished()
-        else:
-            dollars += check_affordable(progress, plan.study.budget)["dollars"].sum()
-    studies = [(plan.study, plan.design) for plan in plans if plan.study and plan.design and not plan.study.offline]
-    for study, _ in studies:
+        elif not all(experiment.finished for experiment in progress):
+            dollars += check_affordable(progress, study.budget)["dollars"].sum()
+            unfinished.append((plan, study))
+    for _, study in unfinished:
         require_budget(dollars, study.budget)
-    for study, design in studies:
-        complete(design, study.root, False, study.concurrency, study.budget)
+    for plan, study in unfinished:
+        print(f"Playing {plan.path.stem}", file=sys.stderr)
+        complete(plan.design, study.root, False, study.concurrency, study.budget)
 
 
 @contextmanager

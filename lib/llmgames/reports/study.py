@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock
 
 from llmgames.errors import StudyError, amount, unknown
 from llmgames.models.model import Model
@@ -112,8 +113,9 @@ class Study(Parameters):
             self._played[progress.experiment.title] = progress
             stem, used = progress.experiment.file_stem, progress.replies()
             if used and self.out.resolve() != self.root:
-                rows = store.read(evidence, stem) | {store.Draw.of(row): row for row in used}
-                store.write(evidence / f"{stem}.parquet", rows.values())
+                with store.writing_to(evidence / stem), FileLock(evidence / ".lock"):  # notebooks share experiments
+                    rows = store.read(evidence, stem) | {store.Draw.of(row): row for row in used}
+                    store.write(evidence / f"{stem}.parquet", rows.values())
         return moves_of(played)
 
     def say(self, text: str, finding: bool = False) -> None:
@@ -127,7 +129,8 @@ class Study(Parameters):
     def verdicts(self, name: str, verdicts: pd.DataFrame) -> None:
         """Show a table of `lg.verdicts`, which also goes on the report's first page."""
         caption = "The paper's claims, judged for this run alone."
-        self._table(name, verdicts, caption, verdicts[["claim", "verdict", "evidence"]], "verdicts")
+        shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
+        self._table(name, verdicts, caption, shown, "verdicts")
         rules = "".join(f"<li>{export.escape(f'{r.claim}: {r.rule}')}</li>" for r in verdicts.itertuples())
         _show(f"<details open><summary>The rules</summary><ul>{rules}</ul></details>", "\n".join(verdicts["rule"]))
 
