@@ -14,7 +14,7 @@ def write(executed: Mapping[str, Any], models: Mapping[str, Sequence[str]], fold
     templates = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
     templates.filters |= {"markdown": markdown2html, "code": Highlight2HTML("python"), "plain": strip_ansi}
     templates.globals["code_style"] = HtmlFormatter().get_style_defs(".highlight")
-    summaries = [_summary(name, notebook) | {"models": models[name]} for name, notebook in executed.items()]
+    summaries = [_summary(name, notebook, models[name]) for name, notebook in executed.items()]
     for summary, notebook in zip(summaries, executed.values(), strict=True):
         page = templates.get_template("notebook.html").render(summary, cells=notebook.cells)
         (folder / summary["page"]).write_text(page, "utf-8")
@@ -24,10 +24,11 @@ def write(executed: Mapping[str, Any], models: Mapping[str, Sequence[str]], fold
     (folder / "index.html").write_text(index, "utf-8")
 
 
-def _summary(name: str, notebook: Any) -> dict[str, Any]:
+def _summary(name: str, notebook: Any, models: Sequence[str]) -> dict[str, Any]:
     lines = (line for cell in notebook.cells if cell.cell_type == "markdown" for line in cell.source.splitlines())
-    summary: dict[str, Any] = {"finding": [], "verdicts": [], "figure": [], "differences": []}
+    summary: dict[str, Any] = {role: [] for role in ("finding", "verdicts", "figure", "differences")}
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         summary.get(output.get("metadata", {}).get("llmgames"), []).append(output)
     summary["notes"] = [note for output in summary["differences"] for note in output.data["text/plain"].split("\n")]
-    return summary | {"page": f"{name}.html", "title": next((t[2:] for t in lines if t.startswith("# ")), name)}
+    title = next((line[2:] for line in lines if line.startswith("# ")), name)
+    return summary | {"page": f"{name}.html", "title": title, "models": models}
