@@ -35,7 +35,7 @@ study = lg.Study(globals())
 design = [lg.Experiment("pd", [study.model] * 2, "PD1", rounds=6, matches=10, seed=study.seed)]
 """
     cells = [
-        new_code_cell(parameters + "concurrency = 2", metadata={"tags": ["parameters"]}),
+        new_code_cell(parameters + "concurrency = 2\n%colors nocolor", metadata={"tags": ["parameters"]}),
         new_code_cell(design, metadata={"tags": ["design"]}),
         new_code_cell('study.table("moves", study.play(design), "Every move.")'),
     ]

@@ -91,8 +91,29 @@ def test_an_unknown_price_plays_is_never_zero_and_takes_no_budget(server, tmp_pa
         lg.play_all(design(server.model("deepseek-r1", price=CENT_A_REPLY), matches=6), tmp_path, budget=0.05)
 
 
-def test_a_server_that_reports_no_usage_cannot_outrun_a_budget(server, tmp_path):
-    server.script = lambda request: Raw(200, {"choices": [{"message": {"role": "assistant", "content": "R"}}]})
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"completion_tokens": 50, "completion_tokens_details": {"reasoning_tokens": 49}},
+        {"completion_tokens": 1, "completion_tokens_details": {"reasoning_tokens": 49}},
+        {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 150},
+    ],
+)
+def test_reasoning_is_billed_once_however_the_server_counts_it(server, tmp_path, usage):
+    server.script = lambda request: answer(request, "R", usage=usage)
+    lg.play_all(design(server.model(price=CENT_A_REPLY)), tmp_path, budget=5)
+    assert lg.responses(tmp_path)["cost"].tolist() == [0.5, 0.5]
+
+
+def test_a_failure_that_was_billed_counts_against_the_budget(server, tmp_path):
+    server.script = lambda r: "R" if r.number else answer(r, "", "error", usage={"completion_tokens": 300})
+    with pytest.raises(lg.StudyError, match=r"spent \$3.01"):
+        lg.play_all(design(server.model(price=CENT_A_REPLY)), tmp_path, concurrency=1, budget=2)
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_a_server_that_reports_no_usage_cannot_outrun_a_budget(server, tmp_path, usage):
+    server.script = lambda request: Raw(200, answer(request, "R").body | {"usage": usage})
     with pytest.raises(lg.StudyError, match="reports no usage"):
         lg.play_all(design(server.model(price=CENT_A_REPLY), matches=9), tmp_path, concurrency=1, budget=5)
     assert len(lg.responses(tmp_path)) == server.count == 1

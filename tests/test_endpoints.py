@@ -165,6 +165,26 @@ def test_a_probe_finds_a_context_that_is_silently_too_small(server, tmp_path, co
     assert server.count <= most_requests
 
 
+def test_a_cut_is_found_while_a_window_of_history_fills(server, tmp_path):
+    server.script = cutting_at(600)
+    with pytest.raises(lg.StudyError, match="silently cuts"):
+        play(server.model(), tmp_path, rounds=30, history="last-20")
+
+
+@pytest.mark.parametrize("history", ["paper", "compact", "last-5"])
+def test_moves_of_unlike_lengths_do_not_look_like_a_cut(server, tmp_path, history):
+    labels = {"R": "Rock", "P": "X", "S": "Scissorhands"}
+    server.script = lambda request: labels[seeded_move(request)]
+    game = {"prompt": "Play on. " * 100, "labels": labels, "history": history, "rounds": 12, "matches": 5}
+    assert play(None, tmp_path, players=[server.model(), "uniform"], **game)["move"].notna().all()
+
+
+def test_replies_from_a_response_cache_are_pointed_out(server, tmp_path, capsys):
+    server.script = lambda request: Raw(200, answer(request, "R").body | {"id": "chatcmpl-from-the-cache"})
+    play(server.model(), tmp_path, matches=5)
+    assert "4 replies repeat another's id" in capsys.readouterr().err
+
+
 def test_a_probe_finds_a_context_that_refuses(server, tmp_path):
     server.script = lambda r: failure(400, code="context_length_exceeded") if tokens(r.prompt) > 32_000 else "R"
     with pytest.raises(lg.StudyError, match="trial of round 1000.*context"):

@@ -135,6 +135,7 @@ def test_a_replay_uses_the_move_that_was_accepted_and_the_reference_wins(server,
     (tmp_path / "data/reference").mkdir()
     pq.write_table(table, tmp_path / "data/reference" / parquet(tmp_path).name)
     assert play(server, tmp_path, rounds=1)["move"].tolist() == ["S", "S"]
+    assert lg.responses(tmp_path)["move"].tolist() == ["S", "S"]
 
 
 def test_extending_the_reference_writes_only_to_responses(server, tmp_path):
@@ -211,10 +212,11 @@ def test_another_served_model_may_not_extend_an_experiment(server, tmp_path):
     assert "Scissors!" in (tmp_path / "data/responses/_ledger.jsonl").read_text()
 
 
-def test_a_changed_opponent_does_not_reuse_replies_to_another_history(server, tmp_path):
+def test_a_changed_opponent_does_not_reuse_replies_to_another_history(server, tmp_path, capsys):
     for move in "RP":
         play(server, tmp_path, players=[server.model(), lambda history, rng, move=move: move])
     assert server.count == 3 + 2
+    assert capsys.readouterr().err.count("moves differently") == 1
     rebuilt = [lg.rebuild_prompt(reply, tmp_path) for _, reply in lg.responses(tmp_path).iterrows()]
     assert sorted(rebuilt) == sorted(request.prompt for request in server.requests)
 

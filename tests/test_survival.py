@@ -84,6 +84,23 @@ def test_ctrl_c_sends_nothing_more_keeps_what_was_in_flight_and_says_how_to_resu
     assert server.count == 60
 
 
+def test_an_interrupt_while_a_request_is_starting_loses_none_in_flight(server, tmp_path, monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def start_or_interrupt(thread):
+        if threading.current_thread() is threading.main_thread() and "_draw" in thread.name:
+            started.append(thread)
+            if len(started) == 5:
+                raise KeyboardInterrupt
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_interrupt)
+    server.latency = 1
+    with pytest.raises(KeyboardInterrupt):
+        lg.play("rps", [server.model()] * 2, prompt="P1", matches=10, root=tmp_path)
+    assert server.count == len(lg.responses(tmp_path)) == 4
+
+
 @posix_only
 def test_a_full_disk_stops_play_and_costs_only_what_was_in_flight(server, tmp_path):
     process = player(

@@ -36,6 +36,13 @@ def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
     assert cells[-1].model.price["output"] == 2
 
 
+def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
+    (tmp_path / "s.toml").write_text('models = ["m", {model = "m", system = "Be bold.", seed = 7}]')
+    first, second = read_grid(tmp_path / "s.toml")
+    assert str(first.model) != str(second.model)
+    assert (first.seed, second.seed) == (0, 7)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("", "no cells"), ("models = [a]", "not TOML"), ('models = "a"\nsedes = [1]', "Unknown parameter 'sedes'")],

@@ -70,6 +70,9 @@ def _run(options: argparse.Namespace) -> None:
     from llmgames.reports import folder, run
 
     chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
+    for flag in ("model", "base_url", "root"):
+        if getattr(options, flag) == "":  # an empty address would mean OpenAI's
+            raise StudyError(f"--{flag.replace('_', '-')} is empty. Is a shell variable unset?")
     root = find_root(options.root or chosen.pop("root", None))
     out = Path(options.out or chosen.pop("out", root / "reports"))
     if out.resolve() == root or (out / "notebooks").is_dir():

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,8 +22,10 @@ _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-le
 class Client:
     """Safe to share between threads. Once `stopping` is set, it starts no further try."""
 
-    def __init__(self, model: Model, stopping: threading.Event) -> None:
-        self.model = model
+    def __init__(
+        self, model: Model, stopping: threading.Event, on_billed_failure: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self.model, self._on_billed_failure = model, on_billed_failure
         self._stopping, self._reached = stopping, threading.Event()
         self._exchange = threading.local()
         self._known_as: dict[str, str | None] = {}
@@ -59,12 +61,14 @@ class Client:
         """One answer, as columns of the store. A failed request raises StudyError, and is never an answer."""
         settings = wire.settings(self.model, labels, seed)
         answer = failures.retrying(self._stopping, self._reached)(self._request, prompt, labels, settings)
-        used = answer["prompt_tokens"], answer["cached_tokens"] or 0, answer["completion_tokens"] or 0
-        return answer | {
-            **self._known_as,
-            "cost": None if used[0] is None else prices.dollars(self.model, *used),
-            "settings": json.dumps(settings),
-            "prompt_characters": len(prompt),
+        return answer | self._known_as | {"settings": json.dumps(settings), "prompt_characters": len(prompt)}
+
+    def _bill(self, body: Any) -> dict[str, Any]:
+        usage = wire.read_usage(body)
+        prompt, cached, completion = (usage[f"{kind}_tokens"] or 0 for kind in ("prompt", "cached", "completion"))
+        return {
+            **usage,
+            "cost": prices.dollars(self.model, prompt, cached, completion) if prompt else None,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         }
 
@@ -89,8 +93,10 @@ class Client:
             body = json.loads(text)
             if response.status_code == 200 and isinstance(body, dict) and not body.get("error"):
                 logprobs = wire.read_logprobs(body, labels, trim=self.model.is_local)
-                return wire.read_answer(body) | {"logprobs": logprobs, "latency": latency}
+                return wire.read_answer(body) | self._bill(body) | {"logprobs": logprobs, "latency": latency}
         except ValueError as error:
+            if (bill := self._bill(body))["prompt_tokens"]:
+                self._on_billed_failure(bill)
             body = text or str(error)
         raise failures.diagnose(response.status_code, response.headers, body)
 

@@ -55,13 +55,25 @@ def read_answer(body: Any) -> dict[str, Any]:
         "refused": bool(message.get("refusal")) or finish_reason == "content_filter",
         "reasoning": _text(message.get("reasoning_content") or message.get("reasoning")),
         "finish_reason": _text(finish_reason),
-        "prompt_tokens": _count(body, "prompt_tokens"),
-        "cached_tokens": _count(body, "prompt_tokens_details", "cached_tokens"),
-        "completion_tokens": _count(body, "completion_tokens"),
-        "reasoning_tokens": _count(body, "completion_tokens_details", "reasoning_tokens"),
         "served_model": _text(body.get("model")),
         "fingerprint": _text(body.get("system_fingerprint")),
         "response_id": _text(body.get("id")),
+    }
+
+
+def read_usage(body: Any) -> dict[str, int | None]:
+    prompt = _count(body, "prompt_tokens") or None  # no prompt has 0 tokens, so that server does not count
+    reasoning = _count(body, "completion_tokens_details", "reasoning_tokens")
+    completion = _count(body, "completion_tokens")
+    # Some services leave reasoning out of the completion's count, and bill it all the same.
+    if prompt and completion is not None:
+        apart = completion + reasoning if reasoning and reasoning > completion else 0
+        completion = max(completion, apart, (_count(body, "total_tokens") or 0) - prompt)
+    return {
+        "prompt_tokens": prompt,
+        "cached_tokens": _count(body, "prompt_tokens_details", "cached_tokens"),
+        "completion_tokens": completion,
+        "reasoning_tokens": reasoning,
     }
 
 

@@ -112,6 +112,11 @@ class Progress:
                 if rounds and isinstance(seat.player, Model):
                     yield seat.player, rounds
 
+    def left_a_stored_match(self) -> bool:
+        """Whether a wanted draw is stored after other past rounds, so that someone has moved differently."""
+        stored = {draw[:-1] for draw in self.recording.rows}
+        return any(seat.wanted and seat.wanted[:-1] in stored for match in self.matches for seat in stored_seats(match))
+
     def replies(self) -> list[Row]:
         """The stored replies that these matches used, those asked again included."""
         return [row for match in self.matches for seat in stored_seats(match) for row in seat.used]

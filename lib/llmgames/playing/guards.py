@@ -1,13 +1,14 @@
 """Signs that a reply is not the draw that was asked for, or that asking on would waste money."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from llmgames.errors import StudyError
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.playing.store import Row
 
 _SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
+_SHORT_ID = len("chatcmpl-999")  # Ollama's ids are this short, and repeat by chance
 _RECENT, _FEWEST_READABLE = 50, 5
 
 
@@ -34,7 +35,7 @@ def check_growth(earlier: Sequence[Row], answer: Row, tolerance: float) -> None:
     if len(earlier) < 3:
         return
     first, last = earlier[1], earlier[-1]  # the very first prompt has no history
-    if not (first["prompt_tokens"] and last["prompt_tokens"] and answer["prompt_tokens"]):
+    if not (first["prompt_tokens"] and last["prompt_tokens"]) or (answer["prompt_tokens"] or 0) < _SMALLEST_CONTEXT:
         return
     if (span := last["prompt_characters"] - first["prompt_characters"]) <= 0:
         return
@@ -49,6 +50,12 @@ def _cut(tokens: int) -> StudyError:
         f"the server silently cuts long prompts: it read only {tokens:,} tokens of one, so the model's context is "
         f"too small. {CONTEXT_FIX} For Ollama, set OLLAMA_CONTEXT_LENGTH."
     )
+
+
+def repeated_ids(response_ids: Iterable[object]) -> int:
+    """How many replies bear an earlier one's id, as those from a response cache do."""
+    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > _SHORT_ID]
+    return len(long_ids) - len(set(long_ids))
 
 
 class Readability:

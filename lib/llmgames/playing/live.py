@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from llmgames.errors import StudyError
 from llmgames.models import wire
@@ -41,7 +42,7 @@ class LiveModel:
     def connected(self, stopping: threading.Event) -> Iterator[None]:
         from llmgames.models.client import Client  # a replay never pays for this import
 
-        with closing(Client(self.model, stopping)) as self._client:
+        with closing(Client(self.model, stopping, partial(self._ledger.enter, self.model))) as self._client:
             self._send_probe()
             yield
 
@@ -118,11 +119,14 @@ class LiveModel:
             stored = self._served.setdefault(experiment.key, answer["served_model"])
             guards.check_same_model(stored, answer["served_model"])
         guards.check_read_whole(prompt, answer)
-        if window(experiment.history) is None:
-            guards.check_growth(seat.used, answer, tolerance=0.25)
+        # The paper's entries are nearly all frame, and so alike in tokens. Compact ones vary with the moves' labels.
+        step_tolerance, probe_tolerance = (0.9, 0.5) if experiment.history == "compact" else (0.25, 0.15)
+        shown = window(experiment.history)
+        if shown is None or (seat.used and seat.used[-1]["round"] <= shown):  # a full window grows no more
+            guards.check_growth(seat.used, answer, step_tolerance)
         probe = self._probe
         if probe and experiment is self._longest and len(seat.used) >= _PROBE_REVIEW_ROUND - 1:
-            guards.check_growth(seat.used, probe, tolerance=0.1 if window(experiment.history) is None else 1)
+            guards.check_growth(seat.used, probe, probe_tolerance)
             self._probe = None
             self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
 

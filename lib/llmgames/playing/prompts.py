@@ -27,8 +27,10 @@ def resolve(prompt: str | Path, game: Game, relabelled: bool) -> tuple[str, str]
                 "does not use. Choose a prompt of its game, or give your own as text."
             )
         return prompt, PAPER_PROMPTS[prompt]["text"]
-    if not prompt.strip() or re.fullmatch(r"[\w./\\ -]{1,12}|[\w./\\-]+", prompt.strip(), re.ASCII):
-        raise unknown("prompt", prompt, PAPER_PROMPTS)  # too short to be the text of one
+    # A slip must not be paid for as a prompt's text: a misspelt name, a path, or several names.
+    one_word = prompt.isascii() and (len(prompt.strip()) <= 12 or len(prompt.split()) == 1)
+    if one_word or all(re.fullmatch(r"PD?\d\S*|and", word, re.I) for word in re.findall(r"[\w-]+", prompt)):
+        raise StudyError(f"{unknown('prompt', prompt, PAPER_PROMPTS)} Or give a sentence, or a .txt file.")
     return name_of(prompt), prompt
 
 

@@ -46,10 +46,13 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None) -> str:
 
 
 def _stored(root: Path, pattern: str) -> Iterable[store.Row]:
+    """A reply that is in both folders counts once. Two replies to one draw both count."""
+    rows: dict[object, store.Row] = {}
     for folder in store.readable_folders(root):
         stems = {path.stem for suffix in ("parquet", "journal") for path in folder.glob(f"{pattern}.{suffix}")}
         for stem in sorted(stem for stem in stems if not stem.startswith(".")):
-            yield from store.read(folder, stem).values()
+            rows |= {(stem, draw, row["time"]): row for draw, row in store.read(folder, stem).items()}
+    return rows.values()
 
 
 def _frame(rows: Iterable[store.Row]) -> pd.DataFrame:

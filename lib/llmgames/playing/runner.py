@@ -17,6 +17,7 @@ from llmgames.models.model import Model
 from llmgames.playing.draws import Progress, stored_seats
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.experiment import Experiment, Player, as_design
+from llmgames.playing.guards import repeated_ids
 from llmgames.playing.ledger import Ledger, require_budget, require_price
 from llmgames.playing.live import LiveModel
 from llmgames.playing.scheduler import Scheduler
@@ -104,6 +105,12 @@ def _models_needed(study: Sequence[Progress]) -> dict[Model, list[Progress]]:
 def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: float | None) -> None:
     draws = int(check_affordable(study, budget)["draws"].sum())
     for progress in study:
+        if any(map(callable, progress.experiment.players)) and progress.left_a_stored_match():
+            print(
+                f"A function in {progress.experiment.title!r} moves differently than in the stored match, so later "
+                "rounds are paid for again. Unless you changed it, take all its chance from the rng argument.",
+                file=sys.stderr,
+            )
         for seat in stored_seats(progress.matches[-1]):
             if isinstance(seat.player, str):
                 _ = seat.bot  # a missing extra fails before any reply is paid for
@@ -123,6 +130,12 @@ def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: 
             raise
         except StudyError as error:
             raise StudyError(f"{error} {RESUME}" if bar.n else str(error)) from None
+    if repeats := repeated_ids(row["response_id"] for progress in study for row in progress.replies()):
+        print(
+            f"{repeats:,} replies repeat another's id. If the server caches responses, they are not independent "
+            "draws: turn that off, and choose a new seed.",
+            file=sys.stderr,
+        )
     for model in live.values():
         if model.readability.unreadable:
             print(f"Some replies were not moves, and were asked again. {model.readability.advice()}", file=sys.stderr)

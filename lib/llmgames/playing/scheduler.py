@@ -6,6 +6,7 @@ One thread owns the matches and decides what to send. A request's thread only as
 import heapq
 import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -148,11 +149,10 @@ class Scheduler:
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""
         self._stopping.set()
-        for thread in self._threads:
-            thread.join(_POLL)
-            if thread.is_alive():
+        # Threads are polled and not joined, since an interrupt can come while one is starting.
+        for waits in count():
+            if not self._threads or (waits and not any(thread.is_alive() for thread in self._threads)):
+                return
+            if waits == 1:
                 print("\nStopping. Waiting for the replies in flight; interrupt again to drop them.", file=sys.stderr)
-                break
-        for thread in self._threads:
-            while thread.is_alive():
-                thread.join(_POLL)
+            time.sleep(_POLL)

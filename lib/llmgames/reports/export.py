@@ -52,7 +52,8 @@ def table_html(text: pd.DataFrame, caption: str) -> str:
         + "</tr>\n"
         for row in text.itertuples(index=False)
     )
-    table = f"<table><thead><tr>{head}</tr></thead>\n<tbody>{rows}</tbody></table>"
+    kind = "prose" if wraps and wraps[-1] else "numbers"
+    table = f'<table class="{kind}"><thead><tr>{head}</tr></thead>\n<tbody>{rows}</tbody></table>'
     return f'<p class="caption">{escape(caption)}</p><div class="table" style="overflow-x:auto">{table}</div>'
 
 

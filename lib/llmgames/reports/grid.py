@@ -47,20 +47,22 @@ def read_grid(path: Path) -> list[Cell]:
         raise StudyError(f"{path} is not TOML: {error}. {_EXAMPLE}") from None
     models, notebooks = _listed(common.pop("models", [])), [str(n) for n in _listed(common.pop("notebooks", []))]
     temperatures = _listed(common.pop("temperatures", common.pop("temperature", 1.0)))
-    seeds = [whole_number("A seed", seed, 0) for seed in _listed(common.pop("seeds", common.pop("seed", 0)))]
+    seeds = _listed(common.pop("seeds", common.pop("seed", 0)))
     if not (models and temperatures and seeds):
         raise StudyError(f"{path} has no cells. {_EXAMPLE}")
     cells: dict[str, Cell] = {}
     for entry, temperature, seed in product(models, temperatures, seeds):
         own = entry if isinstance(entry, dict) else {"model": entry}
-        values = common | {"temperature": temperature} | own | {"seed": seed}
+        values = common | {"temperature": temperature, "seed": seed} | own
         parameters = {
             name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in values.items()
         }
         model = Parameters(parameters).as_model()
         if len(temperatures) > 1:
             model = replace(model, label=f"{model} at {values['temperature']}")
-        cell = Cell(model, seed, notebooks, parameters | {"label": str(model)})
+        if any(str(cell.model) == str(model) and cell.model.identity != model.identity for cell in cells.values()):
+            model = replace(model, label=f"{model} [{digest(model.identity)[:4]}]")
+        cell = Cell(model, whole_number("A seed", values["seed"], 0), notebooks, parameters | {"label": str(model)})
         cells.setdefault(cell.account, cell)  # a model with a temperature of its own comes up once for each
     return list(cells.values())
 

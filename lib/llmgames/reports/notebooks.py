@@ -10,7 +10,7 @@ from typing import Any
 from llmgames.errors import StudyError, unknown
 from llmgames.playing.experiment import Experiment, as_design
 from llmgames.playing.store import find_root, writing_to
-from llmgames.reports.parameters import assigned_names
+from llmgames.reports.parameters import assigned_names, without_magics
 from llmgames.reports.study import Study
 
 PAPER_NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
@@ -72,8 +72,7 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     variables: dict[str, Any] = {"__name__": "__main__"}
     parameters: dict[str, Any] = {}
     for source, tags in cells[: last + 1]:
-        plain = "\n".join(line for line in source.splitlines() if not line.startswith(("%", "!")))
-        exec(compile(plain, path.name, "exec"), variables)
+        exec(compile(without_magics(source), path.name, "exec"), variables)
         if "parameters" in tags:
             variables |= {name: value for name, value in chosen.items() if name in names}
             parameters = {name: variables[name] for name in names if _is_json(variables[name])}

@@ -11,8 +11,14 @@ from llmgames.models.model import Model
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+def without_magics(source: str) -> str:
+    return "\n".join(line for line in source.splitlines() if not line.startswith(("%", "!")))
+
+
 def assigned_names(source: str) -> list[str]:
-    assignments = (node for node in ast.parse(source).body if isinstance(node, ast.Assign | ast.AnnAssign))
+    assignments = (
+        node for node in ast.parse(without_magics(source)).body if isinstance(node, ast.Assign | ast.AnnAssign)
+    )
     targets = (t for node in assignments for t in (node.targets if isinstance(node, ast.Assign) else [node.target]))
     return [target.id for target in targets if isinstance(target, ast.Name)]
 

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import pandas as pd
 
 from llmgames.playing.draws import Progress
+from llmgames.playing.guards import repeated_ids
 from llmgames.playing.policy import policy_of
 from llmgames.playing.prompts import PAPER_PROMPTS
 from llmgames.playing.records import replies_of
@@ -58,6 +59,7 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
         "Replies asked again": f"{(replies['attempt'] > 1).sum():,}",
+        "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
         "Void rounds": f"{rounds['payoff'].isna().sum():,} of {len(rounds):,}",
         "Probability on legal moves": _legal_share(replies["legal"].dropna()),
         "Prompt tokens": _total(replies["prompt_tokens"]),
