@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev,openspiel,axelrod,cluster
 # uv installs in a fraction of pip's time, but only pip reads a mirror from pip.conf.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable "$(1)" \
-	|| $(BIN)/uv -m pip install --quiet --constraint constraints.txt --editable "$(1)"
+	|| $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable "$(1)"
 # uv compiles nothing, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
