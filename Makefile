@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := dev,openspiel,axelrod,cluster
-# uv installs in a fraction of pip's time, but only pip reads a mirror from pip.conf.
-install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable "$(1)" \
-	|| $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable "$(1)"
+# uv installs the tested versions in a fraction of pip's time. pip takes over for a mirror in pip.conf, or for a Python
+# so new that those versions have no wheels.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --only-binary numpy \
+	--editable "$(1)" || $(BIN)/python -m pip install --quiet --editable "$(1)"
 # uv compiles nothing, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 

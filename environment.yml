@@ -5,7 +5,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python=3.11 # the one that constraints.txt was tested on
   - pip
   - pip:
       - --constraint constraints.txt
