@@ -1,6 +1,7 @@
 """What tokens cost. An unknown price is None, never zero."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from llmgames.models.model import Model
@@ -9,6 +10,7 @@ from llmgames.models.model import Model
 _CLOSED_MODELS = re.compile(r"gpt-\d|o\d|claude-|gemini-")
 
 
+@lru_cache(maxsize=4096)  # searching the table is slow, and one-shot replies are much alike
 def dollars(model: Model, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> float | None:
     """The cost of one request. Reasoning tokens are among the completion tokens."""
     cached_tokens = min(cached_tokens, prompt_tokens)

@@ -4,12 +4,13 @@ import json
 import os
 import threading
 from collections.abc import Sequence
+from io import FileIO
 from pathlib import Path
 
 from llmgames.errors import StudyError
 from llmgames.models import prices
 from llmgames.models.model import Model
-from llmgames.playing.store import Row, responses_folder, writing_to
+from llmgames.playing.store import Row, cannot_write, responses_folder, writing_to
 
 FREE_HAND = 1.0  # dollars that one play may spend without a budget
 _BILLED = ("time", "prompt_tokens", "cached_tokens", "completion_tokens", "cost")
@@ -37,7 +38,8 @@ class Ledger:
         self._budget = budget
         self._models = {(model.name, model.identity["endpoint"]): model for model in models}
         self._account = os.environ.get("LLMGAMES_ACCOUNT")  # each cell of a sweep has a budget of its own
-        self._writing = threading.Lock()
+        self._counting = threading.Lock()
+        self._file: FileIO | None = None
         self._bytes_read, self._spent, self._spent_now = 0, 0.0, 0.0
         self._unmetered: Model | None = None
         self._probes: list[Row] = []
@@ -47,11 +49,21 @@ class Ledger:
             return
         entry = {"model": model.name, "endpoint": model.identity["endpoint"], "account": self._account}
         entry |= {**answer, **notes} if notes else {name: answer[name] for name in _BILLED}
-        with self._writing, writing_to(self._path), self._path.open("ab") as file:
-            file.write(f"\n{json.dumps(entry)}\n".encode())  # the first break ends any line that a crash left open
+        with self._counting:
             self._spent_now += answer["cost"] or 0
             if answer["cost"] is None:
                 self._unmetered = model
+            if self._file is None:
+                with writing_to(self._path):
+                    self._file = self._path.open("ab", buffering=0)
+        try:
+            self._file.write(f"\n{json.dumps(entry)}\n".encode())  # the first break ends a line that a crash left open
+        except OSError as error:
+            raise cannot_write(self._path, error) from None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
     def check(self) -> None:
         """Raise if no further request may be paid for."""

@@ -118,6 +118,7 @@ def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: 
     ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
     live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
     with ExitStack() as connections:
+        connections.callback(ledger.close)
         for model in live.values():
             connections.enter_context(model.connected(stopping))
         # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.

@@ -20,7 +20,7 @@ from llmgames.playing.live import LiveModel
 from llmgames.playing.match import Match
 from llmgames.playing.store import Draw, Row
 
-_MOST_OPEN = 128  # each open experiment holds a lock file, and some systems allow a process 256 files
+_MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
 _TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
 _POLL = 0.2  # seconds
 

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,9 +101,11 @@ def writing_to(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        raise StudyError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space, or check the folder's permissions."
-        ) from None
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> StudyError:
+    return StudyError(f"Cannot write {path}: {error.strerror or error}. Free some space, or check the permissions.")
 
 
 class Recording:
@@ -112,6 +115,7 @@ class Recording:
         self._root, self._stem, self._folder = root, stem, responses_folder(root)
         self.journal = self._folder / f"{stem}.journal"
         self._lock: FileLock | None = None
+        self._file: FileIO | None = None
         self._writing = threading.Lock()
         self._load()
 
@@ -142,33 +146,37 @@ class Recording:
         """Put a reply on disk, and only then let play see it."""
         row = {name: columns.get(name) for name in SCHEMA.names} | {"format": FORMAT}
         line = json.dumps(row).encode() + b"\n"
-        with writing_to(self.journal):
+        try:
             with self._writing:
-                if self._lock is None:
-                    raise StudyError("The reply came after play had ended.")
-                descriptor = self._append(line)
-            try:
-                os.fsync(descriptor)  # outside the mutex, so that replies wait for the disk together
-            finally:
-                os.close(descriptor)
+                journal = self._append(line)
+            os.fsync(journal.fileno())  # outside the mutex, so that replies wait for the disk together
+        except OSError as error:
+            raise cannot_write(self.journal, error) from None
         self.rows[Draw.of(row)] = row
 
-    def _append(self, line: bytes) -> int:
-        with self.journal.open("ab", buffering=0) as file:
-            end = file.tell()
-            try:
-                while line:
-                    line = line[file.write(line) :]
-            except OSError:
-                file.truncate(end)  # on a full disk, leave no half record for a later one to follow
-                raise
-            return os.dup(file.fileno())
+    def _append(self, line: bytes) -> FileIO:
+        """One system call a reply: each further one would wait for the interpreter lock while holding the mutex."""
+        if self._lock is None:
+            raise StudyError("The reply came after play had ended.")
+        if self._file is None:
+            self._file, self._size = self.journal.open("ab", buffering=0), 0  # `open` folded any earlier journal
+        written = 0
+        try:
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._file.truncate(self._size)  # on a full disk, leave no half record for a later one to follow
+            raise
+        self._size += written
+        return self._file
 
     def close(self) -> None:
         with self._writing:
-            lock, self._lock = self._lock, None
+            lock, file, self._lock, self._file = self._lock, self._file, None, None
         if lock:
             try:
+                if file:
+                    file.close()
                 self._fold()
             finally:
                 lock.release()
