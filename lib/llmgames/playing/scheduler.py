@@ -1,6 +1,6 @@
 """Keeps every endpoint busy with wanted draws, until the matches end or something says stop.
 
-One thread owns the matches and decides what to send. A request's thread only asks and stores.
+One thread owns the matches and decides what to send. The workers only ask and store.
 """
 
 import heapq
@@ -43,8 +43,9 @@ class Scheduler:
         self._queued: dict[str, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
         self._asked: dict[StoredSeat, Draw] = {}
         self._in_flight: Counter[str] = Counter()
-        self._threads: set[threading.Thread] = set()
-        self._arrived: SimpleQueue[tuple[threading.Thread, str, Job, Row | BaseException]] = SimpleQueue()
+        self._workers: list[threading.Thread] = []
+        self._sent: SimpleQueue[Job | None] = SimpleQueue()
+        self._arrived: SimpleQueue[tuple[Job, Row | BaseException]] = SimpleQueue()
         self._tiebreak = count()
 
     def run(self, study: Sequence[Progress]) -> None:
@@ -56,13 +57,13 @@ class Scheduler:
                 cleanup.callback(progress.recording.close)
             cleanup.callback(self._stop)
             told = False
-            while waiting or self._unfinished or self._threads:
+            while waiting or self._unfinished or self._in_flight.total():
                 waiting = [progress for progress in waiting if not self._open(progress)]
                 if waiting and not self._unfinished and len(waiting) == len(study) and not told:
                     print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
                     told = True
                 self._send()
-                if waiting or self._threads:
+                if waiting or self._in_flight.total():
                     self._receive()
 
     def _open(self, progress: Progress) -> bool:
@@ -106,10 +107,11 @@ class Scheduler:
                     self._ledger.check()
                 heapq.heappop(queue)
                 self._in_flight[address] += 1
-                # A daemon, so that a request that hangs cannot keep the process from ending.
-                thread = threading.Thread(target=self._draw, args=(live, address, job), daemon=True)
-                self._threads.add(thread)
-                thread.start()
+                self._sent.put(job)
+                if len(self._workers) < self._in_flight.total():
+                    # A daemon, so that a request that hangs cannot keep the process from ending.
+                    self._workers.append(threading.Thread(target=self._work, daemon=True))
+                    self._workers[-1].start()
 
     def _live_model(self, job: Job) -> LiveModel:
         assert isinstance(job[1].player, Model)
@@ -120,13 +122,12 @@ class Scheduler:
             return 1  # the engine has one slot, and every core
         return self._concurrency if live.readability.proven else min(self._concurrency, _TRIAL_WIDTH)
 
-    def _draw(self, live: LiveModel, address: str, job: Job) -> None:
-        result: Row | BaseException
-        try:
-            result = live.draw(*job)
-        except BaseException as error:
-            result = error
-        self._arrived.put((threading.current_thread(), address, job, result))
+    def _work(self) -> None:
+        while (job := self._sent.get()) and not self._stopping.is_set():
+            try:
+                self._arrived.put((job, self._live_model(job).draw(*job)))
+            except BaseException as error:
+                self._arrived.put((job, error))
 
     def _receive(self) -> None:
         """Wait briefly for a reply, then take all that have come, so that a failure is seen before more is sent."""
@@ -135,23 +136,25 @@ class Scheduler:
         except Empty:
             return
         arrivals += [self._arrived.get() for _ in range(self._arrived.qsize())]
-        for thread, address, job, result in arrivals:
-            self._threads.discard(thread)
-            self._in_flight[address] -= 1
+        for job, result in arrivals:
+            live = self._live_model(job)
+            self._in_flight[live.model.address] -= 1
             if isinstance(result, BaseException):
                 raise result
             match, seat, draw = job
             if result["move"] is not None or draw.attempt == ATTEMPTS:
                 self._on_move()
-            self._live_model(job).readability.note(result)
+            live.readability.note(result)
             self._advance(seat.progress, match)
 
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""
         self._stopping.set()
-        # Threads are polled and not joined, since an interrupt can come while one is starting.
+        for _ in self._workers:
+            self._sent.put(None)
+        # Workers are polled and not joined, since an interrupt can come while one is starting.
         for waits in count():
-            if not self._threads or (waits and not any(thread.is_alive() for thread in self._threads)):
+            if not self._in_flight.total() or not any(worker.is_alive() for worker in self._workers):
                 return
             if waits == 1:
                 print("\nStopping. Waiting for the replies in flight; interrupt again to drop them.", file=sys.stderr)
