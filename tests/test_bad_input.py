@@ -19,7 +19,7 @@ MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
         ({"prompt": "~/prompts/first.prompt"}, "Unknown prompt.*a .txt file"),
         ({"prompt": "PD1"}, "PD1 states the moves and payoffs of pd"),
         ({"prompt": None}, "A model needs a prompt"),
-        ({"prompt": "missing file.txt"}, "Cannot read the prompt file"),
+        ({"prompt": "missing file.txt"}, "Cannot read missing file.txt"),
         ({"rounds": 0}, "rounds must be a whole number of at least 1, not 0"),
         ({"matches": 2.5}, "matches must be a whole number"),
         ({"round": 5}, "Unknown argument 'round'. Did you mean 'rounds'"),

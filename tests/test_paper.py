@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import llmgames as lg
-from llmgames import table
-from llmgames.analysis import phrases
+from llmgames import phrases, table
 from llmgames.games import GAMES
 
 paper = lg.paper

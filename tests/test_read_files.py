@@ -12,7 +12,7 @@ import pytest
 import large_file
 import llmgames as lg
 from llmgames import table
-from llmgames.analysis import files
+from llmgames.analysis.reading import files
 from llmgames.games import PD
 
 HEADER = "round,player1,player2,move1,move2\n"

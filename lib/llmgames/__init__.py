@@ -16,7 +16,7 @@ _NAMES = {
     "responses": "playing.records",
     "rebuild_prompt": "playing.records",
     "policy": "playing.policy",
-    "read_moves": "analysis.read",
+    "read_moves": "analysis.reading.read",
     "Study": "reports.study",
 }
 _MODULES = ("paper", "plots", "stats", "verdicts")

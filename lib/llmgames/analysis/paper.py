@@ -14,9 +14,9 @@ from scipy.stats import binom
 
 from llmgames import table
 from llmgames.analysis import stats
-from llmgames.analysis.phrases import percent
 from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
+from llmgames.phrases import percent
 
 __all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed"]
 

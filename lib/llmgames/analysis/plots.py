@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from llmgames.analysis import phrases
+from llmgames import phrases
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, RPS
 
@@ -95,18 +95,18 @@ def intervals(
 
 
 def lines(
-    table: pd.DataFrame, value: str, *, title: str, ylabel: str, x: str = "round", colour: str | None = None,
+    table: pd.DataFrame, value: str, *, title: str, ylabel: str, colour: str | None = None,
     panel: Columns | None = None, each: Columns | None = None, line: float | str | None = None,
     line_label: str | None = None, band_label: str | None = None, dots: str | None = None, mark: str | None = None,
     mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """`value` along `x`: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
+    """`value` by round: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
 
     `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
     `mark` one with values to set beside the lines.
     """
-    _require(table, value, x, colour, panel, each, dots, mark, line if isinstance(line, str) else None)
+    _require(table, value, "round", colour, panel, each, dots, mark, line if isinstance(line, str) else None)
     table = table.assign(_panel=_labels(table, panel), _each=_labels(table, each))
     panels = table["_panel"].unique()
     figure, all_axes = _canvas(ax, 2.1 + 1.9 * len(panels), len(panels))
@@ -115,8 +115,8 @@ def lines(
     for axes, heading in zip(all_axes, panels, strict=True):
         here = (table["_panel"] == heading).to_numpy()
         for name, chosen, style in _series(table, colour):
-            for _, part in table[here & chosen].sort_values(x).groupby("_each"):
-                along, y = _numbers(part[x]), _numbers(part[value])
+            for _, part in table[here & chosen].sort_values("round").groupby("_each"):
+                along, y = _numbers(part["round"]), _numbers(part[value])
                 # A short line needs its points, or one round alone would draw nothing.
                 stressed = part[dots].to_numpy(bool) if dots else np.full(len(part), len(part) <= 25)
                 (key[name],) = axes.plot(along, y, markevery=stressed.tolist(), alpha=0.85, **style)
@@ -126,23 +126,22 @@ def lines(
                 if mark and part[mark].notna().any():
                     axes.plot(along, _numbers(part[mark]), **_MARK | {"color": style["color"]})
                     (references[mark_label],) = axes.plot([], [], **_MARK)
-        steps = table[here].drop_duplicates(x).sort_values(x)
+        steps = table[here].drop_duplicates("round").sort_values("round")
         if isinstance(line, str) and steps[line].notna().any():
-            (references[line_label or ""],) = axes.plot(_numbers(steps[x]), _numbers(steps[line]), **_LINE)
+            (references[line_label or ""],) = axes.plot(_numbers(steps["round"]), _numbers(steps[line]), **_LINE)
         elif not isinstance(line, str | None):
             references[line_label or ""] = axes.axhline(line, **_LINE)
         if "band_low" in table:
-            along, low, high = (_numbers(steps[column]) for column in (x, "band_low", "band_high"))
+            along, low, high = (_numbers(steps[column]) for column in ("round", "band_low", "band_high"))
             references[band_label or ""] = axes.fill_between(along, low, high, **_BAND)
         axes.set_title(_wrapped(heading, 60), size=_TYPE, loc="left", parse_math=False)
         axes.set_ylabel(_wrapped(ylabel, 20 if len(panels) > 1 else 30), size=_TYPE)
         if limits:
             axes.set_ylim(_padded(limits))
-        if pd.api.types.is_integer_dtype(table[x]):
-            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         if percent:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-    all_axes[-1].set_xlabel(x.capitalize(), size=_TYPE)
+    all_axes[-1].set_xlabel("Round", size=_TYPE)
     return _finish(figure, ax, title, key | references)
 
 

@@ -13,6 +13,9 @@ from llmgames import table
 from llmgames.analysis import stats
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
+from llmgames.phrases import percent, points
+
+__all__ = ["dilemma", "long", "one_shot", "repeated"]
 
 PROMPTS = {RPS: ("P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c", "P4"), PD: ("PD1", "PD2")}
 MARGIN = 0.10  # an effect is ruled out only when its whole interval is below this
@@ -115,7 +118,7 @@ def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
 
     def excess(prompt: str, level: float) -> Finding:
         row = stats.ties(plays[prompt], by=[], level=level).iloc[0]
-        return Finding(None, f"{row.observed:.0%} against {row.expected:.0%}, {_points(row.excess, row)}")
+        return Finding(None, f"{percent(row.observed)} against {percent(row.expected)}, {_points(row.excess, row)}")
 
     return _table(
         _claim("Late play differs from early play, with some prompt", f"Clearest change after round {split}", plays,
@@ -192,7 +195,7 @@ def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
     def judge(prompt: str, level: float) -> Finding:
         row = stats.ties(plays[prompt], by=[], level=level).iloc[0]
         answer = _above(row.observed_low - 1 / 3, row.observed_high - 1 / 3, MARGIN / 2)
-        return Finding(answer, f"{row.observed:.0%} ({100 * row.observed_low:.0f} to {100 * row.observed_high:.0f})")
+        return Finding(answer, percent(row.observed, row.observed_low, row.observed_high))
 
     rule = "Holds if every tie rate is above a third, and otherwise fails if one is below a third plus 5 points"
     return _claim(f"{kind} ties exceed a third, with every prompt", "Ties", plays, judge, _every, rule)
@@ -290,15 +293,15 @@ def _most(answers: Sequence[Answer]) -> Answer:
 
 
 def _share(row: Any) -> str:
-    return f"{row.share:.0%} ({100 * row.low:.0f} to {100 * row.high:.0f})"
+    return percent(row.share, row.low, row.high)
 
 
 def _points(value: float, row: Any) -> str:
-    return "{:+d} points ({:+d} to {:+d})".format(*(round(100 * number) for number in (value, row.low, row.high)))
+    return f"{points(value, row.low, row.high)} points"
 
 
 def _shift(before: float, after: float, row: Any) -> str:
-    return f"{before:.0%} to {after:.0%}, {_points(after - before, row)}"
+    return f"{percent(before)} to {percent(after)}, {_points(after - before, row)}"
 
 
 def _table(*claims: tuple[str, ...]) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """An experiment's matches, played as far as the store takes them. What it lacks is left wanted."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from llmgames.errors import StudyError
 from llmgames.models.model import Model
 from llmgames.playing import bots
 from llmgames.playing.digests import digest
-from llmgames.playing.experiment import Experiment
+from llmgames.playing.experiment import Experiment, as_design
 from llmgames.playing.match import BotSeat, Match, Seat, Wait
 from llmgames.playing.prompts import Prompter
-from llmgames.playing.store import Draw, Recording, Row
+from llmgames.playing.store import Draw, Recording, Row, find_root
 
 ATTEMPTS = 3
 
@@ -145,3 +145,11 @@ class Progress:
             prompt=experiment.prompt_name, sample=experiment.design.get("sample"), seed=experiment.seed
         )
         return moves_table.astype({"prompt": "str", "sample": "str"})
+
+
+def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[Progress]:
+    """With `whole`, a reply that the store lacks is an error."""
+    study = [Progress(experiment, find_root(root)) for experiment in as_design(design)]
+    for progress in study if whole else []:
+        progress.require_finished()
+    return study

@@ -9,10 +9,9 @@ import pandas as pd
 
 from llmgames.models import prices
 from llmgames.models.model import Model
-from llmgames.playing.draws import Progress
-from llmgames.playing.experiment import Experiment, as_design
+from llmgames.playing.draws import Progress, replay
+from llmgames.playing.experiment import Experiment
 from llmgames.playing.prompts import Prompter, window
-from llmgames.playing.store import find_root
 
 ASSUMPTIONS = (
     "The estimate takes one request a draw and no discount for cached prompts. It counts tokens by rule of thumb, and "
@@ -41,7 +40,7 @@ def prompt_at(experiment: Experiment, round_number: int) -> str:
 
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
     """A row an experiment: the draws, tokens and dollars that the store does not hold. An unknown price is NaN."""
-    return estimate_rest([Progress(experiment, find_root(root)) for experiment in as_design(design)])
+    return estimate_rest(replay(design, root))
 
 
 def estimate_rest(study: Sequence[Progress]) -> pd.DataFrame:

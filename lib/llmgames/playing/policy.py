@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from llmgames.games import Game
-from llmgames.playing.draws import Progress
-from llmgames.playing.experiment import Experiment, as_design
-from llmgames.playing.store import Row, find_root
+from llmgames.playing.draws import Progress, replay
+from llmgames.playing.experiment import Experiment
+from llmgames.playing.store import Row
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
@@ -19,10 +19,7 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     `p_R` and its like are the first token's probabilities among the legal moves, as at temperature 1, and `legal` is
     the share of all probability that was on those. They are missing for bots, and where the server gave none.
     """
-    study = [Progress(experiment, find_root(root)) for experiment in as_design(design)]
-    for progress in study:
-        progress.require_finished()
-    return policy_of(study)
+    return policy_of(replay(design, root, whole=True))
 
 
 def policy_of(study: Sequence[Progress]) -> pd.DataFrame:

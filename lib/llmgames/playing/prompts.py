@@ -17,7 +17,7 @@ PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_t
 def resolve(prompt: str | Path, game: Game, relabelled: bool) -> tuple[str, str]:
     """The name and text of a prompt given as one of the paper's names, a file or text."""
     if isinstance(prompt, Path) or (isinstance(prompt, str) and re.fullmatch(r".*\.(txt|md)", prompt)):
-        return Path(prompt).name, _read(Path(prompt))
+        return Path(prompt).name, read_text(Path(prompt))
     if not isinstance(prompt, str):
         raise unknown("prompt", prompt, PAPER_PROMPTS)
     if prompt in PAPER_PROMPTS:
@@ -38,16 +38,17 @@ def name_of(text: str) -> str:
     return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == text), f"own-{digest(text)[:6]}")
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A file that a person typed, whatever its encoding and line ends."""
     from charset_normalizer import from_path
 
     try:
         decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     except OSError as error:
-        raise StudyError(f"Cannot read the prompt file {path}: {error.strerror}. Check the path.") from None
+        raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     text = "\n".join(str(decoded or "").splitlines()).strip()
     if not text:
-        raise StudyError(f"The prompt file {path} is empty, or is not text. Save it as plain text.")
+        raise StudyError(f"{path} is empty, or is not text. Save it as plain text.")
     return text
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from llmgames.errors import StudyError
 from llmgames.playing import store
-from llmgames.playing.draws import Progress
-from llmgames.playing.experiment import Experiment, as_design
+from llmgames.playing.draws import Progress, replay
+from llmgames.playing.experiment import Experiment
 from llmgames.playing.prompts import Prompter
 
 
@@ -19,10 +19,7 @@ def responses(root: str | Path | None = None, design: Sequence[Experiment] | Non
 
     With a `design`, only the replies that its matches use, and their `condition`.
     """
-    root = store.find_root(root)
-    if design is not None:
-        return replies_of([Progress(experiment, root) for experiment in as_design(design)])
-    return _frame(_stored(root, "*"))
+    return _frame(_stored(store.find_root(root), "*")) if design is None else replies_of(replay(design, root))
 
 
 def replies_of(study: Sequence[Progress]) -> pd.DataFrame:

@@ -14,9 +14,9 @@ from tqdm import tqdm
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.games import Game
 from llmgames.models.model import Model
-from llmgames.playing.draws import Progress, stored_seats
+from llmgames.playing.draws import Progress, replay, stored_seats
 from llmgames.playing.estimates import estimate_rest
-from llmgames.playing.experiment import Experiment, Player, as_design
+from llmgames.playing.experiment import Experiment, Player
 from llmgames.playing.guards import repeated_ids
 from llmgames.playing.ledger import Ledger, require_budget, require_price
 from llmgames.playing.live import LiveModel
@@ -69,11 +69,9 @@ def complete(
 ) -> list[Progress]:
     concurrency = whole_number("concurrency", concurrency)
     budget = None if budget is None else amount("budget", budget)
-    study = [Progress(experiment, root) for experiment in as_design(design)]
     if offline or reference_only():
-        for progress in study:
-            progress.require_finished()
-        return study
+        return replay(design, root, whole=True)
+    study = replay(design, root)
     for progress in study:
         if progress.finished and progress.recording.journal.exists() and progress.recording.open():
             progress.recording.close()  # a crash came between the last reply and the fold

@@ -38,9 +38,13 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return flat.set_axis([" ".join(map(str, c)).strip() if isinstance(c, tuple) else c for c in flat], axis="columns")
 
 
+def _prose(text: pd.DataFrame) -> list[bool]:
+    return [text[column].str.len().max() > 40 for column in text]
+
+
 def table_html(text: pd.DataFrame, caption: str) -> str:
     # Cells of prose wrap. Others do not, so that a number is never parted from its interval.
-    wraps = [text[column].str.len().max() > 40 for column in text]
+    wraps = _prose(text)
     styles = [
         "text-align:left;" + ("min-width:11em;overflow-wrap:anywhere" if wrap else "white-space:nowrap")
         for wrap in wraps
@@ -62,7 +66,7 @@ def write_table(folder: Path, name: str, data: pd.DataFrame, text: pd.DataFrame)
     flat.to_csv(folder / f"{file_name(name)}.csv", index=False, lineterminator="\n")
     one_line = text.replace(r"\s+", " ", regex=True)
     styler = one_line.style.hide().format(_braced, escape="latex").format_index(_braced, escape="latex", axis=1)
-    prose = [text[column].str.len().max() > 40 for column in text]
+    prose = _prose(text)
     columns = "".join(rf"p{{{0.75 / sum(prose):.2f}\linewidth}}" if wraps else "l" for wraps in prose)
     (folder / f"{file_name(name)}.tex").write_text(styler.to_latex(hrules=True, column_format=columns), "utf-8")
 

@@ -10,8 +10,9 @@ from typing import Any
 from llmgames.errors import StudyError, whole_number
 from llmgames.models.model import Model
 from llmgames.playing.digests import digest
+from llmgames.playing.prompts import read_text
 from llmgames.reports.export import file_name
-from llmgames.reports.parameters import Parameters
+from llmgames.reports.parameters import Parameters, read_model
 
 _EXAMPLE = 'A sweep needs at least a line such as: models = ["gpt-4o-mini"]'
 
@@ -37,12 +38,8 @@ class Cell:
 
 def read_grid(path: Path) -> list[Cell]:
     """Every key but the grid's own is a notebook parameter for all cells. A model's table may override it."""
-    from charset_normalizer import from_path
-
     try:
-        common = tomllib.loads(str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""))
-    except OSError as error:
-        raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        common = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise StudyError(f"{path} is not TOML: {error}. {_EXAMPLE}") from None
     models, notebooks = _listed(common.pop("models", [])), [str(n) for n in _listed(common.pop("notebooks", []))]
@@ -57,7 +54,7 @@ def read_grid(path: Path) -> list[Cell]:
         parameters = {
             name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in values.items()
         }
-        model = Parameters(parameters).as_model()
+        model = read_model(Parameters(parameters))
         if len(temperatures) > 1:
             model = replace(model, label=f"{model} at {values['temperature']}")
         if any(str(cell.model) == str(model) and cell.model.identity != model.identity for cell in cells.values()):

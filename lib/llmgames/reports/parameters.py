@@ -85,17 +85,18 @@ class Parameters:
             raise StudyError(f"""{name} must be a dict, or JSON such as '{{"name": 1}}'.""")
         return None if parsed is None else dict(parsed)
 
-    def as_model(self) -> Model:
-        if isinstance(self._value("model"), Model):
-            return self._value("model")
-        readers: dict[str, Any] = {
-            **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], self.text),
-            **dict.fromkeys(["temperature", "top_p", "timeout"], self.number),
-            **dict.fromkeys(["extra_body", "price"], self.mapping),
-            "max_tokens": self.whole,
-            "logprobs": self.flag,
-        }
-        return Model(self.text("model") or "", **{n: read(n) for n, read in readers.items() if n in self._variables})
+
+def read_model(given: Parameters) -> Model:
+    if isinstance(given._value("model"), Model):
+        return given._value("model")
+    readers: dict[str, Any] = {
+        **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], given.text),
+        **dict.fromkeys(["temperature", "top_p", "timeout"], given.number),
+        **dict.fromkeys(["extra_body", "price"], given.mapping),
+        "max_tokens": given.whole,
+        "logprobs": given.flag,
+    }
+    return Model(given.text("model") or "", **{n: read(n) for n, read in readers.items() if n in given._variables})
 
 
 def _literal(text: str) -> Any:

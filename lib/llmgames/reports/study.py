@@ -13,13 +13,13 @@ from filelock import FileLock
 from llmgames.errors import StudyError, amount, unknown
 from llmgames.models.model import Model
 from llmgames.playing import store
-from llmgames.playing.draws import Progress
+from llmgames.playing.draws import Progress, replay
 from llmgames.playing.experiment import Experiment
 from llmgames.playing.records import rebuild_prompt
 from llmgames.playing.runner import complete, moves_of
 from llmgames.reports import export, provenance
 from llmgames.reports.grid import read_grid
-from llmgames.reports.parameters import Parameters, refuse_misspelt
+from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
 
 _SIZES = ("quick", "paper")
 
@@ -33,7 +33,7 @@ class Study(Parameters):
     def __init__(self, variables: Mapping[str, Any]) -> None:
         super().__init__(variables)
         refuse_misspelt(variables.get("In", []))
-        self.model = self.as_model()
+        self.model = read_model(self)
         self.size = self.text("size") or "quick"
         if self.size not in _SIZES:
             raise unknown("size", self.size, _SIZES)
@@ -153,8 +153,7 @@ class Study(Parameters):
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
         """Show one round of the first match in full: each prompt, each raw reply, and the score."""
-        progress = Progress(experiment, self.root)
-        progress.require_finished()
+        (progress,) = replay([experiment], self.root, whole=True)
         round_number = min(round_number, experiment.rounds)
         lines, last_prompt = [], None
         for row in progress.replies():

@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmgames import table
 
-UNKNOWN = "n/a"
+__all__ = ["p_value", "percent", "points", "scope", "tally"]
 
 
 def percent(share: Any, low: Any = None, high: Any = None) -> Any:
@@ -56,5 +56,5 @@ def scope(moves: pd.DataFrame) -> str:
 
 
 def _each(text: Any, *columns: Any) -> Any:
-    cells = np.frompyfunc(lambda *row: UNKNOWN if pd.isna(row[0]) else text(*row), len(columns), 1)
+    cells = np.frompyfunc(lambda *row: "n/a" if pd.isna(row[0]) else text(*row), len(columns), 1)
     return cells(*columns)

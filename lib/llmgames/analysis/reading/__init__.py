@@ -1,0 +1,1 @@
+"""From anyone's record of play to a moves table: file, columns, cells, seating."""
