@@ -12,9 +12,9 @@ from llmgames.models.engine import engine_for
 from speed import report, seconds
 
 MODEL = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct")
-PROMPTS = ["P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c"]
+# One prompt's part of Tables 1 and 2.
 WORK = {
-    "7 prompts, 10 one-shot games each": [lg.Experiment("rps", [MODEL] * 2, prompt=p, matches=10) for p in PROMPTS],
+    "100 one-shot games": [lg.Experiment("rps", [MODEL] * 2, prompt="P1", matches=100)],
     "one match of 100 rounds": [lg.Experiment("rps", [MODEL] * 2, prompt="P1", rounds=100)],
 }
 
@@ -49,6 +49,7 @@ def measure(name, design, chat, root):
     report(f"Embedded model, {name}", ours, "s", a_plain_client=plain)
     evaluated = (replies["prompt_tokens"] - replies["cached_tokens"]).sum()
     print(f"  {plain / ours:.2f} times as fast; {evaluated:,} tokens evaluated for {new_tokens(prompts):,} new ones")
+    return ours, plain
 
 
 if __name__ == "__main__":
@@ -56,5 +57,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root:
         lg.play("pd", [MODEL] * 2, prompt="PD1", root=root)  # loading is start-up
         chat.invoke("Hello", extra_body={"max_tokens": 1})
-        for name, design in WORK.items():
-            measure(name, design, chat, root)
+        ours, plain = map(sum, zip(*(measure(name, design, chat, root) for name, design in WORK.items()), strict=True))
+    print(f"Embedded model, both together: {plain / ours:.2f} times as fast")

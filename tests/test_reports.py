@@ -36,7 +36,7 @@ def study(tmp_path_factory):
     with Server(script) as server, pytest.MonkeyPatch.context() as environment:
         environment.setenv("MY_KEY", KEY)
         environment.setenv("JUPYTER_PATH", str(folder.parent))
-        settings = {"api_key_env": "MY_KEY", "system": SCRIPT, "prompts": "mine.txt,P2", "rounds": 6}
+        settings = {"api_key_env": "MY_KEY", "system": SCRIPT, "prompts": "mine.txt,P2", "rounds": 6, "size": "quick"}
         pairs = [word for pair in settings.items() for word in ("-p", *pair)]
         result = llmgames("run", "01", "02", f"--model={NAME}", "--base-url", server.url, *pairs, cwd=folder)
     (folder / "terminal.log").write_text(result.stdout + result.stderr, "utf-8")

@@ -1,0 +1,90 @@
+"""The public interface is docs/interface.md. A line of it may grow, but a program written to it must keep working."""
+
+import argparse
+import inspect
+import re
+
+import pytest
+
+import llmgames as lg
+from command import CHECKOUT
+from llmgames import cli, phrases
+from llmgames.reports.notebooks import parameter_names
+
+PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
+METHODS = {"Game": ["payoff", "score"], "Study": [name for name in dir(lg.Study) if not name.startswith("_")]}
+
+
+def pinned(heading):
+    """The entries of the block under a heading. An indented line continues the one above."""
+    block = re.search(rf"^## {heading}\n.*?```text\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE)[1]
+    return [line for line in re.sub(r"\n +", " ", block).splitlines() if line]
+
+
+def signature(name, function):
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    return f"{name}{inspect.Signature([p for p in parameters if p.name != 'self'])}"
+
+
+def functions():
+    for name in lg.__all__:
+        member = getattr(lg, name)
+        if inspect.ismodule(member):
+            yield from (signature(f"lg.{name}.{each}", getattr(member, each)) for each in member.__all__)
+        elif member is not lg.StudyError:
+            yield signature(f"lg.{name}", member)
+            yield from (signature(f"lg.{name}.{each}", getattr(member, each)) for each in METHODS.get(name, []))
+    yield from (signature(f"llmgames.phrases.{name}", getattr(phrases, name)) for name in phrases.__all__)
+
+
+def columns(root):
+    rps = lg.play("rps", ["uniform", "beat-last"], "P2", rounds=30, root=root)
+    dilemma = lg.play("pd", ["uniform", "tit-for-tat"], rounds=30, root=root)
+    design = [lg.Experiment("rps", ["uniform", "cycle"], rounds=30)]
+    tables = {"lg.play": rps, "lg.policy": lg.policy(design, root), "lg.estimate": lg.estimate(design, root)}
+    special = {"compare": (rps, "seat", 1, 2), "fidelity": (tables["lg.policy"],), "change": (rps, 10)}
+    special |= dict.fromkeys(["cooperation", "strategies"], (dilemma,))
+    for name in sorted(set(lg.stats.__all__) - {"band"}):
+        tables[f"lg.stats.{name}"] = getattr(lg.stats, name)(*special.get(name, (rps,)))
+    tables["lg.verdicts.*"] = lg.verdicts.long(rps, 10)
+    return [f"{name}: {' '.join(table.columns)}" for name, table in tables.items()]
+
+
+def notebook_parameters():
+    each = {path.stem: parameter_names(path) for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))}
+    shared = [name for name in each["01_one_shot_rps"] if all(name in names for names in each.values())]
+    own = {stem: [name for name in names if name not in shared] for stem, names in each.items()}
+    return [f"{stem}: {' '.join(names)}" for stem, names in ({"all": shared} | own).items()]
+
+
+def commands():
+    (choices,) = (action.choices for action in cli._parser()._actions if isinstance(action, argparse._SubParsersAction))
+    for name, parser in choices.items():
+        words = (
+            action.option_strings[0] if action.option_strings else action.metavar for action in parser._actions[1:]
+        )
+        yield f"llmgames {name} {' '.join(words)}"
+
+
+@pytest.mark.parametrize(
+    ("heading", "offered"),
+    [("Functions", functions), ("Notebook parameters", notebook_parameters), ("Commands", commands)],
+)
+def test_the_page_lists_what_is_offered(heading, offered):
+    assert list(offered()) == pinned(heading)
+
+
+def test_the_page_lists_the_columns(tmp_path):
+    assert columns(tmp_path) == pinned("Columns")
+
+
+def test_the_attributes_on_the_page_exist(tmp_path):
+    study = lg.Study({"model": "m", "root": tmp_path})
+    table = lg.paper.by_prompt(lg.play("rps", ["uniform"] * 2, "P2", matches=5, root=tmp_path), "table1")
+    game = lg.Game("g", ["a", "b"], [[1, 0], [0, 1]])
+    examples = {"Game": game, "Model": study.model, "Experiment": lg.Experiment(game, ["uniform"] * 2)}
+    examples |= {"Study": study, "lg.paper's tables": table}
+    listed = dict(line.split(": ") for line in pinned("Attributes"))
+    assert listed.keys() == examples.keys()
+    for kind, names in listed.items():
+        assert [name for name in names.split() if not hasattr(examples[kind], name)] == []
