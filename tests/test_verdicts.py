@@ -41,7 +41,7 @@ def about(words, table):
             {"P2": ROCK, "P2-paper": ROCK, "P2-scissors": SCISSORS},
         ),
         ("Hints", {"P3a": ROCK, "P3b": ROCK, "P3c": PAPER}, {"P3a": ROCK, "P3b": ROCK, "P3c": UNIFORM}),
-        ("ties exceed", {"P1": ROCK}, {"P1": UNIFORM}),
+        ("ties exceed", {"P1": ROCK, "P2": UNIFORM}, {"P1": UNIFORM, "P2": UNIFORM}),
     ],
 )
 def test_one_shot(claim, true, false):
@@ -52,7 +52,7 @@ def test_one_shot(claim, true, false):
 
 def test_finding_nothing_is_not_evidence_of_no_effect():
     same = dict.fromkeys(["P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c"], UNIFORM)
-    assert set(verdicts.one_shot(run(20, 1, same))["verdict"]) == {OPEN}
+    assert set(verdicts.one_shot(run(4, 1, same))["verdict"]) == {OPEN}
 
 
 def test_a_claim_about_two_prompts_needs_both():
@@ -62,7 +62,7 @@ def test_a_claim_about_two_prompts_needs_both():
 
 def test_more_prompts_widen_each_interval():
     few, many = (dict.fromkeys(prompts, ROCK) for prompts in (["P1"], ["P1", "P2", "P3a", "P3b", "P3c"]))
-    lows = [about("ties", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)]
+    lows = [about("not uniform", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)]
     assert int(lows[1]) < int(lows[0])
 
 

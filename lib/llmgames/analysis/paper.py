@@ -65,7 +65,7 @@ def by_prompt(moves: pd.DataFrame, name: str) -> Table:
     if (prompts := played["prompt"].nunique()) > 1:
         average = played.groupby("measure", sort=False)[["value", "rounds"]].mean().reset_index()
         ours = pd.concat([ours, average.assign(prompt=_AVERAGE)], ignore_index=True)
-        notes = [f"This run's average is over {prompts} prompts, and the published one over 7."]
+        notes = [f"This run's average is over {prompts} prompts, and the published one over 7."] if prompts != 7 else []
     return _side_by_side(name, name, ours, ["prompt"], notes)
 
 
@@ -77,7 +77,7 @@ def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
         ours = pd.concat(
             _measured(rows.assign(part=p), RPS, ["prompt", "part"]) for p, rows in parts.items() if len(rows)
         )
-        note = f"Early play ends with round {split:,} in this run, and with round 100 in the paper."
+        note = f"Early play ends with round {split:,}" + (", and in the paper with round 100." if split != 100 else ".")
         name = _LONG.get(prompt, f"table3-{prompt}")
         tables.append(_side_by_side(name, _LONG.get(prompt), ours, ["part"], [note]))
     return tables
@@ -107,7 +107,8 @@ def milestones(moves: pd.DataFrame) -> Table:
                 if len(source)
             }
             rows.append({"Prompt": prompt, "Wins": wins} | cells)
-    notes = _notes("table6", ours, [f"This run lasted {moves['round'].max():,} rounds, and the paper's 1,000."])
+    length = moves["round"].max()
+    notes = _notes("table6", ours, [f"This run lasted {length:,} rounds, and the paper's 1,000."] * int(length != 1000))
     return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
 
 

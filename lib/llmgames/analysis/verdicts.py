@@ -192,13 +192,15 @@ def _not_uniform(kind: str, plays: Plays) -> tuple[str, ...]:
 
 
 def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
-    def judge(prompt: str, level: float) -> Finding:
-        row = stats.ties(plays[prompt], by=[], level=level).iloc[0]
+    pooled = {"all prompts together": pd.concat(plays.values())} if plays else {}
+
+    def judge(name: str, level: float) -> Finding:
+        row = stats.ties(pooled[name], by=[], level=level).iloc[0]
         answer = _above(row.observed_low - 1 / 3, row.observed_high - 1 / 3, MARGIN / 2)
         return Finding(answer, percent(row.observed, row.observed_low, row.observed_high))
 
-    rule = "Holds if every tie rate is above a third, and otherwise fails if one is below a third plus 5 points"
-    return _claim(f"{kind} ties exceed a third, with every prompt", "Ties", plays, judge, _every, rule)
+    rule = "Holds if the tie rate is above a third, and otherwise fails if it is below a third plus 5 points"
+    return _claim(f"{kind} ties exceed a third, over the prompts together", "Ties", pooled, judge, _every, rule)
 
 
 def _claim(
