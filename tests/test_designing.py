@@ -64,7 +64,9 @@ def test_the_notebook_cells_write_their_tables_and_figure(page):
 @pytest.fixture
 def draws():
     """The 500 draws of one prompt that notebook 07 plays, replayed from the recording."""
-    plan = notebooks.plan(CHECKOUT / "notebooks" / "07_inside_the_policy.ipynb", {"root": str(CHECKOUT), "size": "quick"})
+    plan = notebooks.plan(
+        CHECKOUT / "notebooks" / "07_inside_the_policy.ipynb", {"root": str(CHECKOUT), "size": "quick"}
+    )
     check = [experiment for experiment in plan.design if experiment.title == "temperature 1"]
     lg.play_all(check, root=CHECKOUT, offline=True)
     return lg.policy(check, root=CHECKOUT)

@@ -62,7 +62,9 @@ def test_a_claim_about_two_prompts_needs_both():
 
 def test_more_prompts_widen_each_interval():
     few, many = (dict.fromkeys(prompts, ROCK) for prompts in (["P1"], ["P1", "P2", "P3a", "P3b", "P3c"]))
-    lows = [about("not uniform", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)]
+    lows = [
+        about("not uniform", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)
+    ]
     assert int(lows[1]) < int(lows[0])
 
 
