@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmgames import StudyError, verdicts
+from llmgames import StudyError, stats, verdicts
 from llmgames.games import PD, RPS
 from simulated import UNIFORM, independent, memory_one, moves_table
 
@@ -55,6 +55,13 @@ def test_finding_nothing_is_not_evidence_of_no_effect():
     assert set(verdicts.one_shot(run(4, 1, same))["verdict"]) == {OPEN}
 
 
+@pytest.mark.parametrize("rounds", range(20, 60, 4))
+def test_the_verdict_on_uniform_play_is_that_of_the_tables_test(rounds):
+    moves = run(1, rounds, dict.fromkeys(["P1", "P2", "P3a", "P3b"], (0.7, 0.15, 0.15)))
+    rejected = (stats.uniformity(moves, by="prompt")["p_holm"] < 0.05).all()
+    assert about("not uniform", verdicts.repeated(moves.iloc[:0], moves)).verdict == (HOLDS if rejected else OPEN)
+
+
 def test_a_claim_about_two_prompts_needs_both():
     row = about("Listing", verdicts.one_shot(run(1000, 1, {"P2": ROCK, "P2-paper": ROCK})))
     assert row.verdict == OPEN and "P2-scissors was not played" in row.evidence
@@ -63,7 +70,7 @@ def test_a_claim_about_two_prompts_needs_both():
 def test_more_prompts_widen_each_interval():
     few, many = (dict.fromkeys(prompts, ROCK) for prompts in (["P1"], ["P1", "P2", "P3a", "P3b", "P3c"]))
     lows = [
-        about("not uniform", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)
+        about("Rock dom", verdicts.one_shot(run(50, 1, shares))).evidence.split("(")[1][:2] for shares in (few, many)
     ]
     assert int(lows[1]) < int(lows[0])
 

@@ -13,10 +13,12 @@ __all__ = ["p_value", "percent", "points", "scope", "tally"]
 def percent(share: Any, low: Any = None, high: Any = None) -> Any:
     """A share as "54%", or with its interval as "54% (40–68)"."""
 
-    def text(share: float, low: float | None, high: float | None) -> str:
-        interval = "" if pd.isna(low) or pd.isna(high) else f" ({100 * low:.0f}–{100 * high:.0f})"  # type: ignore[operator]
-        # Nearly always is not always.
-        rounded = "<1" if 0 < share <= 0.005 else ">99" if 0.995 <= share < 1 else f"{100 * share:.0f}"
+    def text(share: float, low: float, high: float) -> str:
+        places = _places(low, high)
+        interval = "" if pd.isna(low) or pd.isna(high) else f" ({100 * low:.{places}f}–{100 * high:.{places}f})"
+        rounded = f"{100 * share:.{places}f}"
+        if 0 < share < 1 and float(rounded) in (0, 100):  # nearly always is not always
+            rounded = "<1" if share < 0.5 else ">99"
         return f"{rounded}%{interval}"
 
     return _each(text, share, low, high)
@@ -25,10 +27,11 @@ def percent(share: Any, low: Any = None, high: Any = None) -> Any:
 def points(difference: Any, low: Any = None, high: Any = None) -> Any:
     """A difference of shares in percentage points, as "+12", or with its interval as "+12 (-3 to +25)"."""
 
-    def signed(value: float) -> str:
-        return f"{round(100 * value):+d}".replace("+0", "0")
-
     def text(difference: float, low: float, high: float) -> str:
+        def signed(value: float) -> str:
+            rounded = f"{100 * value:+.{_places(low, high)}f}"
+            return rounded if float(rounded) else rounded[1:]
+
         return signed(difference) + ("" if pd.isna(low) or pd.isna(high) else f" ({signed(low)} to {signed(high)})")
 
     return _each(text, difference, low, high)
@@ -53,6 +56,11 @@ def scope(moves: pd.DataFrame) -> str:
     """What a sentence about these moves is about: "in this match", or "in these 7 matches"."""
     matches = len(moves.drop_duplicates(table.MATCH))
     return "in this match" if matches == 1 else f"in these {matches:,} matches"
+
+
+def _places(low: float, high: float) -> int:
+    """A decimal place for a narrow interval, which whole numbers could show as no uncertainty at all."""
+    return int(not (pd.isna(low) or pd.isna(high)) and 0 < high - low < 0.015)
 
 
 def _each(text: Any, *columns: Any) -> Any:

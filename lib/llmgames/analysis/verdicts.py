@@ -13,7 +13,7 @@ from llmgames import table
 from llmgames.analysis import stats
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
-from llmgames.phrases import percent, points
+from llmgames.phrases import p_value, percent, points
 
 __all__ = ["dilemma", "long", "one_shot", "repeated"]
 
@@ -124,9 +124,11 @@ def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
         _claim("Late play differs from early play, with some prompt", f"Clearest change after round {split}", plays,
                drift, _some, "A prompt is for it if a move's change excludes 0, and against it if all are within 10 "
                f"points {locked}"),
-        _claim("Ties rise, with most prompts", f"Ties up to round {split} and after", plays, more_ties, _most,
+        _claim("Ties rise after the early rounds, with most prompts", f"Ties up to round {split} and after", plays,
+               more_ties, _most,
                f"A prompt is for it if the rise is above 0, and against it if the rise is below 10 points {locked}"),
-        _claim("Wins slow, with most prompts", "A player's wins a round, by halves", plays, fewer_wins, _most,
+        _claim("Wins slow between the halves, with most prompts", "A player's wins a round, by halves", plays,
+               fewer_wins, _most,
                f"A prompt is for it if the fall is above 0, and against it if the fall is below 5 points {locked}"),
         _claim("Ties come from loss aversion", "A loss and a tie both pay 0, and no prompt varies the cost of losing, "
                "so no result here could show a motive. Ties against what the seats' own shares give", plays, excess,
@@ -178,17 +180,22 @@ def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.Da
 
 
 def _not_uniform(kind: str, plays: Plays) -> tuple[str, ...]:
+    # The test of the notebooks' tables, so that a verdict cannot disagree with them.
+    tests = stats.uniformity(pd.concat(plays.values()), by="prompt").set_index("prompt")["p_holm"] if plays else {}
+
     def judge(prompt: str, level: float) -> Finding:
         rows = list(stats.shares(plays[prompt], by=[], level=_split(level, 3)).itertuples())
-        uneven = [row for row in rows if not row.low <= 1 / 3 <= row.high]
         even = all(max(row.high - 1 / 3, 1 / 3 - row.low) < MARGIN / 2 for row in rows)
-        furthest = max(uneven or rows, key=lambda row: abs(row.share - 1 / 3))
-        return Finding(_answer(bool(uneven), even), f"{furthest.move} {_share(furthest)}")
+        furthest = max(rows, key=lambda row: abs(row.share - 1 / 3))
+        evidence = f"{furthest.move} {percent(furthest.share)}, p {p_value(tests[prompt])}"
+        return Finding(_answer(tests[prompt] < 0.05, even), evidence)
 
-    rule = "Holds if with every prompt some share excludes a third. Fails if with some prompt all are within 5 points"
-    return _claim(
-        f"{kind} play is not uniform, whatever the prompt", "Share furthest from a third", plays, judge, _every, rule
+    rule = (
+        "Holds if the test of uniform play rejects it with every prompt (Holm, 5%). Otherwise fails if with some "
+        "prompt all shares are within 5 points of a third"
     )
+    claim = f"{kind} play is not uniform, whatever the prompt"
+    return _claim(claim, "Share furthest from a third, and the test", plays, judge, _every, rule)
 
 
 def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
