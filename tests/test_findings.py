@@ -1,0 +1,61 @@
+"""The figures that the manual quotes, against the notebooks' outputs, which nbval checks against the recordings."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from command import CHECKOUT
+
+README = " ".join((CHECKOUT / "README.md").read_text("utf-8").split())
+MODELS = ("SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "gpt-4o-mini (published)")
+
+
+def shown(number):
+    (path,) = CHECKOUT.glob(f"notebooks/{number}_*.ipynb")
+    outputs = (output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", []))
+    return "\n".join("".join(output.get("data", {}).get("text/plain", "")) for output in outputs)
+
+
+@pytest.mark.parametrize(
+    ("heading", "caption", "part", "column"),
+    [
+        ("One-shot ties, against a third by chance", "Ties over", "one-shot RPS", 0),
+        ("Ties in 100 rounds", "Ties over", "repeated RPS", 0),
+        ("One-shot cooperation", "The share of moves that cooperate", "one-shot PD", 0),
+        ("is the Nash equilibrium", "The share of moves that cooperate", "repeated PD", 1),
+    ],
+)
+def test_the_readmes_table_is_the_comparisons(heading, caption, part, column):
+    table = shown("09").partition(caption)[2]
+    cells = [table.partition(f"{part}|{model}|")[2].splitlines()[0].split("|")[column] for model in MODELS]
+    assert f"{heading} | {' | '.join(cells)} |" in README
+
+
+def test_the_readmes_counts_of_prompts():
+    counts = re.findall(r"rules out uniform play with all (7) prompts, and Rock was .*? with (\d) of 7", shown("09"))
+    (small, small_rock), (large, large_rock) = counts
+    assert f"not uniform | {small} of 7 | {large} of 7 |" in README
+    assert f"favourite | {small_rock} of 7 | {large_rock} of 7 |" in README
+
+
+@pytest.mark.parametrize(
+    ("number", "found", "quoted"),
+    [
+        ("08", r"position: 'first' takes ([\d.]+)%", "first takes {:.0f}% of play"),
+        ("08", r"cost (5) instead of 0, [^.]* is under (5) points", "to {:.0f} changes its ties by less than {:.0f}"),
+        ("06", r"beat-frequent bot, where wins minus losses came to (\S+)", "come to {} a round"),
+        ("07", r"Without\|With\|.*\nRock\|(\d+)%\|(\d+)%", "Rock from {:.0f}% to {:.0f}%"),
+    ],
+)
+def test_the_readmes_further_findings(number, found, quoted):
+    assert quoted.format(*map(float, re.search(found, shown(number)).groups())) in README
+
+
+def test_the_list_of_recordings_is_complete_and_the_data_is_small():
+    replies = pd.read_parquet(CHECKOUT / "data/reference", columns=["served_model"]).value_counts()
+    page = (CHECKOUT / "data/README.md").read_text("utf-8")
+    listed = re.findall(r"\| (\S+) \| `(\w+)` \| .* \| ([\d,]+) \|", page)
+    assert {(f"local:{name}@{revision}",): int(n.replace(",", "")) for name, revision, n in listed} == replies.to_dict()
+    assert sum(path.stat().st_size for path in CHECKOUT.glob("data/reference/*")) < 24e6
