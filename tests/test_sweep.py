@@ -45,7 +45,12 @@ def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "no cells"), ("models = [a]", "not TOML"), ('models = "a"\nsedes = [1]', "Unknown parameter 'sedes'")],
+    [
+        ("", "is empty"),
+        ("models = []", "no cells"),
+        ("models = [a]", "not TOML"),
+        ('models = "a"\nsedes = [1]', "Unknown parameter 'sedes'"),
+    ],
 )
 def test_a_bad_file_is_refused(tmp_path, capsys, text, message):
     (empty_study(tmp_path) / "s.toml").write_text(text)
