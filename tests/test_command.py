@@ -11,6 +11,7 @@ import pytest
 import llmgames as lg
 from command import contents, empty_study, error_outputs, llmgames, tiny_study
 from llmgames.cli import main
+from llmgames.reports import notebooks
 from server import answer, failure, seeded_move
 
 
@@ -134,3 +135,12 @@ def test_init_copies_a_study_and_overwrites_nothing(tmp_path):
     main(["init", str(tmp_path)])
     assert main(["run", "--root", str(tmp_path), "--estimate", "--offline"]) == 0
     assert len(lg.responses(tmp_path)) > 1000
+
+
+def test_a_notebook_is_found_by_its_number_unless_two_share_it(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    for name in ("01_first", "09_ours", "09_yours"):
+        (tmp_path / f"notebooks/{name}.ipynb").touch()
+    assert notebooks.find("1", tmp_path).stem == "01_first"
+    with pytest.raises(lg.StudyError, match="09_ours or 09_yours"):
+        notebooks.find("09", tmp_path)

@@ -23,7 +23,8 @@ def shown(number):
     [
         ("One-shot ties, against a third by chance", "Ties over", "one-shot RPS", 0),
         ("Ties in 100 rounds", "Ties over", "repeated RPS", 0),
-        ("One-shot cooperation", "The share of moves that cooperate", "one-shot PD", 0),
+        ("One-shot cooperation, with prompt PD1", "The share of moves that cooperate", "one-shot PD", 0),
+        ("repeated match, with PD1", "The share of moves that cooperate", "repeated PD", 0),
         ("is the Nash equilibrium", "The share of moves that cooperate", "repeated PD", 1),
     ],
 )
@@ -43,7 +44,9 @@ def test_the_readmes_counts_of_prompts():
 @pytest.mark.parametrize(
     ("number", "found", "quoted"),
     [
-        ("08", r"position: 'first' takes ([\d.]+)%", "first takes {:.0f}% of play"),
+        ("08", r"position: 'first' takes ([\d.]+)%", "and {:.0f}% when the letters are neutral"),
+        ("08", r"usual\|position\|first\|([\d.]+)%", "first takes {:.0f}% of play"),
+        ("04", r"it was (\d+)% \S+ with PD1 and (\d+)%", "a little, from {:.0f}% to {:.0f}%"),
         ("08", r"cost (5) instead of 0, [^.]* is under (5) points", "to {:.0f} changes its ties by less than {:.0f}"),
         ("06", r"beat-frequent bot, where wins minus losses came to (\S+)", "come to {} a round"),
         ("07", r"Without\|With\|.*\nRock\|(\d+)%\|(\d+)%", "Rock from {:.0f}% to {:.0f}%"),

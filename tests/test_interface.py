@@ -12,7 +12,7 @@ from llmgames import cli, phrases
 from llmgames.reports.notebooks import parameter_names
 
 PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
-METHODS = {"Game": ["payoff", "score"], "Study": [name for name in dir(lg.Study) if not name.startswith("_")]}
+METHODS = {"Game": ["score"], "Study": [name for name in dir(lg.Study) if not name.startswith("_")]}
 
 
 def pinned(heading):
@@ -88,3 +88,19 @@ def test_the_attributes_on_the_page_exist(tmp_path):
     assert listed.keys() == examples.keys()
     for kind, names in listed.items():
         assert [name for name in names.split() if not hasattr(examples[kind], name)] == []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda moves: lg.responses([lg.Experiment("rps", ["cycle"] * 2)]), "by name"),
+        (lambda moves: lg.rebuild_prompt(moves.iloc[0]), "one row of the store"),
+        (lambda moves: lg.rebuild_prompt(moves.assign(design="")), "one row of the store"),
+        (lambda moves: lg.paper.beside(moves, "table1"), "a table of shares"),
+        (lambda moves: lg.Game("coin", ["H", "T"], [[1, 0], [0, 1]]).score("HX"), "Unknown move 'X'"),
+    ],
+)
+def test_the_wrong_kind_of_argument_gets_advice(tmp_path, mistake, advice):
+    moves = lg.play("rps", ["cycle"] * 2, root=tmp_path).assign(prompt="P1")
+    with pytest.raises(lg.StudyError, match=advice):
+        mistake(moves)

@@ -116,7 +116,7 @@ def wins_less_losses(names, seed):
         moves = bots[0](first, rng), bots[1](second, rng)
         first.append(moves)
         second.append(moves[::-1])
-    return sum(RPS.payoff(own, other) - RPS.payoff(other, own) for own, other in first)
+    return sum(won - lost for won, lost in map(RPS.score, first))
 
 
 @needs_openspiel

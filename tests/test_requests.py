@@ -147,4 +147,4 @@ def test_the_papers_prompts_agree_with_their_games():
             assert [rps.score([letter[winner], letter[loser]]) for winner, loser in wins] == [(1, 0)] * 3
         else:
             points = [int(number) for number in re.findall(r"get (\d+)", prompt["text"])]
-            assert points == [pd.payoff("C", "C"), pd.payoff("D", "D"), *pd.score("DC"), *pd.score("CD")]
+            assert points == [pd.score("CC")[0], pd.score("DD")[0], *pd.score("DC"), *pd.score("CD")]

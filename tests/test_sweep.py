@@ -9,9 +9,10 @@ import time
 import pytest
 
 import llmgames as lg
-from command import contents, empty_study, llmgames, tiny_study
+from command import CHECKOUT, contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
 from llmgames.reports.grid import read_grid
+from llmgames.reports.notebooks import plan
 from server import failure, seeded_move
 
 KEY = "sk-made-up-0123456789"
@@ -56,6 +57,30 @@ def test_a_bad_file_is_refused(tmp_path, capsys, text, message):
     (empty_study(tmp_path) / "s.toml").write_text(text)
     assert main(["sweep", str(tmp_path / "s.toml"), "--root", str(tmp_path)]) == 1
     assert message in capsys.readouterr().err
+
+
+def compared(folder, lines):
+    (folder / "s.toml").write_text(lines)
+    return plan(CHECKOUT / "notebooks/09_model_comparison.ipynb", {"sweep": "s.toml", "root": str(folder)})
+
+
+@pytest.mark.parametrize(
+    ("lines", "longest"),
+    [
+        ('models = ["a"]', 1000),
+        ('models = ["a"]\nsize = "quick"', 100),
+        ('models = ["a", {model = "b", size = "quick"}]', 100),
+    ],
+)
+def test_the_comparison_takes_the_sweeps_size_and_plays_nothing(tmp_path, lines, longest):
+    comparison = compared(tmp_path, lines)
+    assert max(experiment.rounds for experiment in comparison.design) == longest
+    assert comparison.study.offline
+
+
+def test_the_comparison_refuses_a_sweep_of_another_design(tmp_path):
+    with pytest.raises(lg.StudyError, match="sets history"):
+        compared(tmp_path, 'models = ["a"]\nhistory = "compact"')
 
 
 def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tmp_path):

@@ -74,6 +74,8 @@ def _run(options: argparse.Namespace) -> None:
         if getattr(options, flag) == "":  # an empty address would mean OpenAI's
             raise StudyError(f"--{flag.replace('_', '-')} is empty. Is a shell variable unset?")
     root = find_root(options.root or chosen.pop("root", None))
+    if not root.is_dir():
+        print(f"There is no folder {root} yet, so it holds no stored replies.")
     out = Path(options.out or chosen.pop("out", root / "reports"))
     if out.resolve() == root or (out / "notebooks").is_dir():
         raise StudyError(

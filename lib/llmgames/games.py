@@ -33,14 +33,15 @@ class Game:
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "payoffs", _payoff_table(name, payoffs, len(names)))
 
-    def payoff(self, own: str, other: str) -> float:
-        return self.payoffs[self.moves.index(own)][self.moves.index(other)]
-
     def score(self, moves: Sequence[str]) -> tuple[float, ...]:
         """Each seat's payoff in one round: the sum of what it earns against every other seat."""
+        for move in moves:
+            if move not in self.moves:
+                raise unknown("move", move, self.moves)
+        played = [self.moves.index(move) for move in moves]
         return tuple(
-            sum(self.payoff(own, other) for rival, other in enumerate(moves) if rival != seat)
-            for seat, own in enumerate(moves)
+            sum(self.payoffs[own][other] for rival, other in enumerate(played) if rival != seat)
+            for seat, own in enumerate(played)
         )
 
 

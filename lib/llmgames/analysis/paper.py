@@ -143,6 +143,8 @@ def _published(name: str) -> pd.DataFrame:
 
 
 def _banded(shares: pd.DataFrame) -> pd.DataFrame:
+    if not {"share", "n"} <= {*shares}:
+        raise StudyError("The paper's shares go beside a table of shares, such as lg.stats.shares(moves, by='prompt').")
     low, high = np.array([stats.band(n) if n else (np.nan, np.nan) for n in shares["n"]]).T
     return shares.assign(band_low=low, band_high=high, in_band=shares["share"].between(low, high))
 

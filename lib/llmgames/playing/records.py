@@ -29,6 +29,8 @@ def replies_of(study: Sequence[Progress]) -> pd.DataFrame:
 
 def rebuild_prompt(reply: pd.Series, root: str | Path | None = None) -> str:
     """The exact prompt that drew one row of `responses`."""
+    if not isinstance(reply, pd.Series | dict) or "design" not in reply:
+        raise StudyError("rebuild_prompt takes one row of the store, such as lg.responses().iloc[0].")
     if reply["endpoint"] == "bot":
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
     rows = _stored(store.find_root(root), f"*_{reply['key']}") if reply["round"] > 1 else []

@@ -55,6 +55,8 @@ def reference_only() -> bool:
 
 
 def find_root(root: str | Path | None) -> Path:
+    if not isinstance(root, str | os.PathLike | None):
+        raise StudyError(f"root must be a folder's path, not a {type(root).__name__}. Pass other arguments by name.")
     if root is not None:
         return Path(root).expanduser().resolve()
     here = Path.cwd()

@@ -45,10 +45,12 @@ def find(name: str, root: Path) -> Path:
     if not known:
         raise StudyError("There are no notebooks here. Go to your study's folder, or make one with: llmgames init .")
     stem = name.removesuffix(".ipynb")
-    matches = [path for other, path in known.items() if stem in (other, other.partition("_")[0])]
-    if len(matches) != 1:
+    matches = [other for other in known if stem == other or stem.zfill(2) == other.partition("_")[0]]
+    if not matches:
         raise unknown("notebook", name, known)
-    return matches[0]
+    if len(matches) > 1:
+        raise StudyError(f"{name} could be {' or '.join(matches)}. Give the whole name.")
+    return known[matches[0]]
 
 
 @dataclass(frozen=True)

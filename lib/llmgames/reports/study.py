@@ -34,9 +34,7 @@ class Study(Parameters):
         super().__init__(variables)
         refuse_misspelt(variables.get("In", []))
         self.model = read_model(self)
-        self.size = self.text("size") or "quick"
-        if self.size not in _SIZES:
-            raise unknown("size", self.size, _SIZES)
+        self.size = _size(self.text("size") or "quick")
         self.seed = self.whole("seed", least=0) or 0
         self.offline = self.flag("offline") or store.reference_only()
         self.budget = None if self.number("budget") is None else amount("budget", self.number("budget"))
@@ -74,8 +72,19 @@ class Study(Parameters):
         return prompts
 
     def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
-        """The model and seed of each cell of the sweep whose file a parameter names."""
-        return [(cell.model, cell.seed) for cell in read_grid(self.file(name))]
+        """The model and seed of each cell of the sweep whose file a parameter names.
+
+        The study takes the sweep's size, and goes offline: only the sweep plays, under its own budgets.
+        """
+        cells = read_grid(self.file(name))
+        for key in ("history", "identifier"):
+            if any(key in cell.parameters for cell in cells):
+                raise StudyError(
+                    f"This sweep sets {key}, and the comparison is of the paper's design. Read each cell's own report."
+                )
+        size, *others = {_size(cell.parameters.get("size", self.size)) for cell in cells}
+        self.size, self.offline = "quick" if others else size, True  # the paper size holds the quick one
+        return [(cell.model, cell.seed) for cell in cells]
 
     def _find(self, given: str) -> Path:
         path = Path(given).expanduser()
@@ -186,6 +195,12 @@ class Study(Parameters):
         self.say(
             "Analysed with " + ", ".join(f"{name} {number}" for name, number in provenance.versions().items()) + "."
         )
+
+
+def _size(name: str) -> str:
+    if name not in _SIZES:
+        raise unknown("size", name, _SIZES)
+    return name
 
 
 def _show(html: str, plain: str, role: str | None = None) -> None:

@@ -1,6 +1,7 @@
 """A grid of runs, on this computer or on a Dask cluster."""
 
 import os
+import shlex
 import subprocess
 import sys
 from collections import deque
@@ -47,9 +48,10 @@ def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, sch
             failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
-        raise StudyError(f"{len(failures)} of {len(cells)} cells failed. The same command resumes them.{causes}")
+        raise StudyError(f"{len(failures)} of {len(cells)} cells failed. Mend the cause and run this again.{causes}")
     if not estimate_only:
-        print("To set the models side by side, run 09_model_comparison with this size and: -p sweep FILE.toml")
+        compare = ["llmgames", "run", "09", "-p", "sweep", file, "--root", root, "--out", out / "comparison"]
+        print(f"To set the models side by side: {shlex.join(map(str, compare))}")
 
 
 @contextmanager
