@@ -60,8 +60,8 @@ class AxelrodPlayer:
             raise unknown("Axelrod strategy", name, strategies)
         self._actions = {"C": axelrod.Action.C, "D": axelrod.Action.D}
         self._player, self._opponent = strategies[name](), axelrod.Player()
-        pays = game.payoff
-        payoffs = axelrod.Game(r=pays("C", "C"), s=pays("C", "D"), t=pays("D", "C"), p=pays("D", "D"))
+        sucker, temptation = game.score("CD")
+        payoffs = axelrod.Game(r=game.score("CC")[0], s=sucker, t=temptation, p=game.score("DD")[0])
         # A match can be extended later, so no round is known to be its last.
         try:
             self._player.set_match_attributes(length=math.inf, game=payoffs)
