@@ -155,13 +155,13 @@ def test_rounding_never_says_always_or_never():
     assert phrases.percent(shares).tolist() == ["0%", "<1%", "54%", ">99%", "100%", "n/a"]
     assert phrases.percent(0.54, 0.401, 0.68) == "54% (40–68)"
     assert phrases.points(-0.001, -0.03, 0.1) == "0 (-3 to +10)"
+    assert phrases.p_value(pd.Series([0.0002, 0.0494, np.nan])).tolist() == ["<0.001", "0.049", "n/a"]
 
 
 def test_a_narrow_interval_does_not_round_to_nothing():
     assert phrases.percent(0.751, 0.748, 0.754) == "75.1% (74.8–75.4)"
     assert phrases.percent(0.9999, 0.999, 1) == ">99% (99.9–100.0)"
     assert phrases.points(0.003, -0.0001, 0.004) == "+0.3 (0.0 to +0.4)"
-    assert phrases.p_value(pd.Series([0.0002, 0.0494, np.nan])).tolist() == ["<0.001", "0.049", "n/a"]
 
 
 def test_sentences_count_what_they_cover():

@@ -53,6 +53,9 @@ def test_one_shot(claim, true, false):
 def test_finding_nothing_is_not_evidence_of_no_effect():
     same = dict.fromkeys(["P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c"], UNIFORM)
     assert set(verdicts.one_shot(run(4, 1, same))["verdict"]) == {OPEN}
+    # Ties pool the six prompts, so 20 games of each can already decide that claim.
+    larger = verdicts.one_shot(run(20, 1, same))
+    assert set(larger.loc[~larger["claim"].str.contains("ties exceed"), "verdict"]) == {OPEN}
 
 
 @pytest.mark.parametrize("rounds", range(20, 60, 4))

@@ -108,7 +108,8 @@ def milestones(moves: pd.DataFrame) -> Table:
             }
             rows.append({"Prompt": prompt, "Wins": wins} | cells)
     length = moves["round"].max()
-    notes = _notes("table6", ours, [f"This run lasted {length:,} rounds, and the paper's 1,000."] * int(length != 1000))
+    differences = [f"This run lasted {length:,} rounds, and the paper's 1,000."] if length != 1000 else []
+    notes = _notes("table6", ours, differences)
     return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
 
 

@@ -149,7 +149,9 @@ class Progress:
 
 def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[Progress]:
     """With `whole`, a reply that the store lacks is an error."""
-    study = [Progress(experiment, find_root(root)) for experiment in as_design(design)]
-    for progress in study if whole else []:
-        progress.require_finished()
+    folder = find_root(root)
+    study = [Progress(experiment, folder) for experiment in as_design(design)]
+    if whole:
+        for progress in study:
+            progress.require_finished()
     return study

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from llmgames.errors import unknown
-from llmgames.playing.draws import Progress
+from llmgames.playing.draws import Progress, replay
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
@@ -36,7 +36,7 @@ def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Progres
         fresh = [e for e in plan.design if (e.key, e.rounds, e.matches) not in seen]
         seen |= {(e.key, e.rounds, e.matches) for e in fresh}
         if plan.study and fresh:
-            yield plan, plan.study, [Progress(experiment, plan.study.root) for experiment in fresh]
+            yield plan, plan.study, replay(fresh, plan.study.root)
 
 
 def estimate(plans: Sequence[Plan]) -> pd.DataFrame:

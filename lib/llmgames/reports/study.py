@@ -82,8 +82,9 @@ class Study(Parameters):
                 raise StudyError(
                     f"This sweep sets {key}, and the comparison is of the paper's design. Read each cell's own report."
                 )
-        size, *others = {_size(cell.parameters.get("size", self.size)) for cell in cells}
-        self.size, self.offline = "quick" if others else size, True  # the paper size holds the quick one
+        sizes = {_size(cell.parameters.get("size", self.size)) for cell in cells}
+        self.size = min(sizes, key=_SIZES.index)  # the paper size holds the quick one
+        self.offline = True
         return [(cell.model, cell.seed) for cell in cells]
 
     def _find(self, given: str) -> Path:
