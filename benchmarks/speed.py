@@ -65,7 +65,7 @@ def one_shot(model, root):
 
     chat = ChatOpenAI(model=model.name, base_url=model.base_url, api_key="none", temperature=1)
     experiment = lg.Experiment("rps", [model] * 2, prompt="P2", matches=1000)
-    prompts = [f"{experiment.design['prompt']}\n\nID: {number:010d}" for number in range(2000)]
+    prompts = [f"{experiment.identity['prompt']}\n\nID: {number:010d}" for number in range(2000)]
     lg.play("rps", [model] * 2, prompt="P1", root=root)  # imports are start-up
     chat.invoke(prompts[0])
     report(

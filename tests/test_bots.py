@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from llmgames.errors import StudyError
+from llmgames.experiments.bots import check_bot, is_recorded, make_bot
 from llmgames.games import PD, RPS, Game
-from llmgames.playing.bots import check_bot, is_recorded, make_bot
 
 STAG_HUNT = Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmgames.errors import StudyError
+from llmgames.experiments.bots import check_bot, make_bot
 from llmgames.games import PD, RPS, Game
-from llmgames.playing.bots import check_bot, make_bot
 from test_bots import sheet
 
 TABLE = Path(__file__).parents[2] / "shared" / "data" / "roshambo_table.txt"

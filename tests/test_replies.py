@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmgames.errors import StudyError
+from llmgames.experiments.replies import parse_move
 from llmgames.games import Game
-from llmgames.playing.replies import parse_move
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

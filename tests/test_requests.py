@@ -8,9 +8,9 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
 
 import llmgames as lg
+from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import GAMES
 from llmgames.models import wire
-from llmgames.playing.prompts import PAPER_PROMPTS
 from server import in_turn
 
 P1 = (
@@ -134,7 +134,7 @@ def test_a_prompt_file_reads_alike_however_it_was_saved(tmp_path, encoding):
     path = tmp_path / "my prompt.txt"
     path.write_bytes("Let’s play at the café.\r\nAnswer R, P or S.\r\n\r\n".encode(encoding))
     experiment = lg.Experiment("rps", [lg.Model("m"), "uniform"], prompt=str(path))
-    assert experiment.design["prompt"] == "Let’s play at the café.\nAnswer R, P or S."
+    assert experiment.identity["prompt"] == "Let’s play at the café.\nAnswer R, P or S."
 
 
 def test_the_papers_prompts_agree_with_their_games():

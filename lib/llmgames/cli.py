@@ -66,8 +66,8 @@ def _init(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     from llmgames.playing.estimates import ASSUMPTIONS
-    from llmgames.playing.store import find_root
     from llmgames.reports import folder, run
+    from llmgames.storage.store import find_root
 
     chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
     for flag in ("model", "base_url", "root"):
@@ -90,7 +90,7 @@ def _run(options: argparse.Namespace) -> None:
             plans = run.plan_all(options.notebooks, chosen, root)
         print(run.describe(run.estimate(plans)), flush=True)
         for plan in plans:
-            if plan.study is None:
+            if plan.states is None:
                 print(f"{plan.path.stem} has no cell tagged `design`, so any play of its own is not counted.")
         if options.estimate:
             print(ASSUMPTIONS)
@@ -100,8 +100,8 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _sweep(options: argparse.Namespace) -> None:
-    from llmgames.playing.store import find_root
     from llmgames.reports.sweep import sweep
+    from llmgames.storage.store import find_root
 
     root = find_root(options.root)
     out = options.out or root / "reports" / "sweep"

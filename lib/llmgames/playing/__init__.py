@@ -1,1 +1,1 @@
-"""From an experiment to its moves table, through the store."""
+"""Running play: paying for the replies that the store lacks."""

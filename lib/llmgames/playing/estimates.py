@@ -7,11 +7,11 @@ from statistics import fmean
 
 import pandas as pd
 
+from llmgames.experiments.experiment import Experiment
+from llmgames.experiments.prompts import Prompter, window
 from llmgames.models import prices
 from llmgames.models.model import Model
-from llmgames.playing.draws import Progress, replay
-from llmgames.playing.experiment import Experiment
-from llmgames.playing.prompts import Prompter, window
+from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
     "The estimate takes one request a draw and no discount for cached prompts. It counts tokens by rule of thumb, and "
@@ -35,7 +35,7 @@ def prompt_at(experiment: Experiment, round_number: int) -> str:
     labels = dict(zip(game.moves, experiment.as_shown.moves, strict=True))
     rounds = [(own, *[other] * (seats - 1)) for own in game.moves for other in game.moves]
     longest = max(rounds, key=lambda moves: len(f"{game.score(moves)}{[labels[move] for move in moves]}"))
-    return Prompter(experiment.design, 1, 1).write([longest] * (round_number - 1))
+    return Prompter(experiment.identity, 1, 1).write([longest] * (round_number - 1))
 
 
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
@@ -43,20 +43,20 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
     return estimate_rest(replay(design, root))
 
 
-def estimate_rest(study: Sequence[Progress]) -> pd.DataFrame:
+def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
     lengths: dict[str, list[int]] = {}
-    for row in (row for progress in study for row in progress.recording.rows.values()):
+    for row in (row for state in states for row in state.recording.rows.values()):
         if row["completion_tokens"] is not None:
             lengths.setdefault(row["model"], []).append(row["completion_tokens"])
     reply_tokens = {model: round(fmean(counts)) for model, counts in lengths.items()}
-    return pd.DataFrame([_estimate_one(progress, reply_tokens) for progress in study]).astype({"dollars": float})
+    return pd.DataFrame([_estimate_one(state, reply_tokens) for state in states]).astype({"dollars": float})
 
 
-def _estimate_one(progress: Progress, reply_tokens: dict[str, int]) -> dict[str, object]:
-    experiment = progress.experiment
+def _estimate_one(state: ExperimentState, reply_tokens: dict[str, int]) -> dict[str, object]:
+    experiment = state.experiment
     shown = window(experiment.history)
     entries: dict[Model, list[int]] = {}  # for each draw, the rounds of history in its prompt
-    for model, rounds in progress.still_to_draw():
+    for model, rounds in state.still_to_draw():
         entries.setdefault(model, []).extend(n - 1 if shown is None else min(n - 1, shown) for n in rounds)
     tokens, costs = 0, []
     for model, counts in entries.items():

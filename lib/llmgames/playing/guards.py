@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from llmgames.errors import StudyError
 from llmgames.models.failures import CONTEXT_FIX
-from llmgames.playing.store import Row
+from llmgames.storage.store import Row
 
 _SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
 _SHORT_ID = len("chatcmpl-999")  # Ollama's ids are this short, and repeat by chance

@@ -10,7 +10,7 @@ from pathlib import Path
 from llmgames.errors import StudyError
 from llmgames.models import prices
 from llmgames.models.model import Model
-from llmgames.playing.store import Row, cannot_write, responses_folder, writing_to
+from llmgames.storage.store import Row, cannot_write, responses_folder, writing_to
 
 FREE_HAND = 1.0  # dollars that one play may spend without a budget
 _BILLED = ("time", "prompt_tokens", "cached_tokens", "completion_tokens", "cost")

@@ -6,19 +6,19 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from llmgames.errors import StudyError
+from llmgames.experiments.digests import number
+from llmgames.experiments.experiment import Experiment
+from llmgames.experiments.match import Match
+from llmgames.experiments.prompts import window
+from llmgames.experiments.replies import parse_move
 from llmgames.models import wire
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.model import Model
 from llmgames.playing import guards
-from llmgames.playing.digests import number
-from llmgames.playing.draws import Progress, StoredSeat
 from llmgames.playing.estimates import count_tokens, prompt_at
-from llmgames.playing.experiment import Experiment
 from llmgames.playing.ledger import Ledger
-from llmgames.playing.match import Match
-from llmgames.playing.prompts import window
-from llmgames.playing.replies import parse_move
-from llmgames.playing.store import Draw, Row
+from llmgames.storage.replay import ExperimentState, StoredSeat
+from llmgames.storage.store import Draw, Row
 
 _PROBE_ABOVE = 4000  # tokens
 _PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
@@ -27,16 +27,16 @@ _PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
 class LiveModel:
     """Making one does the checks that need no request."""
 
-    def __init__(self, model: Model, study: Sequence[Progress], ledger: Ledger) -> None:
+    def __init__(self, model: Model, states: Sequence[ExperimentState], ledger: Ledger) -> None:
         self.model, self._ledger = model, ledger
         self.readability = guards.Readability()
         self._served: dict[str, str] = {}  # by experiment: the model that its stored replies came from
         self._probe: Row | None = None
-        self._longest = max((progress.experiment for progress in study), key=_final_tokens)
-        for progress in study:
-            self.catch_up(progress)
+        self._longest = max((state.experiment for state in states), key=_final_tokens)
+        for state in states:
+            self.catch_up(state)
         if model.is_local:
-            self._check_engine(study)
+            self._check_engine(states)
 
     @contextmanager
     def connected(self, stopping: threading.Event) -> Iterator[None]:
@@ -46,21 +46,21 @@ class LiveModel:
             self._send_probe()
             yield
 
-    def catch_up(self, progress: Progress) -> None:
-        seats = [seat for seat, model in progress.experiment.models.items() if model.identity == self.model.identity]
-        stored = (row["served_model"] for row in progress.recording.rows.values() if row["seat"] in seats)
+    def catch_up(self, state: ExperimentState) -> None:
+        seats = [seat for seat, model in state.experiment.models.items() if model.identity == self.model.identity]
+        stored = (row["served_model"] for row in state.recording.rows.values() if row["seat"] in seats)
         if served := next(filter(None, stored), None):
-            self._served[progress.experiment.key] = served
+            self._served[state.experiment.key] = served
 
-    def _check_engine(self, study: Sequence[Progress]) -> None:
+    def _check_engine(self, states: Sequence[ExperimentState]) -> None:
         from llmgames.models.engine import engine_for
 
         engine, experiment = engine_for(self.model.name), self._longest
-        for progress in study:
+        for state in states:
             try:
-                guards.check_same_model(self._served.get(progress.experiment.key), engine.served_model)
+                guards.check_same_model(self._served.get(state.experiment.key), engine.served_model)
             except StudyError as error:
-                raise StudyError(f"Cannot extend {progress.experiment.title!r}: {error}") from None
+                raise StudyError(f"Cannot extend {state.experiment.title!r}: {error}") from None
         needed = engine.count_tokens(wire.messages(self.model, prompt_at(experiment, experiment.rounds)))
         needed += wire.settings(self.model, experiment.as_shown.moves, 0).get("max_tokens", 0) + 1
         if needed > engine.longest_context:
@@ -92,7 +92,7 @@ class LiveModel:
 
     def draw(self, match: Match, seat: StoredSeat, draw: Draw) -> Row:
         """Ask, check and store. Runs on a thread of its own."""
-        progress, experiment = seat.progress, seat.progress.experiment
+        state, experiment = seat.state, seat.state.experiment
         shown, prompt = experiment.as_shown, seat.prompter.write(match.rounds)
         columns = seat.columns(match, draw)
         try:
@@ -103,18 +103,18 @@ class LiveModel:
                 self._ledger.enter(self.model, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise
         except StudyError as error:
-            raise StudyError(f"{progress.where(draw.match, draw.round)} failed for {self.model}: {error}") from None
+            raise StudyError(f"{state.where(draw.match, draw.round)} failed for {self.model}: {error}") from None
         truncated = answer["finish_reason"] == "length"
         label = None if answer["refused"] else parse_move(answer["reply"], shown, truncated=truncated)
         row = columns | answer | {"move": label and experiment.rules.moves[shown.moves.index(label)]}
         try:
             self._ledger.enter(self.model, answer)
         finally:
-            progress.recording.add(row)
+            state.recording.add(row)
         return row
 
     def _check(self, seat: StoredSeat, prompt: str, answer: Row) -> None:
-        experiment = seat.progress.experiment
+        experiment = seat.state.experiment
         if answer["served_model"]:
             stored = self._served.setdefault(experiment.key, answer["served_model"])
             guards.check_same_model(stored, answer["served_model"])

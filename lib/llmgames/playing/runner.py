@@ -12,16 +12,16 @@ import pandas as pd
 from tqdm import tqdm
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.experiments.experiment import Experiment, Player
 from llmgames.games import Game
 from llmgames.models.model import Model
-from llmgames.playing.draws import Progress, replay, stored_seats
 from llmgames.playing.estimates import estimate_rest
-from llmgames.playing.experiment import Experiment, Player
 from llmgames.playing.guards import repeated_ids
 from llmgames.playing.ledger import Ledger, require_budget, require_price
 from llmgames.playing.live import LiveModel
 from llmgames.playing.scheduler import Scheduler
-from llmgames.playing.store import find_root, reference_only
+from llmgames.storage.replay import ExperimentState, replay, stored_seats
+from llmgames.storage.store import find_root, reference_only
 
 RESUME = "Every reply so far is stored: run the same command again to resume."
 
@@ -60,30 +60,30 @@ def play_all(
     return moves_of(complete(design, find_root(root), offline, concurrency, budget))
 
 
-def moves_of(study: Sequence[Progress]) -> pd.DataFrame:
-    return pd.concat([progress.moves() for progress in study], ignore_index=True)
+def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    return pd.concat([state.moves() for state in states], ignore_index=True)
 
 
 def complete(
     design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
-) -> list[Progress]:
+) -> list[ExperimentState]:
     concurrency = whole_number("concurrency", concurrency)
     budget = None if budget is None else amount("budget", budget)
     if offline or reference_only():
         return replay(design, root, whole=True)
-    study = replay(design, root)
-    for progress in study:
-        if progress.finished and progress.recording.journal.exists() and progress.recording.open():
-            progress.recording.close()  # a crash came between the last reply and the fold
-    if unfinished := [progress for progress in study if not progress.finished]:
+    states = replay(design, root)
+    for state in states:
+        if state.finished and state.recording.journal.exists() and state.recording.open():
+            state.recording.close()  # a crash came between the last reply and the fold
+    if unfinished := [state for state in states if not state.finished]:
         _draw_the_rest(unfinished, root, concurrency, budget)
-    return study
+    return states
 
 
-def check_affordable(study: Sequence[Progress], budget: float | None) -> pd.DataFrame:
+def check_affordable(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
     """The estimate, if play may start with this budget and these keys."""
-    rest = estimate_rest(study)
-    models = _models_needed(study)
+    rest = estimate_rest(states)
+    models = _models_needed(states)
     for model in models:
         require_price(model, budget)
     require_budget(rest["dollars"].sum(), budget)
@@ -92,27 +92,27 @@ def check_affordable(study: Sequence[Progress], budget: float | None) -> pd.Data
     return rest
 
 
-def _models_needed(study: Sequence[Progress]) -> dict[Model, list[Progress]]:
-    needed: dict[Model, list[Progress]] = {}
-    for progress in study:
-        for model in dict.fromkeys(model for model, _ in progress.still_to_draw()):
-            needed.setdefault(model, []).append(progress)
+def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[ExperimentState]]:
+    needed: dict[Model, list[ExperimentState]] = {}
+    for state in states:
+        for model in dict.fromkeys(model for model, _ in state.still_to_draw()):
+            needed.setdefault(model, []).append(state)
     return needed
 
 
-def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: float | None) -> None:
-    draws = int(check_affordable(study, budget)["draws"].sum())
-    for progress in study:
-        if any(map(callable, progress.experiment.players)) and progress.left_a_stored_match():
+def _draw_the_rest(states: list[ExperimentState], root: Path, concurrency: int, budget: float | None) -> None:
+    draws = int(check_affordable(states, budget)["draws"].sum())
+    for state in states:
+        if any(map(callable, state.experiment.players)) and state.left_a_stored_match():
             print(
-                f"A function in {progress.experiment.title!r} moves differently than in the stored match, so later "
+                f"A function in {state.experiment.title!r} moves differently than in the stored match, so later "
                 "rounds are paid for again. Unless you changed it, take all its chance from the rng argument.",
                 file=sys.stderr,
             )
-        for seat in stored_seats(progress.matches[-1]):
+        for seat in stored_seats(state.matches[-1]):
             if isinstance(seat.player, str):
                 _ = seat.bot  # a missing extra fails before any reply is paid for
-    needed = _models_needed(study)
+    needed = _models_needed(states)
     ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
     live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
     with ExitStack() as connections:
@@ -123,13 +123,13 @@ def _draw_the_rest(study: list[Progress], root: Path, concurrency: int, budget: 
         bar = tqdm(total=draws, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not draws)
         try:
             with bar:
-                Scheduler(live, ledger, concurrency, stopping, bar.update).run(study)
+                Scheduler(live, ledger, concurrency, stopping, bar.update).run(states)
         except KeyboardInterrupt:
             print(f"Stopped. {RESUME}", file=sys.stderr)
             raise
         except StudyError as error:
             raise StudyError(f"{error} {RESUME}" if bar.n else str(error)) from None
-    if repeats := repeated_ids(row["response_id"] for progress in study for row in progress.replies()):
+    if repeats := repeated_ids(row["response_id"] for state in states for row in state.replies()):
         print(
             f"{repeats:,} replies repeat another's id. If the server caches responses, they are not independent "
             "draws: turn that off, and choose a new seed.",

@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from itertools import count
 from queue import Empty, SimpleQueue
 
+from llmgames.experiments.match import Match
 from llmgames.models.model import Model
-from llmgames.playing.draws import ATTEMPTS, Progress, StoredSeat, stored_seats
 from llmgames.playing.ledger import Ledger
 from llmgames.playing.live import LiveModel
-from llmgames.playing.match import Match
-from llmgames.playing.store import Draw, Row
+from llmgames.storage.replay import ATTEMPTS, ExperimentState, StoredSeat, stored_seats
+from llmgames.storage.store import Draw, Row
 
 _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
 _TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
@@ -38,8 +38,8 @@ class Scheduler:
     ) -> None:
         self._live, self._ledger, self._concurrency = live, ledger, concurrency
         self._stopping, self._on_move = stopping, on_move
-        self._unfinished: dict[Progress, set[Match]] = {}  # of the experiments whose lock we hold
-        self._rank: dict[Progress, int] = {}
+        self._unfinished: dict[ExperimentState, set[Match]] = {}  # of the experiments whose lock we hold
+        self._rank: dict[ExperimentState, int] = {}
         self._queued: dict[str, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
         self._asked: dict[StoredSeat, Draw] = {}
         self._in_flight: Counter[str] = Counter()
@@ -48,53 +48,53 @@ class Scheduler:
         self._arrived: SimpleQueue[tuple[Job, Row | BaseException]] = SimpleQueue()
         self._tiebreak = count()
 
-    def run(self, study: Sequence[Progress]) -> None:
+    def run(self, states: Sequence[ExperimentState]) -> None:
         # The longest matches go first, since nothing can shorten them.
-        waiting = sorted(study, key=lambda progress: -progress.experiment.rounds)
-        self._rank = {progress: rank for rank, progress in enumerate(waiting)}
+        waiting = sorted(states, key=lambda state: -state.experiment.rounds)
+        self._rank = {state: rank for rank, state in enumerate(waiting)}
         with ExitStack() as cleanup:
-            for progress in waiting:
-                cleanup.callback(progress.recording.close)
+            for state in waiting:
+                cleanup.callback(state.recording.close)
             cleanup.callback(self._stop)
             told = False
             while waiting or self._unfinished or self._in_flight.total():
-                waiting = [progress for progress in waiting if not self._open(progress)]
-                if waiting and not self._unfinished and len(waiting) == len(study) and not told:
+                waiting = [state for state in waiting if not self._open(state)]
+                if waiting and not self._unfinished and len(waiting) == len(states) and not told:
                     print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
                     told = True
                 self._send()
                 if waiting or self._in_flight.total():
                     self._receive()
 
-    def _open(self, progress: Progress) -> bool:
-        if len(self._unfinished) >= _MOST_OPEN or not progress.recording.open():
+    def _open(self, state: ExperimentState) -> bool:
+        if len(self._unfinished) >= _MOST_OPEN or not state.recording.open():
             return False
-        for model in set(progress.experiment.models.values()) & self._live.keys():
-            self._live[model].catch_up(progress)
-        self._unfinished[progress] = set(progress.matches)
-        for match in progress.matches:
-            self._advance(progress, match)
+        for model in set(state.experiment.models.values()) & self._live.keys():
+            self._live[model].catch_up(state)
+        self._unfinished[state] = set(state.matches)
+        for match in state.matches:
+            self._advance(state, match)
         return True
 
-    def _advance(self, progress: Progress, match: Match) -> None:
+    def _advance(self, state: ExperimentState, match: Match) -> None:
         match.advance()
         while bots := [seat for seat in stored_seats(match) if seat.wanted and isinstance(seat.player, str)]:
             for seat in bots:
                 assert seat.wanted
                 move = seat.bot.move(match)
-                progress.recording.add(seat.columns(match, seat.wanted) | {"reply": move, "move": move})
+                state.recording.add(seat.columns(match, seat.wanted) | {"reply": move, "move": move})
             match.advance()
         for seat in stored_seats(match):
             if seat.wanted and self._asked.get(seat) != seat.wanted and isinstance(seat.player, Model):
                 self._asked[seat] = seat.wanted
                 # One match at a time keeps its prompt in the server's prefix cache.
-                order = (self._rank[progress], match.number, next(self._tiebreak))
+                order = (self._rank[state], match.number, next(self._tiebreak))
                 heapq.heappush(self._queued[seat.player.address], (order, (match, seat, seat.wanted)))
-        if match.finished and progress in self._unfinished:
-            self._unfinished[progress].discard(match)
-            if not self._unfinished[progress]:
-                del self._unfinished[progress]
-                progress.recording.close()
+        if match.finished and state in self._unfinished:
+            self._unfinished[state].discard(match)
+            if not self._unfinished[state]:
+                del self._unfinished[state]
+                state.recording.close()
 
     def _send(self) -> None:
         for address, queue in self._queued.items():
@@ -145,7 +145,7 @@ class Scheduler:
             if result["move"] is not None or draw.attempt == ATTEMPTS:
                 self._on_move()
             live.readability.note(result)
-            self._advance(seat.progress, match)
+            self._advance(seat.state, match)
 
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""

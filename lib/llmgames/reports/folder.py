@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.playing.store import writing_to
 from llmgames.reports import notebooks, pages, provenance
 from llmgames.reports.notebooks import Plan
+from llmgames.storage.store import writing_to
 
 _MANIFEST = "run.json"
 _MOST_KERNELS = 4

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, whole_number
+from llmgames.experiments.digests import digest
+from llmgames.experiments.prompts import read_text
 from llmgames.models.model import Model
-from llmgames.playing.digests import digest
-from llmgames.playing.prompts import read_text
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import Parameters, read_model
 

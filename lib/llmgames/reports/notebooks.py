@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.playing.experiment import Experiment, as_design
-from llmgames.playing.store import find_root, writing_to
+from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.reports.parameters import assigned_names, without_magics
 from llmgames.reports.study import Study
+from llmgames.storage.store import find_root, writing_to
 
 PAPER_NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/reference/*.parquet")

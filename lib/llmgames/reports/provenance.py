@@ -7,11 +7,11 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from llmgames.playing.draws import Progress
+from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.playing.guards import repeated_ids
-from llmgames.playing.policy import policy_of
-from llmgames.playing.prompts import PAPER_PROMPTS
-from llmgames.playing.records import replies_of
+from llmgames.storage.policy import policy_of
+from llmgames.storage.records import replies_of
+from llmgames.storage.replay import ExperimentState
 
 _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
@@ -24,14 +24,14 @@ def versions() -> dict[str, str]:
     return {"Python": platform.python_version(), **{package: version(package) for package in _PACKAGES}}
 
 
-def model_replies(study: Sequence[Progress]) -> pd.DataFrame:
-    replies = replies_of(study)
+def model_replies(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    replies = replies_of(states)
     return replies[replies["endpoint"] != "bot"]
 
 
-def what_was_run(study: Sequence[Progress]) -> pd.DataFrame:
+def what_was_run(states: Sequence[ExperimentState]) -> pd.DataFrame:
     """A row a fact, and a column a model."""
-    replies, policy = model_replies(study), policy_of(study)
+    replies, policy = model_replies(states), policy_of(states)
     draws = replies.merge(policy[["condition", "match", "round", "seat", "payoff", "legal"]])
     columns = {
         model if draws["endpoint"].nunique() == 1 else f"{model} at {endpoint}": _facts(own)
@@ -79,9 +79,9 @@ def _legal_share(legal: pd.Series) -> str:
     return "not stored" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
 
 
-def differences(study: Sequence[Progress], resized: Sequence[str]) -> list[str]:
+def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> list[str]:
     """`resized` names the counts that are not the paper's."""
-    design, replies = [progress.experiment for progress in study], model_replies(study)
+    design, replies = [state.experiment for state in states], model_replies(states)
     models = [model for experiment in design for model in experiment.models.values()]
     others = ", ".join(replies.loc[replies["served_model"] != _PAPER_MODEL, "model"].unique())
     histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})

@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 
 from llmgames.errors import unknown
-from llmgames.playing.draws import Progress, replay
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
 from llmgames.reports import notebooks
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.study import Study
+from llmgames.storage.replay import ExperimentState, replay
 
 
 def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
@@ -29,7 +29,7 @@ def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> lis
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 
 
-def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Progress]]]:
+def _states(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[ExperimentState]]]:
     """An experiment that two notebooks share counts for the first."""
     seen = set()
     for plan in plans:
@@ -41,7 +41,7 @@ def _progress(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Progres
 
 def estimate(plans: Sequence[Plan]) -> pd.DataFrame:
     """A row an experiment, with its `notebook`."""
-    rests = [estimate_rest(progress).assign(notebook=plan.path.stem) for plan, _, progress in _progress(plans)]
+    rests = [estimate_rest(states).assign(notebook=plan.path.stem) for plan, _, states in _states(plans)]
     return pd.concat(rests) if rests else pd.DataFrame(columns=["notebook", "draws", "tokens", "dollars", "price"])
 
 
@@ -65,12 +65,12 @@ def describe(rest: pd.DataFrame, by: str = "notebook") -> str:
 def play(plans: Sequence[Plan]) -> None:
     """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
     dollars, unfinished = 0.0, []
-    for plan, study, progress in _progress(plans):
+    for plan, study, states in _states(plans):
         if study.offline:
-            for experiment in progress:
+            for experiment in states:
                 experiment.require_finished()
-        elif not all(experiment.finished for experiment in progress):
-            dollars += check_affordable(progress, study.budget)["dollars"].sum()
+        elif not all(experiment.finished for experiment in states):
+            dollars += check_affordable(states, study.budget)["dollars"].sum()
             unfinished.append((plan, study))
     for _, study in unfinished:
         require_budget(dollars, study.budget)

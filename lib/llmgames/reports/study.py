@@ -11,15 +11,15 @@ import pandas as pd
 from filelock import FileLock
 
 from llmgames.errors import StudyError, amount, unknown
+from llmgames.experiments.experiment import Experiment
 from llmgames.models.model import Model
-from llmgames.playing import store
-from llmgames.playing.draws import Progress, replay
-from llmgames.playing.experiment import Experiment
-from llmgames.playing.records import rebuild_prompt
 from llmgames.playing.runner import complete, moves_of
 from llmgames.reports import export, provenance
 from llmgames.reports.grid import read_grid
 from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
+from llmgames.storage import store
+from llmgames.storage.records import rebuild_prompt
+from llmgames.storage.replay import ExperimentState, replay
 
 _SIZES = ("quick", "paper")
 
@@ -41,7 +41,7 @@ class Study(Parameters):
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
         self.out = self._out_folder()
-        self._played: dict[str, Progress] = {}
+        self._played: dict[str, ExperimentState] = {}
         self._resized: dict[str, str] = {}
         self._files: dict[str, Path | list[str | Path]] = {}
 
@@ -119,9 +119,9 @@ class Study(Parameters):
         """`lg.play_all` with the notebook's parameters."""
         played = complete(design, self.root, self.offline, self.concurrency, self.budget)
         evidence = store.reference_folder(self.out)
-        for progress in played:
-            self._played[progress.experiment.title] = progress
-            stem, used = progress.experiment.file_stem, progress.replies()
+        for state in played:
+            self._played[state.experiment.title] = state
+            stem, used = state.experiment.file_stem, state.replies()
             if used and self.out.resolve() != self.root:
                 with store.writing_to(evidence / stem), FileLock(evidence / ".lock"):  # notebooks share experiments
                     rows = store.read(evidence, stem) | {store.Draw.of(row): row for row in used}
@@ -163,17 +163,17 @@ class Study(Parameters):
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
         """Show one round of the first match in full: each prompt, each raw reply, and the score."""
-        (progress,) = replay([experiment], self.root, whole=True)
+        (state,) = replay([experiment], self.root, whole=True)
         round_number = min(round_number, experiment.rounds)
         lines, last_prompt = [], None
-        for row in progress.replies():
+        for row in state.replies():
             if (row["match"], row["round"]) == (1, round_number) and row["endpoint"] != "bot":
                 prompt = rebuild_prompt(pd.Series(row), self.root)
                 sent = " the same text." if prompt == last_prompt else f":\n\n{prompt}\n"
                 lines += [f"Seat {row['seat']} was sent{sent}"]
                 lines += [f"It replied {row['reply'][:1000]!r}, read as {row['move'] or 'no move'}.\n"]
                 last_prompt = prompt
-        moves = progress.matches[0].rounds[round_number - 1]
+        moves = state.matches[0].rounds[round_number - 1]
         played = [str(move) for move in moves]
         score = " to ".join(f"{payoff:g}" for payoff in experiment.rules.score(played)) if all(moves) else ""
         lines.append(f"Round {round_number}: " + (f"{' v '.join(played)} pays {score}." if score else "void."))

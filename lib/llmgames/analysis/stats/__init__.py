@@ -7,10 +7,10 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 from llmgames.analysis.stats.contrasts import change, compare, slowing
 from llmgames.analysis.stats.dilemma import cooperation, strategies
-from llmgames.analysis.stats.draws import fidelity
 from llmgames.analysis.stats.frequencies import band, rolling, shares, uniformity
 from llmgames.analysis.stats.patterns import dependence, exploitability, reactions
 from llmgames.analysis.stats.results import milestones, outcomes, scores, ties
+from llmgames.analysis.stats.sampling import fidelity
 
 __all__ = [
     "band", "change", "compare", "cooperation", "dependence", "exploitability", "fidelity", "milestones", "outcomes",

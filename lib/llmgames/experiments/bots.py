@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from llmgames.errors import StudyError, unknown
+from llmgames.experiments.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
 from llmgames.games import PD, RPS, Game
-from llmgames.playing.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
 
 # The match's rounds that were not void, oldest first. In each, the bot's own move comes first.
 History = Sequence[tuple[str, ...]]

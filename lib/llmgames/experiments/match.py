@@ -7,8 +7,8 @@ from enum import Enum
 from typing import Protocol
 
 from llmgames.errors import StudyError
+from llmgames.experiments.digests import digest
 from llmgames.games import Game
-from llmgames.playing.digests import digest
 
 Round = tuple[str | None, ...]
 

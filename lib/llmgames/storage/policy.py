@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from llmgames.experiments.experiment import Experiment
 from llmgames.games import Game
-from llmgames.playing.draws import Progress, replay
-from llmgames.playing.experiment import Experiment
-from llmgames.playing.store import Row
+from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.store import Row
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
@@ -22,13 +22,13 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     return policy_of(replay(design, root, whole=True))
 
 
-def policy_of(study: Sequence[Progress]) -> pd.DataFrame:
-    return pd.concat([_with_probabilities(progress) for progress in study], ignore_index=True)
+def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    return pd.concat([_with_probabilities(state) for state in states], ignore_index=True)
 
 
-def _with_probabilities(progress: Progress) -> pd.DataFrame:
-    experiment, moves = progress.experiment, progress.moves()
-    last_attempts = {(row["match"], row["round"], row["seat"]): row for row in progress.replies()}
+def _with_probabilities(state: ExperimentState) -> pd.DataFrame:
+    experiment, moves = state.experiment, state.moves()
+    last_attempts = {(row["match"], row["round"], row["seat"]): row for row in state.replies()}
     columns = [*(f"p_{move}" for move in experiment.rules.moves), "legal"]
     draws = zip(moves["match"], moves["round"], moves["seat"], strict=True)
     values = [_probabilities(last_attempts.get(draw), experiment.as_shown) for draw in draws]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
+from llmgames.experiments.digests import digest, number
 from llmgames.games import Game
-from llmgames.playing.digests import digest, number
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from llmgames import table
 from llmgames.errors import StudyError
+from llmgames.experiments import bots
+from llmgames.experiments.digests import digest
+from llmgames.experiments.experiment import Experiment, as_design
+from llmgames.experiments.match import BotSeat, Match, Seat, Wait
+from llmgames.experiments.prompts import Prompter
 from llmgames.models.model import Model
-from llmgames.playing import bots
-from llmgames.playing.digests import digest
-from llmgames.playing.experiment import Experiment, as_design
-from llmgames.playing.match import BotSeat, Match, Seat, Wait
-from llmgames.playing.prompts import Prompter
-from llmgames.playing.store import Draw, Recording, Row, find_root
+from llmgames.storage.store import Draw, Recording, Row, find_root
 
 ATTEMPTS = 3
 
@@ -23,9 +23,9 @@ ATTEMPTS = 3
 class StoredSeat:
     """A seat whose moves come from the store: a model's, or a bot's that cannot be replayed from a seed."""
 
-    def __init__(self, progress: "Progress", match: int, seat: int) -> None:
-        self.progress, self._match, self.number = progress, match, seat
-        self.player = progress.experiment.players[seat - 1]
+    def __init__(self, state: "ExperimentState", match: int, seat: int) -> None:
+        self.state, self._match, self.number = state, match, seat
+        self.player = state.experiment.players[seat - 1]
         self.wanted: Draw | None = None
         self.used: list[Row] = []
 
@@ -33,7 +33,7 @@ class StoredSeat:
         replies = []
         for attempt in range(1, ATTEMPTS + 1):
             self.wanted = Draw(match.number, len(match.rounds) + 1, self.number, attempt, match.past)
-            if (row := self.progress.recording.rows.get(self.wanted)) is None:
+            if (row := self.state.recording.rows.get(self.wanted)) is None:
                 return Wait.WAIT
             replies.append(row)
             if row["move"] is not None:
@@ -44,28 +44,28 @@ class StoredSeat:
 
     @cached_property
     def prompter(self) -> Prompter:
-        return Prompter(self.progress.experiment.design, self._match, self.number)
+        return Prompter(self.state.experiment.identity, self._match, self.number)
 
     @cached_property
     def bot(self) -> BotSeat:
-        return _bot_seat(self.progress.experiment, self._match, self.number)
+        return _bot_seat(self.state.experiment, self._match, self.number)
 
     def columns(self, match: Match, draw: Draw) -> Row:
         """What the store keeps of a draw besides its answer. It is enough to rebuild the prompt."""
-        experiment = self.progress.experiment
-        identity = experiment.design["players"][self.number - 1]
+        experiment = self.state.experiment
+        identity = experiment.identity["players"][self.number - 1]
         return {
             **draw._asdict(),
             "key": experiment.key,
             "game": experiment.rules.name,
             "prompt": experiment.prompt_name,
-            "sample": experiment.design.get("sample"),
+            "sample": experiment.identity.get("sample"),
             "seed": experiment.seed,
             "model": identity.get("model", self.player),
             "endpoint": identity.get("endpoint", "bot"),
             "past_before": match.past_before,
             "last_round": json.dumps(match.rounds[-1]) if match.rounds else None,
-            "design": json.dumps(experiment.design),
+            "design": json.dumps(experiment.identity),
         }
 
 
@@ -80,7 +80,7 @@ def stored_seats(match: Match) -> list[StoredSeat]:
     return [seat for seat in match.seats if isinstance(seat, StoredSeat)]
 
 
-class Progress:
+class ExperimentState:
     """Making one replays the experiment. It sends nothing and writes nothing."""
 
     def __init__(self, experiment: Experiment, root: Path) -> None:
@@ -142,16 +142,16 @@ class Progress:
                 for seat, seated in enumerate(zip(names, moves, payoffs, strict=True), 1):
                     rows.append((game.name, title, match.number, round_number, seat, *seated))
         moves_table = table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game).assign(
-            prompt=experiment.prompt_name, sample=experiment.design.get("sample"), seed=experiment.seed
+            prompt=experiment.prompt_name, sample=experiment.identity.get("sample"), seed=experiment.seed
         )
         return moves_table.astype({"prompt": "str", "sample": "str"})
 
 
-def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[Progress]:
+def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[ExperimentState]:
     """With `whole`, a reply that the store lacks is an error."""
     folder = find_root(root)
-    study = [Progress(experiment, folder) for experiment in as_design(design)]
+    states = [ExperimentState(experiment, folder) for experiment in as_design(design)]
     if whole:
-        for progress in study:
-            progress.require_finished()
-    return study
+        for state in states:
+            state.require_finished()
+    return states

@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from llmgames.errors import StudyError
-from llmgames.playing import store
-from llmgames.playing.draws import Progress, replay
-from llmgames.playing.experiment import Experiment
-from llmgames.playing.prompts import Prompter
+from llmgames.experiments.experiment import Experiment
+from llmgames.experiments.prompts import Prompter
+from llmgames.storage import store
+from llmgames.storage.replay import ExperimentState, replay
 
 
 def responses(root: str | Path | None = None, design: Sequence[Experiment] | None = None) -> pd.DataFrame:
@@ -22,8 +22,8 @@ def responses(root: str | Path | None = None, design: Sequence[Experiment] | Non
     return _frame(_stored(store.find_root(root), "*")) if design is None else replies_of(replay(design, root))
 
 
-def replies_of(study: Sequence[Progress]) -> pd.DataFrame:
-    frames = [_frame(progress.replies()).assign(condition=progress.experiment.title) for progress in study]
+def replies_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    frames = [_frame(state.replies()).assign(condition=state.experiment.title) for state in states]
     return pd.concat(frames, ignore_index=True)
 
 

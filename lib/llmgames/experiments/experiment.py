@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, whole_number
+from llmgames.experiments import bots, prompts
+from llmgames.experiments.digests import digest
 from llmgames.games import Game, as_game
 from llmgames.models.model import Model
-from llmgames.playing import bots, prompts
-from llmgames.playing.digests import digest
 
 Player = Model | str | Callable[..., str]
 
@@ -85,7 +85,7 @@ class Experiment:
         return self._named_prompt[0]
 
     @cached_property
-    def design(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         """All that can change the answers, and nothing else. More rounds or matches extend the same design."""
         game = self.rules
         chosen = {
@@ -105,15 +105,15 @@ class Experiment:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.design)
+        return digest(self.identity)
 
     @cached_property
     def file_stem(self) -> str:
         """A name that a person can read. It depends on the design alone, so it is found without a search."""
         first = next(iter(self.models.values()), None)
-        prompt = prompts.name_of(self.design["prompt"]) if "prompt" in self.design else ""
+        prompt = prompts.name_of(self.identity["prompt"]) if "prompt" in self.identity else ""
         model = re.split(r"[/\\]", first.name)[-1] if first else "bots"
-        words = [self.rules.name, self.design.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
+        words = [self.rules.name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
         return "_".join(filter(None, (re.sub(r"[^A-Za-z0-9]+", "-", word)[:28].strip("-") for word in words)))
 
     @property

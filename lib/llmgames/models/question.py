@@ -1,0 +1,21 @@
+"""What a player is asked in one request."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+Message = dict[str, str]
+
+
+class Question(NamedTuple):
+    """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
+
+    `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
+    """
+
+    messages: Sequence[Message]
+    labels: Sequence[str]
+    wants: Literal["move", "weights", "text"] = "move"
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(message["content"] for message in self.messages)

@@ -1,0 +1,1 @@
+"""Keeping replies, and replaying experiments from them."""
