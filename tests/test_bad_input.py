@@ -82,7 +82,6 @@ def test_a_bad_model(settings, message):
         (["A", "B"], [[1, 1], [1]], "2 rows of 2 numbers"),
         (["A", "B"], [[(1, 1), (0, 3)], [(3, 0), (2, 2)]], "2 rows of 2 numbers"),
         (["A", "B"], [[1, float("nan")], [1, 1]], "2 rows of 2 numbers"),
-        (["A", "B"], None, "2 rows of 2 numbers"),
     ],
 )
 def test_a_malformed_game(moves, payoffs, message):

@@ -120,8 +120,9 @@ def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False) -> Iterator[
     group = moves.groupby(columns, sort=False, dropna=False).ngroup().to_numpy() if columns else np.zeros_like(match)
     members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     labels = moves[columns].iloc[[rows[0] for rows in members]].to_dict("records") if columns else [{}]
-    kind = moves.groupby(["game", "move"], sort=False, dropna=False).ngroup().to_numpy()
-    kinds = moves[["game", "move"]].iloc[np.unique(kind, return_index=True)[1]]
+    about = moves.filter(["game", "legal_moves", "game_type", "move"])
+    kind = about.groupby(list(about), sort=False, dropna=False).ngroup().to_numpy()
+    kinds = about.iloc[np.unique(kind, return_index=True)[1]]
     game_of = cache(lambda seen: _game(kinds.iloc[list(seen)]))  # thousands of groups may share one answer
     for code, (label, rows) in enumerate(zip(labels, members, strict=True)):
         used = np.unique(round_of[rows])
@@ -160,10 +161,8 @@ def labelled(label: Row, row: Row) -> Row:
 def _game(rows: pd.DataFrame) -> tuple[str, tuple[str, ...]]:
     """The game's name and moves. A user's game with the moves of one of the paper's gets them in the paper's order."""
     legal = table.legal_moves(rows)
-    if len(legal) < 2:
-        raise StudyError("The table shows only one of this game's moves. Give `move` them all as its categories.")
     legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
-    return " and ".join(rows["game"].unique()), legal
+    return " and ".join(map(str, rows["game"].unique())), legal
 
 
 def _counts(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 from llmgames.analysis.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
 from llmgames.analysis.stats.uncertainty import UNKNOWN, mean, share_row
 from llmgames.errors import StudyError, whole_number
-from llmgames.games import GAMES, RPS
+from llmgames.games import GAMES, RPS, payoffs_of
 
 
 def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
@@ -128,5 +128,5 @@ def _payoff_range(play: Play) -> tuple[float, float]:
     """The least and most that a round can pay. A table does not carry a user's payoffs, so those seen stand in."""
     possible = play.payoffs[~np.isnan(play.payoffs)]
     if play.game in GAMES:
-        possible = np.r_[possible, np.ravel(GAMES[play.game].payoffs) * (play.moves.shape[1] - 1)]
+        possible = np.r_[possible, np.ravel(payoffs_of(GAMES[play.game], 1)) * (play.moves.shape[1] - 1)]
     return (possible.min(), possible.max()) if len(possible) else (np.nan, np.nan)
