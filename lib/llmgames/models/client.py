@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from pydantic import SecretStr
 from llmgames.errors import StudyError
 from llmgames.models import failures, prices, wire
 from llmgames.models.model import Model
+from llmgames.models.question import Question
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 
@@ -57,11 +58,11 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def ask(self, prompt: str, labels: Sequence[str], seed: int) -> dict[str, Any]:
+    def ask(self, question: Question, seed: int) -> dict[str, Any]:
         """One answer, as columns of the store. A failed request raises StudyError, and is never an answer."""
-        settings = wire.settings(self.model, labels, seed)
-        answer = failures.retrying(self._stopping, self._reached)(self._request, prompt, labels, settings)
-        return answer | self._known_as | {"settings": json.dumps(settings), "prompt_characters": len(prompt)}
+        settings = wire.settings(self.model, question, seed)
+        answer = failures.retrying(self._stopping, self._reached)(self._request, question, settings)
+        return answer | self._known_as | {"settings": json.dumps(settings), "prompt_characters": len(question.text)}
 
     def _bill(self, body: Any) -> dict[str, Any]:
         usage = wire.read_usage(body)
@@ -72,12 +73,12 @@ class Client:
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         }
 
-    def _request(self, prompt: str, labels: Sequence[str], settings: dict[str, Any]) -> dict[str, Any]:
+    def _request(self, question: Question, settings: dict[str, Any]) -> dict[str, Any]:
         self._exchange.response = None
         started = time.perf_counter()
         try:
             # LangChain passes extra_body on as it is, whereas it renames or drops named settings for some models.
-            self._chat.invoke(wire.messages(self.model, prompt), extra_body=settings)
+            self._chat.invoke(wire.messages(self.model, question), extra_body=settings)
         except openai.APIConnectionError as error:
             raise self._connection_failure(error) from None
         except Exception:  # whatever LangChain made of a response, the response itself decides below
@@ -92,7 +93,7 @@ class Client:
         try:
             body = json.loads(text)
             if response.status_code == 200 and isinstance(body, dict) and not body.get("error"):
-                logprobs = wire.read_logprobs(body, labels, trim=self.model.is_local)
+                logprobs = wire.read_logprobs(body, question.labels, trim=self.model.is_local)
                 return wire.read_answer(body) | self._bill(body) | {"logprobs": logprobs, "latency": latency}
         except ValueError as error:
             if (bill := self._bill(body))["prompt_tokens"]:

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmgames.models.model import Model
+from llmgames.models.question import Message, Question
 
 # llama.cpp's own defaults delete rare moves.
 _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
@@ -14,13 +15,14 @@ _LOCAL_CANDIDATES = 200
 _KEPT_CANDIDATES = 5
 
 
-def messages(model: Model, prompt: str) -> list[dict[str, str]]:
+def messages(model: Model, question: Question) -> list[Message]:
     system = [{"role": "system", "content": model.system}] if model.system else []
-    return [*system, {"role": "user", "content": prompt}]
+    return [*system, *question.messages]
 
 
-def settings(model: Model, labels: Sequence[str], seed: int) -> dict[str, Any]:
+def settings(model: Model, question: Question, seed: int) -> dict[str, Any]:
     """Every field of the request but the model's name and the messages."""
+    labels = question.labels
     host = urlsplit(model.address).hostname or ""
     # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
     cap = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"

@@ -14,6 +14,7 @@ from llmgames.experiments.replies import parse_move
 from llmgames.models import wire
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.model import Model
+from llmgames.models.question import Question
 from llmgames.playing import guards
 from llmgames.playing.estimates import count_tokens, prompt_at
 from llmgames.playing.ledger import Ledger
@@ -61,8 +62,9 @@ class LiveModel:
                 guards.check_same_model(self._served.get(state.experiment.key), engine.served_model)
             except StudyError as error:
                 raise StudyError(f"Cannot extend {state.experiment.title!r}: {error}") from None
-        needed = engine.count_tokens(wire.messages(self.model, prompt_at(experiment, experiment.rounds)))
-        needed += wire.settings(self.model, experiment.as_shown.moves, 0).get("max_tokens", 0) + 1
+        question = _question(prompt_at(experiment, experiment.rounds), experiment)
+        needed = engine.count_tokens(wire.messages(self.model, question))
+        needed += wire.settings(self.model, question, 0).get("max_tokens", 0) + 1
         if needed > engine.longest_context:
             raise StudyError(
                 f"Round {experiment.rounds} of {experiment.title!r} needs {needed:,} tokens, and the context of "
@@ -82,7 +84,7 @@ class LiveModel:
             return
         self._ledger.check()
         try:
-            probe = self._client.ask(prompt, experiment.as_shown.moves, number(2**31, "probe", experiment.key))
+            probe = self._client.ask(_question(prompt, experiment), number(2**31, "probe", experiment.key))
             self._ledger.enter(self.model, probe, probe="sent")
             guards.check_read_whole(prompt, probe)
         except StudyError as error:
@@ -96,7 +98,7 @@ class LiveModel:
         shown, prompt = experiment.as_shown, seat.prompter.write(match.rounds)
         columns = seat.columns(match, draw)
         try:
-            answer = self._client.ask(prompt, shown.moves, number(2**31, "seed", experiment.key, *draw))
+            answer = self._client.ask(_question(prompt, experiment), number(2**31, "seed", experiment.key, *draw))
             try:
                 self._check(seat, prompt, answer)
             except StudyError as error:
@@ -129,6 +131,10 @@ class LiveModel:
             guards.check_growth(seat.used, probe, probe_tolerance)
             self._probe = None
             self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
+
+
+def _question(prompt: str, experiment: Experiment) -> Question:
+    return Question([{"role": "user", "content": prompt}], experiment.as_shown.moves)
 
 
 def _final_tokens(experiment: Experiment) -> int:
