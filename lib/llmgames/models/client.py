@@ -30,11 +30,13 @@ class Client:
         self._stopping, self._reached = stopping, threading.Event()
         self._exchange = threading.local()
         self._known_as: dict[str, str | None] = {}
+        self._kept: dict[str, str] = {}
         if model.is_local:
             from llmgames.models.engine import engine_for
 
             engine = engine_for(model.name)
             url, self._key = engine.url, engine.key
+            self._kept = getattr(engine, "kept", {})
             self._known_as = {"served_model": engine.served_model, "fingerprint": None}
         else:
             url, self._key = model.address, model.api_key() or ""
@@ -62,6 +64,7 @@ class Client:
         """One answer, as columns of the store. A failed request raises StudyError, and is never an answer."""
         settings = wire.settings(self.model, question, seed)
         answer = failures.retrying(self._stopping, self._reached)(self._request, question, settings)
+        settings |= self._kept
         return answer | self._known_as | {"settings": json.dumps(settings), "prompt_characters": len(question.text)}
 
     def _bill(self, body: Any) -> dict[str, Any]:

@@ -22,7 +22,6 @@ def messages(model: Model, question: Question) -> list[Message]:
 
 def settings(model: Model, question: Question, seed: int) -> dict[str, Any]:
     """Every field of the request but the model's name and the messages."""
-    labels = question.labels
     host = urlsplit(model.address).hostname or ""
     # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
     cap = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
@@ -30,13 +29,37 @@ def settings(model: Model, question: Question, seed: int) -> dict[str, Any]:
     fields[cap] = model.max_tokens
     extra = dict(model.extra_body or {})
     if model.is_local:
-        fields |= {**_NEUTRAL, "logprobs": True, "top_logprobs": _LOCAL_CANDIDATES}
-        fields["grammar"] = "root ::= " + " | ".join(json.dumps(label, ensure_ascii=False) for label in labels)
-        longest = 256 if "grammar" in extra else max(len(label.encode()) for label in labels)
+        fields |= _NEUTRAL
+        if question.wants == "move":
+            fields |= {"logprobs": True, "top_logprobs": _LOCAL_CANDIDATES}
+        fields["grammar"], longest = _grammar(question)
+        if question.wants == "text":
+            extra.pop("grammar", None)  # it describes the last reply
+        if "grammar" in extra:
+            longest = 256
+        else:
+            fields["chat_template_kwargs"] = {"enable_thinking": False}  # thinking would use up the cap
         fields[cap] = model.max_tokens or longest
     elif model.logprobs:
         fields |= {"logprobs": True, "top_logprobs": 20}
     return {name: value for name, value in (fields | extra).items() if value is not None}
+
+
+def _grammar(question: Question) -> tuple[str | None, int]:
+    """llama.cpp's grammar for the wanted form of reply, and the most tokens that such a reply can take."""
+    if question.wants == "text":
+        return None, 512
+    if question.wants == "move":
+        longest = max(len(label.encode()) for label in question.labels)
+        return "root ::= " + " | ".join(map(_quoted, question.labels)), longest
+    keys = [f"{_quoted(label)}: " for label in question.labels]
+    pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
+    grammar = f'root ::= "{{" {pairs} "}}"\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
+    return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def read_answer(body: Any) -> dict[str, Any]:
