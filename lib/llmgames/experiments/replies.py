@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from llmgames.experiments.thinking import without_thinking
 from llmgames.games import Game, as_game
 
 TAG, FIRST_MOVE, MOVE = "\ue000", 0xE001, "[\ue001-\uf8ff]"
@@ -95,9 +96,7 @@ SECOND_THOUGHT = re.compile(
 def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str | None:
     """The one move that `reply` states, or None. `truncated` says that the token cap cut the reply."""
     game = as_game(game)
-    answer = re.split(r"</(?:think|thinking|reasoning)>", reply.casefold())[-1]
-    if re.search(r"<(?:think|thinking|reasoning)>", answer):
-        return None
+    answer = (without_thinking(reply) or "").casefold()
     mark = _vocabulary(game)[1].get(answer.strip())  # a user's move may itself look like formatting
     if mark is None:
         text = _plain(answer, game)

@@ -14,6 +14,7 @@ from pydantic import SecretStr
 
 from llmgames.errors import StudyError
 from llmgames.models import failures, prices, wire
+from llmgames.models.logprobs import read_logprobs
 from llmgames.models.model import Model
 from llmgames.models.question import Question
 
@@ -96,7 +97,7 @@ class Client:
         try:
             body = json.loads(text)
             if response.status_code == 200 and isinstance(body, dict) and not body.get("error"):
-                logprobs = wire.read_logprobs(body, question.labels, trim=self.model.is_local)
+                logprobs = read_logprobs(body, question.labels, trim=self.model.is_local)
                 return wire.read_answer(body) | self._bill(body) | {"logprobs": logprobs, "latency": latency}
         except ValueError as error:
             if (bill := self._bill(body))["prompt_tokens"]:

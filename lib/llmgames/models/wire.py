@@ -1,7 +1,6 @@
 """The chat-completions format: what we send, and what we keep of the answer."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +11,6 @@ from llmgames.models.question import Message, Question
 _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
 # A constrained model's moves can rank far below the words that it would rather say.
 _LOCAL_CANDIDATES = 200
-_KEPT_CANDIDATES = 5
 
 
 def messages(model: Model, question: Question) -> list[Message]:
@@ -100,21 +98,6 @@ def read_usage(body: Any) -> dict[str, int | None]:
         "completion_tokens": completion,
         "reasoning_tokens": reasoning,
     }
-
-
-def read_logprobs(body: Any, labels: Sequence[str], trim: bool) -> str | None:
-    """The first token's candidates, as JSON pairs of token and log-probability."""
-    try:
-        first = body["choices"][0]["logprobs"]["content"][0]
-        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in [*first["top_logprobs"], first]]
-    except (LookupError, TypeError):
-        return None
-    kept = [
-        (token, logprob)
-        for rank, (token, logprob) in enumerate(dict.fromkeys(ranked))
-        if not trim or rank < _KEPT_CANDIDATES or (token and any(label.startswith(token) for label in labels))
-    ]
-    return json.dumps(kept, separators=(",", ":"))
 
 
 def _text(value: object) -> str | None:
