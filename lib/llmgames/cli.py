@@ -81,20 +81,21 @@ def _run(options: argparse.Namespace) -> None:
         raise StudyError(
             f"{out} is a study's folder, whose data a report would replace. Give --out a folder of its own."
         )
-    if options.report and (options.notebooks or chosen.keys() - {"offline"}):
-        raise StudyError("--from takes the notebooks and parameters from the report. Leave them out.")
+    if options.report and chosen.keys() - {"offline"}:
+        raise StudyError("--from takes the parameters from the report. Leave them out.")
     with run.environment(**({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
         if options.report:
-            plans = folder.plans_from(options.report, root)
+            plans = folder.plans_from(options.report, options.notebooks, root)
         else:
             plans = run.plan_all(options.notebooks, chosen, root)
         print(run.describe(run.estimate(plans)), flush=True)
         for plan in plans:
-            if plan.states is None:
+            if not plan.design:
                 print(f"{plan.path.stem} has no cell tagged `design`, so any play of its own is not counted.")
         if options.estimate:
             print(ASSUMPTIONS)
             return
+        folder.check_room(plans, out)
         run.play(plans)
         print(f"Report: {folder.build(plans, out).resolve()}")
 

@@ -1,13 +1,22 @@
-"""Tables and figures as HTML and as files for a manuscript. Whatever text they hold stays text."""
+"""Tables and figures as files for a manuscript. Whatever text they hold stays text.
+
+Saving one gives its mark: the metadata from which a report's page draws it.
+"""
 
 import html
-import io
 import re
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import pandas as pd
 
+from llmgames.reports import latex
+
+Mark = dict[str, Any]
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("llmgames.reports"), autoescape=jinja2.select_autoescape(), trim_blocks=True
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -20,17 +29,55 @@ def escape(text: object) -> str:
     return html.escape(str(text)).replace("$", "<span>$</span>")
 
 
-def _cell(value: Any) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return "n/a"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value + 0:.3g}"
-    return str(value)
+def shown_in(value: object) -> list[int]:
+    """The numbers of the cells whose result was this very object."""
+    from IPython import get_ipython
+
+    results = shell.user_ns["Out"] if (shell := get_ipython()) else {}
+    return [number for number, result in results.items() if result is value]
+
+
+def save_table(
+    folder: Path,
+    name: str,
+    data: pd.DataFrame,
+    caption: str,
+    shown: pd.DataFrame | None = None,
+    model: str | None = None,
+) -> Mark:
+    """Write `data` as CSV and `shown` as LaTeX. Both name the `model`, unless the table does so itself."""
+    name, flat = file_name(name), _flat(data)
+    text = _flat(data if shown is None else shown).astype(object).map(_cell)
+    head, rows = [str(column) for column in text], text.to_numpy().tolist()
+    named = model and "model" not in {str(column).casefold() for column in flat}
+    cells = (flat.assign(model=model) if named else flat).astype(object).map(_defused).rename(columns=_defused)
+    cells.to_csv(folder / f"{name}.csv", index=False, lineterminator="\n")
+    source = latex.table(name, head, rows, f"{caption} Model: {model}." if named else caption)
+    (folder / f"{name}.tex").write_text(source, "utf-8")
+    files = [f"{name}.csv", f"{name}.tex"]
+    return {"caption": caption, "head": head, "rows": rows, "files": files, "replaces": shown_in(data)}
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with every cell as it is shown, and a named index as columns."""
     return _flat(table).astype(object).map(_cell).rename(columns=str)
+
+
+def write_table(folder: Path, name: str, data: pd.DataFrame, text: pd.DataFrame) -> None:
+    save_table(folder, name, data, name, text)
+
+
+def write_figure(folder: Path, name: str, figure: Any) -> bytes:
+    return (folder / save_figure(folder, name, figure, "")["files"][0]).read_bytes()
+
+
+def table_html(mark: Any, caption: str | None = None) -> str:
+    if caption is not None:
+        mark = {"caption": caption, "head": list(mark), "rows": mark.to_numpy().tolist()}
+    return TEMPLATES.get_template("table.html").render(mark=mark)
+
+
+def table_text(mark: Mark) -> str:
+    return "\n".join([mark["caption"], *map("|".join, [mark["head"], *mark["rows"]])])
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -38,37 +85,12 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return flat.set_axis([" ".join(map(str, c)).strip() if isinstance(c, tuple) else c for c in flat], axis="columns")
 
 
-def _prose(text: pd.DataFrame) -> list[bool]:
-    return [text[column].str.len().max() > 40 for column in text]
-
-
-def table_html(text: pd.DataFrame, caption: str) -> str:
-    # Cells of prose wrap. Others do not, so that a number is never parted from its interval.
-    wraps = _prose(text)
-    styles = [
-        "text-align:left;" + ("min-width:11em;overflow-wrap:anywhere" if wrap else "white-space:nowrap")
-        for wrap in wraps
-    ]
-    head = "".join(f'<th scope="col" style="text-align:left">{escape(column)}</th>' for column in text)
-    rows = "".join(
-        "<tr>"
-        + "".join(f'<td style="{s}">{escape(cell)}</td>' for cell, s in zip(row, styles, strict=True))
-        + "</tr>\n"
-        for row in text.itertuples(index=False)
-    )
-    kind = "prose" if wraps and wraps[-1] else "numbers"
-    table = f'<table class="{kind}"><thead><tr>{head}</tr></thead>\n<tbody>{rows}</tbody></table>'
-    return f'<p class="caption">{escape(caption)}</p><div class="table" style="overflow-x:auto">{table}</div>'
-
-
-def write_table(folder: Path, name: str, data: pd.DataFrame, text: pd.DataFrame) -> None:
-    flat = _flat(data).astype(object).map(_defused).rename(columns=_defused)
-    flat.to_csv(folder / f"{file_name(name)}.csv", index=False, lineterminator="\n")
-    one_line = text.replace(r"\s+", " ", regex=True)
-    styler = one_line.style.hide().format(_braced, escape="latex").format_index(_braced, escape="latex", axis=1)
-    prose = _prose(text)
-    columns = "".join(rf"p{{{0.75 / sum(prose):.2f}\linewidth}}" if wraps else "l" for wraps in prose)
-    (folder / f"{file_name(name)}.tex").write_text(styler.to_latex(hrules=True, column_format=columns), "utf-8")
+def _cell(value: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return "n/a"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value + 0:.3g}"
+    return str(value)
 
 
 def _defused(value: Any) -> Any:
@@ -78,21 +100,13 @@ def _defused(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _braced(text: Any) -> str:
-    # At the start of a row, LaTeX takes [ or * as part of the line break before it. Its default font lacks < > and |.
-    signs = {"[": "{[}", "*": "{*}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    return str(text).translate(str.maketrans(signs))
-
-
-def write_figure(folder: Path, name: str, figure: Any) -> bytes:
-    """Write the PNG and the PDF, and return a smaller PNG to show."""
+def save_figure(folder: Path, name: str, figure: Any, alt: str) -> Mark:
     from matplotlib.text import Text
 
+    png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
     for text in figure.findobj(Text):
         text.set_parse_math(False)
-    figure.savefig(folder / f"{file_name(name)}.png", dpi=200, metadata={"Software": None})
-    figure.set_layout_engine(None)  # it is laid out now, and doing so again is half of each save
-    figure.savefig(folder / f"{file_name(name)}.pdf", metadata={"CreationDate": None})
-    inline = io.BytesIO()
-    figure.savefig(inline, format="png", dpi=120, metadata={"Software": None})
-    return inline.getvalue()
+    figure.savefig(folder / png, dpi=200, metadata={"Software": None})
+    figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save
+    figure.savefig(folder / pdf, metadata={"CreationDate": None})
+    return {"alt": alt, "files": [png, pdf], "replaces": shown_in(figure)}

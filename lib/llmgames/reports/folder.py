@@ -1,69 +1,100 @@
 """A report's folder: executed notebooks, their pages, and all that is needed to rebuild them."""
 
+import filecmp
+import glob
 import json
 import logging
 import os
+import shlex
+import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.reports import notebooks, pages, provenance
+from llmgames.reports import notebooks, pages, provenance, replacing
 from llmgames.reports.notebooks import Plan
-from llmgames.storage.store import writing_to
+from llmgames.reports.replacing import MANIFEST
+from llmgames.storage import store
 
-_MANIFEST = "run.json"
 _MOST_KERNELS = 4
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
+def check_room(plans: Sequence[Plan], out: Path) -> None:
+    """Refuse, before anything is paid for, a report that could not be written."""
+    names = ["index.html", "methods.txt"]
+    for plan in plans:
+        if f"{plan.path.stem}.html" in names:
+            raise StudyError(f"The page of {plan.path} would have the name of another. Rename the notebook.")
+        names += [f"{plan.path.stem}.{kind}" for kind in ("html", "prompts.html", "ipynb")]
+        names += [f"data/reference/{experiment.file_stem}.parquet" for experiment in plan.design]
+    inputs = [f"inputs/{glob.escape(plan.path.stem)}/*/*" for plan in plans]
+    exports = [pattern for plan in plans for pattern in notebooks.export_patterns(plan.path)]
+    replacing.refuse_clashes(out, [*map(glob.escape, names), *inputs, *exports])
+
+
 def build(plans: Sequence[Plan], out: Path) -> Path:
     """Write the report and return its first page. Until all has worked, the last report stays as it is."""
-    with writing_to(out / _MANIFEST), tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as name:
-        draft = Path(name).resolve()
+    with store.writing_to(out / MANIFEST), replacing.draft_for(out) as draft:
         recorded = {plan.path.stem: _portable(plan, draft) for plan in plans}
+
+        def page(plan: Plan) -> pages.Page:
+            exports = draft.with_name("exports") / plan.path.name
+            return pages.Page(plan, _execute(plan, exports, recorded[plan.path.stem]), exports)
+
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
             # A notebook with no design may still play, and Ctrl-C reaches its kernel only from the main thread.
             each: Any = threads.map if all(plan.study for plan in plans) else map
-            executed = dict(each(lambda plan: (plan.path.stem, _execute(plan, draft, recorded[plan.path.stem])), plans))
-        models = {plan.path.stem: [str(m) for e in plan.design for m in e.models.values()] for plan in plans}
-        pages.write(executed, models, draft)
-        files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("[!.]*") if path.is_file())
-        manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": files}
-        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-        stale = _files_of_last_report(out) - {out / file for file in files}
-        for file in [*files, _MANIFEST]:
-            (out / file).parent.mkdir(parents=True, exist_ok=True)
-            (draft / file).replace(out / file)
-        for path in stale:
-            path.unlink(missing_ok=True)
+            executed = list(each(page, plans))
+        for one in executed:
+            _merge(one.exports, draft)
+        pages.write(executed, draft)
+        manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": replacing.files_in(draft)}
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     return out / "index.html"
 
 
-def plans_from(report: Path, root: Path) -> list[Plan]:
-    """The run that made a report, on the user's own notebooks. Only data is read from the report."""
-    recorded = _manifest(report).get("notebooks")
-    if not isinstance(recorded, dict) or not recorded or not all(isinstance(p, dict) for p in recorded.values()):
+def _merge(exports: Path, draft: Path) -> None:
+    """Add one notebook's files to the report. Notebooks may share an experiment, but not a table's name."""
+    for name in replacing.files_in(exports):
+        source, target = exports / name, draft / name
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        elif target.parent == store.reference_folder(draft):
+            rows = store.read(target.parent, target.stem) | store.read(source.parent, source.stem)
+            store.write(target, rows.values())
+        elif name != "methods.txt" and not filecmp.cmp(source, target, shallow=False):
+            raise StudyError(
+                f"{exports.stem} and another notebook both write {name}. Rename it in one, or give each its own "
+                "report. The replies are stored."
+            )
+
+
+def plans_from(report: Path, trusted: Sequence[str], root: Path) -> list[Plan]:
+    """The run that made a report, on the user's own notebooks and those that they name. Only data is read from it."""
+    recorded = replacing.read_manifest(report)["notebooks"]
+    own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
+    named = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
+    if others := named.keys() - recorded.keys():
+        raise StudyError(f"--from takes only the report's notebooks, {', '.join(recorded)}, and not {min(others)}.")
+    if lacking := [str(report / f"{name}.ipynb") for name in recorded if name not in own | named]:
         raise StudyError(
-            f"{report} is not a report: it has no readable {_MANIFEST}. Name the folder of its index.html."
+            f"You have no notebook like {' or '.join(lacking)}. A notebook is code, so read it first. If you trust it, "
+            f"run: {shlex.join(['llmgames', 'run', '--from', str(report), *trusted, *lacking])}"
         )
-    places = {"root": str(report.resolve()), "out": None, "offline": True}
-    return [notebooks.plan(notebooks.find(Path(name).stem, root), chosen | places) for name, chosen in recorded.items()]
-
-
-def _manifest(report: Path) -> dict[str, Any]:
-    try:
-        return {**json.loads((report / _MANIFEST).read_bytes())}
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def _files_of_last_report(out: Path) -> set[Path]:
-    listed = (out / str(file) for file in _manifest(out).get("files", []))
-    return {path for path in listed if path.is_file() and path.resolve().is_relative_to(out.resolve())}
+    plans = []
+    for name, chosen in recorded.items():
+        path = (own | named)[name]
+        try:
+            notebooks.refuse_unknown(chosen, [path])
+            plans.append(notebooks.plan(path, chosen | {"root": str(report.resolve()), "out": None, "offline": True}))
+        except StudyError as error:
+            raise StudyError(f"With the parameters of {name} in {report / MANIFEST}: {error}") from None
+    return plans
 
 
 def _portable(plan: Plan, draft: Path) -> dict[str, Any]:
@@ -74,7 +105,7 @@ def _portable(plan: Plan, draft: Path) -> dict[str, Any]:
     return parameters
 
 
-def _execute(plan: Plan, draft: Path, recorded: dict[str, Any]) -> Any:
+def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
     import nbformat
     import papermill
     from jupyter_client import AsyncKernelManager
@@ -88,12 +119,13 @@ def _execute(plan: Plan, draft: Path, recorded: dict[str, Any]) -> Any:
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **settings)
 
     print(f"Running {plan.path.stem}\n", end="", file=sys.stderr)  # one write, since other threads print too
+    exports.mkdir(parents=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
         notebook = papermill.execute_notebook(
             plan.path,
             None,
-            parameters=plan.parameters | ({"out": str(draft)} if "out" in plan.parameters else {}),
+            parameters=plan.parameters | ({"out": str(exports)} if "out" in plan.parameters else {}),
             kernel_name="python3",
             language="python",
             kernel_manager_class=ThisInterpreter,
@@ -112,5 +144,5 @@ def _execute(plan: Plan, draft: Path, recorded: dict[str, Any]) -> Any:
             cell.source = PythonTranslator.codify(recorded)
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    nbformat.write(notebook, draft / plan.path.name)
+    nbformat.write(notebook, exports / plan.path.name)
     return notebook

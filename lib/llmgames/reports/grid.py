@@ -14,7 +14,7 @@ from llmgames.models.model import Model
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import Parameters, read_model
 
-_EXAMPLE = 'A sweep needs at least a line such as: models = ["gpt-4o-mini"]'
+_EXAMPLE = 'A sweep needs at least a line such as: models = ["openai:NAME"]'
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ def read_grid(path: Path) -> list[Cell]:
     for entry, temperature, seed in product(models, temperatures, seeds):
         own = entry if isinstance(entry, dict) else {"model": entry}
         values = common | {"temperature": temperature, "seed": seed} | own
+        for name in ("model", "label", "endpoint", "rival"):
+            if not isinstance(values.get(name, ""), str):  # TOML has already made 1.1 of 1.10
+                raise StudyError(f"{path} gives {values[name]!r} as a {name}, which is a name. Put it in quotes.")
         parameters = {
             name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in values.items()
         }

@@ -1,19 +1,27 @@
 """Finding notebooks, and learning what they would play without running them whole."""
 
+import io
 import json
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.reports.parameters import assigned_names, without_magics
+from llmgames.reports import parameters as _p
+from llmgames.reports.export import file_name
+from llmgames.reports.parameters import assigned_names
 from llmgames.reports.study import Study
 from llmgames.storage.store import find_root, writing_to
 
+SETTINGS = getattr(_p, "SETTINGS", ())
 PAPER_NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
+_EXPORT = re.compile(r"""\.(table|verdicts|show_run|show_legal|figure)\(\s*f?["'](.+?)["']""")
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/reference/*.parquet")
 
 
@@ -36,21 +44,25 @@ def init(folder: Path) -> tuple[int, int]:
     return copied, len(sources) - copied
 
 
+def known(root: Path) -> dict[str, Path]:
+    """The study's notebooks by name, or else those of the study that the user is in."""
+    folders = [place / "notebooks" for place in (root, find_root(None))]
+    return next(({p.stem: p for p in sorted(f.glob("*.ipynb"))} for f in folders if f.is_dir()), {})
+
+
 def find(name: str, root: Path) -> Path:
     """A notebook by its path, its name, or its number."""
     if name.endswith(".ipynb") and Path(name).is_file():
-        return Path(name)
-    folders = [place / "notebooks" for place in (root, find_root(None))]
-    known = next(({p.stem: p for p in sorted(f.glob("*.ipynb"))} for f in folders if f.is_dir()), None)
-    if not known:
+        return Path(name).resolve()
+    if not (paths := known(root)):
         raise StudyError("There are no notebooks here. Go to your study's folder, or make one with: llmgames init .")
     stem = name.removesuffix(".ipynb")
-    matches = [other for other in known if stem == other or stem.zfill(2) == other.partition("_")[0]]
+    matches = [other for other in paths if stem == other or stem.zfill(2) == other.partition("_")[0]]
     if not matches:
-        raise unknown("notebook", name, known)
+        raise unknown("notebook", name, paths)
     if len(matches) > 1:
         raise StudyError(f"{name} could be {' or '.join(matches)}. Give the whole name.")
-    return known[matches[0]]
+    return paths[matches[0]]
 
 
 @dataclass(frozen=True)
@@ -64,22 +76,64 @@ class Plan:
 
 
 def parameter_names(path: Path) -> list[str]:
-    return [name for source, tags in _code(path) if "parameters" in tags for name in assigned_names(source)]
+    """Those that the parameters cell sets, and the settings that any `lg.Study` reads."""
+    cells = _code(path)
+    names = [name for source, tags in cells if "parameters" in tags for name in assigned_names(source)]
+    return [*names, *SETTINGS] if names and any("Study(" in source for source, _ in cells) else names
+
+
+def refuse_unknown(chosen: Iterable[str], paths: Sequence[Path]) -> None:
+    names = dict.fromkeys(name for path in paths for name in parameter_names(path))
+    for name in chosen:
+        if name not in names:
+            raise unknown("parameter", name, names)
+
+
+def export_patterns(path: Path) -> Iterator[str]:
+    """The tables and figures that a notebook's code names, with * for whatever an f-string fills in."""
+    for method, name in _EXPORT.findall("\n".join(source for source, _ in _code(path))):
+        if any(parts := re.split(r"\{.*?\}", name)):
+            stem = "*".join(part and file_name(part) for part in parts)
+            yield from (f"{stem}.{kind}" for kind in (("png", "pdf") if method == "figure" else ("csv", "tex")))
 
 
 def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     """Run the notebook's cells, in this process, down to the one tagged `design`. None of those plays."""
     cells, names = _code(path), parameter_names(path)
     last = max((index for index, (_, tags) in enumerate(cells) if {"design", "parameters"} & {*tags}), default=-1)
-    variables: dict[str, Any] = {"__name__": "__main__"}
     parameters: dict[str, Any] = {}
-    for source, tags in cells[: last + 1]:
-        exec(compile(without_magics(source), path.name, "exec"), variables)
-        if "parameters" in tags:
-            variables |= {name: value for name, value in chosen.items() if name in names}
-            parameters = {name: variables[name] for name in names if _is_json(variables[name])}
+    with _shell() as shell:
+        variables = shell.user_ns
+        for number, (source, tags) in enumerate(cells[: last + 1], 1):
+            try:
+                shell.run_cell(source, silent=True).raise_error()
+            except StudyError:
+                raise
+            except Exception as error:
+                raise StudyError(f"{path.stem} failed in cell {number}. {type(error).__name__}: {error}") from None
+            if "parameters" in tags:
+                variables |= {name: value for name, value in chosen.items() if name in names}
+                parameters = {name: variables[name] for name in names if _survives_json(variables.get(name, ...))}
     design = variables.get("design")
     return Plan(path, parameters, variables.get("study"), as_design(design) if design else [])
+
+
+@contextmanager
+def _shell() -> Iterator[Any]:
+    """IPython, which reads a cell as the kernel will. What it would show is dropped."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell: Any = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    shell.enable_gui = lambda gui=None: None  # for %matplotlib
+    sys.path.append("")  # a kernel imports from its folder
+    try:
+        with redirect_stdout(io.StringIO()), chdir("."):
+            yield shell
+    finally:
+        sys.path.remove("")
+        shell.cleanup()
+        InteractiveShell.clear_instance()
 
 
 def _code(path: Path) -> list[tuple[str, Sequence[str]]]:
@@ -91,9 +145,9 @@ def _code(path: Path) -> list[tuple[str, Sequence[str]]]:
     return [(source, tags) for source, tags in tagged if "injected-parameters" not in tags]
 
 
-def _is_json(value: object) -> bool:
+def _survives_json(value: object) -> bool:
+    """Any other default, such as a tuple or a dict with numbers for keys, would reach the kernel changed."""
     try:
-        json.dumps(value)
+        return bool(json.loads(json.dumps(value)) == value)
     except TypeError:
         return False
-    return True

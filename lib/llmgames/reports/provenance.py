@@ -2,20 +2,26 @@
 
 import json
 import platform
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import pandas as pd
 
+from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.playing.guards import repeated_ids
+from llmgames.reports.export import TEMPLATES
 from llmgames.storage.policy import policy_of
 from llmgames.storage.records import replies_of
-from llmgames.storage.replay import ExperimentState
+from llmgames.storage.replay import ATTEMPTS, ExperimentState
 
 _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
 _CONSTRAINTS = {"grammar", "response_format", "structured_outputs"}
+_ROUND = ["key", "match", "round"]
+_DROPPABLE = ("temperature", "top_p", "seed")
 # Each entry is one sampler, under the names that servers give it.
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
 
@@ -31,42 +37,85 @@ def model_replies(states: Sequence[ExperimentState]) -> pd.DataFrame:
 
 def what_was_run(states: Sequence[ExperimentState]) -> pd.DataFrame:
     """A row a fact, and a column a model."""
-    replies, policy = model_replies(states), policy_of(states)
-    draws = replies.merge(policy[["condition", "match", "round", "seat", "payoff", "legal"]])
-    columns = {
-        model if draws["endpoint"].nunique() == 1 else f"{model} at {endpoint}": _facts(own)
-        for (model, endpoint), own in draws.groupby(["model", "endpoint"], sort=False)
+    legal = policy_of(states)[["condition", "match", "round", "seat", "legal"]]
+    return pd.DataFrame(facts(model_replies(states).merge(legal))).rename_axis("Model")
+
+
+def methods(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
+    """A paragraph for a paper, from the models' `replies`. Only the `design` knows its factors."""
+    factors = pd.DataFrame([getattr(experiment, "factors", None) or {} for experiment in design], dtype=object)
+    levels = {name: factors[name].dropna().map(str).unique() for name in factors}
+    text = TEMPLATES.get_template("methods.txt").render(
+        models=facts(replies), sizes=_sizes(replies), factors=levels, attempts=ATTEMPTS, versions=versions()
+    )
+    return " ".join(text.split())
+
+
+def _sizes(replies: pd.DataFrame) -> dict[tuple[Any, ...], list[str]]:
+    """The prompts of the experiments, under what they share: game, other players, history, matches and rounds."""
+    sizes: dict[tuple[Any, ...], list[str]] = {}
+    for _, rows in replies.groupby("key", sort=False):
+        design = json.loads(rows["design"].iloc[0])
+        players = tuple(seat.get("model") or f"the bot {next(iter(seat.values()))}" for seat in design["players"])
+        for rounds, matches in rows.groupby("match")["round"].max().value_counts().items():
+            alike = (design["game"]["name"], players, design.get("history"), matches, rounds)
+            sizes.setdefault(alike, []).append(rows["prompt"].iloc[0])
+    return sizes
+
+
+def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """What its replies say of each model."""
+    # A draw may have several rows, its steps and attempts, and a round is void if none of some draw's holds a move.
+    moved = replies.groupby([*_ROUND, "seat"])["move"].transform("count") > 0
+    marked = replies.assign(void=~moved.groupby([replies[column] for column in _ROUND]).transform("all"))
+    return {
+        model if replies["endpoint"].nunique() == 1 else f"{model} at {endpoint}": _facts(own)
+        for (model, endpoint), own in marked.groupby(["model", "endpoint"], sort=False)
     }
-    return pd.DataFrame(columns).rename_axis("Model")
 
 
 def _facts(replies: pd.DataFrame) -> dict[str, str]:
     sent: dict[str, dict[str, None]] = {}
-    for settings in replies["settings"]:
+    for settings in replies["settings"].unique():
         for name, value in json.loads(settings).items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
             sent.setdefault(name, {})[shown] = None
-    seats = replies[["design", "seat"]].drop_duplicates().itertuples(index=False)
-    systems = {json.loads(design)["players"][seat - 1].get("system") for design, seat in seats}
-    rounds = replies.drop_duplicates(["condition", "match", "round"])
-    days = replies["time"].str[:10]
+    systems = {player.get("system") for player, _ in _players(replies)}
+    rounds, days = replies.drop_duplicates(_ROUND), replies["time"].str[:10]
+    legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
     return {
         "Endpoint": replies["endpoint"].iloc[0],
         "Served as": ", ".join(replies["served_model"].dropna().unique()) or "not reported",
-        "Settings sent": "; ".join(f"{name} {' or '.join(values)}" for name, values in sent.items()),
+        "Settings sent": "; ".join(f"{name} {' or '.join(values)}" for name, values in sent.items()) or "none",
         "Left to the server": ", ".join(names[0] for names in _SAMPLERS if not sent.keys() & names) or "no sampler",
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
         "Replies asked again": f"{(replies['attempt'] > 1).sum():,}",
         "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
-        "Void rounds": f"{rounds['payoff'].isna().sum():,} of {len(rounds):,}",
-        "Probability on legal moves": _legal_share(replies["legal"].dropna()),
+        "Void rounds": f"{rounds['void'].sum():,} of {len(rounds):,}",
+        "Probability on legal moves": _legal_share(legal),
         "Prompt tokens": _total(replies["prompt_tokens"]),
         "Cached tokens": _total(replies["cached_tokens"]),
         "Reply tokens": _total(replies["completion_tokens"]),
         "Cost": "unknown" if replies["cost"].isna().any() else f"${replies['cost'].sum():,.4f}",
-    }
+    } | ({"Refused, and dropped": dropped} if (dropped := _dropped(replies)) else {})
+
+
+def _players(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """Each seat of each experiment: its model's settings as they were asked for, and its replies."""
+    for (design, seat), own in replies.groupby(["design", "seat"]):
+        yield json.loads(design)["players"][seat - 1], own
+
+
+def _dropped(replies: pd.DataFrame) -> str:
+    """The fields that a model would have been sent, and was not, since its server refused them."""
+    missing: Counter[str] = Counter()
+    for player, own in _players(replies[replies["endpoint"] != "python"]):
+        asked = {"seed": True} | player | player.get("extra_body", {})
+        for sent in map(json.loads, own["settings"]):
+            missing.update(name for name in _DROPPABLE if asked.get(name) is not None and name not in sent)
+    return ", ".join(name if n == len(replies) else f"{name} ({n:,} of the replies)" for name, n in missing.items())
 
 
 def _total(counts: pd.Series) -> str:
@@ -88,6 +137,7 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
     prompts = {experiment.prompt_name for experiment in design if experiment.models}
     rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
     constrained = any(_CONSTRAINTS & json.loads(settings).keys() for settings in replies["settings"])
+    dropped = _dropped(replies)
     notes = {
         f"Another model: {others}. The paper's is {_PAPER_MODEL}, so no result here tests its numbers.": others,
         "Constrained replies: a grammar or schema limited them. The paper's model answered freely.": constrained,
@@ -97,6 +147,8 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
         "Other settings than the paper's temperature of 1 with no system prompt.": any(
             (model.temperature, model.top_p, model.system) != (1, 1, None) or model.extra_body for model in models
         ),
+        f"Settings that the server refused, and that were dropped: {dropped}.": dropped,
+        "A Python object played, and what it sent to any model is not recorded.": "python" in {*replies["endpoint"]},
         f"Another history ({', '.join(histories)}). That changes play, so these matches cannot be compared with "
         "those played on the paper's full history.": histories,
         f"Another size: {'; '.join(resized)}.": resized,

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from llmgames.errors import unknown
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
@@ -22,10 +21,7 @@ from llmgames.storage.replay import ExperimentState, replay
 def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
     """Each notebook takes those of the chosen parameters that it has."""
     paths = list(dict.fromkeys(notebooks.find(name, root) for name in names or notebooks.PAPER_NOTEBOOKS))
-    known = dict.fromkeys(name for path in paths for name in notebooks.parameter_names(path))
-    for name in chosen:
-        if name not in known:
-            raise unknown("parameter", name, known)
+    notebooks.refuse_unknown(chosen, paths)
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 
 

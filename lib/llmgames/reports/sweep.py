@@ -19,10 +19,16 @@ from llmgames.playing.ledger import require_budget
 from llmgames.reports import run
 from llmgames.reports.grid import Cell, read_grid
 
-# A cell ends when the pipe from its starter closes, so that a killed worker leaves nothing behind that spends.
+# A cell ends with the process that started it, so that a killed worker leaves nothing behind that spends.
 _CELL = """
-import os, threading
-threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+import os, sys, threading, time, psutil
+def end_with(starter):
+    try:
+        while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
+    finally:
+        os._exit(1)
+threading.Thread(target=end_with, args=[psutil.Process(int(sys.argv.pop(1)))], daemon=True).start()
 import llmgames.__main__
 """
 
@@ -94,9 +100,9 @@ def _run_cell(arguments: list[str], account: str) -> None:
     """Runs on a worker, and takes its keys from that worker's environment."""
     environment = os.environ | {"LLMGAMES_ACCOUNT": account, "PYTHONIOENCODING": "utf-8"}
     with subprocess.Popen(
-        [sys.executable, "-P", "-c", _CELL, *arguments],
+        [sys.executable, "-P", "-c", _CELL, str(os.getpid()), *arguments],
         env=environment,
-        stdin=subprocess.PIPE,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     ) as process:

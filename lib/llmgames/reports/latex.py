@@ -1,0 +1,100 @@
+"""A table as LaTeX that fits an article's page, and needs only `booktabs`. Sizes here are counted in characters."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+_PAGE_WIDTH, _PAGE_LINES = 74, 44  # of \footnotesize in the article class, with room for wide letters and a caption
+_GAP = 2  # between columns
+_LONGEST_WORD = 16
+_SIGNS = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    # At the start of a row, LaTeX takes [ or * as part of the line break before it. Its default font lacks the rest.
+    | {"[": "{[}", "*": "{*}", "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {sign: f"${sign}$" for sign in "<>|"}
+    | {"−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$"}
+)
+# A manuscript may put the file inside a table of its own, which then gives the caption.
+_FLOAT = r"""\ifinner\def\tableend{}\else\def\tableend{\end{table}}
+\begin{table}[htbp]\centering
+\caption{%(caption)s}\label{tab:%(label)s}
+\fi
+{\footnotesize\setlength{\tabcolsep}{3pt}%%
+\begin{tabular}{%(columns)s}
+\toprule
+%(head)s\midrule
+%(rows)s\bottomrule
+\end{tabular}}
+\tableend
+"""
+Rows = Sequence[Sequence[str]]
+
+
+def table(name: str, head: Sequence[str], rows: Rows, caption: str) -> str:
+    """Cells wrap, and what is still too wide or too long for a page is continued in further tables."""
+    caption = re.sub(r"^Table \d+\. ", "", caption)  # LaTeX numbers it
+    floats: list[str] = []
+    for columns in _side_by_side(list(zip(head, *rows, strict=True))):
+        widths = _widths(columns)
+        top, *body = zip(*columns, strict=True)
+        for page in _pages(body, widths):
+            parts = {
+                "caption": _escaped(f"Continued. {caption}" if floats else caption),
+                "label": f"{name}-{len(floats) + 1}" if floats else name,
+                "columns": "".join(_column(width / _PAGE_WIDTH) for width in widths),
+                "head": _row(top),
+                "rows": "".join(map(_row, page)),
+            }
+            floats.append(_FLOAT % parts)
+    return "\n".join(floats)
+
+
+def _narrowest(column: Sequence[str]) -> int:
+    return _GAP + min(max(map(len, " ".join(column).split()), default=0), _LONGEST_WORD)
+
+
+def _side_by_side(columns: Rows) -> Iterator[Rows]:
+    """As many columns as fit, each time after the first, which names the rows."""
+    block = list(columns[:1])
+    for column in columns[1:]:
+        if sum(map(_narrowest, [*block, column])) > _PAGE_WIDTH:
+            yield block
+            block = block[:1]
+        block.append(column)
+    if block:
+        yield block
+
+
+def _widths(columns: Rows) -> list[float]:
+    """Each column gets its longest word, and the room that is left goes to those whose cells are longer."""
+    least = [_narrowest(column) for column in columns]
+    more = [_GAP + max(map(len, column)) - width for column, width in zip(columns, least, strict=True)]
+    share = min(1, (_PAGE_WIDTH - sum(least)) / (sum(more) or 1))
+    return [width + share * extra for width, extra in zip(least, more, strict=True)]
+
+
+def _pages(rows: Rows, widths: Sequence[float]) -> Iterator[Rows]:
+    page: list[Sequence[str]] = []
+    used = 0
+    for row in rows:
+        lines = max(math.ceil((len(cell) + _GAP) / width) for cell, width in zip(row, widths, strict=True))
+        if page and used + lines > _PAGE_LINES:
+            yield page
+            page, used = [], 0
+        page.append(row)
+        used += lines
+    yield page
+
+
+def _column(share: float) -> str:
+    return rf"p{{\dimexpr {math.floor(share * 1000) / 1000}\linewidth-2\tabcolsep\relax}}"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(rf"\raggedright {_escaped(cell)}" for cell in cells) + " \\tabularnewline\n"
+
+
+def _escaped(text: str) -> str:
+    """A word that is too long for a column may break anywhere."""
+    joints = ((word, r"\allowbreak{}" if len(word) > _LONGEST_WORD else "") for word in text.split())
+    return " ".join(joint.join(letter.translate(_SIGNS) for letter in word) for word, joint in joints)
