@@ -1,4 +1,4 @@
-"""Llama-architecture safetensors to a Q8_0 GGUF file, with NumPy alone."""
+"""Llama or Granite safetensors to a Q8_0 GGUF file, with NumPy alone."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ from gguf.utility import SafetensorsLocal
 from llmgames.errors import StudyError
 
 _USE_GGUF = "Name a GGUF file of the model instead, as local:OWNER/REPOSITORY/FILE.gguf or local:PATH.gguf."
-_SMOLLM_SPLITTER = [("Digits", True), ("ByteLevel", True)]
+_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "granite": gguf.MODEL_ARCH.GRANITE}
+# llama.cpp's names for the ways of splitting text into words, by their steps in tokenizer.json.
+_SPLITTERS: dict[tuple[str, ...], str] = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
+_PLAIN_STEP = {"individual_digits": True, "use_regex": True, "add_prefix_space": False}
 
 
 def check_convertible(folder: Path) -> None:
@@ -21,28 +24,28 @@ def check_convertible(folder: Path) -> None:
         if not (folder / name).is_file():
             raise StudyError(f"The model has no {name}, so it cannot be converted. {_USE_GGUF}")
     config = _read(folder, "config.json")
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
-        raise StudyError(f"Only plain Llama models can be converted, not this {config.get('model_type')}. {_USE_GGUF}")
-    steps = (_read(folder, "tokenizer.json").get("pre_tokenizer") or {}).get("pretokenizers", [])
-    if [(step["type"], step.get("individual_digits", step.get("use_regex"))) for step in steps] != _SMOLLM_SPLITTER:
-        raise StudyError(f"Only models with SmolLM's kind of tokenizer can be converted. {_USE_GGUF}")
+    if not _is_plain(config):
+        kind = config.get("model_type")
+        raise StudyError(f"Only plain Llama and Granite models can be converted, not this {kind}. {_USE_GGUF}")
+    if not _splitter(_read(folder, "tokenizer.json")):
+        raise StudyError(f"Only models with SmolLM's or Granite's kind of tokenizer can be converted. {_USE_GGUF}")
     if not gguf.SpecialVocab(folder).chat_template:
         raise StudyError("The model has no chat template. Choose its instruction-tuned version.")
 
 
 def convert(folder: Path, target: Path) -> None:
+    """Write the model in `folder`, which has passed `check_convertible`, to the file `target`."""
     config = _read(folder, "config.json")
     heads = config["num_attention_heads"]
     shared_heads = config.get("num_key_value_heads", heads)
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     _add_shape(writer, config, heads, shared_heads)
     _add_tokenizer(writer, folder, config["vocab_size"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
     for source_name, tensor in _tensors(folder):
         name = names.get_name(source_name, try_suffixes=(".weight", ".bias"))
         if name is None:
-            raise StudyError(f"The tensor {source_name} is not part of a plain Llama model. {_USE_GGUF}")
+            raise StudyError(f"The tensor {source_name} is not part of a plain model. {_USE_GGUF}")
         if ".attn_q." in name or ".attn_k." in name:
             tensor = _interleave(tensor, heads if ".attn_q." in name else shared_heads)
         if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
@@ -60,6 +63,26 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
     return json.loads((folder / name).read_bytes())
 
 
+def _is_plain(config: dict[str, Any]) -> bool:
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    head = config.get("head_dim")
+    return (
+        config.get("model_type") in _ARCHITECTURES
+        and rope.get("rope_type", rope.get("type", "default")) == "default"
+        and config.get("hidden_act", "silu") == "silu"
+        and (not head or head * config["num_attention_heads"] == config["hidden_size"])
+    )
+
+
+def _splitter(tokenizer: dict[str, Any]) -> str | None:
+    first = tokenizer.get("pre_tokenizer") or {}
+    steps = first.get("pretokenizers", [first])
+    unusual = any(step.get(option, plain) != plain for step in steps for option, plain in _PLAIN_STEP.items())
+    if unusual or tokenizer.get("normalizer") or tokenizer.get("model", {}).get("ignore_merges"):
+        return None
+    return _SPLITTERS.get(tuple(step.get("type") for step in steps))
+
+
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], heads: int, shared_heads: int) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config["vocab_size"])
@@ -72,6 +95,11 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], heads: int, shar
     writer.add_rope_dimension_count(config["hidden_size"] // heads)
     writer.add_rope_freq_base((config.get("rope_parameters") or config).get("rope_theta", 10_000))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if config["model_type"] == "granite":
+        writer.add_attention_scale(config.get("attention_multiplier", 1))
+        writer.add_embedding_scale(config.get("embedding_multiplier", 1))
+        writer.add_residual_scale(config.get("residual_multiplier", 1))
+        writer.add_logit_scale(config.get("logits_scaling", 1))
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
@@ -84,7 +112,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
         tokens[added["id"]] = added["content"]
         kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(str(_splitter(tokenizer)))
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)

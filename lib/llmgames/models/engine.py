@@ -12,7 +12,7 @@ import psutil
 import xllamacpp
 
 from llmgames.errors import StudyError
-from llmgames.models import weights
+from llmgames.models import dates, weights
 
 # A context is allocated whole, and some models allow tens of gigabytes. A match that needs more asks for it.
 _USUAL_CONTEXT = 8192
@@ -21,6 +21,7 @@ atexit.register(_running.clear)  # dropping a server stops it
 
 
 def engine_for(name: str) -> "Engine":
+    """This process's one engine for a `local:` name."""
     if name not in _running:
         print(f"Loading {name}. The first time, this downloads it.", file=sys.stderr)
         _running[name] = Engine(name)
@@ -28,22 +29,37 @@ def engine_for(name: str) -> "Engine":
 
 
 class Engine:
+    """A running model. `kept` is what its replies depend on that no request states."""
+
     def __init__(self, name: str) -> None:
         self._name = name
-        self._path, revision = weights.fetch(name)
-        self.served_model = f"{name}@{revision}"  # llama.cpp's own name for it is a path
+        self._path, self._revision = weights.fetch(name)
+        self.served_model = f"{name}@{self._revision}"  # llama.cpp's own name for it is a path
         self.key = secrets.token_urlsafe()  # without one, any web page could call the server
+        self.kept: dict[str, str] = {}
+        self._template = ""  # the model's own
         self._start(_USUAL_CONTEXT)
+        if dates.is_dated(template := self._call("/props")["chat_template"]):
+            self._template, self.kept = dates.fixed(template), {"template_date": dates.DATE}
+            del self._server
+            self._start(_USUAL_CONTEXT)
         self.longest_context: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
 
     @property
     def url(self) -> str:
         return f"{self._server.listening_address}/v1"
 
+    def same_weights(self, served_model: str) -> bool:
+        """Whether a stored reply's `served_model` has these weights, and this tokenizer and template."""
+        name, _, revision = served_model.rpartition("@")
+        return name == self._name and weights.unchanged(name, revision, self._revision)
+
     def count_tokens(self, messages: list[dict[str, str]]) -> int:
+        """The length of the prompt that the chat template makes of `messages`."""
         return self._call("/v1/chat/completions/input_tokens", {"messages": messages})["input_tokens"]
 
     def make_room(self, tokens: int) -> None:
+        """Restart with a context of `tokens`, if the present one is smaller."""
         if tokens > self._context:
             del self._server
             self._start(tokens)
@@ -52,6 +68,7 @@ class Engine:
         settings = xllamacpp.CommonParams()
         settings.model.path = str(self._path)
         settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [self.key]
+        settings.chat_template, settings.default_template_kwargs = self._template, dates.VARIABLES
         settings.n_ctx = self._context = context
         # On a CPU, one slot without flash attention is fastest.
         settings.n_parallel, settings.flash_attn_type = 1, 0

@@ -1,53 +1,111 @@
 """From a `local:` name to a GGUF file on this computer, downloaded and converted once."""
 
 import hashlib
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import huggingface_hub
 from filelock import FileLock
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.errors import CachedRepoTreeNotFoundError
+from huggingface_hub.utils import disable_progress_bars, filter_repo_objects
 
 from llmgames.errors import StudyError
 from llmgames.models.convert import check_convertible, convert
 from llmgames.models.model import LOCAL
 
 _DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+_SAFETENSORS = [*_DESCRIPTION, "model*.safetensors"]
+_ON_HUB = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(?<!\.gguf)(/(?P<file>[^@]+\.gguf))?(@(?P<revision>.+))?")
 
 
 def fetch(name: str) -> tuple[Path, str]:
-    """The model's GGUF file, and the revision of its weights."""
-    source = name.removeprefix(LOCAL)
-    path = Path(source).expanduser()
+    """The model's GGUF file, and the revision of its weights: a commit on the Hub, or a checksum of local files."""
+    path = _path(name)
     if path.is_file():
-        return path, _checksum([path])
+        parts = _whole(path)
+        return parts[0], _checksum(parts)
     if path.is_dir():
         check_convertible(path)
         revision = _checksum(file for pattern in [*_DESCRIPTION, "*.safetensors"] for file in path.glob(pattern))
         return _converted(path, revision), revision
-    parts = source.split("/")
-    if path.is_absolute() or source.startswith(".") or (source.endswith(".gguf") and len(parts) < 3):
-        raise StudyError(f"There is no model at {source}. Check the path, or name a Hub repository.")
-    if source.endswith(".gguf"):
-        file = "/".join(parts[2:])
-        folder = _download("/".join(parts[:2]), [file])
-        if not (folder / file).is_file():
-            raise StudyError(f"The repository has no file {file}. Check its list of files on huggingface.co.")
-        return folder / file, folder.name
-    check_convertible(_download(source, _DESCRIPTION))  # before gigabytes of weights are fetched in vain
-    folder = _download(source, [*_DESCRIPTION, "model*.safetensors"])
+    repository, file, revision = _on_hub(name)
+    if file:
+        folder = _download(repository, revision, _parts(file))
+        return _whole(folder / file)[0], folder.name
+    folder = _download(repository, revision, _DESCRIPTION)
+    check_convertible(folder)  # before gigabytes of weights are fetched in vain
+    _download(repository, folder.name, _SAFETENSORS)
     return _converted(folder, folder.name), folder.name
 
 
-def _download(repository: str, patterns: list[str]) -> Path:
+@cache
+def unchanged(name: str, then: str, now: str) -> bool:
+    """Whether two revisions from `fetch` have the same weights, tokenizer and template."""
+    if then == now:
+        return True
+    if (path := _path(name)).exists():
+        return path.is_file() and then == _checksum([path])  # older stores know a split file by its first part
+    repository, file, _ = _on_hub(name)
+    patterns = _parts(file) if file else _SAFETENSORS
+    return _hashes(repository, then, patterns) == _hashes(repository, now, patterns)
+
+
+def _path(name: str) -> Path:
+    return Path(name.removeprefix(LOCAL)).expanduser()
+
+
+def _on_hub(name: str) -> tuple[str, str, str]:
+    source = name.removeprefix(LOCAL)
+    if not (found := _ON_HUB.fullmatch(source)):
+        raise StudyError(
+            f"There is no model at {source}. Check the path, or name a Hub repository, as "
+            "local:OWNER/REPOSITORY or local:OWNER/REPOSITORY/FILE.gguf, with any @REVISION last."
+        )
+    return found["repository"], found["file"] or "", found["revision"] or "main"
+
+
+def _parts(file: str) -> list[str]:
+    """The names of all the parts of a split GGUF file, from that of any one."""
+    if not (split := re.fullmatch(r"(.*)-\d{5}-of-((?!00000)\d{5})\.gguf", file)):
+        return [file]
+    return [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in range(1, int(split[2]) + 1)]
+
+
+def _whole(file: Path) -> list[Path]:
+    parts = [file.with_name(part) for part in _parts(file.name)]
+    for part in parts:
+        if not part.is_file():
+            raise StudyError(f"The model has no file {part.name}. Check its list of files.")
+    return parts
+
+
+def _download(repository: str, revision: str, patterns: list[str]) -> Path:
+    with _asking_hub(f"download {repository}@{revision}"), disable_progress_bars():
+        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+
+def _hashes(repository: str, commit: str, patterns: list[str]) -> dict[str, str]:
+    with _asking_hub(f"compare weights with the stored replies', for want of the files of {repository}@{commit}"):
+        try:
+            listed: Iterable[object] = huggingface_hub.get_cached_repo_tree(repository, revision=commit)
+        except CachedRepoTreeNotFoundError:
+            listed = huggingface_hub.list_repo_tree(repository, revision=commit, recursive=True)
+        hashes = {file.path: file.blob_id for file in listed if isinstance(file, huggingface_hub.RepoFile)}
+    return {path: hashes[path] for path in filter_repo_objects(hashes, allow_patterns=patterns)}
+
+
+@contextmanager
+def _asking_hub(task: str) -> Iterator[None]:
     try:
-        with disable_progress_bars():
-            return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+        yield
     except Exception as error:  # the Hub's client lets through errors of several libraries
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise StudyError(
-            f"Could not download {repository} from huggingface.co ({reason}). "
+            f"Could not {task} from huggingface.co ({reason}). "
             "Check the name and the network, set HF_TOKEN for a gated model, or name a local file or folder."
         ) from None
 
@@ -61,6 +119,8 @@ def _checksum(files: Iterable[Path]) -> str:
 
 
 def _converted(folder: Path, revision: str) -> Path:
+    if not any(folder.glob("*.safetensors")):
+        raise StudyError("The model has no safetensors weights. Name a GGUF file of it instead.")
     target = huggingface_hub.cached_assets_path("llmgames", "gguf", revision) / "model-q8_0.gguf"
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
