@@ -19,11 +19,14 @@ import llmgames as lg
 
 MOST_SECONDS = 30
 MOST_BYTES = 1e9
-LAYOUTS = ("per-round", "per-player", "one-shot")
+LAYOUTS = ("per-round", "per-player", "one-shot", "per-match")
 
 
 def write(path, layout, rows):
-    """Random play in four conditions: matches of 100 rounds, or a match a row for one-shot games."""
+    """Random play in four conditions: matches of 100 rounds, or a match a row for one-shot games.
+
+    The per-match layout holds as many rounds as the others have rows.
+    """
     random = np.random.default_rng(0)
     seats = 2 if layout == "per-player" else 1
     match, round_ = np.divmod(np.arange(rows) // seats, 1 if layout == "one-shot" else 100)
@@ -34,6 +37,8 @@ def write(path, layout, rows):
     for suffix, seat in {"": data["seat"]}.items() if layout == "per-player" else {"1": 1, "2": 2}.items():
         data[f"player{suffix}"] = "subject-" + pd.Series((2 * match + seat) % 5000).astype("str")
         data[f"move{suffix}"] = random.choice(["Rock", "Paper", "Scissors", ""], rows, p=[0.45, 0.3, 0.24, 0.01])
+    if layout == "per-match":
+        data = data.groupby(["condition", "match"], as_index=False)[["move1", "move2"]].agg(list)
     data.to_csv(path, index=False)
 
 
@@ -68,7 +73,7 @@ def main():
             in_new_process(write, path, layout, options.rows)
             read, total, peak, plain = in_new_process(measure, path)
             print(
-                f"{layout}: {options.rows:,} rows, {path.stat().st_size / 1e6:.0f} MB. "
+                f"{layout}: {path.stat().st_size / 1e6:.0f} MB. "
                 f"Read in {read:.1f} s ({read / plain:.1f} times pandas.read_csv), "
                 f"read and summarised in {total:.1f} s ({total / plain:.1f} times). Peak memory {peak / 1e6:.0f} MB.",
                 flush=True,

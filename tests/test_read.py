@@ -13,6 +13,9 @@ from llmgames import table
 from llmgames.games import PD, RPS
 
 HUNT = lg.Game("hunt", {"S": "Stag", "H": "Hare", "N": "Nap"}, [[4, -1, 0], [3, 2.5, 3], [0, 0.25, 1]])
+SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [0, 7]], payoffs2=[[7, 2], [3, 10]])
+DIE = lg.Game("die", list("123456"))
+COIN = lg.Game("coin", {"H": "Heads", "T": "Tails"})
 
 
 def frame(text):
@@ -63,6 +66,17 @@ def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
         ("round,seat,move 1,A,C 2,A,C 1,B,D 2,B,C", ["CD CC"]),
         ("match,player,move 1,Ann,C 1,Ann,D 1,Bo,D 1,Bo,D", ["CD DD"]),
         ("match,round,player,move 1,1,Ann,C 1,1,Bo,D 1,2,Bo,C", ["CD -C"]),
+        ("match,round,move1,move2 1,1,C,C １,２,C,D", ["CC CD"]),
+        ("match,round,move1,move2 practice,1,D,D 1,1,C,C 1,2,C,D", ["DD", "CC CD"]),
+        ("match,move 1,C 2,D 1,D 2,D", ["CD", "DD"]),
+        ("match,player,move 1,gpt,C 1,gpt,D 2,gpt,D 2,Bo,C", ["CD", "DC"]),
+        ("move1,move2 CCD,DDC C,D CCD,DDC", ["CD CD DC", "CD", "CD CD DC"]),
+        ("move1,move2 ['C'],['D'] ['C'],['C']", ["CD", "CC"]),
+        ("match,move1,move2 9,CC,DD 2,D,D", ["DD", "CD CD"]),
+        ("match,player,move 0,gpt,CCD 0,gpt,DDC 1,Bo,C 1,gpt,D", ["CD CD DC", "CD"]),
+        ("match,seat,move 1,2,CC 1,1,DC", ["DC CC"]),
+        ("player,move Ann,CC Bo,DC", ["CD CC"]),
+        ("round,move1,move2 1,['C'],['D'] 2,['D'],['D']", ["CD DD"]),
     ],
 )
 def test_layouts(text, matches):
@@ -82,6 +96,11 @@ def test_a_list_of_columns_names_one_thing():
     )
     assert played(moves) == ["CD DD", "CC"]
     assert moves.loc[0, ["condition", "player"]].tolist() == ["m / 0", "m / 1"]
+
+
+def test_none_may_be_part_of_a_matchs_name():
+    moves = read("memory,pair,round,move1,move2 none,1,1,C,C full,1,1,D,D", columns={"match": ["memory", "pair"]})
+    assert played(moves) == ["CC", "DD"]
 
 
 def test_a_column_with_one_of_our_names_can_be_set_aside():
@@ -130,7 +149,7 @@ def test_a_word_for_nothing_is_never_a_move(word):
 def test_keep_carries_columns_along_and_never_over_ours():
     data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
     moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
-    assert list(moves) == [*table.COLUMNS, "paid", "source_game"]
+    assert list(moves)[-2:] == ["paid", "source_game"]
     assert moves["paid"].tolist() == [False, False, True, True]
     assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
 
@@ -159,6 +178,26 @@ def test_a_named_index_counts_as_columns():
         ("round,player,move 1,A,C 1,B,C 1,B,C 2,A,C 2,B,C", "Row 3 is a further row for 'B'"),
         ("match,round,player,move 1,1,A,C 1,2,A,C", "row 1 has only one player"),
         ("move1,move2 C,C", "no round column"),
+        ("match,move 1,C 1,C 1,D 1,D", "only one player.*a round or seat column"),
+        ("match,round,move1,move2 1,1,C,C n/a,2,C,C", "Row 2 has no match: 'match' is 'n/a'"),
+        ("match,move1,move2 a,C,C #REF!,C,C", "Row 2 has no match"),
+        ("round,seat,move 1,1,C 1,-,C", "Row 2 has no seat"),
+        ("match,round,move1,move2 10,1,C,C 1O,2,C,C 10,3,C,C", "Row 2 has '1O' in column 'match'"),
+        ("match,move1,move2 10,C,C 10,C,C 1O,C,C", "Row 3 has '1O' in column 'match'"),
+        ("match,round,move1,move2 g1,1,C,C g１,2,C,C", "Spell them alike"),
+        ("match,round,move1,move2 a,1,C,C a\u200b,2,C,C", "Spell them alike"),
+        ("condition,round,move1,move2 1,1,C,C １,2,C,C", "Spell them alike"),
+        ("condition,round,move1,move2 1,1,C,C 1.0,2,C,C", "Spell them alike"),
+        ("round,move1,move2 1,C,C 2,CC,DD", r"Row 2 has 'CC'.*columns=\{'round': None\}"),
+        ("match,move1,move2 1,C,C 1,CC,DD", r"Row 2 has 'CC'.*columns=\{'match': None\}"),
+        ("move1,move2 CC,DD CCD,DD", "In row 2, a player has fewer moves"),
+        ("move1,move2 CC,", "In row 1, a player has fewer moves"),
+        ("match,move 1,CC 1,D", "In row 2, a player has fewer moves"),
+        ("move1,move2 JFJ,FFF", "Row 1 has 'JFJ'.*label each letter"),
+        ("move1,move2 [C;X],[C;C]", r"labels=\{'X': \.\.\.\}"),
+        ("move1,move2 [],[]", r"Row 1 has '\[\]'"),
+        ("player,move A,CC B,CD C,DD", "nothing says who met whom"),
+        ("round,move1,move2 1,Rock,Paper", 'game="rps"'),
         ("round,a,b 1,C,C", r"which columns hold the moves, among \['round', 'a', 'b'\]"),
         ("round,move,move1,move2 1,C,C,C", "which columns hold the moves"),
         ("round,move1,move2,move3 1,C,C,C", "column 'move3'.*a row per player"),
@@ -193,10 +232,138 @@ def test_wrong_arguments_are_refused(options, message):
         read("round,move1,move2 1,C,D", **options)
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "CDC",
+        "c d c",
+        "Cooperate, Defect, Cooperate",
+        "C;D;C",
+        "101",
+        "[1, 0.0, True]",
+        "[C, D, C]",
+        "['Go left', 'D', 'C']",
+        "['Go left' 'D'\n 'C']",
+        '["\\u5408\\u4f5c","D","C"]',
+        'c("C", "D", "C")',
+        "[np.str_('C'), np.int64(0), np.str_('C')]",
+        ["C", "D", "C"],
+        ("C", "D", "C"),
+        np.array([1, 0, 1]),
+    ],
+    ids=repr,
+)
+def test_ways_to_write_a_whole_match(cell):
+    data = pd.DataFrame({"move1": [cell], "move2": "DDC"})
+    assert played(lg.read_moves(data, "pd", labels={1: "C", 0: "D", "Go left": "C", "合作": "C"})) == ["CD DD CC"]
+
+
+@pytest.mark.parametrize("cell", ["['C', None, 'D']", '["C", null, "D"]', "[C, nan, D]", "C,,D", ["C", None, "D"]])
+def test_a_missing_move_keeps_its_place_in_a_whole_match(cell):
+    assert played(lg.read_moves(pd.DataFrame({"move1": [cell], "move2": "DDC"}), "pd")) == ["CD -D DC"]
+
+
+def test_digits_that_may_have_lost_a_zero_are_refused():
+    with pytest.raises(lg.StudyError, match="Row 1 has '11'.*as a list"):
+        read("move1,move2 11,10 101,110", labels={1: "C", 0: "D"})
+
+
+def test_a_whole_match_keeps_its_rows_other_columns():
+    moves = read("move1,move2,language CC,DD,en C,D,fr", keep="language")
+    assert moves["language"].tolist() == ["en"] * 4 + ["fr"] * 2
+
+
+@pytest.mark.parametrize("text", ["round,move1,move2 1,C,D 2,D,NA", "move1,move2 CCD,DDD", "round,move 1,Defect"])
+def test_another_games_moves_suggest_that_game(text):
+    with pytest.raises(lg.StudyError, match='game="pd"'):
+        read(text, "rps")
+
+
+def pool(subjects):
+    rows = [(1, period, subject, "C") for period in (1, 2) for subject in range(subjects)]
+    return pd.DataFrame(rows, columns=["session", "round", "player", "move"])
+
+
+@pytest.mark.parametrize(
+    "columns", [{}, {"match": "session"}, {"seat": "player"}, {"match": "session", "seat": "player"}]
+)
+@pytest.mark.parametrize("subjects", [8, 72])
+def test_a_pool_of_subjects_is_not_one_match(columns, subjects):
+    with pytest.raises(lg.StudyError, match=f"up to {subjects}.*pool of subjects.*'match'.*'move2'"):
+        lg.read_moves(pool(subjects), "pd", columns=columns)
+
+
+def test_a_small_pool_is_read_as_one_match_with_a_warning():
+    with pytest.warns(UserWarning, match="pool of subjects"):
+        assert played(lg.read_moves(pool(4), "pd", columns={"match": "session"})) == ["CCCC CCCC"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "round,move1,move2 1,J,J 2,J,F 3,F,J",
+        "move1,move2 JJF,JFJ",
+        "round,seat,move 1,2,J 1,1,J 2,2,F 2,1,J 3,2,J 3,1,F",
+        "match,seat,move 1,1,JFJ 1,0,JJF",
+    ],
+)
+def test_each_seat_is_scored_by_its_own_payoffs(text):
+    assert read(text, SEXES)["payoff"].tolist() == [10, 7, 1, 2, 0, 3]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "round,player,move 1,Ann,J 1,Bo,F",
+        "round,seat,move 1,column,J 1,row,F",
+        "round,seat,move 1,17,J 1,4,F",
+        "round,seat,move 1,1,J 1,2,F 1,3,F",
+    ],
+)
+def test_unlike_seats_are_never_guessed(text):
+    with pytest.raises(lg.StudyError, match="each row must say which"):
+        read(text, SEXES)
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        ("move 3 6 3.0", ["3", "6", "3"]),
+        ("id,move a,3 b, c,1", ["3", "-", "1"]),
+        ("player,move Ann,3 Bo,6 Ann,1", ["3", "6", "1"]),
+        ("round,move 1,3 2,6 1,1", ["3 6", "1"]),
+        ("match,move 2,3 1,6 2,1", ["6", "3 1"]),
+        ("match,round,move 1,2,3 1,1,6", ["6 3"]),
+        ("round,player,move 1,Ann,3 1,Bo,6 2,Ann,1 2,Bo,2", ["3 1", "6 2"]),
+        ("match,player,move 1,Ann,3 1,Bo,6 1,Ann,1", ["3 1", "6"]),
+        ("move [3;6] [1]", ["3 6", "1"]),
+        ("move 361 112", ["3 6 1", "1 1 2"]),
+    ],
+)
+def test_one_player(text, matches):
+    moves = read(text, DIE)
+    assert played(moves) == matches
+    assert moves["seat"].eq(1).all() and moves["payoff"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("text", "game", "message"),
+    [
+        ("move 3 12 6", DIE, "Row 2 has '12'.*not one move"),
+        ("move 3 7", DIE, "Row 2 has '7'"),
+        ("move H HH", COIN, "Row 2 has 'HH'.*not one move"),
+        ("round,move1,move2 1,H,T", COIN, "has one player"),
+    ],
+)
+def test_slips_of_one_player_are_refused(text, game, message):
+    with pytest.raises(lg.StudyError, match=message):
+        read(text, game)
+
+
 @st.composite
-def tables(draw, most_seats):
+def tables(draw, most_seats, games=(RPS, PD, HUNT)):
     """A game, and a moves table of it that is scored one round at a time."""
-    game = draw(st.sampled_from([RPS, PD, HUNT]))
+    game = draw(st.sampled_from(games))
     rows = []
     for match in range(1, draw(st.integers(1, 3)) + 1):
         players = draw(st.lists(st.sampled_from(["Ann", "NA", "007", "Zoë"]), min_size=2, max_size=most_seats))
@@ -218,10 +385,15 @@ def test_neither_the_order_of_rows_nor_the_first_number_matters(drawn, seed, shi
 
 
 @settings(derandomize=True, deadline=None, max_examples=15, database=None)
-@given(tables(most_seats=2))
-def test_both_layouts_give_one_table_with_no_match_column(drawn):
+@given(tables(most_seats=2, games=(RPS, PD, HUNT, SEXES)))
+def test_all_layouts_give_one_table_with_no_match_column(drawn):
     game, moves = drawn
     per_round = moves.pivot(index=["match", "round"], columns="seat", values=["player", "move"])
     per_round.columns = [f"{name}{seat}" for name, seat in per_round.columns]
     pd.testing.assert_frame_equal(lg.read_moves(per_round.droplevel("match"), game), moves)
     pd.testing.assert_frame_equal(lg.read_moves(moves[["round", "seat", "player", "move"]], game), moves)
+    whole = moves.astype({"move": object}).groupby(["match", "seat", "player"], as_index=False)["move"].agg(list)
+    pd.testing.assert_frame_equal(lg.read_moves(whole, game), moves)
+    per_match = whole.astype({"move": "str"}).pivot(index="match", columns="seat", values=["player", "move"])
+    per_match.columns = [f"{name}{seat}" for name, seat in per_match.columns]
+    pd.testing.assert_frame_equal(lg.read_moves(per_match.reset_index(drop=True), game), moves)

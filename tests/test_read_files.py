@@ -94,8 +94,14 @@ def test_two_sheets_of_play_need_a_choice(tmp_path):
     assert_clean(lg.read_moves(path, "pd", sheet="tuesday"))
 
 
+def test_two_sheets_of_one_column_need_a_choice(tmp_path):
+    path = workbook(tmp_path / "rolls.xlsx", monday=[["move"], [1]], tuesday=[["move"], [2]])
+    with pytest.raises(lg.StudyError, match="sheet='monday'"):
+        lg.read_moves(path, lg.Game("die", ["1", "2"]))
+
+
 def test_kept_numbers_are_numbers_and_codes_stay_text(read):
-    moves = read("round,move1,move2,stake,code\n1,C,C,2.5,007\n2,C,C,,12\n", keep=["stake", "code"])
+    moves = read("round,move1,move2,stake,code\n1,C,C,2.5E+00,007\n2,C,C,,12\n", keep=["stake", "code"])
     assert moves["stake"].fillna(-1).tolist() == [2.5, 2.5, -1, -1]
     assert moves["code"].tolist() == ["007", "007", "12", "12"]
 
@@ -113,10 +119,56 @@ def test_our_own_export_reads_back_equal(read):
         ["pd", "=B", 1, 1, 2, "+1", "D", None, None, "3", 0],
     ]
     moves = table.typed(pd.DataFrame(rows, columns=[*table.COLUMNS, "prompt", "sample", "seed"]), PD)
+    moves = moves[[*table.COLUMNS, "legal_moves", "game_type", "prompt", "sample", "seed"]]
+    moves = moves.assign(order="DC", wording=[1, 1, 2, 2], heat=1e-05, persona=True, number="1234567890")
     exported = moves.replace(r"^([=+\-@])", r"'\1", regex=True).to_csv(index=False)
     assert "'@bot" in exported
     pd.testing.assert_frame_equal(read(exported), moves)
     pd.testing.assert_frame_equal(lg.read_moves(moves, "pd"), moves)
+    pd.testing.assert_frame_equal(read(moves.to_csv()), moves)
+    pd.testing.assert_frame_equal(read(moves.drop(columns=["legal_moves", "game_type"]).to_csv(index=False)), moves)
+
+
+@pytest.mark.parametrize("spellings", [["None", "NA", "Some"], ["01", "1", "true"], ["a,b", 'say "hi"', "[x]"]])
+def test_our_own_export_keeps_moves_that_csv_could_lose(tmp_path, spellings):
+    game = lg.Game("odd", spellings)
+    moves = lg.read_moves(pd.DataFrame({"move": [*spellings, None]}), game)
+    assert moves["move"].tolist()[:3] == spellings
+    moves.to_csv(tmp_path / "moves.csv")
+    pd.testing.assert_frame_equal(lg.read_moves(tmp_path / "moves.csv", game), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(pd.read_csv(tmp_path / "moves.csv"), game), moves)
+
+
+def test_our_own_table_is_not_read_as_another_game():
+    hunt = lg.Game("hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
+    moves = lg.read_moves(pd.DataFrame({"move1": ["SS"], "move2": "SS"}), hunt)
+    with pytest.raises(lg.StudyError, match="has the moves"):
+        lg.read_moves(moves, "rps")
+    assert lg.read_moves(moves, "pd", labels={"S": "C"})["payoff"].eq(3).all()
+
+
+def test_a_blank_in_the_only_column_is_a_missing_move_and_an_empty_line_is_not(tmp_path):
+    (tmp_path / "rolls.csv").write_text('move\n2\n""\n1\n\n')
+    moves = lg.read_moves(tmp_path / "rolls.csv", lg.Game("die", ["1", "2"]))
+    assert moves["move"].isna().tolist() == [False, True, False]
+
+
+def test_lists_in_parquet(tmp_path):
+    pd.DataFrame({"move1": [["C", None]], "move2": [["D", "D"]]}).to_parquet(tmp_path / "play.parquet")
+    assert lg.read_moves(tmp_path / "play.parquet", "pd")["move"].fillna("-").tolist() == list("CD-D")
+
+
+def test_a_tournament_as_axelrod_writes_it(tmp_path):
+    import axelrod
+
+    path = str(tmp_path / "interactions.csv")
+    tournament = axelrod.Tournament([axelrod.TitForTat(), axelrod.Alternator()], turns=4, repetitions=2)
+    tournament.play(filename=path, progress_bar=False, build_results=False)
+    moves = lg.read_moves(
+        path, "pd", columns={"match": "Interaction index", "player": "Player name", "move": "Actions"}
+    )
+    sheets = moves.groupby(["match", "seat"])["move"].agg("".join).unstack().agg(" ".join, axis=1)
+    assert sheets.tolist() == ["CCCC CCCC"] * 2 + ["CCDC CDCD"] * 2 + ["CDCD CDCD"] * 2
 
 
 @pytest.mark.parametrize(

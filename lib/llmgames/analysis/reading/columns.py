@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from llmgames.analysis.reading.cells import whole_numbers
 from llmgames.analysis.reading.files import Sheet, heading_key
 from llmgames.errors import StudyError, unknown
 
@@ -11,6 +12,8 @@ _SHARED = ("condition", "match", "round")
 _PER_ROUND = ("move1", "move2", "player1", "player2")
 _PER_PLAYER = ("move", "player", "seat")
 NAMES = (*_SHARED, *_PER_ROUND, *_PER_PLAYER)
+_NOTHING = r"[-–—.?]*|[#<]?n[/.]?a[.>]?|nan|null|missing|unknown|#[a-z/0]+[!?]"  # the last are Excel's errors
+_UNSEEN = "[\\s\u200b-\u200f\u2060\ufeff]|\\.0?$"
 
 Fields = dict[str, pd.DataFrame]  # our name for a thing -> the text of the file's columns that hold it
 
@@ -25,7 +28,7 @@ def position_of(found: Sheet, name: str) -> int:
     return exact[0]
 
 
-def find_fields(found: Sheet, named: dict[str, list[str]]) -> Fields:
+def find_fields(found: Sheet, named: dict[str, list[str]], *, alone: bool) -> Fields:
     present = found.keys
     if not any(present):
         raise StudyError("The data is empty. It needs a header, then a row per round or a row per player.")
@@ -43,6 +46,8 @@ def find_fields(found: Sheet, named: dict[str, list[str]]) -> Fields:
             "columns={'move1': ..., 'move2': ...}. For a row per player, pass columns={'move': ...}, but not both."
         )
     if "move" not in fields:
+        if alone:
+            raise StudyError("A game with no payoffs has one player. Name one column, in columns={'move': ...}.")
         for stem in "move", "player":
             if (odd := present & {f"{stem}0", f"{stem}3"}) and f"{stem}1" not in named:
                 raise StudyError(
@@ -51,14 +56,11 @@ def find_fields(found: Sheet, named: dict[str, list[str]]) -> Fields:
                 )
         if list(fields["move1"]) == list(fields["move2"]):
             raise StudyError(f"move1 and move2 are both {list(fields['move1'])}. Name each seat's own in columns=.")
-    if found.text.empty:
+    # In a bare column of die rolls, a blank is a missing move. Anywhere else, it is a row of something other than play.
+    filled = found.text.ne("").any(axis=1) | (alone and len(fields) == 1)
+    if not filled.any():
         raise StudyError("The data has a header but no rows. Check the export that made it.")
-    if "round" not in fields and not ("match" in fields and fields.keys() & {"move1", "player", "seat"}):
-        raise StudyError(
-            "With no round column, these rows could be one long match or many one-shot games. "
-            f"Add one, or name it in columns={{'round': ...}}. The columns are {str(found.header)[:600]}."
-        )
-    return fields
+    return fields if filled.all() else {name: field[filled] for name, field in fields.items()}
 
 
 def check_rows(fields: Fields) -> None:
@@ -69,8 +71,11 @@ def check_rows(fields: Fields) -> None:
                 raise StudyError(f"Row {cells.name} has {totals[0]!r} and no moves, so it is not play. Delete it.")
     for name in (*_SHARED, "seat"):
         for heading, cells in fields.get(name, {}).items():
-            if (blank := cells == "").any():
-                raise StudyError(f"Row {blank.idxmax()} has no {name} in column {heading!r}. Fill it in, or delete it.")
+            # "none" is a fair name for a condition, or for a treatment that is part of a match's name.
+            nothing = "" if name == "condition" else _NOTHING if fields[name].shape[1] > 1 else f"{_NOTHING}|none"
+            if (blank := cells.drop_duplicates().str.fullmatch(nothing, case=False)).any():
+                row = blank.idxmax()
+                raise StudyError(f"Row {row} has no {name}: {heading!r} is {cells[row]!r}. Fill it in, or delete it.")
 
 
 def check_spellings(fields: Fields) -> None:
@@ -78,8 +83,9 @@ def check_spellings(fields: Fields) -> None:
     for name in "condition", "match":
         for heading, cells in fields.get(name, {}).items():
             distinct = cells.drop_duplicates()
-            distinct = distinct[~distinct.str.isdigit()]  # of which there may be a million
-            plain = distinct.str.normalize("NFKC").str.lower().str.replace(r"\s|\.$", "", regex=True)
+            if name == "match" and not whole_numbers(distinct).hasnans:
+                continue  # they are read as numbers, however they are spelt
+            plain = distinct.str.normalize("NFKC").str.lower().str.replace(_UNSEEN, "", regex=True)
             if (alike := plain.duplicated()).any():
                 row, other = alike.idxmax(), plain.eq(plain[alike.idxmax()]).idxmax()
                 raise StudyError(

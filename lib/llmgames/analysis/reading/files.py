@@ -13,11 +13,13 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llmgames import table
 from llmgames.errors import StudyError, unknown
 
 MAX_ROWS = 5_000_000
@@ -46,6 +48,8 @@ def heading_key(heading: object) -> str:
 
 
 def as_text(cell: object) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return str([as_text(item) for item in cell])
     if pd.isna(cell) is True:
         return ""
     # One blank turns a column of 1 and 0 into 1.0 and 0.0.
@@ -62,9 +66,9 @@ def read_sheet(source: Source, wanted: Collection[str], sheet: str | None = None
     try:
         with path.open("rb") as file:
             signature = file.read(4)
-        _check_size(path.stat().st_size, MAX_BYTES, "bytes")
+        check_size(path.stat().st_size, MAX_BYTES, "bytes")
         if signature == b"PAR1":
-            _check_size(pq.read_metadata(path).num_rows, MAX_ROWS, "rows")
+            check_size(pq.read_metadata(path).num_rows, MAX_ROWS, "rows")
             return _from_frame(pd.read_parquet(path), wanted)
         if signature == b"PK\x03\x04":
             return _from_workbook(path, wanted, sheet)
@@ -78,13 +82,13 @@ def read_sheet(source: Source, wanted: Collection[str], sheet: str | None = None
         raise StudyError(f"{path} is damaged, or is not CSV, .xlsx or parquet ({error}). Save it as one.") from error
 
 
-def _check_size(size: int, limit: int, unit: str) -> None:
+def check_size(size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise StudyError(f"The data has {size:,} {unit}, and the limit is {limit:,}. Split it, and read each part.")
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Collection[str]) -> Sheet:
-    _check_size(len(frame), MAX_ROWS, "rows")
+    check_size(len(frame), MAX_ROWS, "rows")
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     header = [as_text(heading) for heading in frame.columns]
@@ -94,11 +98,10 @@ def _from_frame(frame: pd.DataFrame, wanted: Collection[str]) -> Sheet:
     for position in positions:
         try:
             codes, cells = pd.factorize(originals[position], use_na_sentinel=False)
-        except TypeError as error:
-            raise StudyError(f"Column {header[position]!r} holds lists. Give each move its own row.") from error
+        except (TypeError, NotImplementedError):  # lists cannot be hashed
+            codes, cells = np.arange(len(frame)), originals[position]
         text[position] = pd.array([as_text(cell) for cell in cells], dtype="str").take(codes)
-    text = _without_empty_rows(text)
-    return Sheet(header, text, originals.loc[text.index])
+    return Sheet(header, text, originals)
 
 
 def _from_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Sheet:
@@ -106,16 +109,17 @@ def _from_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Sh
 
     def rows(name: str) -> Iterator[list[str]]:
         book[name].reset_dimensions()  # some programs record a wrong size, which would cut the sheet short
-        return ([as_text(cell) for cell in row] for row in book[name].iter_rows(values_only=True))
+        return ([] if row == (None,) else list(map(as_text, row)) for row in book[name].iter_rows(values_only=True))
 
     with zipfile.ZipFile(path) as archive:
-        _check_size(sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes once unpacked")
+        check_size(sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes once unpacked")
     with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         names = [page.title for page in book.worksheets]
         if sheet is not None and sheet not in names:
             raise unknown("sheet", sheet, names)
         headers = {name: _best_header(rows(name), wanted) for name in ([sheet] if sheet else names)}
-        if len(rivals := [name for name, header in headers.items() if header[0] > 1]) > 1:
+        enough = 2 if max(headers.values())[0] > 1 else 1  # headings, to look like play
+        if len(rivals := [name for name, header in headers.items() if header[0] >= enough]) > 1:
             raise StudyError(f"The sheets {rivals} all look like play. Choose one, as in sheet={rivals[0]!r}.")
         name = max(headers, key=headers.__getitem__)
         return _from_rows(rows(name), -headers[name][-1], wanted)
@@ -146,7 +150,7 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
 
 def _encoding(path: Path) -> str:
     content = path.read_bytes()
-    _check_size(max(content.count(b"\n"), content.count(b"\r")) - 1, MAX_ROWS, "lines")
+    check_size(max(content.count(b"\n"), content.count(b"\r")) - 1, MAX_ROWS, "lines")
     decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
         raise StudyError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
@@ -154,7 +158,9 @@ def _encoding(path: Path) -> str:
 
 
 def _positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:
-    return [position for position, heading in enumerate(header) if heading_key(heading) in wanted]
+    keys = [heading_key(heading) for heading in header]
+    whole = set(keys) >= set(table.COLUMNS)  # a moves table keeps all its columns
+    return [position for position, key in enumerate(keys) if whole or key in wanted]
 
 
 def _best_header(rows: Iterable[Sequence[str]], wanted: Collection[str]) -> tuple[int, int, int]:
@@ -185,11 +191,10 @@ def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[st
         for number, row in enumerate(rows, 1):
             if number == header_row:
                 header, positions = row, _positions(row, wanted)
-            elif number > header_row and row != header:  # files joined end to end repeat their header
-                if len(row) != len(header):
-                    row = _fitted(row, len(header), number) if positions else row
+            # A lone "" is how CSV writes a blank in its only column. Files joined end to end repeat their header.
+            elif positions and (any(row) or row == [""]) and row != header:
                 numbers.append(number)
-                cells.extend(row)
+                cells.extend(row if len(row) == len(header) else _fitted(row, len(header), number))
                 if len(numbers) == _ROWS_AT_ONCE:
                     pack()
     except csv.Error as error:
@@ -198,13 +203,7 @@ def _from_rows(rows: Iterator[list[str]], header_row: int, wanted: Collection[st
             "Put quotes around the whole cell, and double any inside it."
         ) from error
     pack()
-    text = pd.concat(parts)
-    return Sheet([heading.strip() for heading in header], _without_empty_rows(text))
-
-
-def _without_empty_rows(text: pd.DataFrame) -> pd.DataFrame:
-    filled = text.ne("").any(axis=1)
-    return text if filled.all() else text[filled]
+    return Sheet([heading.strip() for heading in header], pd.concat(parts))
 
 
 def _fitted(row: list[str], width: int, number: int) -> list[str]:

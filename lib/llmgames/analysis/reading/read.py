@@ -1,6 +1,9 @@
-"""Anyone's record of play, with a row per round or a row per player, as a moves table."""
+"""Anyone's record of play, in any of the usual layouts, as a moves table."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,14 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from llmgames import table
-from llmgames.analysis.reading.cells import MISSING, joined, meanings_of
+from llmgames.analysis.reading.cells import joined
 from llmgames.analysis.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
 from llmgames.analysis.reading.files import Sheet, Source, as_text, heading_key, read_sheet
-from llmgames.analysis.reading.seating import check_matches, from_row_per_player, from_row_per_round
+from llmgames.analysis.reading.moves import MISSING, meaning_in
+from llmgames.analysis.reading.seating import MOST_SEATS, round_ids, seated
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
 
-_FROM_PLAY = ("prompt", "sample", "seed")
+# The columns that are made afresh, and the index that pandas writes, with no heading or an invented one.
+_NOT_CARRIED = re.compile("|".join([*table.COLUMNS, "legalmoves", "gametype", "quotedmove", "", r"unnamed:\d+"]))
 
 
 def read_moves(
@@ -30,42 +35,42 @@ def read_moves(
     """Read a CSV, TSV, .xlsx or parquet file, or a DataFrame, into a moves table scored by `game`.
 
     `columns` maps our names to the file's: `condition`, `match` and `round`, with `move1`, `move2`, `player1` and
-    `player2` for a row per round, or `move`, `player` and `seat` for a row per player. A list of columns may name one
-    thing. `labels` maps the file's moves to ours, or to None for a missing move. `keep` carries other columns along.
-    `sheet` chooses among the sheets of a workbook.
+    `player2` for both players on a row, or `move`, `player` and `seat` for a row per player. A list of columns may name
+    one thing. With no round column, a cell may hold a whole match, as `CCDC` or `['C', 'D']`. `labels` maps the file's
+    moves to ours, or to None for a missing move. `keep` carries other columns along. `sheet` names a workbook's sheet.
     """
     game = as_game(game)
     for argument, given, example in ("columns", columns, "'move': 'choice'"), ("labels", labels, "'J': 'C'"):
         if not isinstance(given, Mapping | None):
             raise StudyError(f"{argument} must be a dict, such as {{{example}}}, not {given!r}.")
-    meanings = meanings_of(game, labels or {})
+    meaning = meaning_in(game, labels or {})
     named = {heading_key(ours): _listed(theirs) for ours, theirs in (columns or {}).items()}
     if strays := [name for name in named if name not in NAMES]:
         raise StudyError(f"columns maps our names to the file's. {unknown('name', strays[0], NAMES)}")
     kept = _listed(keep)
-    headings = [*NAMES, "game", "payoff", *_FROM_PLAY, *kept, *(name for names in named.values() for name in names)]
+    headings = [*NAMES, *kept, *(name for names in named.values() for name in names)]
     found = read_sheet(source, {heading_key(heading) for heading in headings}, sheet)
 
-    fields = find_fields(found, named)
+    fields = find_fields(found, named, alone=game.payoffs is None)
     check_rows(fields)
-    if found.keys >= set(table.COLUMNS):  # one of our own tables, in which every spelling is meant
-        if len(games := found.text[position_of(found, "game")].unique()) > 1 and GAMES.keys() & set(games):
-            raise StudyError(f"The data mixes the games {' and '.join(games)}. Read the rows of one game at a time.")
-        kept = [*(name for name in _FROM_PLAY if name in found.keys), *kept]
+    if found.keys >= set(table.COLUMNS):  # one of our own tables, in which every column and spelling is meant
+        _check_game(found, game, translated=bool(labels))
+        kept = [*(name for name in found.header if not _NOT_CARRIED.fullmatch(heading_key(name))), *kept]
+        if "quotedmove" in found.keys and not named:  # on the way, pandas may have lost a move such as "None"
+            quoted = found.text[position_of(found, "quoted_move")].str[1:-1]
+            fields["move"] = fields["move"].mask(quoted != "", quoted, axis=0)
     else:
         check_spellings(fields)
-    plays = from_row_per_player(fields, meanings) if "move" in fields else from_row_per_round(fields, meanings)
+    plays = seated(fields, meaning, game)
     conditions = joined(fields["condition"]).astype("category") if "condition" in fields else None
-    extras = {f"source_{name}" if name in table.COLUMNS else name: _kept_column(found, name) for name in kept}
+    extras = {name: _kept_column(found, name) for name in kept}
     del found, fields  # the file's text is as large as the table that is about to be built
-    plays["player"] = pd.Categorical.from_codes(*pd.factorize(plays["player"]))
-    plays = plays.iloc[np.lexsort([plays[name] for name in ("seat", "round", "match")])]
     pa.default_memory_pool().release_unused()
 
     moves = _moves_table(plays, conditions, game)
     rows = moves.pop("row")
     for name, cells in extras.items():
-        moves[name] = cells.reindex(rows).array
+        moves[f"source_{name}" if name in moves else name] = cells.reindex(rows).array
     return moves
 
 
@@ -75,62 +80,70 @@ def _listed(names: object) -> list[str]:
     return [as_text(name) for name in (names if pd.api.types.is_list_like(names) else [names])]  # type: ignore[attr-defined]
 
 
+def _check_game(found: Sheet, game: Game, *, translated: bool) -> None:
+    """S is Stag in one game and Scissors in another."""
+    games = sorted(set(found.text[position_of(found, "game")].unique()) - {""})
+    listed = "legalmoves" in found.keys
+    if len(games) > 1 and (listed or GAMES.keys() & games):
+        raise StudyError(f"The data mixes the games {' and '.join(games)}. Read the rows of one game at a time.")
+    for legal in found.text[position_of(found, "legal_moves")].unique() if listed and not translated else ():
+        with suppress(ValueError, TypeError):  # a blank, or a cell that was edited, says nothing
+            if not set(json.loads(legal)) <= set(game.moves):
+                raise StudyError(f"The data's game has the moves {legal}. Pass that game, or translate with labels=.")
+
+
 def _kept_column(found: Sheet, name: str) -> pd.Series:
     position = position_of(found, name)
     if found.originals is not None:
         return found.originals[position]
     cells = found.text[position].mask(found.text[position] == "")
+    if cells.isin(["True", "False"]).all():
+        return cells == "True"
     # Codes such as 007 are not numbers, and a prompt or a sample called 2 is still a name.
-    numeric = cells.dropna().str.fullmatch(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?").all()
-    return pd.to_numeric(cells) if numeric and name not in ("prompt", "sample") else cells
+    numeric = cells.dropna().str.fullmatch(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][+-][0-9]{2})?").all()
+    return pd.to_numeric(cells) if numeric and name not in ("prompt", "sample", "number") else cells
 
 
 def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) -> pd.DataFrame:
-    """The moves table of sorted `plays`, with each move's `row` in the file."""
-    match, round_, seat = (plays[name].to_numpy() for name in ("match", "round", "seat"))
-    opens_round = np.append(True, (np.diff(match) != 0) | (np.diff(round_) != 0))
-    round_id = opens_round.cumsum() - 1
-    seats = plays.groupby("match")["seat"].max().to_numpy()
-    seats_before = seats.cumsum() - seats
-    check_matches(plays, round_id, seat_id := seats_before[match] + seat - 1)
+    """The moves table of `plays`, with each move's `row` in the file."""
+    match, seat = plays["match"].to_numpy(), plays["seat"].to_numpy() - 1
+    round_id = round_ids(plays)
+    rounds = plays[["match", "round"]].iloc[np.unique(round_id, return_index=True)[1]]
+    matches = plays[["condition", "row"]].iloc[np.unique(match, return_index=True)[1]]
 
-    # Every seat gets a row in every round of its match, so a row left out of the file is a missing move.
-    width = seats[match[opens_round]]
-    starts = width.cumsum() - width
-    slot = starts[round_id] + seat - 1
-    move, row = np.full(width.sum(), MISSING, dtype="int16"), np.zeros(width.sum(), dtype="int64")
-    move[slot], row[slot] = plays["move"], plays.index
+    def by_seat(ids: np.ndarray, values: Any, absent: int) -> np.ndarray:
+        grid = np.full((ids.max() + 1, seat.max() + 1), absent, dtype="int32")
+        grid[ids, seat] = values
+        return grid
+
     # The brackets keep a stand-in apart from a real player called 2, or "player2".
-    names = plays["player"].cat.categories
-    players = pd.array([*names, *(f"(unnamed seat {at + 1})" for at in range(seats.max()))], dtype="str")
-    occupant = np.empty(seats.sum(), dtype="int32")
-    occupant[seat_id] = np.where(plays["player"] == "", len(names) + seat - 1, plays["player"].cat.codes)
-    opening = plays[["condition", "round"]].iloc[np.flatnonzero(np.diff(match, prepend=-1))]
-    del round_id, seat_id, slot
-    match, round_ = np.repeat(match[opens_round], width), np.repeat(round_[opens_round], width)
-    seat = np.arange(len(move)) - np.repeat(starts, width) + 1
+    names = [*(f"(unnamed seat {at + 1})" for at in range(MOST_SEATS)), *plays["player"].cat.categories]
+    code = np.where(plays["player"] == "", seat, plays["player"].cat.codes.astype("int32") + MOST_SEATS)
+    player = by_seat(match, code, -1)
+    # Every seat gets a row in every round of its match, so a row left out of the file is a missing move.
+    taken = player[rounds["match"]] >= 0
+    move, row = by_seat(round_id, plays["move"], MISSING), by_seat(round_id, plays["row"], 0)
+    at, seat = np.nonzero(taken)
+    match = rounds["match"].to_numpy()[at]
     moves = {
         "game": game.name,
-        "condition": "all" if conditions is None else conditions.loc[opening.index].astype("str").array.take(match),
-        "match": opening.groupby("condition").cumcount().to_numpy()[match] + 1,
-        "round": round_ - opening["round"].to_numpy()[match] + 1,
-        "seat": seat,
-        "player": players.take(occupant[seats_before[match] + seat - 1]),
-        "move": pd.array(game.moves, dtype="str").take(move, allow_fill=True),
-        "payoff": _payoffs(game, move, starts, width),
-        "row": row,
+        "condition": "all" if conditions is None else conditions.loc[matches["row"]].astype("str").array.take(match),
+        "match": matches.groupby("condition").cumcount().to_numpy()[match] + 1,
+        "round": (rounds["round"] - rounds.groupby("match")["round"].transform("min")).to_numpy()[at] + 1,
+        "seat": seat + 1,
+        "player": pd.array(names, dtype="str").take(player[match, seat]),
+        "move": pd.array(game.moves, dtype="str").take(move[taken], allow_fill=True),
+        "payoff": _payoffs(game, move, taken)[taken],
+        "row": row[taken],
     }
     return table.typed(pd.DataFrame(moves, copy=False), game)
 
 
-def _payoffs(game: Game, move: np.ndarray, starts: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """`Game.score` for all rounds at once. Each round begins at one of `starts`, and has `width` seats."""
-
-    def count_in_round(position: int) -> np.ndarray:
-        return np.repeat(np.add.reduceat(move == position, starts, dtype="int32"), width)
-
-    payoffs = np.zeros(len(move))
-    for position, against in enumerate(np.transpose(game.payoffs)):
-        payoffs += against[move] * (count_in_round(position) - (move == position))
-    payoffs[count_in_round(MISSING) > 0] = np.nan
-    return payoffs
+def _payoffs(game: Game, move: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """Each seat's payoff in each round. Rounds that are alike are scored once."""
+    kind = pd.DataFrame(np.where(taken, move, MISSING - 1)).groupby(list(range(move.shape[1]))).ngroup().to_numpy()
+    payoffs = np.full((kind.max() + 1, move.shape[1]), np.nan)
+    for at in np.unique(kind, return_index=True)[1]:
+        if MISSING not in (played := move[at, taken[at]]):
+            payoffs[kind[at], taken[at]] = game.score([game.moves[position] for position in played])
+    return payoffs[kind]

@@ -1,84 +1,137 @@
 """Who played whom, and when.
 
-`plays` has a row per player per round, indexed by the file's row. Its `match` is one number across all conditions.
+`plays` has a row per player per round, with its `row` in the file. Its `match` counts from 0 across all conditions.
 """
+
+import warnings
 
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.reading.cells import joined, move_codes, players_in, ranks, round_numbers
+from llmgames.analysis.reading.cells import joined, round_numbers, sort_keys, whole_numbers
 from llmgames.analysis.reading.columns import Fields
+from llmgames.analysis.reading.files import MAX_ROWS, check_size
+from llmgames.analysis.reading.moves import Meaning, read_cells
 from llmgames.errors import StudyError
+from llmgames.games import Game
 
+MOST_SEATS = 7  # more are far likelier to be a laboratory's whole session than one game
 _NAME_THE_MATCH = "Name the column, or columns, that tell matches apart, as in columns={'match': ['session', 'group']}."
+_NAME_THE_PARTNER = "If the partner's move is on the same row, pass columns={'move1': ..., 'move2': ...}."
 
 
-def _group(plays: pd.DataFrame, field: pd.DataFrame, within: str) -> pd.Series:
-    return plays.groupby([plays[within], *(ranks(cells) for _, cells in field.items())]).ngroup()
-
-
-def _frame(fields: Fields) -> pd.DataFrame:
+def seated(fields: Fields, meaning: Meaning, game: Game) -> pd.DataFrame:
     plays = pd.DataFrame({"condition": 0}, index=next(iter(fields.values())).index)
     if "condition" in fields:
         plays["condition"] = pd.factorize(joined(fields["condition"]))[0]
     if "round" in fields:
         plays["round"] = round_numbers(fields["round"])
     if "match" in fields:
-        plays["match"] = _group(plays, fields["match"], within="condition")
-    return plays
+        plays["match"] = plays.groupby(["condition", *sort_keys(fields["match"])]).ngroup()
+        _check_strays(plays, fields["match"])
+    alone = game.payoffs is None
+    rows_share_a_match = "move1" in fields and "match" in fields and not plays["match"].is_unique
+    counted_by = "round" if "round" in fields else "match" if rows_share_a_match else None
+    sides = []
+    for side in [""] if "move" in fields else ["1", "2"]:
+        moves, whole = read_cells(joined(fields[f"move{side}"]), meaning, game, counted_by=counted_by)
+        sides.append({"move": moves, "player": joined(fields[name]) if (name := f"player{side}") in fields else ""})
+        if whole and "round" not in fields:
+            plays["round"] = 1  # until it is unpacked, a whole match is seated as one round is
+    if "round" not in plays and "match" not in plays and not alone:
+        raise StudyError(
+            "With no round column, these rows could be one long match or many one-shot games. "
+            "Add one, or name it in columns={'round': ...}."
+        )
+    if len(sides) == 2:
+        _complete(plays, ["condition"], within=["match"])
+        plays = pd.concat(plays.assign(seat=seat, **side) for seat, side in enumerate(sides, 1))
+    else:
+        plays = plays.assign(**sides[0])
+        plays = _seat_alone(plays, fields) if alone else _seat_players(plays, fields, symmetric=game.payoffs2 is None)
+    plays = plays.assign(player=pd.Categorical.from_codes(*pd.factorize(plays["player"]))).reset_index(names="row")
+    _check_matches(plays, alone)
+    return _unpacked(plays)
 
 
-def _matches_from_restarts(plays: pd.DataFrame, streams: list[str], *, rounds_repeat: bool = False) -> pd.Series:
-    """Number the matches, where each of `streams` lists its rounds in the order of play."""
+def round_ids(plays: pd.DataFrame) -> np.ndarray:
+    return plays.groupby(["match", "round"]).ngroup().to_numpy()
+
+
+def _first(plays: pd.DataFrame, faulty: pd.Series) -> pd.Series:
+    return plays.loc[plays.loc[faulty, "row"].idxmin()]
+
+
+def _check_strays(plays: pd.DataFrame, field: pd.DataFrame) -> None:
+    """Among numbers, a match called "practice" is like the rest. A slip such as 1O takes rows from one of them."""
+    for heading, cells in field.items():
+        if 0 < (stray := whole_numbers(cells).isna()).mean() <= 0.5:
+            matches = plays.groupby("match")
+            if (matches["round"].min() if "round" in plays else matches.size()).nunique() > 1:
+                row = stray.idxmax()
+                raise StudyError(f"Row {row} has {cells[row]!r} in column {heading!r}. Give its match a number.")
+
+
+def _complete(plays: pd.DataFrame, streams: list[str], within: list[str], *, rounds_repeat: bool = False) -> None:
+    """Add the round, by counting rows `within`, or the match, where each of `streams` lists its rounds in order."""
+    if "round" not in plays:
+        plays["round"] = plays.groupby(within).cumcount()
+    if "match" in plays:
+        return
     rounds = plays.groupby(streams)["round"]
-    step = rounds.diff()
-    restart = step < 0 if rounds_repeat else step <= 0
+    restart = rounds.diff() < 0 if rounds_repeat else rounds.diff() <= 0
     # A fall to any other round is more likely a copied row, or a file sorted by something else.
     expected = plays["round"].le(1) | plays["round"].eq(rounds.transform("min"))
     if (doubtful := restart & ~expected & plays["round"].ne(rounds.transform("first"))).any():
         row = doubtful.idxmax()
         raise StudyError(
-            f"Row {row} goes back to round {plays.at[row, 'round']}, which could be a new match, a copy or a row out "
-            f"of order. Put each match's rows together and in order, or else: {_NAME_THE_MATCH}"
+            f"Row {row} goes back to round {plays.at[row, 'round']}, which could be a new match, "
+            f"a copy or a row out of order. Put each match's rows together and in order, or else: {_NAME_THE_MATCH}"
         )
     count = restart.groupby([plays[name] for name in streams]).cumsum()
-    totals = count.groupby([plays[name] for name in streams]).transform("max")
-    if (uneven := count > totals.groupby(plays["condition"]).transform("min")).any():
-        raise StudyError(f"By row {uneven.idxmax()}, one seat has begun more matches than another. {_NAME_THE_MATCH}")
-    return plays.groupby([plays["condition"], count]).ngroup()
+    if "seat" in streams:
+        totals = count.groupby([plays["condition"], plays["seat"]]).transform("max")
+        if (uneven := count > totals.groupby(plays["condition"]).transform("min")).any():
+            raise StudyError(
+                f"By row {uneven.idxmax()}, one seat has begun more matches than another. {_NAME_THE_MATCH}"
+            )
+    plays["match"] = plays.groupby(["condition", count]).ngroup()
 
 
-def from_row_per_round(fields: Fields, meanings: dict[str, int]) -> pd.DataFrame:
-    plays = _frame(fields)
-    if "match" not in plays:
-        plays["match"] = _matches_from_restarts(plays, ["condition"])
-    if "round" not in plays:
-        plays["round"] = plays.groupby("match").cumcount()
-    return pd.concat(
-        plays.assign(
-            seat=seat, player=players_in(fields, f"player{seat}"), move=move_codes(fields[f"move{seat}"], meanings)
+def _seat_alone(plays: pd.DataFrame, fields: Fields) -> pd.DataFrame:
+    if not fields.keys() & {"match", "round"}:
+        plays["match"] = plays.groupby(["condition", plays.index]).ngroup()
+    _complete(plays, ["condition", "player"], within=["match", "player"])
+    return plays.assign(seat=1, match=plays.groupby(["match", *sort_keys(plays[["player"]])]).ngroup())
+
+
+def _seat_players(plays: pd.DataFrame, fields: Fields, *, symmetric: bool) -> pd.DataFrame:
+    numbers = set(whole_numbers(joined(fields["seat"])).fillna(-1).unique()) if "seat" in fields else set()
+    if not symmetric and numbers not in ({1, 2}, {0, 1}):
+        raise StudyError(
+            "The seats of this game have different payoffs, so each row must say which it is in. Name a column that "
+            f"holds 1 and 2, or 0 and 1, in columns={{'seat': ...}}. {_NAME_THE_PARTNER}"
         )
-        for seat in (1, 2)
-    )
-
-
-def from_row_per_player(fields: Fields, meanings: dict[str, int]) -> pd.DataFrame:
-    plays = _frame(fields).assign(player=players_in(fields, "player"), move=move_codes(fields["move"], meanings))
-    seated = "seat" in fields
-    if seated:
-        plays["seat"] = _group(plays, fields["seat"], within="condition")
-    if "match" not in plays:
-        streams = ["condition", "seat"] if seated else ["condition"]
-        plays["match"] = _matches_from_restarts(plays, streams, rounds_repeat=not seated)
-    if "round" not in plays:
-        plays["round"] = plays.groupby(["match", "seat" if seated else "player"]).cumcount()
-    if not seated:
+    if not fields.keys() & {"match", "round"} and len(plays) > 2:
+        raise StudyError(f"Each row is one player's whole match, but nothing says who met whom. {_NAME_THE_MATCH}")
+    if "seat" in fields:
+        plays["seat"] = plays.groupby(sort_keys(fields["seat"])).ngroup()
+        _complete(plays, ["condition", "seat"], within=["match", "seat"])
+    else:
+        if "round" not in plays and plays["match"].value_counts().eq(2).all():
+            plays["round"] = 1  # one-shot games, whatever the players are called
+        _complete(plays, ["condition"], within=["match", "player"], rounds_repeat=True)
         plays["seat"] = _seats_by_appearance(plays)
     plays["seat"] = plays.groupby("match")["seat"].rank(method="dense").astype("int64")
-    if not seated and "match" not in fields and (crowd := plays["seat"] > 3).any():
-        raise StudyError(
-            f"Row {crowd.idxmax()} would be a fourth player in one match, but could be in another. {_NAME_THE_MATCH}"
+    if (seats := plays["seat"].max()) > 3:
+        crowd = (
+            f"Row {plays['seat'].eq(4).idxmax()} would be a fourth player in one match, of up to {seats}. They may be "
+            f"a pool of subjects who met in pairs. {_NAME_THE_MATCH} {_NAME_THE_PARTNER}"
         )
+        if seats > MOST_SEATS or not fields.keys() & {"match", "seat"}:
+            raise StudyError(crowd)
+        if not fields.keys() >= {"match", "seat"}:
+            warnings.warn(f"{crowd} If they did all play each other, name both match and seat.", stacklevel=4)
     return plays
 
 
@@ -96,32 +149,43 @@ def _seats_by_appearance(plays: pd.DataFrame) -> pd.Series:
     return seats
 
 
-def check_matches(plays: pd.DataFrame, round_id: np.ndarray, seat_id: np.ndarray) -> None:
-    """`plays` is sorted, and the ids number its rounds and its seats across all matches."""
-
-    def earliest(faulty: np.ndarray) -> int:
-        return int(np.flatnonzero(faulty)[plays.index[faulty].argmin()])
-
-    rows, players, seats = plays.index, plays["player"].array, plays["seat"].to_numpy()
-    if (copies := np.append(False, (np.diff(round_id) == 0) & (np.diff(seats) == 0))).any():
-        at = earliest(copies)
+def _check_matches(plays: pd.DataFrame, alone: bool) -> None:
+    round_id = round_ids(plays)
+    if (copies := (slot := round_id * MOST_SEATS + plays["seat"]).duplicated()).any():
+        copy = _first(plays, copies)
+        original = _first(plays, slot == slot[copy.name])
         raise StudyError(
-            f"Row {rows[at]} repeats round {plays['round'].iloc[at]} of row {rows[at - 1]}, in the same match and "
-            f"seat. Delete it if it is a copy, or else: {_NAME_THE_MATCH}"
+            f"Row {copy.row} repeats round {copy['round']} of row {original.row}, in the same match and seat. "
+            f"Delete it if it is a copy, or else: {_NAME_THE_MATCH}"
         )
-    first_in_seat = np.unique(seat_id, return_index=True)[1][seat_id]
-    names = players.codes
-    most_at_once = pd.Series(np.bincount(round_id)[round_id]).groupby(plays["match"].to_numpy()).transform("max")
-    if (alone := plays.groupby("match")["seat"].transform("max").to_numpy() < 2).any():
+    if not alone and (single := plays.groupby("match")["seat"].transform("max") < 2).any():
         raise StudyError(
-            f"The match at row {rows[earliest(alone)]} has only one player. Players who meet need the same condition "
-            "and match. If the partner's move is on the same row, pass columns={'move1': ..., 'move2': ...}."
+            f"The match at row {_first(plays, single).row} has only one player. Players who meet need the same "
+            f"condition and match, and a round or seat column if they have no names of their own. {_NAME_THE_PARTNER}"
         )
-    if (newcomer := (names != names[first_in_seat]) | (seats > most_at_once.to_numpy())).any():
-        at = earliest(newcomer)
-        before = first_in_seat[at]
-        change = f"where row {rows[before]} has {players[before]!r}" if before != at else "as a new player"
+    before = plays.groupby(["match", "seat"])[["row", "player"]].transform("first")
+    most_at_once = pd.Series(np.bincount(round_id)[round_id]).groupby(plays["match"]).transform("max")
+    if (newcomers := plays["player"].ne(before["player"]) | plays["seat"].gt(most_at_once)).any():
+        new = _first(plays, newcomers)
+        old = before.loc[new.name]
+        change = f"where row {old.row} has {old.player!r}" if old.row != new.row else "as a new player"
         raise StudyError(
-            f"Row {rows[at]} has {players[at]!r} {change}, but partners must stay the same within a match. "
+            f"Row {new.row} has {new.player!r} {change}, but partners must stay the same within a match. "
             f"{_NAME_THE_MATCH} If partners change every round, add the round's column to that list."
         )
+
+
+def _unpacked(plays: pd.DataFrame) -> pd.DataFrame:
+    """From a list of moves on each row to one."""
+    lengths = plays["move"].list.len().astype("int64")
+    check_size(lengths.sum(), 2 * MAX_ROWS, "moves")
+    moves = plays.pop("move").list.flatten().to_numpy("int16")
+    if lengths.max() > 1:
+        if (short := lengths < lengths.groupby(plays["match"]).transform("max")).any():
+            raise StudyError(
+                f"In row {_first(plays, short).row}, a player has fewer moves than the partner. "
+                "Mark each missing move in its place, as in ['C', None, 'D']."
+            )
+        plays = plays.loc[plays.index.repeat(lengths)]
+        plays = plays.assign(round=plays.groupby(level=0).cumcount()).reset_index(drop=True)
+    return plays.assign(move=moves)
