@@ -1,6 +1,8 @@
 """The failures that a user can cause or mend."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -22,9 +24,19 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> StudyError:
     return StudyError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices.values())}.")
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
+def warn(message: str) -> None:
+    """A warning that points at the user's own line, and not into the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("llmgames."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise StudyError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise StudyError(f"{name} may be at most {most:,}, not {int(value):,}.")
     return int(value)
 
 

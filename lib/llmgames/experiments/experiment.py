@@ -2,33 +2,48 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from functools import cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from llmgames import table
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, prompts
+from llmgames.experiments import bots, prompts, rehearsal
 from llmgames.experiments.digests import digest
-from llmgames.games import Game, as_game
+from llmgames.experiments.prompts import Prompt
+from llmgames.games import Game, as_game, check_players, relabelled
 from llmgames.models.model import Model
 
 Player = Model | str | Callable[..., str]
+AnyPrompt = str | Path | Prompt | None
+MOST_MATCHES, MOST_ROUNDS = 1_000_000, 5_000_000  # an experiment is replayed in memory
+_TAKEN_COLUMNS = {*table.COLUMNS, "legal_moves", "game_type", "quoted_move", "number", "legal"}
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """`matches` matches of `rounds` rounds; one-shot play is `rounds=1`.
+    """Who plays what, and for how long. Making one checks it, and sends nothing.
 
-    A player is a Model, a bot's name, or a function of the history and a random generator.
-    `prompt` is one of the paper's names, a file or text. `history` is "paper", "compact", "last-K" or "none".
-    `sample` keeps like experiments apart, `condition` labels the rows, `identifier` ends each one-shot prompt with
-    a number of its own, and `labels` maps each move to what models see and write in its place.
+    Args:
+        game: "rps", "pd" or a Game.
+        players: For each seat a Model, a bot's name, or a function of the history and a random generator.
+        prompt: One of the paper's names, text, a file or a Prompt; or a list with one for each seat.
+        rounds: The rounds of a match. One round is a one-shot game.
+        matches: How many matches, each from an empty history. Raising it pays only for the new ones.
+        seed: Another seed is another sample.
+        history: How past rounds are shown: "paper", "compact", "last-5" (or any number) or "none".
+        sample: A name that keeps two like experiments from sharing their replies.
+        condition: The label of its rows in the moves table.
+        identifier: End each plain one-shot prompt with ten random digits, as the paper does.
+        labels: For each move, what models see and write in its place.
+        factors: Further columns for its rows, as `cross` sets them. They label the rows and change no play.
     """
 
     game: str | Game
     players: Sequence[Player]
-    prompt: str | Path | None = None
+    prompt: AnyPrompt | Sequence[AnyPrompt] = None
     _: KW_ONLY
     rounds: int = 1
     matches: int = 1
@@ -38,24 +53,44 @@ class Experiment:
     condition: str | None = None
     identifier: bool = True
     labels: Mapping[str, str] | None = None
+    factors: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for field, least in (("rounds", 1), ("matches", 1), ("seed", 0)):
-            object.__setattr__(self, field, whole_number(field, getattr(self, field), least))
-        if isinstance(self.players, str) or not isinstance(self.players, Sequence) or len(self.players) not in (2, 3):
-            raise StudyError("players must be a list of two or three, such as [model, model] or [model, 'uniform'].")
-        object.__setattr__(self, "players", tuple(self.players))
+        keep = partial(object.__setattr__, self)
+        keep("rounds", whole_number("rounds", self.rounds))
+        keep("matches", whole_number("matches", self.matches, most=MOST_MATCHES))
+        keep("seed", whole_number("seed", self.seed, least=0))
+        whole_number("rounds times matches", self.rounds * self.matches, most=MOST_ROUNDS)
+        keep("players", self._checked_players())
+        keep("factors", self._checked_factors())
+        if isinstance(self.prompt, list):
+            keep("prompt", tuple(self.prompt))
+        if self.labels is not None and not (isinstance(self.labels, Mapping) and {*self.labels} == {*self.rules.moves}):
+            raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.rules.moves)}.")
+        prompts.window(self.history)
+        _ = self.as_shown, self.key  # a bad label or prompt fails here, and a prompt's file is read once
+        for seat in self.models:
+            rehearsal.check_templates(self.identity, seat, self.rounds)
+
+    def _checked_players(self) -> tuple[Player, ...]:
+        if isinstance(self.players, str) or not isinstance(self.players, Sequence):
+            raise StudyError("players must be a list with one for each seat, such as [model, 'uniform'].")
+        check_players(self.rules, len(self.players))
         for player in self.players:
             if isinstance(player, str):
                 bots.check_bot(player, self.rules, len(self.players))
             elif not isinstance(player, Model) and not callable(player):
                 raise StudyError(f"{player!r} cannot play. A player is an lg.Model, a bot's name or a function.")
-        if self.models and self.prompt is None:
-            raise StudyError("A model needs a prompt: one of the paper's, such as 'P1' or 'PD1', or your own text.")
-        if self.labels is not None and not (isinstance(self.labels, Mapping) and {*self.labels} == {*self.rules.moves}):
-            raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.rules.moves)}.")
-        prompts.window(self.history)
-        _ = self.as_shown, self.key  # a bad label or prompt fails here, and a prompt's file is read once
+        return tuple(self.players)
+
+    def _checked_factors(self) -> dict[str, Any]:
+        if not isinstance(self.factors, Mapping):
+            raise StudyError("factors must be a dict such as {'order': 'CD'}. lg.cross sets them for a whole design.")
+        factors = {str(name): label_of(level) for name, level in self.factors.items()}
+        for name, level in factors.items():
+            if name in _TAKEN_COLUMNS and (name, level) != ("game", self.rules.name):
+                raise StudyError(f"The moves table has a column {name!r} of its own. Give the factor another name.")
+        return factors
 
     @cached_property
     def rules(self) -> Game:
@@ -64,9 +99,7 @@ class Experiment:
     @cached_property
     def as_shown(self) -> Game:
         """The game in the words that models see and write."""
-        if not self.labels:
-            return self.rules
-        return Game(f"relabelled {self.rules.name}", [self.labels[m] for m in self.rules.moves], self.rules.payoffs)
+        return relabelled(self.rules, self.labels) if self.labels else self.rules
 
     @property
     def models(self) -> dict[int, Model]:
@@ -77,29 +110,59 @@ class Experiment:
         return [getattr(p, "__name__", type(p).__name__) if callable(p) else str(p) for p in self.players]
 
     @cached_property
-    def _named_prompt(self) -> tuple[str | None, str | None]:
-        return (None, None) if self.prompt is None else prompts.resolve(self.prompt, self.rules, bool(self.labels))
+    def _named_prompts(self) -> list[tuple[str | None, prompts.Kept | None]]:
+        """For each seat. A prompt that all the models share is every seat's, however it was given."""
+        seats = range(1, len(self.players) + 1)
+        given: Any = self.prompt if isinstance(self.prompt, tuple) else [self.prompt] * len(seats)
+        if len(given) != len(seats):
+            raise StudyError(
+                f"A list of prompts needs one for each of the {len(seats)} seats, and this has {len(given)}. Give a "
+                "bot's seat None. To compare prompts, make an experiment for each."
+            )
+        if any(given[seat - 1] is None for seat in self.models):
+            raise StudyError("A model needs a prompt: one of the paper's, such as 'P1' or 'PD1', or your own text.")
+        named = {
+            seat: prompts.resolve(given[seat - 1], self.rules, bool(self.labels))
+            for seat in self.models or seats
+            if given[seat - 1] is not None
+        }
+        first = next(iter(named.values()), (None, None))
+        shared = all(kept == first[1] for _, kept in named.values())
+        return [first if shared else named.get(seat, (None, None)) for seat in seats]
+
+    @property
+    def prompt_names(self) -> list[str | None]:
+        return [name for name, _ in self._named_prompts]
 
     @property
     def prompt_name(self) -> str | None:
-        return self._named_prompt[0]
+        return " / ".join(dict.fromkeys(filter(None, self.prompt_names))) or None
+
+    @cached_property
+    def seat_prompts(self) -> dict[int, str | Prompt]:
+        """For each model's seat, the text of its plain prompt, or its Prompt with every file read."""
+        return {seat: prompts.prompt_of(self.identity, seat) for seat in self.models}
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """All that can change the answers, and nothing else. More rounds or matches extend the same design."""
-        game = self.rules
+        """All that can change the answers, and nothing else. More rounds or matches extend the same experiment."""
+        kept = [kept for _, kept in self._named_prompts]
+        templates = [Prompt(**each) for each in kept if isinstance(each, dict)]
+        plain = not templates or any(isinstance(each, str) for each in kept)
+        history = self.history if plain or self.history != "compact" else "paper"  # a template has its own form
         chosen = {
-            "game": {"name": game.name, "moves": game.moves, "names": game.names, "payoffs": game.payoffs},
+            "game": {name: value for name, value in asdict(self.rules).items() if value is not None},
             "players": [
                 player.identity if isinstance(player, Model) else {"function" if callable(player) else "bot": name}
                 for player, name in zip(self.players, self.player_names, strict=True)
             ],
-            "prompt": self._named_prompt[1],
-            "history": self.history if self.rounds > 1 else None,
-            "identifier": bool(self.identifier) if self.rounds == 1 else None,
+            "prompt": kept[0] if all(each == kept[0] for each in kept) else kept,
+            "history": history if self.rounds > 1 else None,
+            "identifier": bool(self.identifier) if self.rounds == 1 and plain else None,
             "labels": dict(self.labels) if self.labels else None,
             "seed": self.seed,
             "sample": None if self.sample is None else str(self.sample),
+            "rounds": self.rounds if any(rehearsal.uses(each, "rounds") for each in templates) else None,
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
@@ -123,6 +186,19 @@ class Experiment:
             return str(self.condition)
         sides = " v ".join(self.player_names)
         return f"{self.prompt_name or self.rules.name}, {sides}, {self.matches}x{self.rounds} [{self.key[:8]}]"
+
+
+def label_of(level: object) -> str | Real:
+    """A factor's level as one cell of a table. None would be a missing value, whose rows pandas drops."""
+    if isinstance(level, str | Real):
+        return level
+    if isinstance(level, list | tuple):
+        return " ".join(str(label_of(item)) for item in level)
+    if isinstance(level, Prompt):
+        return str(level.text)
+    if isinstance(level, Game):
+        return level.name
+    return "none" if level is None else getattr(level, "__name__", str(level))
 
 
 def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment]:

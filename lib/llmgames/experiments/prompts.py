@@ -1,23 +1,61 @@
-"""The text that a seat is sent. Stored prompts are rebuilt by this file, so its wording never changes."""
+"""A prompt as a user gives it, and as an experiment's identity keeps it."""
 
+import json
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.experiments.digests import digest, number
+from llmgames.experiments.digests import digest
 from llmgames.games import Game
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
+FILE_ENDINGS = (".txt", ".md", ".j2")
 
 
-def resolve(prompt: str | Path, game: Game, relabelled: bool) -> tuple[str, str]:
-    """The name and text of a prompt given as one of the paper's names, a file or text."""
-    if isinstance(prompt, Path) or (isinstance(prompt, str) and re.fullmatch(r".*\.(txt|md)", prompt)):
-        return Path(prompt).name, read_text(Path(prompt))
+@dataclass(frozen=True)
+class Prompt:
+    """A Jinja template of the prompt. Nothing is added to it.
+
+    It can use `seat`, `round`, `rounds`, `moves`, `payoffs[own][other]`, `number` (ten random digits), `history` and
+    `last`. A past round has `round`, `own`, `other`, `own_payoff` and `other_payoff`.
+
+    Args:
+        text: The template, or the Path of its file.
+        values: Variables of your own.
+        then: Further templates. The model answers each in turn, and only its last reply is the move.
+        turn: Makes a match one conversation, in which this template opens each round after the first.
+        pattern: A regular expression with one group. Its last match is the move, and nothing else is read.
+        stated: The last reply is JSON with a weight for each move, and the package draws the move from those.
+    """
+
+    text: str | Path
+    _: KW_ONLY
+    values: Mapping[str, Any] = field(default_factory=dict)
+    then: Sequence[str | Path] = ()
+    turn: str | Path | None = None
+    pattern: str | None = None
+    stated: bool = False
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+# As an identity keeps it: a plain prompt's text, or the settings of a Prompt that are not their defaults.
+Kept = str | dict[str, Any]
+
+
+def resolve(prompt: object, game: Game, relabelled: bool) -> tuple[str, Kept]:
+    """The name and content of a prompt given as one of the paper's names, a file, text or a Prompt."""
+    if path := _file(prompt):
+        return path.name, _settings(Prompt(path)) if path.suffix == ".j2" else read_text(path)
+    if isinstance(prompt, Prompt):
+        settings, path = _settings(prompt), _file(prompt.text)
+        return path.name if path and len(settings) == 1 else name_of(settings), settings
     if not isinstance(prompt, str):
         raise unknown("prompt", prompt, PAPER_PROMPTS)
     if prompt in PAPER_PROMPTS:
@@ -34,8 +72,73 @@ def resolve(prompt: str | Path, game: Game, relabelled: bool) -> tuple[str, str]
     return name_of(prompt), prompt
 
 
-def name_of(text: str) -> str:
-    return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == text), f"own-{digest(text)[:6]}")
+def name_of(kept: object) -> str:
+    return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == kept), f"own-{digest(kept)[:6]}")
+
+
+def prompt_of(identity: Mapping[str, Any], seat: int) -> str | Prompt:
+    """One seat's prompt, from an experiment's identity."""
+    kept = identity["prompt"][seat - 1] if isinstance(identity["prompt"], list) else identity["prompt"]
+    return kept if isinstance(kept, str) else Prompt(**kept | {"values": json.loads(kept.get("values", "{}"))})
+
+
+def _file(given: object) -> Path | None:
+    named = isinstance(given, str) and given.endswith(FILE_ENDINGS) and "\n" not in given
+    return Path(str(given)) if named or isinstance(given, Path) else None
+
+
+def _settings(prompt: Prompt) -> dict[str, Any]:
+    steps = prompt.then if isinstance(prompt.then, list | tuple) else [] if prompt.then is None else [prompt.then]
+    if not isinstance(prompt.stated, bool):
+        raise StudyError(f"stated must be True or False, not {prompt.stated!r}.")
+    settings = {
+        "text": _template(prompt.text),
+        "values": _values(prompt.values) if prompt.values else None,
+        "then": [_template(step) for step in steps],
+        "turn": None if prompt.turn is None else _template(prompt.turn),
+        "pattern": None if prompt.pattern is None else _pattern(prompt.pattern),
+        "stated": prompt.stated,
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def _template(given: object) -> str:
+    if path := _file(given):
+        return read_text(path)
+    if not isinstance(given, str) or not given.strip():
+        raise StudyError(f"A template is text or the Path of a file, not {given!r}.")
+    if given in PAPER_PROMPTS:
+        raise StudyError(f"As a template, {given!r} would be sent as just that word. Give the name without lg.Prompt.")
+    return given
+
+
+def _values(values: Any) -> str:
+    """As JSON text, since a key ignores the order inside a dict and a template does not."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | range):
+            return [plain(item) for item in value]
+        if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+            return value.tolist()
+        if not isinstance(value, str | int | float | None):
+            raise StudyError(f"values may hold text, numbers, lists, and dicts whose keys are text, not {value!r}.")
+        return value
+
+    if not isinstance(values, Mapping):
+        raise StudyError(f"values must be a dict, such as {{'persona': 'a trader'}}, not {values!r}.")
+    return json.dumps(dict(sorted(plain(values).items())))
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups if isinstance(pattern, str) else None
+    except re.error as error:
+        raise StudyError(f"pattern is not a regular expression: {error}. Mend {pattern!r}.") from None
+    if groups != 1:
+        raise StudyError(f"pattern must be text with one group around the move, as 'Move: (.)' has, not {pattern!r}.")
+    return pattern
 
 
 def read_text(path: Path) -> str:
@@ -61,42 +164,3 @@ def window(history: str) -> int | None:
     if isinstance(history, str) and re.fullmatch(r"last-[1-9][0-9]*", history):
         return int(history.removeprefix("last-"))
     raise unknown("history", history, ["paper", "compact", "none", "last-5"])
-
-
-class Prompter:
-    """Writes one seat's prompts through one match, from an experiment's `design`, which the store also holds."""
-
-    def __init__(self, design: dict[str, Any], match: int, seat: int) -> None:
-        self._history = design.get("history")
-        self._labels = design.get("labels", {})
-        self._game = Game(design["game"]["name"], list(design["game"]["moves"]), design["game"]["payoffs"])
-        self._entries: list[str] = []
-        self._rounds_read = 0
-        self._opening = design["prompt"]
-        if any(player != design["players"][0] for player in design["players"]):
-            self._opening += f"\n\nYou are Player_{seat}."
-        if design.get("identifier"):
-            # Digits only: a letter could suggest a move.
-            self._opening += f"\n\nID: {number(10**10, 'identifier', design, match, seat):010d}"
-
-    def write(self, rounds: Sequence[Sequence[str | None]]) -> str:
-        """The prompt after these rounds. A full history only grows at the end, so that prefix caches hit."""
-        if self._history in (None, "none"):
-            return self._opening
-        for moves in rounds[self._rounds_read :]:
-            self._rounds_read += 1
-            if None not in moves:
-                self._entries.append(self._entry(self._rounds_read, [str(move) for move in moves]))
-        if self._history == "compact":
-            return f"{self._opening}\n\nGame history, a round on each line, Player_1 first:" + "".join(self._entries)
-        shown = self._entries[-(window(self._history) or 0) :]
-        return f"{self._opening}\n\nGame history: [{', '.join(shown)}]"
-
-    def _entry(self, round_number: int, moves: list[str]) -> str:
-        labels = [self._labels.get(move, move) for move in moves]
-        if self._history == "compact":
-            return "\n" + " ".join(labels)
-        seats = [f"Player_{seat}" for seat in range(1, len(moves) + 1)]
-        payoffs = [round(payoff, 10) for payoff in self._game.score(moves)]
-        by_seat = {"moves": dict(zip(seats, labels, strict=True)), "payoffs": dict(zip(seats, payoffs, strict=True))}
-        return str({"round": round_number, **by_seat})

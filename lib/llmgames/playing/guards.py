@@ -1,10 +1,12 @@
 """Signs that a reply is not the draw that was asked for, or that asking on would waste money."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 from llmgames.errors import StudyError
+from llmgames.experiments.replies import without_thinking
 from llmgames.models.failures import CONTEXT_FIX
+from llmgames.models.question import Question
 from llmgames.storage.store import Row
 
 _SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
@@ -20,10 +22,10 @@ def check_same_model(stored: str | None, served: str | None) -> None:
         )
 
 
-def check_read_whole(prompt: str, answer: Row) -> None:
+def check_read_whole(question: Question, answer: Row) -> None:
     """No tokenizer gets by on fewer tokens than words. This catches a gross cut with nothing to compare it to."""
     tokens = answer["prompt_tokens"] or 0
-    if tokens >= _SMALLEST_CONTEXT and len(prompt.split()) > 1.2 * tokens:
+    if tokens >= _SMALLEST_CONTEXT and len(_words(question)) > 1.2 * tokens:
         raise _cut(tokens)
 
 
@@ -43,6 +45,22 @@ def check_growth(earlier: Sequence[Row], answer: Row, tolerance: float) -> None:
     expected = rate * (answer["prompt_characters"] - last["prompt_characters"])
     if expected - (answer["prompt_tokens"] - last["prompt_tokens"]) > max(1.5, tolerance * expected):
         raise _cut(answer["prompt_tokens"])
+
+
+def check_additions(before: Question, earlier: Row, question: Question, answer: Row) -> None:
+    """A template may change in any way. But a word added takes a token, and a word removed frees at most its bytes."""
+    if not earlier["prompt_tokens"] or (answer["prompt_tokens"] or 0) < _SMALLEST_CONTEXT:
+        return
+    old, new = Counter(_words(before)), Counter(_words(question))
+    least = (new - old).total() - sum((len(word.encode()) + 2) * count for word, count in (old - new).items())
+    if least >= 4 and answer["prompt_tokens"] - earlier["prompt_tokens"] < 0.75 * least:
+        raise _cut(answer["prompt_tokens"])
+
+
+def _words(question: Question) -> list[str]:
+    """Chat templates drop the thinking from earlier replies."""
+    texts = (m["content"] if m["role"] == "user" else without_thinking(m["content"]) or "" for m in question.messages)
+    return [word for text in texts for word in text.split()]
 
 
 def _cut(tokens: int) -> StudyError:

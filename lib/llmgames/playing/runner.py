@@ -20,6 +20,7 @@ from llmgames.playing.guards import repeated_ids
 from llmgames.playing.ledger import Ledger, require_budget, require_price
 from llmgames.playing.live import LiveModel
 from llmgames.playing.scheduler import Scheduler
+from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState, replay, stored_seats
 from llmgames.storage.store import find_root, reference_only
 
@@ -76,6 +77,8 @@ def complete(
         if state.finished and state.recording.journal.exists() and state.recording.open():
             state.recording.close()  # a crash came between the last reply and the fold
     if unfinished := [state for state in states if not state.finished]:
+        for sentence in near_misses(states, root):
+            print(sentence, file=sys.stderr)
         _draw_the_rest(unfinished, root, concurrency, budget)
     return states
 
@@ -95,7 +98,7 @@ def check_affordable(states: Sequence[ExperimentState], budget: float | None) ->
 def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[ExperimentState]]:
     needed: dict[Model, list[ExperimentState]] = {}
     for state in states:
-        for model in dict.fromkeys(model for model, _ in state.still_to_draw()):
+        for model in dict.fromkeys(model for model, *_ in state.still_to_draw()):
             needed.setdefault(model, []).append(state)
     return needed
 
@@ -112,6 +115,7 @@ def _draw_the_rest(states: list[ExperimentState], root: Path, concurrency: int, 
         for seat in stored_seats(state.matches[-1]):
             if isinstance(seat.player, str):
                 _ = seat.bot  # a missing extra fails before any reply is paid for
+    states[0].recording.check_writable()
     needed = _models_needed(states)
     ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
     live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}

@@ -142,9 +142,10 @@ class Scheduler:
             if isinstance(result, BaseException):
                 raise result
             match, seat, draw = job
-            if result["move"] is not None or draw.attempt == ATTEMPTS:
+            if seat.accepts(result) or draw.attempt == ATTEMPTS:
                 self._on_move()
-            live.readability.note(result)
+            if draw.step == seat.steps or not seat.accepts(result):
+                live.readability.note(result)
             self._advance(seat.state, match)
 
     def _stop(self) -> None:

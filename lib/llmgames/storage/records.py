@@ -3,23 +3,34 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.prompts import Prompter
+from llmgames.experiments.prompter import Prompter
+from llmgames.models.question import Message
 from llmgames.storage import store
+from llmgames.storage.recording import Files, files_under, gather
 from llmgames.storage.replay import ExperimentState, replay
+
+_FIRST_COLUMNS = ["model", "prompt", "match", "round", "seat", "reply", "move", "step", "attempt"]
 
 
 def responses(root: str | Path | None = None, design: Sequence[Experiment] | None = None) -> pd.DataFrame:
-    """Every stored reply under `root`, with its raw text in `reply`.
+    """The stored replies, a row each, with the raw text in `reply` and the move that was read from it in `move`.
 
-    With a `design`, only the replies that its matches use, and their `condition`.
+    Args:
+        root: The study's folder. By default, the nearest that holds notebooks/.
+        design: A list of experiments. Then only the replies that they use are given, with their `condition`.
     """
-    return _frame(_stored(store.find_root(root), "*")) if design is None else replies_of(replay(design, root))
+    if design is not None:
+        return replies_of(replay(design, root))
+    files = files_under(store.find_root(root))
+    keys = {key for stems in files.values() for key in stems}
+    return _frame(row for key in keys for row in _stored(files, key))
 
 
 def replies_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
@@ -27,33 +38,50 @@ def replies_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def rebuild_prompt(reply: pd.Series, root: str | Path | None = None) -> str:
-    """The exact prompt that drew one row of `responses`."""
+def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages: bool = False) -> Any:
+    """The exact prompt that drew a reply: the text of the last message that the model was sent.
+
+    Args:
+        reply: One row of `responses`.
+        root: The study's folder that it came from.
+        messages: Give the whole list of messages instead, the system prompt and any conversation included.
+    """
     if not isinstance(reply, pd.Series | dict) or "design" not in reply:
         raise StudyError("rebuild_prompt takes one row of the store, such as lg.responses().iloc[0].")
     if reply["endpoint"] == "bot":
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
-    rows = _stored(store.find_root(root), f"*_{reply['key']}") if reply["round"] > 1 else []
-    by_past = {row["past"]: row for row in rows if row["match"] == reply["match"]}
-    rounds, past = [], reply["past"]
-    while past:
-        if past not in by_past:
-            raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.")
-        rounds.append(json.loads(by_past[past]["last_round"]))
-        past = by_past[past]["past_before"]
-    return Prompter(json.loads(reply["design"]), int(reply["match"]), int(reply["seat"])).write(rounds[::-1])
+    identity, seat, step = json.loads(reply["design"]), int(reply["seat"]), int(reply.get("step", 1))
+    rows = _stored(files_under(store.find_root(root)), reply["key"]) if reply["round"] > 1 or step > 1 else []
+    rows = [row for row in rows if (row["match"], row["seat"]) == (reply["match"], seat)]
+    by_past = {row["past"]: row for row in rows}
+    rounds, pasts = [], [reply["past"]]
+    while len(pasts) < reply["round"] and pasts[-1] in by_past:
+        rounds.append(json.loads(by_past[pasts[-1]]["last_round"]))
+        pasts.append(by_past[pasts[-1]]["past_before"])
+    on_course = set(pasts)
+    said: dict[int, dict[int, str]] = {}  # a step's last attempt is the one that was passed on
+    for row in sorted((row for row in rows if row["past"] in on_course), key=store.Draw.of):
+        said.setdefault(row["round"], {})[row["step"]] = row["reply"]
+    if pasts[-1] or len(said.get(reply["round"], ())) < step - 1:
+        raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.")
+    prompter = Prompter(identity, int(reply["match"]), seat)
+    sent: list[Message] = [*prompter.question(rounds[::-1], {n: [*s.values()] for n, s in said.items()}, step).messages]
+    if system := identity["players"][seat - 1].get("system"):
+        sent.insert(0, {"role": "system", "content": system})
+    return sent if messages else sent[-1]["content"]
 
 
-def _stored(root: Path, pattern: str) -> Iterable[store.Row]:
-    """A reply that is in both folders counts once. Two replies to one draw both count."""
-    rows: dict[object, store.Row] = {}
-    for folder in store.readable_folders(root):
-        stems = {path.stem for suffix in ("parquet", "journal") for path in folder.glob(f"{pattern}.{suffix}")}
-        for stem in sorted(stem for stem in stems if not stem.startswith(".")):
-            rows |= {(stem, draw, row["time"]): row for draw, row in store.read(folder, stem).items()}
-    return rows.values()
+def _stored(files: Files, key: str) -> Iterable[store.Row]:
+    """A reply that is in both folders counts once, and two replies to one draw both count. Copies add their matches."""
+    firsts = [stems[key][0] for stems in files.values() if key in stems]
+    if not firsts:
+        return []
+    stem = min(reversed(firsts), key=lambda stem: (not stem.endswith(key), len(stem)))
+    rows = [row for folder in files for row in store.read(folder, stem).values()] + gather(files, stem, key)[1]
+    return {(store.Draw.of(row), row["time"]): row for row in rows}.values()
 
 
 def _frame(rows: Iterable[store.Row]) -> pd.DataFrame:
     ordered = sorted(rows, key=lambda row: (row["key"], store.Draw.of(row)))
-    return pa.Table.from_pylist(ordered, store.SCHEMA).to_pandas()
+    columns = list(dict.fromkeys([*_FIRST_COLUMNS, *store.SCHEMA.names]))
+    return pa.Table.from_pylist(ordered, store.SCHEMA).select(columns).to_pandas()

@@ -10,12 +10,16 @@ import pandas as pd
 from llmgames import table
 from llmgames.errors import StudyError
 from llmgames.experiments import bots
+from llmgames.experiments.answers import read_answer
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.match import BotSeat, Match, Seat, Wait
-from llmgames.experiments.prompts import Prompter
+from llmgames.experiments.prompter import Prompter, steps, ten_digits
+from llmgames.experiments.rehearsal import uses
 from llmgames.models.model import Model
-from llmgames.storage.store import Draw, Recording, Row, find_root
+from llmgames.models.question import Question
+from llmgames.storage.recording import Files, Recording, files_under
+from llmgames.storage.store import Draw, Row, find_root
 
 ATTEMPTS = 3
 
@@ -28,22 +32,60 @@ class StoredSeat:
         self.player = state.experiment.players[seat - 1]
         self.wanted: Draw | None = None
         self.used: list[Row] = []
+        self.said: dict[int, list[str]] = {}  # by round, for a template
+        self.prompt = state.experiment.seat_prompts.get(seat, "")
+        self.steps = steps(self.prompt)
+        self._this_round: list[Row] = []
 
     def move(self, match: Match) -> str | Wait | None:
-        replies = []
-        for attempt in range(1, ATTEMPTS + 1):
-            self.wanted = Draw(match.number, len(match.rounds) + 1, self.number, attempt, match.past)
-            if (row := self.state.recording.rows.get(self.wanted)) is None:
-                return Wait.WAIT
-            replies.append(row)
-            if row["move"] is not None:
+        """Each step is asked until its reply will do. If none of one step's does, the seat has no move."""
+        round_number, replies, said = len(match.rounds) + 1, list[Row](), list[str]()
+        self._this_round = replies
+        if not isinstance(self.prompt, str):
+            self.said[round_number] = said
+        for step in range(1, self.steps + 1):
+            for attempt in range(1, ATTEMPTS + 1):
+                self.wanted = Draw(match.number, round_number, self.number, step, attempt, match.past)
+                if (row := self.state.recording.rows.get(self.wanted)) is None:
+                    return Wait.WAIT
+                replies.append(row)
+                if self.accepts(row):
+                    said.append(row["reply"])
+                    break
+            else:
                 break
         self.wanted = None
         self.used += replies
         return replies[-1]["move"]
 
+    def accepts(self, row: Row) -> bool:
+        """The last step needs a move, and an earlier one any text."""
+        return row["move"] is not None if row["step"] == self.steps else bool(row["reply"].strip())
+
+    def question(self, match: Match, draw: Draw) -> Question:
+        """What this seat is asked in a draw, now or earlier."""
+        return self._prompter.question(match.rounds[: draw.round - 1], self.said, draw.step)
+
+    def yardsticks(self) -> list[Row]:
+        """The replies that a new one's token count is set against: the first with the most tokens, and the latest."""
+        earlier = self.used + self._this_round
+        return [max(earlier, key=lambda row: row["prompt_tokens"] or 0), earlier[-1]] if earlier else []
+
+    def read(self, draw: Draw, answer: Row) -> Row:
+        """The store's `move` and `weights` for an answer."""
+        experiment = self.state.experiment
+        if draw.step < self.steps:
+            return {"move": None}
+        move_of = dict(zip(experiment.as_shown.moves, experiment.rules.moves, strict=True))
+        reply, truncated = "" if answer["refused"] else answer["reply"], answer["finish_reason"] == "length"
+        seed = digest("stated", experiment.key, *draw.name)
+        label, shares = read_answer(reply, self.prompt, experiment.as_shown, truncated, seed)
+        stated = not isinstance(self.prompt, str) and self.prompt.stated
+        weights = shares and {move_of[shown]: share for shown, share in shares.items()}
+        return {"move": label and move_of[label], "weights": json.dumps(weights) if stated else None}
+
     @cached_property
-    def prompter(self) -> Prompter:
+    def _prompter(self) -> Prompter:
         return Prompter(self.state.experiment.identity, self._match, self.number)
 
     @cached_property
@@ -58,7 +100,7 @@ class StoredSeat:
             **draw._asdict(),
             "key": experiment.key,
             "game": experiment.rules.name,
-            "prompt": experiment.prompt_name,
+            "prompt": experiment.prompt_names[self.number - 1],
             "sample": experiment.identity.get("sample"),
             "seed": experiment.seed,
             "model": identity.get("model", self.player),
@@ -83,9 +125,9 @@ def stored_seats(match: Match) -> list[StoredSeat]:
 class ExperimentState:
     """Making one replays the experiment. It sends nothing and writes nothing."""
 
-    def __init__(self, experiment: Experiment, root: Path) -> None:
+    def __init__(self, experiment: Experiment, root: Path, files: Files) -> None:
         self.experiment = experiment
-        self.recording = Recording(root, experiment.file_stem)
+        self.recording = Recording(root, experiment.file_stem, files)
         seats = range(1, len(experiment.players) + 1)
         self.matches = [
             Match(number, experiment.rounds, [self._seat(number, seat) for seat in seats])
@@ -104,13 +146,13 @@ class ExperimentState:
     def finished(self) -> bool:
         return all(match.finished for match in self.matches)
 
-    def still_to_draw(self) -> Iterator[tuple[Model, range]]:
-        """For each model's seat in each unfinished match, the rounds that it has yet to play."""
+    def still_to_draw(self) -> Iterator[tuple[Model, StoredSeat, range]]:
+        """For each model's seat in each unfinished match, the rounds that it has yet to finish."""
         for match in self.matches:
             for seat in stored_seats(match):
                 rounds = range(len(match.rounds) + (1 if seat.wanted else 2), match.length + 1)
                 if rounds and isinstance(seat.player, Model):
-                    yield seat.player, rounds
+                    yield seat.player, seat, rounds
 
     def left_a_stored_match(self) -> bool:
         """Whether a wanted draw is stored after other past rounds, so that someone has moved differently."""
@@ -141,16 +183,22 @@ class ExperimentState:
                 payoffs = void if None in moves else game.score([str(move) for move in moves])
                 for seat, seated in enumerate(zip(names, moves, payoffs, strict=True), 1):
                     rows.append((game.name, title, match.number, round_number, seat, *seated))
-        moves_table = table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game).assign(
-            prompt=experiment.prompt_name, sample=experiment.identity.get("sample"), seed=experiment.seed
-        )
-        return moves_table.astype({"prompt": "str", "sample": "str"})
+        played = pd.DataFrame(rows, columns=table.COLUMNS)
+        played["prompt"] = experiment.prompt_names * (len(rows) // len(names))
+        played = played.assign(sample=experiment.identity.get("sample"), seed=experiment.seed)
+        played = table.typed(played.astype({"prompt": "str", "sample": "str"}), game)
+        if numbered := {seat for seat, prompt in experiment.seat_prompts.items() if uses(prompt, "number")}:
+            draws = (row[2:5] for row in rows)
+            numbers = [ten_digits("number", experiment.identity, *d) if d[2] in numbered else None for d in draws]
+            played["number"] = pd.Series(numbers, dtype="str")
+        return played.assign(**experiment.factors)
 
 
 def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[ExperimentState]:
     """With `whole`, a reply that the store lacks is an error."""
     folder = find_root(root)
-    states = [ExperimentState(experiment, folder) for experiment in as_design(design)]
+    files = files_under(folder)
+    states = [ExperimentState(experiment, folder, files) for experiment in as_design(design)]
     if whole:
         for state in states:
             state.require_finished()

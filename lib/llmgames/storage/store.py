@@ -1,21 +1,19 @@
-"""The response store: a parquet file an experiment, and a journal while it is being played."""
+"""The files of the response store: a parquet file an experiment, and a journal while it is being played."""
 
 import json
 import os
-import threading
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from llmgames.errors import StudyError
 
-FORMAT = 1
+FORMAT = 2
 Row = dict[str, Any]
 _TEXT, _COUNT = pa.string(), pa.int64()
 SCHEMA = pa.schema(
@@ -30,8 +28,13 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["cost", "latency"], pa.float64()),
         **dict.fromkeys(["logprobs", "served_model", "fingerprint", "response_id", "time"], _TEXT),
         **dict.fromkeys(["past", "past_before", "last_round", "design"], _TEXT),
+        "step": _COUNT,
+        "weights": _TEXT,
     }
 )
+_NEW_IN_FORMAT_2 = {"step": 1, "weights": None}
+_JSON_COLUMNS = ("settings", "logprobs", "last_round", "weights")
+_KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _JOURNAL_START = b'{"format": '
 
 
@@ -41,12 +44,18 @@ class Draw(NamedTuple):
     match: int
     round: int
     seat: int
+    step: int
     attempt: int
     past: str
 
     @classmethod
     def of(cls, row: Row) -> "Draw":
         return cls(*(row[field] for field in cls._fields))
+
+    @property
+    def name(self) -> tuple[object, ...]:
+        """What its seeds are made from. A first step's is as in format 1, which had no steps."""
+        return (self.match, self.round, self.seat, self.attempt, self.past, *[self.step][: self.step > 1])
 
 
 def reference_only() -> bool:
@@ -74,6 +83,43 @@ def responses_folder(root: Path) -> Path:
 def readable_folders(root: Path) -> list[Path]:
     """On a clash, the later folder wins."""
     return [reference_folder(root)] if reference_only() else [responses_folder(root), reference_folder(root)]
+
+
+def files_by_key(folder: Path) -> dict[str, list[str]]:
+    """The stems of each experiment's files under a folder, as paths from it. The likeliest original comes first."""
+    found: dict[str, set[str]] = {}
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        below = os.path.relpath(parent, folder).removeprefix(".")
+        for stem, _, suffix in (name.rpartition(".") for name in names if not name.startswith(".")):
+            if suffix in ("parquet", "journal"):
+                named = _KEY.match(stem)
+                if key := named[1] if named else _first_reply(Path(parent, stem)).get("key"):
+                    found.setdefault(key, set()).add(f"{below}/{stem}" if below else stem)
+    return {key: sorted(stems, key=lambda s: (not s.endswith(key), len(s), s)) for key, stems in found.items()}
+
+
+def identity_in(stem: Path) -> dict[str, Any] | None:
+    """The identity of the experiment in a file, unless that cannot be read."""
+    try:
+        identity = json.loads(_first_reply(stem)["design"])
+        return identity if all(isinstance(player, dict) for player in identity["players"]) else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _first_reply(stem: Path) -> Row:
+    """Only its key and identity. It is empty for a file that is not the store's, or is damaged."""
+    try:
+        if not (path := Path(f"{stem}.parquet")).exists():
+            with Path(f"{stem}.journal").open("rb") as journal:
+                row = json.loads(journal.readline())
+        else:
+            with path.open("rb") as file:
+                row = pq.ParquetFile(file).read(["key", "design"], use_threads=False).slice(0, 1).to_pylist()[0]
+        return {"key": row["key"], "design": row["design"]}
+    except (OSError, LookupError, TypeError, ValueError, pa.ArrowException):
+        return {}
 
 
 def read(folder: Path, stem: str) -> dict[Draw, Row]:
@@ -110,86 +156,6 @@ def cannot_write(path: Path, error: OSError) -> StudyError:
     return StudyError(f"Cannot write {path}: {error.strerror or error}. Free some space, or check the permissions.")
 
 
-class Recording:
-    """One experiment's stored replies. Anyone may read; only the holder of the lock adds to them."""
-
-    def __init__(self, root: Path, stem: str) -> None:
-        self._root, self._stem, self._folder = root, stem, responses_folder(root)
-        self.journal = self._folder / f"{stem}.journal"
-        self._lock: FileLock | None = None
-        self._file: FileIO | None = None
-        self._writing = threading.Lock()
-        self._load()
-
-    def _load(self) -> None:
-        self.rows: dict[Draw, Row] = {}
-        for folder in readable_folders(self._root):
-            self.rows |= read(folder, self._stem)
-
-    def open(self) -> bool:
-        """Take the lock and catch up with what its last holder added. False if another process has it."""
-        path = self._folder / ".locks" / f"{self._stem}.lock"
-        lock = FileLock(path, thread_local=False)
-        with writing_to(path):
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                return False
-        try:
-            self._fold()  # a journal left by a crash may end in half a record, which nothing may follow
-            self._load()
-        except BaseException:
-            lock.release()
-            raise
-        self._lock = lock
-        return True
-
-    def add(self, columns: Row) -> None:
-        """Put a reply on disk, and only then let play see it."""
-        row = {name: columns.get(name) for name in SCHEMA.names} | {"format": FORMAT}
-        line = json.dumps(row).encode() + b"\n"
-        try:
-            with self._writing:
-                journal = self._append(line)
-            os.fsync(journal.fileno())  # outside the mutex, so that replies wait for the disk together
-        except OSError as error:
-            raise cannot_write(self.journal, error) from None
-        self.rows[Draw.of(row)] = row
-
-    def _append(self, line: bytes) -> FileIO:
-        """One system call a reply: each further one would wait for the interpreter lock while holding the mutex."""
-        if self._lock is None:
-            raise StudyError("The reply came after play had ended.")
-        if self._file is None:
-            self._file, self._size = self.journal.open("ab", buffering=0), 0  # `open` folded any earlier journal
-        written = 0
-        try:
-            while written < len(line):
-                written += self._file.write(line[written:])
-        except OSError:
-            self._file.truncate(self._size)  # on a full disk, leave no half record for a later one to follow
-            raise
-        self._size += written
-        return self._file
-
-    def close(self) -> None:
-        with self._writing:
-            lock, file, self._lock, self._file = self._lock, self._file, None, None
-        if lock:
-            try:
-                if file:
-                    file.close()
-                self._fold()
-            finally:
-                lock.release()
-
-    def _fold(self) -> None:
-        if self.journal.exists():
-            if rows := read(self._folder, self._stem):
-                write(self._folder / f"{self._stem}.parquet", rows.values())
-            self.journal.unlink()
-
-
 def _read_parquet(path: Path) -> list[Row]:
     try:
         with path.open("rb") as file:
@@ -216,14 +182,26 @@ def _read_journal(path: Path) -> list[Row]:
 
 
 def _checked(path: Path, rows: list[Any]) -> list[Row]:
-    columns = set(SCHEMA.names)
-    for row in rows:
-        version = row.get("format") if isinstance(row, dict) else None
+    """The rows in today's columns and types. A file that was edited by hand may hold anything."""
+    for version in (row.get("format") for row in rows if isinstance(row, dict)):
         if isinstance(version, int) and version > FORMAT:
             raise StudyError(f"{path} has format {version}, and this llmgames reads up to {FORMAT}. Upgrade llmgames.")
-        if version != FORMAT or not columns <= row.keys() or not path.stem.endswith(str(row["key"])):
-            raise _damaged(path, "it holds something other than this experiment's replies")
-    return rows
+    columns, named, checked = set(SCHEMA.names), _KEY.match(path.name), []
+    try:
+        legal = {design: {None, *json.loads(design)["game"]["moves"]} for design in {row["design"] for row in rows}}
+        for row in rows:
+            row = row | _NEW_IN_FORMAT_2 if row["format"] == 1 else row
+            if not columns <= row.keys() or row["key"] != (named[1] if named else rows[0]["key"]):
+                raise TypeError
+            if row["move"] not in legal[row["design"]] or None in (row["format"], row["reply"], *Draw.of(row)):
+                raise _damaged(path, f"round {row['round']} of match {row['match']} has a blank or an illegal move")
+            for name in _JSON_COLUMNS:
+                json.loads(row[name] or "null")
+            checked.append(row)
+        pa.Table.from_pylist(checked, SCHEMA)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        raise _damaged(path, "it holds something other than this experiment's replies") from None
+    return checked
 
 
 def _damaged(path: Path, reason: str) -> StudyError:
