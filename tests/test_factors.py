@@ -25,10 +25,8 @@ def test_factors_label_the_rows_and_are_not_in_the_key(server, tmp_path):
 def test_models_games_and_the_papers_prompts_can_be_levels(tmp_path):
     hunt = lg.Game("hunt", ["C", "D"], [[4, 0], [3, 3]])
     design = lg.cross(lambda game, seed: lg.Experiment(game, ["uniform"] * 2, seed=seed), game=["pd", hunt], seed=[5])
-    assert lg.play_all(design, tmp_path)[["game", "seed"]].drop_duplicates().to_numpy().tolist() == [
-        ["pd", 5],
-        ["hunt", 5],
-    ]
+    moves = lg.play_all(design, tmp_path)
+    assert set(zip(moves["game"], moves["seed"], strict=True)) == {("pd", 5), ("hunt", 5)}
     design = lg.cross(
         lambda model, prompt: lg.Experiment("rps", [model] * 2, prompt), model=[lg.Model("a")], prompt=["P1", "P2"]
     )

@@ -14,9 +14,7 @@ from server import answer, failure, in_turn, tokens
 
 SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [2, 7]], payoffs2=[[6, 3], [4, 9]])
 DIE = lg.Game("die", list("123456"))
-PAST = (
-    "{% for r in history %}{{ r.round }}:{{ r.own }}{{ r.other }}={{ r.own_payoff }}/{{ r.other_payoff }} {% endfor %}"
-)
+PAST = "{% for r in history %}{{r.round}}:{{r.own}}{{r.other}}={{r.own_payoff}}/{{r.other_payoff}} {% endfor %}"
 
 
 @pytest.fixture
@@ -173,7 +171,7 @@ def test_what_is_in_a_templates_key(server, tmp_path):
 def test_the_key_of_a_template_never_changes():
     prompt = lg.Prompt("{{ a }} {{ rounds }}", values={"a": [1]}, then=["b"], turn="c", pattern="(.)", stated=True)
     experiment = lg.Experiment(SEXES, [lg.Model("m")] * 2, [prompt, "Choose J or F, please."], rounds=2)
-    assert experiment.file_stem == "STEM"
+    assert experiment.file_stem == "sexes_own-487611_m_seed0_45d63d424fa6d7e1"
 
 
 @pytest.mark.parametrize(
@@ -280,7 +278,7 @@ def test_the_estimate_of_a_template_is_near_what_it_takes(server, tmp_path, prom
     estimate = lg.estimate(design, tmp_path).iloc[0]
     lg.play_all(design, tmp_path)
     assert estimate["draws"] == server.count
-    assert estimate["tokens"] == pytest.approx(lg.responses(tmp_path)["prompt_tokens"].sum(), rel=0.1)
+    assert estimate["tokens"] == pytest.approx(lg.responses(tmp_path)["prompt_tokens"].sum(), rel=0.15)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))

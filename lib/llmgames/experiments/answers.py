@@ -6,7 +6,8 @@ import random
 import re
 
 from llmgames.experiments.prompts import Prompt
-from llmgames.experiments.replies import parse_move, without_thinking
+from llmgames.experiments.replies import parse_move
+from llmgames.experiments.thinking import without_thinking
 from llmgames.games import Game
 
 Weights = dict[str, float]

@@ -104,9 +104,7 @@ def check(source: str, known: Collection[str], of_a_round: Collection[str]) -> N
         if name.name in strangers:
             raise _mistake(source, name.lineno, f"{unknown('variable', name.name, known)} Or add it to values")
     loops = (loop for loop in tree.find_all(nodes.For) if loop.iter == nodes.Name("history", "load"))
-    scopes: list[tuple[nodes.Node, nodes.Name]] = (
-        [(tree, nodes.Name("last", "load"))] if "last" in variables(source) else []
-    )
+    scopes: list[Any] = [(tree, nodes.Name("last", "load"))] if "last" in variables(source) else []
     scopes += [(loop, nodes.Name(loop.target.name, "load")) for loop in loops if isinstance(loop.target, nodes.Name)]
     for scope, past_round in scopes:
         for field in scope.find_all(nodes.Getattr):

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 from llmgames.errors import StudyError
-from llmgames.experiments.replies import without_thinking
+from llmgames.experiments.thinking import without_thinking
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.question import Question
 from llmgames.storage.store import Row
