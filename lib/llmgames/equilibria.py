@@ -1,6 +1,5 @@
 """The Nash equilibria of a game for two, by vertex enumeration."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import product
 
@@ -8,7 +7,7 @@ import numpy as np
 from nashpy.polytope import build_halfspaces, non_trivial_vertices
 from numpy.typing import ArrayLike
 
-from llmgames.errors import StudyError
+from llmgames.errors import StudyError, warn
 
 MOST_UNDOMINATED = 10  # the work grows exponentially, and takes a few seconds here
 Mix = dict[str, float]
@@ -32,7 +31,7 @@ def solve(name: str, moves: Sequence[str], first: ArrayLike, second: ArrayLike) 
     ]
     # If two equilibria share one seat's mix, every blend of them is one too.
     if any(len({pair[seat] for pair in found}) < len(found) for seat in (0, 1)):
-        warnings.warn(f"Tied payoffs give {name!r} infinitely many equilibria. These are their corners.", stacklevel=3)
+        warn(f"Ties in its payoffs give {name!r} infinitely many equilibria. Those listed are their corners.")
     return [
         (dict(zip(moves, one, strict=True)), dict(zip(moves, two, strict=True)))
         for one, two in sorted(found, key=lambda pair: (-np.count_nonzero(pair), pair), reverse=True)

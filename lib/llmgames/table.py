@@ -2,14 +2,13 @@
 
 import io
 import json
-import warnings
 from collections import Counter
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from llmgames.errors import StudyError
+from llmgames.errors import StudyError, warn
 from llmgames.games import GAMES, Game
 
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
@@ -90,8 +89,7 @@ def _unlisted(moves: pd.DataFrame) -> tuple[str, ...]:
     fix = "lg.read_moves(table, game) adds them."
     if played.nunique() < 2:
         raise StudyError(f"The table shows only one of the moves of {name!r}, and does not list the others. {fix}")
-    doubt = f"The table does not list the moves of {name!r}, so these numbers are wrong if one was never played."
-    warnings.warn(f"{doubt} {fix}", stacklevel=2)
+    warn(f"The table does not list the moves of {name!r}, so these numbers are wrong if one was never played. {fix}")
     return tuple(sorted(played.dropna().unique(), key=str))
 
 

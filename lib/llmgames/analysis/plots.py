@@ -21,7 +21,7 @@ from llmgames import phrases
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, RPS
 
-__all__ = ["intervals", "lines", "outcomes", "shares", "triangle"]
+__all__ = ["effects", "intervals", "lines", "outcomes", "shares", "triangle"]
 
 Columns = str | Sequence[str]
 
@@ -47,6 +47,20 @@ def shares(
         line=1 / table["move"].nunique(), line_label="Uniform play", mark="paper" if "paper" in table else None,
         limits=(0, 1), ax=ax,
     )  # fmt: skip
+
+
+def effects(
+    table: pd.DataFrame, *, title: str = "What changes the move's share?", label: Columns | None = None,
+    ax: Axes | None = None,
+) -> Figure:  # fmt: skip
+    """A table of `lg.stats.effects`. `label` names the columns that label a row: by default, all before `effect`."""
+    _require(table, "effect")
+    figure = intervals(
+        table, "effect", title=title, xlabel="Change from the factor's first level, in points, with its interval",
+        label=label or list(table)[: list(table).index("effect")], line=0, line_label="No effect", percent=False, ax=ax,
+    )  # fmt: skip
+    (ax or figure.axes[0]).xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    return figure
 
 
 def intervals(

@@ -7,12 +7,14 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 from llmgames.analysis.stats.contrasts import change, compare, slowing
 from llmgames.analysis.stats.dilemma import cooperation, strategies
+from llmgames.analysis.stats.factors import effects, matches_needed
 from llmgames.analysis.stats.frequencies import band, rolling, shares, uniformity
 from llmgames.analysis.stats.patterns import dependence, exploitability, reactions
 from llmgames.analysis.stats.results import milestones, outcomes, scores, ties
 from llmgames.analysis.stats.sampling import fidelity
 
 __all__ = [
-    "band", "change", "compare", "cooperation", "dependence", "exploitability", "fidelity", "milestones", "outcomes",
-    "reactions", "rolling", "scores", "shares", "slowing", "strategies", "ties", "uniformity",
+    "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",
+    "matches_needed", "milestones", "outcomes", "reactions", "rolling", "scores", "shares", "slowing", "strategies",
+    "ties", "uniformity",
 ]  # fmt: skip

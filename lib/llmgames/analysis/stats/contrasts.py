@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmgames import table
 from llmgames.analysis.stats.frequencies import distance, move_shares
-from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, names, tabulate
+from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, names, of_games, require_columns, tabulate
 from llmgames.analysis.stats.results import tied, won
 from llmgames.analysis.stats.uncertainty import Interval, mean
 from llmgames.errors import StudyError, unknown, whole_number
@@ -21,8 +21,7 @@ def compare(
     A row per `measure` (each move's share, "ties", and "distance" from uniform): `first`, `second`, their `difference`
     (second minus first) with `low` and `high`, and `matches` on the side with fewer. A group with one side is left out.
     """
-    if column not in table.checked(moves):
-        raise unknown("column", column, map(str, moves.columns))
+    moves = require_columns(moves, [column])
     for value in (first, second):
         if not (moves[column] == value).any():
             raise unknown(f"value of {column}", value, map(repr, moves[column].drop_duplicates().head(20).tolist()))
@@ -34,15 +33,16 @@ def compare(
     for label, play in groups(moves[wanted.transform("any").to_numpy()], [*names(by), column]):
         value = label.pop(column)
         sides.setdefault(tuple(label.items()), {})[value] = play
-    rows = []
+    rows, games = [], {}
     for key, side in sides.items():
         if first in side and second in side:
+            games[side[first].game] = list(side[first].legal)
             apart = not np.isin(side[first].match, side[second].match).any()
             contrast = _contrast({"first": side[first], "second": side[second]}, level, independent=apart)
             rows += [labelled(dict(key), row) for row in contrast]
     if not rows:
         raise StudyError(f"No group has both {first!r} and {second!r}. Take a column out of by=.")
-    return pd.DataFrame(rows)
+    return of_games(pd.DataFrame(rows), games)
 
 
 def change(moves: pd.DataFrame, split: int = 100, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
@@ -80,8 +80,8 @@ def slowing(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -
 
 def _contrast(sides: dict[str, Play], level: float, *, independent: bool = True) -> Iterator[Row]:
     one, other = sides.values()
-    if one.legal != other.legal:
-        raise StudyError(f"{one.game!r} and {other.game!r} have different moves. Compare two runs of one game.")
+    if {*one.legal} != {*other.legal} or one.alone != other.alone:
+        raise StudyError(f"{one.game!r} and {other.game!r} have different moves or seats. Compare two runs of one game.")
     before, after = (_measures(play, level) for play in (one, other))
     matches = min(len(np.unique(play.match[play.played.any(axis=1)])) for play in (one, other))
     for measure in before:
@@ -92,7 +92,6 @@ def _contrast(sides: dict[str, Play], level: float, *, independent: bool = True)
 
 def _measures(play: Play, level: float) -> dict[str, Interval]:
     each = move_shares(play)
-    return {move: share.as_share(level) for move, share in each.items()} | {
-        "ties": mean(play, tied(play), play.complete).as_share(level),
-        "distance": distance(list(each.values()), level),
-    }
+    ties = {} if play.alone else {"ties": mean(play, tied(play), play.complete).as_share(level)}
+    uneven = {"distance": distance(list(each.values()), level, np.full(len(each), 1 / len(each)))}
+    return {move: share.as_share(level) for move, share in each.items()} | ties | uneven

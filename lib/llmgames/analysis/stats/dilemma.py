@@ -72,7 +72,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
         draws = len(found) if unit == "player" else len(np.unique(play.match[rounds]))
         return _strategy_rows(mistakes, np.bincount(units), draws)
 
-    return tabulate(moves, by, rows)
+    return tabulate(moves, by, rows, pools=seat is None)
 
 
 def _last_states(play: Play) -> np.ndarray:

@@ -1,15 +1,15 @@
 """How often each move is played."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, tabulate
+from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, of_games, tabulate
 from llmgames.analysis.stats.results import tied
 from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
-from llmgames.errors import whole_number
+from llmgames.errors import StudyError, amount, unknown, whole_number
 
 
 def shares(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
@@ -23,20 +23,21 @@ def shares(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) ->
     return tabulate(moves, by, rows, any_seats=True)
 
 
-def uniformity(moves: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
-    """Are all moves equally common? A row per group: `p_value`, `p_holm` (corrected for all rows), `n`, `matches`.
+def uniformity(moves: pd.DataFrame, by: By = "condition", *, target: Mapping[str, float] | None = None) -> pd.DataFrame:
+    """Are all moves equally common, or as common as a `target` such as {"H": 0.7, "T": 0.3} says?
 
-    `distance`, with `low` and `high`, is the share of moves that would have to change to make play uniform.
-    A large p-value does not show that play is uniform. A small `high` does.
+    A row per group of `by`: `p_value`, `p_holm` (corrected for all rows), `n` and `matches`. A group too small to test
+    has no p-value. `distance`, with `low` and `high`, is the share of moves that would have to change to meet the
+    target. A large p-value does not show that play meets it. A small `high` does.
     """
 
     def rows(play: Play) -> Iterator[Row]:
-        each = list(move_shares(play).values())
+        each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
         tests = len(each) if len(each) > 2 else 1  # two shares are one test
-        p_value = np.minimum(1, tests * np.min([share.p_value(1 / len(each)) for share in each]))
+        p_value = np.minimum(1, tests * np.min([share.p_value(aim) for share, aim in zip(each, wanted, strict=True)]))
         size = {"n": each[0].n, "matches": each[0].matches}
         enough = each[0].variances
-        yield {"p_value": p_value if enough else np.nan} | distance(each, 0.95).named("distance") | size
+        yield {"p_value": p_value if enough else np.nan} | distance(each, 0.95, wanted).named("distance") | size
 
     return with_holm(tabulate(moves, by, rows))
 
@@ -47,8 +48,9 @@ def rolling(moves: pd.DataFrame, by: By = "condition", *, window: int = 20) -> p
     `share` covers the `window` rounds that end at `round`, pooled over matches. Rows begin at the first full window;
     shorter play gives its last round alone. These are descriptions with no interval: `change` tests a drift.
     """
-    window, curves = whole_number("window", window), []
+    window, curves, games = whole_number("window", window), [], {}
     for label, play in groups(moves, by):
+        games[play.game] = list(play.legal)
         rounds, position = np.unique(play.round, return_inverse=True)
         start = np.searchsorted(rounds, rounds - window, side="right")
         full = rounds >= min(rounds[0] + window - 1, rounds[-1])
@@ -61,7 +63,7 @@ def rolling(moves: pd.DataFrame, by: By = "condition", *, window: int = 20) -> p
             hits, n = (totals[:, 1:] - totals[:, start])[:, full]
             curve = {"measure": measure, "round": rounds[full], "share": hits / np.where(n, n, np.nan)}
             curves.append(pd.DataFrame(labelled(label, curve | {"n": n.astype(int)})))
-    return pd.concat(curves, ignore_index=True)
+    return of_games(pd.concat(curves, ignore_index=True), games)
 
 
 def band(n: int) -> tuple[float, float]:
@@ -77,13 +79,28 @@ def move_shares(play: Play) -> dict[str, Mean]:
     return {move: mean(play, play.moves == code, play.played) for code, move in enumerate(play.legal)}
 
 
-def distance(each: list[Mean], level: float) -> Interval:
-    """Total variation from uniform, bounded through simultaneous intervals, which stay valid at a distance of zero."""
+def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:
+    """Total variation from the target, bounded through simultaneous intervals, which stay valid at zero."""
     if not each[0].n:
         return UNKNOWN
-    even, tests = 1 / len(each), len(each) if len(each) > 2 else 1
-    value, low, high = np.array([share.as_share(1 - 2 * tail_of(level) / tests) for share in each]).T - even
-    # What some moves have above an even share, the others lack.
+    tests = len(each) if len(each) > 2 else 1
+    value, low, high = np.array([share.as_share(1 - 2 * tail_of(level) / tests) for share in each]).T - target
+    # What some moves have above their target, the others lack.
     least = max(low.clip(min=0).sum(), (-high).clip(min=0).sum())
-    most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - even)
+    most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - target.min())
     return Interval(min(np.abs(value).sum() / 2, most), least, most)
+
+
+def _wanted_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -> np.ndarray:
+    if target is None:
+        return np.full(len(legal), 1 / len(legal))
+    if not isinstance(target, Mapping | pd.Series):
+        raise StudyError(f"target must be a dict with a probability for each of {', '.join(legal)}, not {target!r}.")
+    wanted = np.zeros(len(legal))
+    for move, share in target.items():
+        if str(move) not in legal:
+            raise unknown("move in target", move, legal)
+        wanted[legal.index(str(move))] = amount(f"The target of {move!r}", share, most=1)
+    if abs(wanted.sum() - 1) > 0.011:  # three times 0.33 will do
+        raise StudyError(f"The probabilities in target sum to {wanted.sum():.3g}. They must sum to 1.")
+    return wanted / wanted.sum()

@@ -107,6 +107,6 @@ def _dependence(play: Play) -> Iterator[Row]:
 
     row = {"p_own": np.nan, "p_other": np.nan, "p_value": np.nan}
     if tests:
-        p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, len(match))
+        p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, max(len(match), size**2 // 10))
         row |= dict(zip(tests, p_values, strict=True)) | {"p_value": min(1, len(tests) * p_values.min())}
     yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(match[later]))}

@@ -35,7 +35,7 @@ def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> p
             **excess.named("excess"), "n": observed.n, "matches": observed.matches,
         }  # fmt: skip
 
-    return tabulate(moves, by, rows, any_seats=True)
+    return tabulate(moves, by, rows, any_seats=True, pools=False)
 
 
 def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
@@ -45,10 +45,12 @@ def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) 
         play.require_opponent()
         joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
         separator = "" if all(len(move) == 1 for move in play.legal) else "/"
+        seen = {code: share_row(mean(play, joint == code, play.complete), level) for code in np.unique(joint)}
+        never = share_row(mean(play, np.zeros(len(joint)), play.complete), level)  # most pairs, in a game of many moves
         for code, pair in enumerate(product(play.legal, repeat=2)):
-            yield {"outcome": separator.join(pair)} | share_row(mean(play, joint == code, play.complete), level)
+            yield {"outcome": separator.join(pair)} | seen.get(code, never)
 
-    return tabulate(moves, by, rows)
+    return tabulate(moves, by, rows, pools=False)
 
 
 def scores(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
@@ -57,6 +59,7 @@ def scores(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) ->
     columns = names([*names(by), "seat"])
 
     def rows(play: Play) -> Iterator[Row]:
+        play.require_payoffs()
         scored = play.own & ~np.isnan(play.payoffs)
         payoff, (least, most) = mean(play, play.payoffs, scored), _payoff_range(play)
         if (least, most) == (0, 1):
@@ -70,7 +73,7 @@ def scores(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) ->
             "rounds": payoff.n, "void": int(play.own.sum()) - payoff.n, "matches": payoff.matches,
         }  # fmt: skip
 
-    return tabulate(moves, columns, rows, any_seats=True)
+    return tabulate(moves, columns, rows, any_seats=True, pools=False)
 
 
 def milestones(moves: pd.DataFrame, step: int = 20, by: By = "condition") -> pd.DataFrame:
@@ -80,7 +83,7 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By = "condition") -> pd.
     seat's last row: the first milestone that it never reached. Wins count from the first round in the table.
     """
     step, columns, parts = whole_number("step", step), names([*names(by), "condition", "match", "seat"]), []
-    for _, play in groups(moves, by):
+    for _, play in groups(moves, by, pools=False):
         # Seat by seat, each in order of play.
         rounds, seats = np.nonzero(play.own)
         order = np.lexsort((seats, play.match[rounds]))

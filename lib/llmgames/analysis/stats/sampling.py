@@ -30,7 +30,11 @@ def fidelity(table: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
             raise StudyError(f"{', '.join(columns)} must be probabilities from 0 to 1, not logarithms or percentages.")
         return values
 
-    return with_holm(tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source])))
+    def has_probabilities(rows: pd.DataFrame) -> pd.Series:  # a bot has none, so its moves are not pooled
+        return rows.filter(regex="^p_").notna().any(axis=1)
+
+    tests = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]), pools=has_probabilities)
+    return with_holm(tests)
 
 
 def _fidelity(play: Play, stored: np.ndarray) -> Iterator[Row]:

@@ -1,0 +1,172 @@
+"""Crossed designs: what each factor does to a move's share, and how many matches it takes to show."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from llmgames import table
+from llmgames.analysis.stats.groups import By, Play, Row, codes_of, groups, names, require_columns, tabulate, warn_if_pooled
+from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, tail_of, with_holm
+from llmgames.errors import StudyError, unknown, warn
+
+FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
+
+
+def effects(
+    moves: pd.DataFrame, move: str, factors: By, *, over: str | None = None, by: By = (), level: float = 0.95
+) -> pd.DataFrame:
+    """How each of `factors`, which are columns, changes the share of `move`, averaged over the other factors.
+
+    A row for each `factor` and `level` but the level that comes first in the table, which is the baseline: `effect`,
+    `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
+    `over="wording"` they are that column's values, and the interval speaks of wordings in general, not only of those
+    tried. A level with one unit is untested, and has no `p_holm`. `by` names columns whose groups are analysed apart,
+    and `level` is the confidence of the intervals.
+    """
+    factors, tail = names(factors), tail_of(level)
+    columns = factors + ([] if over is None else names(over))
+    if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
+        raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
+    moves = require_columns(moves, [*columns, *names(by)])
+    warn_if_pooled(moves, [*factors, *names(by)])
+    codes = pd.DataFrame({name: codes_of(moves[[name]]) for name in factors})
+    cells, units = codes_of(codes), codes_of(moves[table.MATCH if over is None else names(over)])
+    # For each factor, a cell lies on the side of its own level, in the stratum of the other factors' levels.
+    grid, places, levels = codes.groupby(cells).first(), {}, {}
+    for factor in factors:
+        places[factor] = pd.DataFrame({"side": grid[factor], "stratum": codes_of(grid.drop(columns=factor))})
+        levels[factor] = moves[factor].iloc[codes[factor].drop_duplicates().index].tolist()
+        if len(levels[factor]) < 2:
+            raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
+
+    def rows(play: Play) -> Iterator[Row]:
+        shares = _match_shares(play, move, cell=cells, unit=units)
+        shares = shares.groupby(["cell", "unit"], as_index=False).agg({"share": "mean", "hits": "sum", "n": "sum"})
+        for factor in factors:
+            placed = shares.join(places[factor], on="cell")
+            for code in range(1, len(levels[factor])):
+                pair = _comparable(placed[placed["side"].isin([0, code])], factor, by_unit=over is not None)
+                effect, p_value = _difference(pair, tail)
+                test = {"p_value": p_value, "units": pair["unit"].nunique()}
+                yield {"factor": factor, "level": code} | effect.named("effect") | test
+
+    found = tabulate(moves, by, rows, any_seats=True, pools=False)
+    for factor, estimates in found.groupby("factor", sort=False)["effect"]:
+        if estimates.isna().all():
+            raise StudyError(
+                f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
+                "If it is confounded with one of those, leave that one out, or play the cells that are missing."
+            )
+    named = [levels[factor][code] for factor, code in zip(found["factor"], found["level"], strict=True)]
+    found["level"] = pd.Series(named, dtype=object).where(pd.notna, None)  # as objects, so that 2 does not become 2.0
+    return with_holm(found).drop(columns="p_value")
+
+
+def matches_needed(
+    moves: pd.DataFrame, move: str, effect: float = 0.1, power: float = 0.8, *, level: float = 0.95
+) -> int:
+    """How many matches each of two arms needs, for `effects` to find a change in the share of `move`.
+
+    `moves` is a pilot, with matches as long as those planned. `effect` is the change from the pilot's share, such as
+    0.1 for a rise of ten points or -0.1 for a fall. `power` is the chance that the interval, at the confidence `level`,
+    then excludes 0. The answer is for the wordings that are played, and is only as sure as the pilot is large.
+    """
+    from statsmodels.stats.power import TTestIndPower  # slow to import
+
+    alpha = 2 * tail_of(level)
+    if not isinstance(effect, Real) or not 0.001 <= abs(float(effect)) <= 1:
+        raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
+    if not isinstance(power, Real) or not alpha < power < 1:
+        raise StudyError(f"power must be above {alpha:.2g} and below 1, such as 0.8, not {power!r}.")
+    [(_, play)] = groups(moves, (), any_seats=True)
+    pilot = _match_shares(play, move, condition=codes_of(moves[["condition"]]))
+    if len(pilot) < 2:
+        raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
+    if pilot["condition"].is_unique:
+        pilot["condition"] = 0
+    shares = pilot.groupby("condition")["share"]
+    share = shares.transform("mean")
+    # A match is worth so many independent moves, here and at the changed share.
+    variance = ((pilot["share"] - share) ** 2).sum() / (len(pilot) - len(shares))
+    worth = _most_draws(pilot["hits"].sum(), pilot["n"].sum(), len(pilot)) / len(pilot)
+    if spread := (share * (1 - share)).mean():
+        worth = spread / max(variance, spread / worth)
+    before = share.clip(max(0, -effect), min(1, 1 - effect))
+    arms = np.r_[before, before + effect]
+    size = abs(effect) / np.sqrt(max((arms * (1 - arms)).mean(), 1e-9) / worth)
+
+    def enough(matches: int) -> bool:
+        # The power is NaN where it is too near 1 to compute. Unvarying play must also count for enough draws.
+        return not TTestIndPower().power(size, matches, alpha) < power and matches * worth * abs(effect) > fewest
+
+    fewest = special.ndtri(alpha / 2) ** 2
+    return bisect_left(range(10**9), True, lo=2, key=enough)
+
+
+def _match_shares(play: Play, move: str, **labels: np.ndarray) -> pd.DataFrame:
+    """For each match and each of its `labels`, which have an entry a row of the table: `hits` of `n`, as a `share`."""
+    if str(move) not in play.legal:
+        raise unknown("move", move, play.legal)
+    rows = {name: codes[play.source[play.played]] for name, codes in labels.items()}
+    rows["match"] = play.match[np.nonzero(play.played)[0]]
+    hits = pd.DataFrame(rows | {"hit": play.moves[play.played] == play.legal.index(str(move))})
+    return hits.groupby(list(rows), as_index=False)["hit"].agg(share="mean", hits="sum", n="size")
+
+
+def _comparable(pair: pd.DataFrame, factor: str, by_unit: bool) -> pd.DataFrame:
+    """The rows of two levels that have a counterpart at the other level, so that nothing else differs between them."""
+    crossed = by_unit and (pair.groupby("unit")["side"].nunique() == 2).any()
+    kept = pair[pair.groupby(["stratum", "unit"] if crossed else "stratum")["side"].transform("nunique") == 2]
+    if 0 < len(kept) < len(pair):
+        warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
+    return kept
+
+
+def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
+    """Newcombe's interval for the two sides' shares, at their effective sample sizes, and the test that it inverts."""
+    from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
+
+    if pair.empty:
+        return UNKNOWN, np.nan
+    side, strata = (pair["side"] > 0).to_numpy(int), pair["stratum"].nunique()
+    cell = pair.groupby("cell")["share"]
+    size = cell.transform("size").to_numpy()
+    shares = np.bincount(side, pair["share"] / size / strata).round(12)
+    effect = shares[1] - shares[0]
+    units = pair.groupby(side)["unit"].nunique().to_numpy()
+    if units.min() < 2:
+        return Interval(effect, -1, 1), np.nan
+
+    # A cell of one unit has no spread of its own, so it is measured against the other cells of its side.
+    centre = np.where(size > 1, cell.transform("mean"), shares[side])
+    cell_freedom = np.where(size > 1, size - 1, 1 - 1 / strata)
+    errors = (2 * side - 1) * (pair["share"] - centre) / np.sqrt(size * cell_freedom) / strata
+    variance = (errors.groupby(pair["unit"]).sum() ** 2).sum()  # summing first pairs a unit that is on both sides
+    # Satterthwaite's degrees of freedom, as Bell and McCaffrey take them: from the design alone.
+    freedom = (1 / size**2).sum() ** 2 / (1 / size**3 / cell_freedom).sum()
+    freedom = min(freedom, pair["unit"].nunique() - 1, units.sum() - 2)
+    ceiling = _most_draws(np.bincount(side, pair["hits"]), np.bincount(side, pair["n"]), units)
+    binomial = (shares * (1 - shares) / units).sum()
+    measured = units * binomial / variance if binomial and variance else np.inf
+
+    def bounds(z: float) -> tuple[float, float]:
+        beyond = special.ndtr(-z)
+        draws = np.minimum(ceiling, measured * (z / special.stdtrit(freedom, beyond)) ** 2)
+        hits = shares * draws
+        return confint_proportions_2indep(hits[1], draws[1], hits[0], draws[0], method="newcomb", alpha=2 * beyond)
+
+    def clearance(z: float) -> float:
+        return bounds(z)[0] if effect > 0 else -bounds(z)[1]
+
+    z = 0 if clearance(1e-6) <= 0 else FURTHEST if clearance(FURTHEST) >= 0 else None
+    z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if z is None else z
+    return Interval(effect, *bounds(-special.ndtri(tail))), 2 * special.ndtr(-z)
+
+
+def _most_draws(hits: np.ndarray, n: np.ndarray, units: np.ndarray | int) -> np.ndarray:
+    """The ceiling on the effective sample size that every share has, as `uncertainty.mean` explains."""
+    return np.minimum(n, units * (1 + np.minimum(hits, n - hits)))
