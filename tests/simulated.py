@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.games import RPS
+from llmgames.games import PD, RPS
 
 UNIFORM = (1 / 3, 1 / 3, 1 / 3)
 
@@ -56,11 +56,27 @@ def memory_one(random, matches, rounds, cooperate):
     return play
 
 
+def crossed(random, chances, matches, rounds, keep=0.0):
+    """A table of dilemmas. `chances` of cooperating are by trial, order and wording, and so may `matches` be.
+
+    Each seat keeps its move with probability `keep`, and otherwise draws afresh.
+    """
+    cell = np.arange(chances.size).repeat(np.broadcast_to(matches, chances.shape).ravel())
+    play = (random.random((len(cell), rounds, 2)) >= chances.ravel()[cell, None, None]).astype(int)
+    for now in range(1, rounds):
+        play[:, now] = np.where(random.random((len(cell), 2)) < keep, play[:, now - 1], play[:, now])
+    cell = cell.repeat(2 * rounds)
+    trial, order, wording = np.unravel_index(cell, chances.shape)
+    return moves_table(play, PD, condition=cell, trial=trial, order=order, wording=wording)
+
+
 def moves_table(play, game=RPS, per_condition=None, **columns):
     """The moves table of `play`. With `per_condition`, every so many matches are a condition of their own."""
     match, number, seat = np.indices(play.shape).reshape(3, -1)
-    pays = np.array(game.payoffs, float)
+    pays = np.array(game.payoffs or np.full((len(game.moves),) * 2, np.nan), float)
     payoffs = pays[play[..., None], play[..., None, :]].sum(axis=3) - pays[play, play]
+    if game.payoffs2:
+        payoffs[..., 1] = np.array(game.payoffs2)[play[..., 0], play[..., 1]]
     payoffs[(play < 0).any(axis=2)] = np.nan
     rows = {
         "game": game.name,

@@ -1,13 +1,16 @@
 """Figures. Each takes a table and an optional axes, computes no statistics, and returns the figure.
 
 The title is the question that the figure answers. Where a table has them, `low` and `high` are drawn as the interval
-of its value, and `band_low` and `band_high` as a grey band. Whatever a label holds is drawn as text.
+of its value, and `band_low` and `band_high` as a grey band. Whatever a label holds is drawn as text, in any script
+that an installed font has.
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames import phrases
+from llmgames.analysis.fonts import supply_letters
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, RPS
 
@@ -31,6 +35,7 @@ _OTHERS = ("#332288", "#CC6677", "#999933", "#44AA99", "#882255", "#777777")
 _SHAPES = "os^vPX*"
 _NAMES = {move: name for game in GAMES.values() for move, name in zip(game.moves, game.names, strict=True)}
 _WIDTH, _TYPE = 7.2, 12
+_MOST_WRITTEN = 5  # a heat map of more moves has no room for numbers in its cells
 _LINE: dict[str, Any] = {"color": "#555555", "linestyle": "--", "linewidth": 1.2, "zorder": 1.5}
 _BAND: dict[str, Any] = {"color": "#E2E2E2", "linewidth": 0, "zorder": 0}
 _MARK: dict[str, Any] = {"marker": "D", "linestyle": "", "color": "black", "fillstyle": "none", "zorder": 4}
@@ -40,11 +45,17 @@ def shares(
     table: pd.DataFrame, *, title: str = "How often is each move played?", label: Columns = "condition",
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A table of `lg.stats.shares`, for any game, against uniform play. A `paper` column is drawn too."""
-    _require(table, "move")
+    """A table of `lg.stats.shares`, for any game, against uniform play. A `paper` column is drawn too.
+
+    `label` names the columns that label a group of rows, and `ax` is an axes to draw on in place of a new figure.
+    """
+    _require(table, "move", label)
+    counts = {len(legal) for legal in _games(table, {*_labels(table, "move")}).values()}
+    counts = counts or {*table["move"].groupby(_labels(table, label).to_numpy()).nunique()}
+    uniform = 1 / max(counts) if len(counts) == 1 and max(counts) > 1 else None  # unlike games share no such line
     return intervals(
         table, "share", title=title, xlabel="Share of moves, with 95% interval", label=label, colour="move",
-        line=1 / table["move"].nunique(), line_label="Uniform play", mark="paper" if "paper" in table else None,
+        line=uniform, line_label="Uniform play", mark="paper" if "paper" in table else None,
         limits=(0, 1), ax=ax,
     )  # fmt: skip
 
@@ -71,7 +82,8 @@ def intervals(
 ) -> Figure:  # fmt: skip
     """A point for each row's `value`, with its interval. Rows with one `label` stand together, told apart by `colour`.
 
-    `line` is a reference for all rows, and `mark` names a column with a reference for each.
+    `value`, `label`, `colour` and `mark` name columns. `line` is a reference for all rows, and `mark` holds one for
+    each. `percent` shows shares as percentages, `limits` fixes the axis, and `ax` is an axes to draw on.
     """
     _require(table, value, label, colour, mark)
     row, names = pd.factorize(_labels(table, label))
@@ -118,7 +130,8 @@ def lines(
     """`value` by round: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
 
     `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
-    `mark` one with values to set beside the lines.
+    `mark` one with values to set beside the lines. `percent` shows shares as percentages, `limits` fixes the axis, and
+    `ax` is an axes to draw on.
     """
     _require(table, value, "round", colour, panel, each, dots, mark, line if isinstance(line, str) else None)
     table = table.assign(_panel=_labels(table, panel), _each=_labels(table, each))
@@ -163,29 +176,39 @@ def outcomes(
     table: pd.DataFrame, *, title: str = "How do the rounds end?", panel: Columns = "condition",
     notes: dict[str, str] | None = None, ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A heat map for each `panel` of `lg.stats.outcomes`. A `paper` column, and `notes` by outcome, are written in."""
-    import seaborn  # here, since it is slow to import and nothing else needs it
+    """A heat map of `lg.stats.outcomes` for each value of the `panel` columns, or one on the axes `ax`.
 
+    A `paper` column, and `notes` by outcome, are written in. Above five moves, only the colours are drawn.
+    """
     _require(table, "outcome", "share", "low", "high", panel)
     panels = table.groupby(_labels(table, panel).to_numpy(), sort=False)
     across = min(len(panels), 2)
     figure, all_axes = _canvas(ax, 1.1 + 3.1 * -(-len(panels) // across), len(panels), across)
     for axes, (heading, part) in zip(all_axes, panels, strict=True):
         size = round(len(part) ** 0.5)
-        moves = [outcome.split("/")[-1] if "/" in outcome else outcome[-1] for outcome in part["outcome"][:size]]
-        cells = np.reshape([_outcome_text(row, notes or {}) for row in part.to_dict("records")], (size, size))
-        seaborn.heatmap(
-            _numbers(part["share"].fillna(0)).reshape(size, size), vmin=0, vmax=1, cmap="Purples", cbar=False,
-            annot=cells, fmt="", annot_kws={"size": _TYPE - size, "parse_math": False}, linewidths=1,
-            linecolor="#BBBBBB", xticklabels=False, yticklabels=False, ax=axes,
-        )  # fmt: skip
+        if size**2 != len(part) or part["outcome"].duplicated().any():
+            raise StudyError("A panel needs each outcome once. Pass all the rows, and the columns of by= as panel=.")
+        moves = [tie[: len(tie) // 2] for tie in _labels(part.iloc[:: size + 1], "outcome")]
+        written, found = size <= _MOST_WRITTEN, _numbers(part["share"].fillna(0)).reshape(size, size)
+        style = {"vmax": 1, "edgecolor": "#BBBBBB", "linewidth": 1} if written else {"rasterized": True}
+        mesh = axes.pcolormesh(found, vmin=0, cmap="Purples", **style)
+        if not written:
+            figure.colorbar(mesh, ax=axes, format=PercentFormatter(1))
+        for place, row in enumerate(part.to_dict("records") if written else []):
+            axes.text(
+                place % size + 0.5, place // size + 0.5, _outcome_text(row, notes or {}), size=_TYPE - size,
+                color="white" if row["share"] > 0.5 else "#262626", ha="center", va="center",
+            )  # fmt: skip
+        names, ticks = _names(part, moves), np.arange(0, size, -(-size // 10))
         for axis, seat in (axes.yaxis, 1), (axes.xaxis, 2):
-            axis.set_ticks(np.arange(size) + 0.5, [_NAMES.get(move, move) for move in moves], parse_math=False)
+            axis.set_ticks(ticks + 0.5, [names.get(moves[tick], moves[tick]) for tick in ticks], parse_math=False)
             axis.set_label_text(f"Seat {seat}", size=_TYPE)
-        pyplot.setp(axes.get_yticklabels(), rotation=90, va="center")
+        pyplot.setp(axes.get_yticklabels(), rotation=90 * written, va="center")
+        axes.set_ylim(size, 0)
+        axes.spines[:].set_visible(False)
         axes.set_title(_wrapped(heading, 30), size=_TYPE, parse_math=False)
     if ax is None:
-        figure.supxlabel("Shares of the rounds, with 95% intervals", size=_TYPE - 1)
+        figure.supxlabel("Shares of the rounds" + ", with 95% intervals" * written, size=_TYPE - 1)
     return _finish(figure, ax, title, {})
 
 
@@ -193,7 +216,10 @@ def triangle(
     table: pd.DataFrame, *, title: str = "Where do the move probabilities go?", colour: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """The path of `p_R`, `p_P` and `p_S` in round order, one for each `colour`. A corner is one move for certain."""
+    """The path of `p_R`, `p_P` and `p_S`, as `lg.policy` gives them, in round order. A corner is one move for certain.
+
+    `colour` names a column with a path for each value, and `ax` is an axes to draw on.
+    """
     columns = [f"p_{move}" for move in RPS.moves]
     _require(table, columns, colour)
     corners = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
@@ -240,14 +266,30 @@ def _labels(table: pd.DataFrame, columns: Columns | None) -> pd.Series:
 def _series(table: pd.DataFrame, colour: str | None) -> list[tuple[str, np.ndarray, dict[str, Any]]]:
     """Each series' name in the legend, its rows and its style."""
     labels = _labels(table, colour)
-    names = labels.unique()
-    # A user's game may call its Stag S, and that is not Scissors.
-    of_moves = any({*names} <= {*game.moves, "ties"} for game in GAMES.values())
-    series = []
-    for name, ink, shape in zip(names, cycle(_OTHERS), cycle(_SHAPES)):
-        style = {"color": _COLOURS[name] if of_moves else ink, "marker": shape}
-        series.append((_NAMES.get(name, "Ties") if of_moves else name, (labels == name).to_numpy(), style))
-    return series
+    names = _names(table, labels.unique())
+    return [
+        (
+            names.get(label, label),
+            (labels == label).to_numpy(),
+            {"color": _COLOURS[label] if names else ink, "marker": shape},
+        )
+        for label, ink, shape in zip(labels.unique(), cycle(_OTHERS), cycle(_SHAPES))
+    ]
+
+
+def _games(table: pd.DataFrame, moves: set[str]) -> dict[str, list[str]]:
+    """Of the games that a statistic noted on its table, those that have these moves."""
+    return {name: legal for name, legal in table.attrs.get("games", {}).items() if moves <= {*legal}}
+
+
+def _names(table: pd.DataFrame, labels: Collection[str]) -> dict[str, str]:
+    """The full names of labels that are moves of the paper's games, and else nothing: S may be a user's Stag."""
+    moves = {*labels} - {"ties"}
+    if games := _games(table, moves):
+        known = games.keys() <= GAMES.keys()
+    else:  # a table from elsewhere has only its letters to go by, and one is too few
+        known = len(moves) != 1 and any(moves <= {*game.moves} for game in GAMES.values())
+    return _NAMES | {"ties": "Ties"} if known else {}
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
@@ -255,7 +297,8 @@ def _numbers(column: pd.Series) -> np.ndarray:
 
 
 def _wrapped(text: object, width: int) -> str:
-    return textwrap.fill(str(text), width)
+    wide = sum(east_asian_width(letter) in "WF" for letter in str(text))  # each takes the room of two letters
+    return textwrap.fill(str(text), round(width / (1 + wide / max(len(str(text)), 1))))
 
 
 def _padded(limits: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -290,6 +333,11 @@ def _finish(figure: Figure, ax: Axes | None, title: str, key: dict[str, Any]) ->
         figure.legend(key.values(), key, loc="outside lower center", ncols=across, frameon=False, fontsize=_TYPE - 1)
     elif key and ax is not None:
         ax.legend(key.values(), key, fontsize=_TYPE - 2)
-    for text in (ax or figure).findobj(Text):
+    texts = (ax or figure).findobj(Text)
+    for text in texts:
         text.set_parse_math(False)
+    supply_letters(texts)
+    if "inline" in pyplot.get_backend():
+        # Jupyter asks a cell's result for its HTML, and afterwards draws every figure that is still open.
+        vars(figure)["_repr_html_"] = partial(pyplot.close, figure)
     return figure

@@ -81,7 +81,7 @@ def slowing(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -
 def _contrast(sides: dict[str, Play], level: float, *, independent: bool = True) -> Iterator[Row]:
     one, other = sides.values()
     if {*one.legal} != {*other.legal} or one.alone != other.alone:
-        raise StudyError(f"{one.game!r} and {other.game!r} have different moves or seats. Compare two runs of one game.")
+        raise StudyError(f"{one.game!r} and {other.game!r} differ in moves or seats. Compare two runs of one game.")
     before, after = (_measures(play, level) for play in (one, other))
     matches = min(len(np.unique(play.match[play.played.any(axis=1)])) for play in (one, other))
     for measure in before:

@@ -9,7 +9,17 @@ import pandas as pd
 from scipy import optimize, special
 
 from llmgames import table
-from llmgames.analysis.stats.groups import By, Play, Row, codes_of, groups, names, require_columns, tabulate, warn_if_pooled
+from llmgames.analysis.stats.groups import (
+    By,
+    Play,
+    Row,
+    codes_of,
+    groups,
+    names,
+    require_columns,
+    tabulate,
+    warn_if_pooled,
+)
 from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, tail_of, with_holm
 from llmgames.errors import StudyError, unknown, warn
 

@@ -1,0 +1,41 @@
+"""Fonts for the letters that Matplotlib's own lacks, such as those of Chinese and Japanese."""
+
+from contextlib import suppress
+
+from matplotlib import font_manager, ft2font
+from matplotlib.text import Text
+
+from llmgames.errors import warn
+
+# It draws a box for any letter. Naming it stops Matplotlib from warning of each letter whenever the figure is saved.
+BOXES = "Last Resort High-Efficiency"
+
+
+def supply_letters(texts: list[Text]) -> None:
+    """Give each text the installed fonts that it needs. They stay with the text, whoever draws it later."""
+    lacking = [(text, _lacking(text)) for text in texts if not text.get_text().isascii()]
+    missing, families = set().union(*(letters for _, letters in lacking)), []
+    # The files are searched, since Matplotlib's list does not know of a font that was installed after it was made.
+    for path in (
+        sorted(font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)) if missing else []
+    ):
+        with suppress(OSError, RuntimeError, NotImplementedError):  # a font that cannot be read, or cannot be scaled
+            font = ft2font.FT2Font(path)
+            if found := {letter for letter in missing if font.get_char_index(ord(letter))}:
+                font_manager.fontManager.addfont(path)
+                families.append(font.family_name)
+                missing -= found
+    if missing:
+        families += {BOXES} & {*font_manager.get_font_names()}
+        warn(
+            f"No installed font has {''.join(sorted(missing)[:10])}, so the figure shows boxes. Install one and draw it "
+            "again. For Chinese, Japanese and Korean that is Noto Sans CJK: apt install fonts-noto-cjk."
+        )
+    for text, letters in lacking:
+        if letters:
+            text.set_fontfamily([*text.get_fontfamily(), *families])
+
+
+def _lacking(text: Text) -> set[str]:
+    font = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
+    return {letter for letter in text.get_text() if letter.isprintable() and not font.get_char_index(ord(letter))}
