@@ -152,7 +152,52 @@ def fidelity(random, trials):
         yield Figure("streaky 0.8", f"fidelity {column}: false alarms", alarms(tests[column]), most=0.08)
 
 
-SECTIONS = (shares_and_uniformity, hard_shares, differences, patterns, dilemma, fidelity)
+def effect_of_order(moves, over=None):
+    """Each trial's effect of the order. Its wordings are a second factor, unless it is over them."""
+    factors = ["order"] if over or moves["wording"].max() == 0 else ["order", "wording"]
+    return stats.effects(moves, "C", factors, over=over, by="trial").query("factor == 'order'")
+
+
+def effects(random, trials):
+    trials //= 2
+    cases = {
+        "streaky 0.8, 10 matches a side": ([[0.4], [0.6]], 10, 20, 0.8),
+        "streaky 0.5, cells of 4 to 30": ([[0.3, 0.5], [0.4, 0.7]], [[4, 30], [15, 6]], 10, 0.5),
+        "one-shot, 5% against 25%": ([[0.05], [0.25]], 20, 1, 0),
+    }
+    for name, (chances, matches, rounds, keep) in cases.items():
+        moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), matches, rounds, keep)
+        truth = np.diff(chances, axis=0).mean()
+        yield Figure(name, "effects cover", covers(effect_of_order(moves), truth), 0.93, 0.98)
+
+
+def effects_over_wordings(random, trials):
+    trials //= 2
+    for name, (matches, rounds, keep) in {"streaky 0.5": (8, 10, 0.5), "one-shot": (20, 1, 0)}.items():
+        # Each trial has six new wordings. Their shares differ, and so do their effects, around 0.1.
+        shares, changes = random.uniform(0.3, 0.6, (trials, 6)), random.uniform(-0.15, 0.35, (trials, 6))
+        moves = simulated.crossed(random, np.stack([shares, shares + changes], axis=1), matches, rounds, keep)
+        general, fixed = effect_of_order(moves, "wording"), effect_of_order(moves.assign(wording=0))
+        yield Figure(f"six wordings, {name}", "effects over them cover", covers(general, 0.1), 0.93, 0.98)
+        yield Figure(f"six wordings, {name}", "effects without over= cover", covers(fixed, 0.1))
+
+
+def power(random, trials):
+    for name, (share, effect, rounds, keep) in {
+        "streaky 0.5, 50% to 60%": (0.5, 0.1, 10, 0.5),
+        "one-shot, 90% to 70%": (0.9, -0.2, 1, 0),
+    }.items():
+        # Each study is sized by a pilot of its own, of 100 matches.
+        pilots = simulated.crossed(random, np.full((trials // 5, 1, 1), share), 100, rounds, keep).groupby("trial")
+        needed = np.array([stats.matches_needed(pilot, "C", effect, power=0.8) for _, pilot in pilots])
+        chances = np.tile([[share], [share + effect]], (len(needed), 1, 1))
+        found = effect_of_order(simulated.crossed(random, chances, needed[:, None, None], rounds, keep))
+        yield Figure(name, "found at the size for 80% power", 1 - covers(found, 0), 0.73, 0.87)
+
+
+SECTIONS = (
+    shares_and_uniformity, hard_shares, differences, patterns, dilemma, fidelity, effects, effects_over_wordings, power
+)  # fmt: skip
 
 
 def time_a_million_rows():

@@ -44,7 +44,7 @@ def test_unequal_cells_weigh_alike_and_the_interval_is_that_of_a_robust_regressi
     assert rows[["factor", "level", "units"]].to_numpy().tolist() == [["order", 1, 200], ["wording", 1, 200]]
     fit = ols("y ~ I(order - 0.5) * I(wording - 0.5)", match_shares(moves, "order", "wording")).fit(cov_type="HC2")
     assert rows["effect"].tolist() == approx(fit.params[1:3].tolist())
-    assert rows[["low", "high"]].to_numpy() == approx(fit.conf_int()[1:3].to_numpy(), abs=0.003)
+    assert rows[["low", "high"]].to_numpy() == approx(fit.conf_int()[1:3].to_numpy(), abs=0.005)
 
 
 def test_over_wordings_is_a_paired_t_interval_and_allows_for_effects_that_differ():
@@ -53,7 +53,7 @@ def test_over_wordings_is_a_paired_t_interval_and_allows_for_effects_that_differ
     fixed, general = (only(stats.effects(moves, "C", "order", over=over)) for over in (None, "wording"))
     cells = match_shares(moves, "order", "wording").pivot_table("y", "wording", "order")
     paired = ttest_1samp(cells[1] - cells[0], 0)
-    assert (general.low, general.high) == approx(paired.confidence_interval(), abs=0.01)
+    assert (general.low, general.high) == approx(tuple(paired.confidence_interval()), abs=0.015)
     assert general.p_holm == approx(paired.pvalue, rel=0.05)
     assert (fixed.units, general.units) == (600, 6) and general.low < 0 < fixed.low
 

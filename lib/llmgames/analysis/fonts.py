@@ -28,8 +28,8 @@ def supply_letters(texts: list[Text]) -> None:
     if missing:
         families += {BOXES} & {*font_manager.get_font_names()}
         warn(
-            f"No installed font has {''.join(sorted(missing)[:10])}, so the figure shows boxes. Install one and draw it "
-            "again. For Chinese, Japanese and Korean that is Noto Sans CJK: apt install fonts-noto-cjk."
+            f"No installed font has {''.join(sorted(missing)[:10])}, so the figure shows boxes. Install one and draw "
+            "it again. For Chinese, Japanese and Korean that is Noto Sans CJK: apt install fonts-noto-cjk."
         )
     for text, letters in lacking:
         if letters:
