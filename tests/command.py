@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 CHECKOUT = Path(__file__).parents[1]
@@ -25,6 +26,15 @@ def empty_study(folder):
     return folder
 
 
+def write_notebook(path, parameters, design, *cells):
+    tagged = [
+        new_code_cell(code, metadata={"tags": [tag]}) for tag, code in (("parameters", parameters), ("design", design))
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nbformat.write(new_notebook(cells=[*tagged, *map(new_code_cell, cells)]), path)
+    return path
+
+
 def tiny_study(folder):
     """A user's own notebook, `10_tiny`, which plays 120 draws and takes little time to run."""
     names = ["model", "base_url", "temperature", "seed", "budget", "root", "out", "label", "price", "api_key_env"]
@@ -34,13 +44,8 @@ import llmgames as lg
 study = lg.Study(globals())
 design = [lg.Experiment("pd", [study.model] * 2, "PD1", rounds=6, matches=10, seed=study.seed)]
 """
-    cells = [
-        new_code_cell(parameters + "concurrency = 2\n%colors nocolor", metadata={"tags": ["parameters"]}),
-        new_code_cell(design, metadata={"tags": ["design"]}),
-        new_code_cell('study.table("moves", study.play(design), "Every move.")'),
-    ]
-    (folder / "notebooks").mkdir(parents=True)
-    nbformat.write(new_notebook(cells=cells), folder / "notebooks/10_tiny.ipynb")
+    table = 'study.table("moves", study.play(design), "Every move.")'
+    write_notebook(folder / "notebooks/10_tiny.ipynb", parameters + "concurrency = 2\n%colors nocolor", design, table)
     return folder
 
 
@@ -51,3 +56,14 @@ def contents(folder, pattern="*"):
 def error_outputs(notebook):
     cells = json.loads(notebook.read_bytes())["cells"]
     return [output for cell in cells for output in cell.get("outputs", []) if output["output_type"] == "error"]
+
+
+def typeset(folder, lines):
+    """Run LaTeX on an article of these lines, and return its complaints of things that do not fit."""
+    program = shutil.which("pdflatex") or pytest.skip("needs pdflatex on PATH")
+    article = [r"\documentclass{article}\usepackage{booktabs}\begin{document}", *lines, r"\end{document}"]
+    (folder / "article.tex").write_text("\n".join(article))
+    command = [program, "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "article.tex"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, encoding="latin-1", timeout=120)
+    assert result.returncode == 0, result.stdout[-1000:]
+    return [line for line in result.stdout.splitlines() if "Overfull" in line or "too large" in line]

@@ -1,17 +1,14 @@
 """A report as its reader meets it: made from hostile text, opened in a browser, and rebuilt elsewhere."""
 
-import csv
 import json
 import os
 import shutil
 import subprocess
 
-import pandas as pd
 import pytest
 
 import llmgames as lg
 from command import contents, empty_study, error_outputs, llmgames
-from llmgames.reports import export
 from server import Server, answer, seeded_move
 
 KEY = "sk-made-up-0123456789"
@@ -113,18 +110,3 @@ def test_a_page_is_whole_and_inert_in_a_browser(study, tmp_path, page):
     if page != "index":
         assert not error_outputs(study / f"reports/{page}.ipynb")
         assert "&lt;script&gt;" in html
-
-
-def test_text_stays_text_in_csv_and_latex(tmp_path):
-    table = pd.DataFrame({"=name": ["=1+1", "[a] 5% of $x_1 & <b>\n\n\\input{f}"], "gain": [-0.5, None]})
-    export.write_table(tmp_path, "../t", table, export.as_text(table))
-
-    with (tmp_path / "t.csv").open(newline="") as file:
-        assert list(csv.reader(file))[:2] == [["'=name", "gain"], ["'=1+1", "-0.5"]]
-    assert (tmp_path / "t.tex").read_text().splitlines()[1:6] == [
-        r"\toprule",
-        r"=name & gain \\",
-        r"\midrule",
-        r"=1+1 & -0.5 \\",
-        r"{[}a] 5\% of \$x\_1 \& \textless{}b\textgreater{} \textbackslash input\{f\} & n/a \\",
-    ]

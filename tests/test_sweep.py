@@ -50,6 +50,8 @@ def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
         ("", "is empty"),
         ("models = []", "no cells"),
         ("models = [a]", "not TOML"),
+        ("models = [1.10]", "Put it in quotes"),
+        ('models = [{model = "a", label = 2.0}]', "Put it in quotes"),
         ('models = "a"\nsedes = [1]', "Unknown parameter 'sedes'"),
     ],
 )

@@ -18,6 +18,7 @@ from llmgames.reports import notebooks, pages, provenance, replacing
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.replacing import MANIFEST
 from llmgames.storage import store
+from llmgames.storage.replay import replay
 
 _MOST_KERNELS = 4
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
@@ -92,6 +93,8 @@ def plans_from(report: Path, trusted: Sequence[str], root: Path) -> list[Plan]:
         try:
             notebooks.refuse_unknown(chosen, [path])
             plans.append(notebooks.plan(path, chosen | {"root": str(report.resolve()), "out": None, "offline": True}))
+            if design := plans[-1].design:
+                replay(design, report, whole=True)
         except StudyError as error:
             raise StudyError(f"With the parameters of {name} in {report / MANIFEST}: {error}") from None
     return plans

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-_PAGE_WIDTH, _PAGE_LINES = 74, 44  # of \footnotesize in the article class, with room for wide letters and a caption
+_PAGE_WIDTH, _PAGE_LINES = 74, 44  # of \footnotesize in the article class, with room for a caption
 _GAP = 2  # between columns
 _LONGEST_WORD = 16
+_WIDE = re.compile(r"[A-Zmw%&#@+=<>−≤≥≈]")
+_MOST_FLOATS = 8  # LaTeX gives up when many wait for a place
 _SIGNS = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     # At the start of a row, LaTeX takes [ or * as part of the line break before it. Its default font lacks the rest.
@@ -46,11 +48,15 @@ def table(name: str, head: Sequence[str], rows: Rows, caption: str) -> str:
                 "rows": "".join(map(_row, page)),
             }
             floats.append(_FLOAT % parts)
-    return "\n".join(floats)
+    return ("\\ifinner\\else\\clearpage\\fi\n" if len(floats) > _MOST_FLOATS else "\n").join(floats)
 
 
-def _narrowest(column: Sequence[str]) -> int:
-    return _GAP + min(max(map(len, " ".join(column).split()), default=0), _LONGEST_WORD)
+def _length(text: str) -> float:
+    return len(text) + len(_WIDE.findall(text)) / 2
+
+
+def _narrowest(column: Sequence[str]) -> float:
+    return _GAP + min(max(map(_length, " ".join(column).split()), default=0), _LONGEST_WORD)
 
 
 def _side_by_side(columns: Rows) -> Iterator[Rows]:
@@ -68,7 +74,7 @@ def _side_by_side(columns: Rows) -> Iterator[Rows]:
 def _widths(columns: Rows) -> list[float]:
     """Each column gets its longest word, and the room that is left goes to those whose cells are longer."""
     least = [_narrowest(column) for column in columns]
-    more = [_GAP + max(map(len, column)) - width for column, width in zip(columns, least, strict=True)]
+    more = [_GAP + max(map(_length, column)) - width for column, width in zip(columns, least, strict=True)]
     share = min(1, (_PAGE_WIDTH - sum(least)) / (sum(more) or 1))
     return [width + share * extra for width, extra in zip(least, more, strict=True)]
 
@@ -77,7 +83,7 @@ def _pages(rows: Rows, widths: Sequence[float]) -> Iterator[Rows]:
     page: list[Sequence[str]] = []
     used = 0
     for row in rows:
-        lines = max(math.ceil((len(cell) + _GAP) / width) for cell, width in zip(row, widths, strict=True))
+        lines = max(math.ceil((_length(cell) + _GAP) / width) for cell, width in zip(row, widths, strict=True))
         if page and used + lines > _PAGE_LINES:
             yield page
             page, used = [], 0
@@ -96,5 +102,5 @@ def _row(cells: Sequence[str]) -> str:
 
 def _escaped(text: str) -> str:
     """A word that is too long for a column may break anywhere."""
-    joints = ((word, r"\allowbreak{}" if len(word) > _LONGEST_WORD else "") for word in text.split())
+    joints = ((word, r"\allowbreak{}" if _length(word) > _LONGEST_WORD else "") for word in text.split())
     return " ".join(joint.join(letter.translate(_SIGNS) for letter in word) for word, joint in joints)

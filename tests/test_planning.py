@@ -1,0 +1,58 @@
+"""The command reads a design as the kernel will, so that what is priced is what is played."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import llmgames as lg
+from command import llmgames, write_notebook
+from llmgames.cli import main
+from llmgames.reports.notebooks import plan
+
+PARAMETERS = '''model = base_url = root = out = None
+pays = {1: "one dollar"}
+order = ("C", "D")
+rules = """Choose C or D.
+% of the pot is not known.
+!Answer with one letter."""
+'''
+DESIGN = """%matplotlib inline
+import llmgames as lg
+from wording import ENDING
+study = lg.Study(globals())
+folder = %pwd
+display(rules)
+design = [lg.Experiment("pd", [study.model] * 2, f"{rules} {pays} {order} {ENDING}", matches=2)]
+"""
+
+
+def test_the_kernel_plays_what_the_command_planned(server, tmp_path):
+    write_notebook(tmp_path / "notebooks/10.ipynb", PARAMETERS, DESIGN, "study.play(design)")
+    (tmp_path / "wording.py").write_text("ENDING = 'Go.'")
+    llmgames("run", "10", "--model", "m", "--base-url", server.url, cwd=tmp_path)
+    assert server.count == 4
+    expected = "\n% of the pot is not known.\n!Answer with one letter. {1: 'one dollar'} ('C', 'D') Go."
+    assert expected in server.requests[0].prompt
+
+
+def test_planning_leaves_this_process_as_it_was(tmp_path, capsys):
+    from IPython import get_ipython
+
+    before = (sys.modules["__main__"], sys.excepthook, list(sys.path), Path.cwd(), get_ipython())
+    planned = plan(write_notebook(tmp_path / "n.ipynb", "x = 1", "%%time\n%cd ..\nprint(x)"), {"x": "2"})
+    assert planned.parameters == {"x": "2"}
+    assert (sys.modules["__main__"], sys.excepthook, sys.path, Path.cwd(), get_ipython()) == before
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(("code", "cause"), [("nowhere", "NameError"), ("if", "SyntaxError"), ("%nope", "UsageError")])
+def test_a_fault_in_a_design_cell_is_named(tmp_path, code, cause):
+    with pytest.raises(lg.StudyError, match=f"n failed in cell 2. {cause}"):
+        plan(write_notebook(tmp_path / "n.ipynb", "x = 1", code), {})
+
+
+def test_a_notebook_may_not_take_the_first_pages_name(tmp_path, capsys):
+    path = write_notebook(tmp_path / "index.ipynb", "x = 1", "")
+    assert main(["run", str(path), "--root", str(tmp_path)]) == 1
+    assert "Rename the notebook" in capsys.readouterr().err
