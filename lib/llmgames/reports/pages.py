@@ -76,8 +76,7 @@ class Page:
                 "file": next(self.exports.glob(f"data/reference/*{key}.parquet")).name,
                 "replies": len(rows),
                 "exchanges": [
-                    (row, rebuild_prompt(row, self.exports))
-                    for row in shown.fillna({"move": "", "reasoning": ""}).to_dict("records")
+                    (row, rebuild_prompt(row, self.exports, messages=True)) for row in shown.to_dict("records")
                 ],
             }
 

@@ -43,10 +43,15 @@ def what_was_run(states: Sequence[ExperimentState]) -> pd.DataFrame:
 
 def methods(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
     """A paragraph for a paper, from the models' `replies`. Only the `design` knows its factors."""
-    factors = pd.DataFrame([getattr(experiment, "factors", None) or {} for experiment in design], dtype=object)
+    factors = pd.DataFrame([dict(experiment.factors or {}) for experiment in design], dtype=object)
     levels = {name: factors[name].dropna().map(str).unique() for name in factors}
     text = TEMPLATES.get_template("methods.txt").render(
-        models=facts(replies), sizes=_sizes(replies), factors=levels, attempts=ATTEMPTS, versions=versions()
+        replies=replies,
+        models=facts(replies),
+        sizes=_sizes(replies),
+        factors=levels,
+        attempts=ATTEMPTS,
+        versions=versions(),
     )
     return " ".join(text.split())
 
@@ -57,8 +62,9 @@ def _sizes(replies: pd.DataFrame) -> dict[tuple[Any, ...], list[str]]:
     for _, rows in replies.groupby("key", sort=False):
         design = json.loads(rows["design"].iloc[0])
         players = tuple(seat.get("model") or f"the bot {next(iter(seat.values()))}" for seat in design["players"])
+        history = design.get("history") if isinstance(design["prompt"], str) else None  # a template has its own
         for rounds, matches in rows.groupby("match")["round"].max().value_counts().items():
-            alike = (design["game"]["name"], players, design.get("history"), matches, rounds)
+            alike = (design["game"]["name"], players, history, matches, rounds)
             sizes.setdefault(alike, []).append(rows["prompt"].iloc[0])
     return sizes
 
