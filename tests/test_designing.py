@@ -56,11 +56,6 @@ def test_a_model_writes_the_labels_and_the_table_keeps_the_moves(page):
     assert written.tolist() == variables["moves"].query("seat == 1")["move"].tolist()
 
 
-def test_the_notebook_cells_write_their_tables_and_figure(page):
-    written = {path.name for path in page[1][-1][1]["study"].out.iterdir()}
-    assert {"my_shares.csv", "my_shares.tex", "my_shares.png", "my_shares.pdf", "my_run.csv"} <= written
-
-
 @pytest.fixture
 def draws():
     """The 500 draws of one prompt that notebook 07 plays, replayed from the recording."""

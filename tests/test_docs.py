@@ -1,4 +1,4 @@
-"""The manual's examples, commands and links. Three pages have tests of their own, which also check what they print."""
+"""The manual's examples, commands and links. Some pages have tests of their own, which also check what they print."""
 
 import re
 import shlex
@@ -11,10 +11,10 @@ from llmgames.cli import main
 
 PAGES = {
     path.relative_to(CHECKOUT).as_posix(): path.read_text("utf-8")
-    for pattern in ("README.md", "data/README.md", "docs/*.md")
+    for pattern in ("README.md", "data/README.md", "docs/*.md", "docs/how-to/*.md")
     for path in sorted(CHECKOUT.glob(pattern))
 }
-TESTED_ELSEWHERE = {"docs/designing.md", "docs/your-own-data.md", "docs/your-own-model.md"}
+TESTED_ELSEWHERE = ("docs/designing.md", "docs/your-own-data.md", "docs/your-own-model.md", "docs/how-to/")
 
 
 def blocks(text, language):
@@ -27,7 +27,9 @@ def study(tmp_path, monkeypatch):
     main(["init", "."])
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(PAGES[p], "python") and p not in TESTED_ELSEWHERE])
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(PAGES[p], "python") and not p.startswith(TESTED_ELSEWHERE)]
+)
 def test_the_python_examples_run_and_print_what_the_page_says(study, page, capsys):
     variables = {}
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[page], re.DOTALL):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import llmgames as lg
 from server import answer, failure, in_turn, tokens
+from test_survival import finish, hold_from, player, wait_until
 
 SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [2, 7]], payoffs2=[[6, 3], [4, 9]])
 DIE = lg.Game("die", list("123456"))
@@ -310,3 +311,24 @@ def test_every_request_can_be_rebuilt(server, tmp_path_factory, then, turn, read
     assert {json.loads(r["settings"])["seed"]: lg.rebuild_prompt(r, root, messages=True) for r in replies} == sent
     assert len(sent) == len(server.requests)
     assert moves.equals(lg.play_all(design, root, offline=True))
+
+
+def test_a_killed_run_of_three_steps_pays_again_only_for_those_in_flight(server, tmp_path):
+    server.script = lambda request: f"Step {len(contents(request))}. I choose C."
+    game = '"pd", [model] * 2, lg.Prompt("One.", then=["Two.", "Three."]), rounds=3, matches=4'
+    release = hold_from(server, 25)
+    with player(server, tmp_path, game=game) as process:
+        wait_until(lambda: server.count == 25 + 4, process)
+        process.kill()
+    release.set()
+    assert finish(player(server, tmp_path, game=game)).split() == ["C"] * 24
+    assert (len(lg.responses(tmp_path)), server.count) == (72, 72 + 4)
+
+
+def test_a_conversation_takes_disk_in_step_with_its_length(server, tmp_path):
+    sizes = []
+    for rounds in (15, 150):
+        prompt = lg.Prompt("A Dilemma.", turn="They played {{ last.other }}. Your move in the Dilemma?")
+        lg.play("pd", [server.model(), "uniform"], prompt, rounds=rounds, root=tmp_path / str(rounds))
+        sizes.append(sum(len(json.dumps(dict(row))) for _, row in lg.responses(tmp_path / str(rounds)).iterrows()))
+    assert sizes[1] / sizes[0] == pytest.approx(10, rel=0.05)

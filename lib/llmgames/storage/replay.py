@@ -22,6 +22,7 @@ from llmgames.storage.recording import Files, Recording, files_under
 from llmgames.storage.store import Draw, Row, find_root
 
 ATTEMPTS = 3
+_RECENT = 30
 
 
 class StoredSeat:
@@ -38,25 +39,30 @@ class StoredSeat:
         self._this_round: list[Row] = []
 
     def move(self, match: Match) -> str | Wait | None:
-        """Each step is asked until its reply will do. If none of one step's does, the seat has no move."""
-        round_number, replies, said = len(match.rounds) + 1, list[Row](), list[str]()
-        self._this_round = replies
+        self.wanted, replies = self._follow(match)
+        # Each is replaced whole, since the thread that asks this seat's model may be reading it.
+        self._this_round = replies if self.wanted else []
         if not isinstance(self.prompt, str):
-            self.said[round_number] = said
-        for step in range(1, self.steps + 1):
-            for attempt in range(1, ATTEMPTS + 1):
-                self.wanted = Draw(match.number, round_number, self.number, step, attempt, match.past)
-                if (row := self.state.recording.rows.get(self.wanted)) is None:
-                    return Wait.WAIT
-                replies.append(row)
-                if self.accepts(row):
-                    said.append(row["reply"])
-                    break
-            else:
-                break
-        self.wanted = None
+            self.said[len(match.rounds) + 1] = [row["reply"] for row in replies if self.accepts(row)]
+        if self.wanted:
+            return Wait.WAIT
         self.used += replies
         return replies[-1]["move"]
+
+    def _follow(self, match: Match) -> tuple[Draw | None, list[Row]]:
+        """The first draw of this round that the store lacks, and the replies before it."""
+        replies: list[Row] = []
+        for step in range(1, self.steps + 1):
+            for attempt in range(1, ATTEMPTS + 1):
+                draw = Draw(match.number, len(match.rounds) + 1, self.number, step, attempt, match.past)
+                if (row := self.state.recording.rows.get(draw)) is None:
+                    return draw, replies
+                replies.append(row)
+                if self.accepts(row):
+                    break
+            else:
+                break  # no reply to this step would do, so the seat has no move
+        return None, replies
 
     def accepts(self, row: Row) -> bool:
         """The last step needs a move, and an earlier one any text."""
@@ -67,8 +73,8 @@ class StoredSeat:
         return self._prompter.question(match.rounds[: draw.round - 1], self.said, draw.step)
 
     def yardsticks(self) -> list[Row]:
-        """The replies that a new one's token count is set against: the first with the most tokens, and the latest."""
-        earlier = self.used + self._this_round
+        """The recent replies that a new one's token count is set against: the longest, and the latest."""
+        earlier = self.used[-_RECENT:] + self._this_round
         return [max(earlier, key=lambda row: row["prompt_tokens"] or 0), earlier[-1]] if earlier else []
 
     def read(self, draw: Draw, answer: Row) -> Row:

@@ -1,0 +1,82 @@
+"""Each how-to runs on the embedded model, and does what its page says."""
+
+import json
+import re
+
+import pytest
+from matplotlib import pyplot
+
+import llmgames as lg
+from command import CHECKOUT
+
+PAGES = {path.stem: path.read_text("utf-8") for path in CHECKOUT.glob("docs/how-to/*.md")}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        code, shown = re.search(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[name], re.DOTALL).groups()
+        assert len(code.splitlines()) <= 25
+        assert not re.search(r"\._|from llmgames\.", code)
+        exec(code, variables := {})
+        assert not shown or capsys.readouterr().out == shown
+        return variables
+
+    yield run
+    pyplot.close("all")
+
+
+def test_battle_of_the_sexes(run):
+    made = run("battle-of-the-sexes")
+    assert [side["J"] for side in made["mixed"]] == pytest.approx([10 / 17, 7 / 17])
+    for _, played in made["moves"].groupby("round"):
+        assert played["payoff"].tolist() == {"JJ": [10, 7], "FF": [7, 10]}.get("".join(played["move"]), [0, 0])
+    last = lg.rebuild_prompt(lg.responses().iloc[-1])
+    assert re.search(r"prefer football.*On night 9 you.*jazz\), you earn 7", last, re.DOTALL)
+
+
+def test_conversation(run):
+    made = run("conversation")
+    sent = lg.rebuild_prompt(made["third"], messages=True)
+    assert [message["content"] for message in sent[1::2]] == made["moves"].query("seat == 1")["move"].tolist()[:2]
+
+
+def test_predict_then_move(run):
+    replies = lg.responses(design=run("predict-then-move")["design"])
+    assert replies.query("step == 1")["reply"].str.len().max() > 10
+    assert replies.query("step == 2")["reply"].isin(list("RPS")).tolist() == [True] * 4
+
+
+def test_personas(run):
+    effects = run("personas")["effects"]
+    assert effects[["level", "units"]].to_numpy().tolist() == [["a ruthless trader", 6], ["DC", 6]]
+    assert pyplot.imread("effects.png").std() > 0
+
+
+def test_die_and_coin(run):
+    made = run("die-and-coin")
+    assert lg.stats.shares(made["rolls"])[["move", "n"]].to_numpy().tolist() == [[face, 30] for face in "123456"]
+    assert made["tosses"]["move"].isin(["H", "T"]).sum() == 30
+
+
+def test_comprehension(run):
+    made = run("comprehension")
+    assert made["shares"][made["is_right"]]["move"].tolist() == ["3", "0", "5", "1"]
+
+
+def test_stated_probabilities(run):
+    design = run("stated-probabilities")["design"]
+    replies, policy = lg.responses(design=design).dropna(subset="move"), lg.policy(design).query("seat == 1")
+    stated = [json.loads(reply) for reply in replies["reply"]]
+    assert stated
+    assert policy["p_R"].dropna().tolist() == pytest.approx([each["R"] / sum(each.values()) for each in stated])
+
+
+def test_your_own_agent(run):
+    assert run("your-own-agent")["stored"].chat is None
+
+
+def test_every_page_is_run_here():
+    assert {f"test_{name.replace('-', '_')}" for name in PAGES} <= globals().keys()
