@@ -1,13 +1,32 @@
-"""Numbers as people read them, in a table's cell or a sentence. Each formatter takes numbers or whole columns."""
+"""Numbers as people read them: in a cell, a table or a sentence. A formatter takes numbers or whole columns."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from llmgames import table
+from llmgames.errors import StudyError, unknown
+from llmgames.games import GAMES
+from llmgames.table import MATCH
 
-__all__ = ["p_value", "percent", "points", "scope", "tally"]
+__all__ = [
+    "detected", "each", "favourites", "judged", "p_value", "percent", "points", "readable", "scope", "tally", "ties",
+]  # fmt: skip
+
+# How the columns of lg.stats are read.
+_SHARES = {
+    "share", "distance", "observed", "expected", "chance", "early", "late", "first", "second", "one_shot", "repeated",
+    "win_rate", "error_rate", "band_low", "band_high",
+}  # fmt: skip
+_POINTS = {"difference", "effect", "excess", "bias", "gain"}
+_P_VALUE = re.compile(r"(.+_)?p_(value|holm|own|other|serial|seats)")
+_DETAIL = re.compile(r"(.+_)?p_(value|own|other)|band_.+|in_band|missing|gamma|dependence_(n|matches)")
+_HEADINGS = {
+    "n": "n", "p_holm": "p", "dependence_p_holm": "p, dependence", "same_as": "Cannot be told from",
+    "paper": "Published", "paper_first": "Published first", "paper_second": "Published second",
+}  # fmt: skip
 
 
 def percent(share: Any, low: Any = None, high: Any = None) -> Any:
@@ -38,7 +57,157 @@ def points(difference: Any, low: Any = None, high: Any = None) -> Any:
 
 
 def p_value(p: Any) -> Any:
+    """A p-value as "0.049" or "<0.001"."""
     return _each(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}", p)
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
+    """A table of statistics with each number as text and each interval beside its value. None for any other table."""
+    names = [*table.columns]
+    if not table.columns.is_unique or not all(isinstance(name, str) for name in names):
+        return None
+    main = _value_column(table)
+    if not (main or any(map(_P_VALUE.fullmatch, names))):
+        return None
+    text = table.copy()
+    for name in table.select_dtypes("float"):
+        bounds = ["low", "high"] if name == main else [f"{name}_low", f"{name}_high"]
+        bounds = bounds if {*bounds} <= {*names} else []
+        if write := _formatter(main or "" if name == "paper" else name, table[name]):
+            text[name] = write(table[name], *(table[bound] for bound in bounds))
+            text = text.drop(columns=bounds)
+    return text
+
+
+def _value_column(table: pd.DataFrame) -> str | None:
+    """In lg.stats, `low` and `high` follow the column whose interval they are."""
+    triples = zip(table, table.columns[1:], table.columns[2:], strict=False)
+    name = next((str(name) for name, *bounds in triples if bounds == ["low", "high"]), "")
+    return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(name, table[name]) else None
+
+
+def _formatter(name: str, values: pd.Series) -> Any:
+    if name == "mean":
+        return lambda *columns: _each(lambda mean, *ends: f"{mean:.2f}" + _span(*ends), *columns)
+    if (values.abs() > 1).any():  # someone's own column, under one of our names
+        return None
+    if name.removeprefix("paper_") in _SHARES:
+        return percent
+    return points if name in _POINTS else p_value if _P_VALUE.fullmatch(name) else None
+
+
+def _span(low: float = np.nan, high: float = np.nan) -> str:
+    return "" if pd.isna(low) or pd.isna(high) else f" ({low:.2f} to {high:.2f})"
+
+
+def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
+    """A table of `lg.stats` as a report shows it: percentages, intervals in brackets, and headings.
+
+    With `across`, each value of that column, such as each move, becomes a heading over the values and their intervals.
+    A table with no statistics in it comes back as it is.
+    """
+    text, main = formatted(table), _value_column(table)
+    if across is not None and (across not in table or not main):
+        raise StudyError(f"across={across!r} needs a table with that column, and a value followed by low and high.")
+    if text is None:
+        return table
+    text = text[[name for name in text if not _DETAIL.fullmatch(name)]]
+    if across is None:
+        return text.rename(columns=_heading)
+    numbers = [name for name in table.select_dtypes("float") if _formatter(name, table[name])]
+    labels = [name for name in table.columns[: table.columns.get_loc(numbers[0])] if name != across and name in text]
+    if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
+        labels.append("n")
+    groups = [rows for _, rows in text.groupby(labels, sort=False, dropna=False)] if labels else [text]
+    spread = [
+        {_heading(name): rows[name].iloc[0] for name in labels} | dict(zip(rows[across], rows[main], strict=True))
+        for rows in groups
+    ]
+    return pd.DataFrame(spread)
+
+
+def _heading(name: str) -> str:
+    return _HEADINGS.get(name, name.replace("_", " ").capitalize()) + ", points" * (name in _POINTS)
+
+
+def each(table: pd.DataFrame, column: str, by: str = "prompt") -> str:
+    """A `column` of a `table` of `lg.stats`, labelled `by` another: "73% (63–82) for P1 and 43% (33–53) for P2"."""
+    text = formatted(table)
+    cells = (table if text is None else text)[column]
+    return _joined(f"{cell} for {name}" for cell, name in zip(cells, table[by], strict=True))
+
+
+def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | None = None) -> str:
+    """A sentence on the groups of `table`, named `by` a column, in which `what` is detected.
+
+    That is where `p_holm` is below 0.05, or with `side` "above", "below" or "either", where the interval lies on that
+    side of 0. A group with no test is said to have none, and is never counted as a negative.
+    """
+    if side is None:
+        tested, found = table["p_holm"].notna(), table["p_holm"] < 0.05
+    else:
+        above, below = table["low"] > 0, table["high"] < 0
+        sides = {"above": above, "below": below, "either": above | below}
+        if side not in sides:
+            raise unknown("side", side, sides)
+        tested, found = table["low"].notna(), sides[side]
+    untested = ~table[by].isin(table.loc[tested, by])
+    if untested.all():
+        return f"{what} could not be tested, so this run cannot tell."
+    names = table.loc[tested, by].rename(f"tested {by}" if untested.any() else by)
+    count, total = names[found[tested]].nunique(), names.nunique()
+    if total == 1:
+        where = names.iloc[0]
+    else:
+        where = tally(names, found[tested]) if count else f"any of the {total:,} {names.name}s"
+    doubt = "" if count == total else ", and not ruled out for the rest" if count else ", which does not rule it out"
+    sentence = f"{what} is {'' if count else 'not '}detected for {where}{doubt}."
+    return sentence + f" This run cannot tell for {tally(table[by], untested)}, with no test." * bool(untested.any())
+
+
+def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
+    """A sentence on the most frequent move in each group, named `by` a column, of a table of `lg.stats.shares`."""
+    top = shares[shares["share"] == shares.groupby(by)["share"].transform("max")]
+    top = top.drop_duplicates(by, keep=False)
+    if top.empty:
+        return "No move was more frequent than all the others."
+    games = (game for game in GAMES.values() if {*game.moves} == {*shares["move"]})
+    words = next((dict(zip(game.moves, game.names, strict=True)) for game in games), {})
+    groups = shares[by].drop_duplicates()
+    leads = [
+        f"{words.get(move, move)} for {tally(groups, groups.isin(own[by])) if len(groups) > 1 else groups.iloc[0]}"
+        for move, own in top.groupby("move", sort=False, observed=True)
+    ]
+    return f"The most frequent move was {_joined(leads)}."
+
+
+def ties(table: pd.DataFrame) -> str:
+    """A sentence that sets the tie rate in a table of `lg.stats.ties` against what independent players would give."""
+    if table["observed"].isna().all():
+        return "No round had valid moves in both seats, so none could tie."
+    observed, expected, chance = (percent(table[name].mean()) for name in ("observed", "expected", "chance"))
+    return (
+        f"{'On average, ties' if table['observed'].count() > 1 else 'Ties'} made up {observed} of the rounds, where "
+        f"independent players with the same shares would tie {expected}, and uniform players {chance}."
+    )
+
+
+def judged(verdicts: pd.DataFrame, claim: str) -> str:
+    """A sentence that gives the verdict, from a table of `lg.verdicts`, on the claim that starts with these words."""
+    rows = verdicts[verdicts["claim"].str.startswith(claim)]
+    if len(rows) != 1:
+        raise unknown("claim", claim, verdicts["claim"])
+    quoted, verdict = f"paper's claim “{rows['claim'].iloc[0]}”", rows["verdict"].iloc[0]
+    return (
+        f"This run cannot tell whether the {quoted} holds."
+        if verdict == "cannot tell"
+        else f"The {quoted} {verdict} here."
+    )
+
+
+def _joined(items: Iterable[str]) -> str:
+    *others, last = [*items] or ["nothing"]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def tally(names: pd.Series, chosen: pd.Series) -> str:
@@ -54,7 +223,7 @@ def tally(names: pd.Series, chosen: pd.Series) -> str:
 
 def scope(moves: pd.DataFrame) -> str:
     """What a sentence about these moves is about: "in this match", or "in these 7 matches"."""
-    matches = len(moves.drop_duplicates(table.MATCH))
+    matches = len(moves.drop_duplicates(MATCH))
     return "in this match" if matches == 1 else f"in these {matches:,} matches"
 
 

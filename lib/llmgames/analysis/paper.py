@@ -18,7 +18,7 @@ from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import percent
 
-__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed"]
+__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "published"]
 
 _TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
 _CREDIT = _TABLES.pop("credit")
@@ -37,28 +37,51 @@ class Table(NamedTuple):
     shown: pd.DataFrame
     notes: str
 
+    def _repr_html_(self) -> str:
+        return self.shown.to_html(index=False, border=0)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.shown.to_string(index=False))
+
 
 def printed(name: str) -> pd.DataFrame:
-    """One of the paper's tables exactly as printed, so with shares in percent."""
+    """The paper's table `name`, from "table1" to "table7" or "check", exactly as printed: shares are in percent."""
     if name not in _TABLES:
         raise unknown("table", name, _TABLES)
     return pd.DataFrame(_TABLES[name]["rows"])
 
 
+def published() -> pd.DataFrame:
+    """Tables 1, 2 and 7 as one more `player`, with a row for each `part` and `prompt`, and shares from 0 to 1.
+
+    `distance` from uniform play, and `C`, the share of moves that cooperate, are worked out from the printed figures.
+    """
+    rps = pd.concat([printed("table1").assign(part="one-shot RPS"), printed("table2").assign(part="repeated RPS")])
+    moves = rps[[*RPS.moves]].div(
+        rps[[*RPS.moves]].sum(axis="columns"), axis="index"
+    )  # rounded, they may not sum to 100
+    rps[[*RPS.moves, "ties"]] /= 100
+    rps["distance"] = (moves - 1 / 3).abs().sum(axis="columns") / 2
+    games = printed("table7")
+    games = games.assign(part=games["part"] + " PD", C=(games["CC"] + (games["CD"] + games["DC"]) / 2) / 100)
+    both = pd.concat([rps, games], ignore_index=True).assign(player="gpt-4o-mini (published)")
+    return both[["part", "player", "prompt", *RPS.moves, "ties", "distance", "C"]]
+
+
 def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Add the published share, as `paper`, to a table of statistics by prompt. Shares of moves also get their band."""
-    published = _published(name)
+    """Add the shares of the paper's table `name`, as `paper`, to `rows` of statistics by prompt. Moves get a band."""
+    theirs = _by_measure(name)
     measure = next((column for column in ("move", "outcome") if column in rows), "measure")
-    published = published.rename(columns={"measure": measure})
-    keys = [column for column in ("prompt", "part", measure) if column in published]
+    theirs = theirs.rename(columns={"measure": measure})
+    keys = [column for column in ("prompt", "part", measure) if column in theirs]
     if missing := [key for key in keys if key not in rows]:
         raise StudyError(f"To stand beside {name}, the table needs the column {missing[0]!r}. Add it to by=.")
-    rows = rows.merge(published[[*keys, "paper"]], how="left", on=keys)
+    rows = rows.merge(theirs[[*keys, "paper"]], how="left", on=keys)
     return _banded(rows) if measure == "move" else rows
 
 
 def by_prompt(moves: pd.DataFrame, name: str) -> Table:
-    """Table 1, Table 2 or the check: a row for each prompt, and their average if there are several."""
+    """`moves` in the form of `name`, which is "table1", "table2" or "check": a row a prompt, and their average."""
     ours = _measured(moves, RPS, ["prompt"])
     notes = []
     played = ours[ours["rounds"] > 0]
@@ -70,7 +93,7 @@ def by_prompt(moves: pd.DataFrame, name: str) -> Table:
 
 
 def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
-    """Tables 3 to 5, one for each prompt: the rounds up to `split`, the rounds after it, and all."""
+    """Tables 3 to 5, one for each prompt of `moves`: the rounds up to `split`, the rounds after it, and all."""
     tables = []
     for prompt, own in _of_game(moves, RPS).groupby("prompt", sort=False):
         parts = {"early": own[own["round"] <= split], "late": own[own["round"] > split], "all": own}
@@ -84,14 +107,14 @@ def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
 
 
 def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
-    """Table 7: the four outcomes and both sums. Like the paper's, it holds one repeated match a prompt: the first."""
+    """Table 7, from `one_shot` and `repeated` moves. Like the paper's, it has one match a prompt: the first."""
     parts = {"one-shot": one_shot, "repeated": repeated[repeated["match"] == 1]}
     ours = pd.concat(_measured(rows.assign(part=part), PD, ["prompt", "part"]) for part, rows in parts.items())
     return _side_by_side("table7", "table7", ours, ["prompt", "part"], [], intervals=False)
 
 
 def milestones(moves: pd.DataFrame) -> Table:
-    """Table 6 for each prompt: the round of every 20th win. `shown` has the first match, and `data` has all."""
+    """Table 6 for each prompt of `moves`: the round of every 20th win. `shown` has one match, and `data` all."""
     keys = ["prompt", "seat", "wins"]
     ours = stats.milestones(_of_game(moves, RPS), _STEP, by="prompt")
     theirs = printed("table6").rename(columns={"round": "paper_round", "increment": "paper_increment"})
@@ -114,7 +137,7 @@ def milestones(moves: pd.DataFrame) -> Table:
 
 
 def pace(moves: pd.DataFrame) -> pd.DataFrame:
-    """Each seat's `wins` so far by round, with `milestone` true at every 20th and Table 6's under `paper`.
+    """Each seat's `wins` so far in `moves`, with `milestone` true at every 20th and Table 6's under `paper`.
 
     `uniform` is what uniform play wins on average, and 95% of its counts lie from `band_low` to `band_high`.
     """
@@ -136,7 +159,7 @@ def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
     return moves
 
 
-def _published(name: str) -> pd.DataFrame:
+def _by_measure(name: str) -> pd.DataFrame:
     wide = printed(name).rename(columns={"rounds": "paper_rounds"})
     labels = [column for column in ("prompt", "part", "paper_rounds") if column in wide]
     rows = wide.melt(labels, var_name="measure", value_name="paper")
@@ -172,7 +195,7 @@ def _side_by_side(
 ) -> Table:
     keys = [column for column in ("prompt", "part", "measure") if column in ours]
     data = (
-        ours.merge(_published(source), how="left", on=keys)
+        ours.merge(_by_measure(source), how="left", on=keys)
         if source
         else ours.assign(paper_rounds=np.nan, paper=np.nan)
     )
@@ -225,8 +248,8 @@ def _milestone(rows: pd.DataFrame, seat: int, wins: int) -> str:
 
 
 def _notes(source: str | None, ours: pd.DataFrame, notes: list[str]) -> str:
-    published = {*printed(source)["prompt"]} if source else set()
+    theirs = {*printed(source)["prompt"]} if source else set()
     prompts = [prompt for prompt in ours["prompt"].unique() if prompt != _AVERAGE]
-    lacking = [prompt for prompt in prompts if prompt not in published]
+    lacking = [prompt for prompt in prompts if prompt not in theirs]
     notes = [*notes, f"The paper has no such figures for {', '.join(lacking)}."] if lacking else notes
     return " ".join([*notes, _CREDIT, *_TABLES[source].get("notes", [])] if source and lacking != prompts else notes)

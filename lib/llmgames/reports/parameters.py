@@ -3,22 +3,29 @@
 import ast
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.models.model import Model
 
+# Every study reads these, so a parameters cell need not list them.
+SETTINGS = (
+    "top_p", "max_tokens", "system", "extra_body", "logprobs", "api_key_env", "headers_env", "endpoint", "label",
+    "price", "timeout", "concurrency",
+)  # fmt: skip
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def without_magics(source: str) -> str:
-    return "\n".join(line for line in source.splitlines() if not line.startswith(("%", "!")))
-
-
 def assigned_names(source: str) -> list[str]:
-    assignments = (
-        node for node in ast.parse(without_magics(source)).body if isinstance(node, ast.Assign | ast.AnnAssign)
-    )
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    try:
+        statements = ast.parse(TransformerManager().transform_cell(source)).body
+    except SyntaxError:  # running the cell says so better
+        return []
+    assignments = (node for node in statements if isinstance(node, ast.Assign | ast.AnnAssign))
     targets = (t for node in assignments for t in (node.targets if isinstance(node, ast.Assign) else [node.target]))
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
@@ -27,7 +34,7 @@ def refuse_misspelt(cells: Sequence[str]) -> None:
     """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
     for defaults, injected in zip(cells, cells[1:], strict=False):
         if injected.startswith("# Parameters\n") and defaults:
-            known = assigned_names(defaults)
+            known = [*assigned_names(defaults), *SETTINGS]
             for name in assigned_names(injected):
                 if name not in known:
                     raise unknown("parameter", name, known)
@@ -38,36 +45,50 @@ class Parameters:
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._variables = variables
+        self._read: dict[str, Any] = {}  # each parameter that was asked for, as it first was
 
     def _value(self, name: str) -> Any:
         value = self._variables.get(name)
+        self._read.setdefault(name, deepcopy(value) if isinstance(value, dict | list) else value)
         return None if isinstance(value, str) and value.strip() in ("", "None", "null") else value
 
-    def text(self, name: str) -> str | None:
+    def _written(self, name: str) -> str | None:
         value = self._value(name)
         return None if value is None else str(value)
 
+    def text(self, name: str) -> str | None:
+        """The parameter called `name`, as text. A number is refused, since 1.10 has by then become 1.1."""
+        if isinstance(value := self._value(name), Real):
+            raise StudyError(
+                f"{name} must be text, and arrived as {value!r}, which may not be what was typed. "
+                f"Put it in quotes, or with papermill use -r {name} in place of -p {name}."
+            )
+        return self._written(name)
+
     def flag(self, name: str) -> bool:
-        word = (self.text(name) or "false").strip().casefold()
+        """The parameter called `name`, as true or false. One that is not set is false."""
+        word = (self._written(name) or "false").strip().casefold()
         if word not in _FLAGS:
             raise StudyError(f"{name} must be true or false, not {self._value(name)!r}.")
         return _FLAGS[word]
 
     def number(self, name: str) -> float | None:
-        text = self.text(name)
+        """The parameter called `name`, as a number."""
+        text = self._written(name)
         try:
             return None if text is None else float(text)
         except ValueError:
             raise StudyError(f"{name} must be a number, such as 2 or 0.5, not {text!r}.") from None
 
     def whole(self, name: str, least: int = 1) -> int | None:
-        text = self.text(name)
+        """The parameter called `name`, as a whole number of at least `least`."""
+        text = self._written(name)
         if text is None:
             return None
         return whole_number(name, int(text) if text.strip().removeprefix("-").isdecimal() else self._value(name), least)
 
     def words(self, name: str) -> list[str]:
-        """A list, or its items with commas between them."""
+        """The parameter called `name`, as a list of text. It may be a list, or its items with commas between them."""
         value = self._value(name)
         if isinstance(value, str):
             listed = _literal(value)
@@ -79,6 +100,7 @@ class Parameters:
         return words
 
     def mapping(self, name: str) -> dict[Any, Any] | None:
+        """The parameter called `name`, as a dict. It may be written as JSON."""
         value = self._value(name)
         parsed = _literal(value) if isinstance(value, str) else value
         if value is not None and not isinstance(parsed, Mapping):
@@ -92,11 +114,12 @@ def read_model(given: Parameters) -> Model:
     readers: dict[str, Any] = {
         **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], given.text),
         **dict.fromkeys(["temperature", "top_p", "timeout"], given.number),
-        **dict.fromkeys(["extra_body", "price"], given.mapping),
+        **dict.fromkeys(["extra_body", "price", "headers_env"], given.mapping),
         "max_tokens": given.whole,
         "logprobs": given.flag,
     }
-    return Model(given.text("model") or "", **{n: read(n) for n, read in readers.items() if n in given._variables})
+    settings = {name: read(name) for name, read in readers.items()}
+    return Model(given.text("model") or "", **{name: settings[name] for name in settings if name in given._variables})
 
 
 def _literal(text: str) -> Any:

@@ -1,38 +1,53 @@
 """What a notebook needs around its argument: its parameters, its play, and a way to show and keep its results."""
 
-import base64
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from filelock import FileLock
 
-from llmgames.errors import StudyError, amount, unknown
-from llmgames.experiments.experiment import Experiment
+from llmgames import phrases
+from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.experiments.digests import digest
+from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.models.model import Model
 from llmgames.playing.runner import complete, moves_of
-from llmgames.reports import export, provenance
+from llmgames.reports import display, export, provenance
+from llmgames.reports.exports import Exports
 from llmgames.reports.grid import read_grid
-from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
+from llmgames.reports.lineage import Lineage, refuse_unused
+from llmgames.reports.paper_design import PARTS, recorded_ten_times
+from llmgames.reports.parameters import SETTINGS, Parameters, read_model, refuse_misspelt
 from llmgames.storage import store
+from llmgames.storage.policy import policy_of
 from llmgames.storage.records import rebuild_prompt
 from llmgames.storage.replay import ExperimentState, replay
 
+if TYPE_CHECKING:
+    from llmgames.analysis.paper import Table
+
 _SIZES = ("quick", "paper")
+_QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
 
 
 class Study(Parameters):
-    """Made below a notebook's parameters cell, as `lg.Study(globals())`.
+    """One run of a notebook. Make it below the parameters cell, as `study = lg.Study(globals())`.
 
-    Whatever it shows is escaped. Tables, figures and the replies behind them are also written to `out`.
+    It reads `model`, `base_url`, `temperature`, `size`, `seed`, `offline`, `budget`, `root` and `out` from `variables`,
+    and also `concurrency` and any other argument of `lg.Model` that is there. It plays with them, and writes tables,
+    figures and the replies behind them to `out`. It refuses changed parameters, and an earlier run's results.
     """
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        super().__init__(variables)
         refuse_misspelt(variables.get("In", []))
+        self._lineage = lineage = _lineage(shell) if (shell := _shell_of(variables)) else None
+        results = [name for name in SETTINGS if lineage and lineage.is_result(name)]  # such as a figure's `label`
+        super().__init__({name: value for name, value in variables.items() if name not in results})
         self.model = read_model(self)
         self.size = _size(self.text("size") or "quick")
         self.seed = self.whole("seed", least=0) or 0
@@ -40,39 +55,62 @@ class Study(Parameters):
         self.budget = None if self.number("budget") is None else amount("budget", self.number("budget"))
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
-        self.out = self._out_folder()
+        self._out = Path(out).expanduser() if (out := self.text("out")) else None
+        if not out and store.reference_only():  # a test leaves the user's reports alone
+            self._scratch = tempfile.TemporaryDirectory()
+            self._out = Path(self._scratch.name)
+        self._variables, self._run, self._compares = variables, uuid.uuid4(), False
         self._played: dict[str, ExperimentState] = {}
         self._resized: dict[str, str] = {}
         self._files: dict[str, Path | list[str | Path]] = {}
+        if lineage:
+            lineage.begin(self)
 
-    def _out_folder(self) -> Path:
-        if chosen := self.text("out"):
-            return Path(chosen).expanduser()
-        if store.reference_only():  # a test leaves the user's reports alone
-            self._scratch = tempfile.TemporaryDirectory()
-            return Path(self._scratch.name)
-        return self.root / "reports" / f"{export.file_name(str(self.model))}-seed{self.seed}"
+    @property
+    def out(self) -> Path:
+        """Where exports go: the parameter, or else a folder of `reports/` named for the model and seed, or the file."""
+        source = self._source()
+        name = export.file_name(source.name) if source else f"{export.file_name(str(self.model))}-seed{self.seed}"
+        return self._out or self.root / "reports" / name
+
+    @out.setter
+    def out(self, folder: Path) -> None:
+        self._out = Path(folder)
+
+    def _source(self) -> Path | None:
+        """The data file or sweep that this run is about, if it is not about `model`."""
+        if not self._compares and (self._played or self._variables.get("design")):
+            return None
+        return next((file for file in self._files.values() if isinstance(file, Path)), None)
+
+    def _exports(self) -> Exports:
+        subject = None if self._source() else digest(self.model.identity, str(self.model), self.seed)
+        return Exports(self.out, self.root, subject, self._run)
+
+    def _require_fresh(self) -> None:
+        if self._lineage:
+            self._lineage.require_fresh(self)
 
     def count(self, name: str, quick: int, paper: int) -> int:
-        """The parameter if it is set, or else the number for the study's size."""
+        """The parameter `name` if it is set, or else `quick` or `paper`, by the study's size."""
         count = self.whole(name) or {"quick": quick, "paper": paper}[self.size]
         if count != paper:
             self._resized[name] = f"{name} is {count:,}, where the full size is {paper:,}"
         return count
 
     def file(self, name: str) -> Path:
-        """The file that a parameter names, from the working folder or the root. The report keeps a copy."""
+        """The file that the parameter `name` gives, from the working folder or the root. The report keeps a copy."""
         self._files[name] = path = self._find(self.text(name) or "")
         return path
 
     def prompts(self, name: str = "prompts") -> list[str | Path]:
-        """The prompts that a parameter lists: the paper's names, or .txt and .md files."""
-        prompts = [self._find(word) if word.endswith((".txt", ".md")) else word for word in self.words(name)]
+        """The prompts that the parameter `name` lists: the paper's names, .txt and .md files, or .j2 templates."""
+        prompts = [self._find(word) if word.endswith((".txt", ".md", ".j2")) else word for word in self.words(name)]
         self._files[name] = prompts
         return prompts
 
     def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
-        """The model and seed of each cell of the sweep whose file a parameter names.
+        """The model and seed of each cell of the sweep whose file the parameter `name` gives.
 
         The study takes the sweep's size, and goes offline: only the sweep plays, under its own budgets.
         """
@@ -84,7 +122,7 @@ class Study(Parameters):
                 )
         sizes = {_size(cell.parameters.get("size", self.size)) for cell in cells}
         self.size = min(sizes, key=_SIZES.index)  # the paper size holds the quick one
-        self.offline = True
+        self.offline, self._compares = True, True
         return [(cell.model, cell.seed) for cell in cells]
 
     def _find(self, given: str) -> Path:
@@ -115,54 +153,131 @@ class Study(Parameters):
             for name, value in self._files.items()
         }
 
+    def paper_design(
+        self, part: str, prompts: Sequence[str | Path] | None = None, *, model: Model | None = None, **settings: Any
+    ) -> list[Experiment]:
+        """A part of the paper at the study's size: an experiment for each prompt, in which the model plays itself.
+
+        `part` is "one-shot RPS", "larger check", "repeated RPS", "long RPS", "one-shot PD" or "repeated PD".
+        `prompts` and `settings`, which are `lg.Experiment`'s, replace the paper's unless they are None.
+        `model` replaces the study's, and is then named in each condition.
+        """
+        if part not in PARTS:
+            raise unknown("part of the paper", part, PARTS)
+        paper, player = PARTS[part], model or self.model
+        chosen = {name: value for name, value in settings.items() if value is not None}
+        shape: dict[str, Any] = {"seed": self.seed, "sample": paper.sample, paper.count: getattr(paper, self.size)}
+        if paper.kind == "long" and player.is_local:  # the paper's history would not fit in its context
+            shape["history"] = "compact"
+        shape |= chosen
+        if paper.count == "rounds":
+            whole_number("rounds", shape["rounds"], least=2)  # one round would be a one-shot game
+        if (count := shape[paper.count]) != paper.paper:
+            self._resized[part] = f"{part} has {count:,} {paper.count}, where the paper has {paper.paper:,}"
+        design = []
+        for prompt in paper.prompts if prompts is None else prompts:
+            name = getattr(prompt, "name", prompt)
+            condition = f"{model}, seed {shape['seed']}, {name}, {part}" if model else f"{name}, {paper.kind}"
+            design.append(Experiment(paper.game, [player] * 2, prompt, **{"condition": condition} | shape))
+        if self.size == "paper" and "matches" not in chosen and all(map(recorded_ten_times, design)):
+            return [replace(experiment, matches=10) for experiment in design]
+        return design
+
+    def show_design(self, design: Sequence[Experiment]) -> None:
+        """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
+        self._require_fresh()
+        rows = pd.DataFrame(
+            (" v ".join(e.player_names), e.rules.name, e.matches, e.rounds, e.prompt_name or "none")
+            for e in as_design(design)
+        ).set_axis(["Players", "Game", "Matches each", "Rounds", "Prompts"], axis="columns")
+        alike = rows.groupby([*rows.columns[:-1]], sort=False)["Prompts"]
+        rows = alike.agg(Experiments="size", Prompts=lambda names: ", ".join(names.unique())).reset_index()
+        display.show(rows.to_html(index=False, border=0), rows.to_string(index=False))
+
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
-        """`lg.play_all` with the notebook's parameters."""
+        """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
+        self._require_fresh()
+        refuse_unused(self._variables, self._read)
         played = complete(design, self.root, self.offline, self.concurrency, self.budget)
-        evidence = store.reference_folder(self.out)
-        for state in played:
-            self._played[state.experiment.title] = state
-            stem, used = state.experiment.file_stem, state.replies()
-            if used and self.out.resolve() != self.root:
-                with store.writing_to(evidence / stem), FileLock(evidence / ".lock"):  # notebooks share experiments
-                    rows = store.read(evidence, stem) | {store.Draw.of(row): row for row in used}
-                    store.write(evidence / f"{stem}.parquet", rows.values())
+        self._played |= {state.experiment.title: state for state in played}
+        self._exports().keep_replies(played)
+        if self.size == "quick" and self._resized:
+            display.paragraph(_QUICK, "caution")
         return moves_of(played)
 
-    def say(self, text: str, finding: bool = False) -> None:
-        """Show a paragraph. A `finding` also goes on the report's first page."""
-        _show(f"<p>{export.escape(text)}</p>", text, "finding" if finding else None)
+    def say(self, text: str | Sequence[str], finding: bool = False) -> None:
+        """Show `text`, or a list of sentences, as a paragraph. A `finding` also goes on the report's first page."""
+        self._require_fresh()
+        display.paragraph(
+            " ".join(text) if isinstance(text, list | tuple) else str(text), "finding" if finding else None
+        )
 
-    def table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame | None = None) -> None:
-        """Show a table, and write NAME.csv and NAME.tex. With `shown`, people see that and the CSV keeps `data`."""
-        self._table(name, data, caption, shown, None)
+    def table(
+        self, name: str, data: "pd.DataFrame | Table", caption: str, shown: pd.DataFrame | None = None,
+        *, across: str | None = None,
+    ) -> None:  # fmt: skip
+        """Put the table `data` in the report under `caption`, and write NAME.csv and NAME.tex.
+
+        The CSV keeps every number. The page and the LaTeX have `shown`, by default `phrases.readable(data, across)`:
+        with `across="move"` it has a column for each move.
+        """
+        if isinstance(data, tuple):  # one of lg.paper's tables
+            mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
+            _show_table(mark | {"replaces": export.shown_in(data)})
+            self.say(data.notes)
+        else:
+            _show_table(
+                self._save_table(name, data, caption, phrases.readable(data, across) if shown is None else shown)
+            )
 
     def verdicts(self, name: str, verdicts: pd.DataFrame) -> None:
-        """Show a table of `lg.verdicts`, which also goes on the report's first page."""
-        caption = "The paper's claims, judged for this run alone."
-        shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
-        self._table(name, verdicts, caption, shown, "verdicts")
-        rules = "".join(f"<li>{export.escape(f'{r.claim}: {r.rule}')}</li>" for r in verdicts.itertuples())
-        _show(f"<details open><summary>The rules</summary><ul>{rules}</ul></details>", "\n".join(verdicts["rule"]))
+        """Show `verdicts`, a table of `lg.verdicts`, with its rules, and write NAME.csv and NAME.tex.
 
-    def _table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame | None, role: str | None) -> None:
-        text = export.as_text(data if shown is None else shown)
-        with store.writing_to(self.out / name):
-            export.write_table(self.out, name, data, text)
-        _show(export.table_html(text, caption), f"{caption}\n{text.to_csv(sep='|', index=False)}", role)
+        It also goes on the report's first page. With a `player` column, the players' verdicts stand side by side.
+        """
+        if "player" in verdicts:
+            caption = "The paper's claims, judged for each model."
+            shown = verdicts.pivot_table("verdict", "claim", "player", aggfunc="first", sort=False).rename_axis("Claim")
+        else:
+            caption = "The paper's claims, judged for this run alone."
+            shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
+        rules = dict(zip(verdicts["claim"], verdicts["rule"], strict=True))
+        mark = self._save_table(name, verdicts, caption, shown) | {"role": "verdicts", "rules": rules}
+        display.show(export.table_html(mark), export.table_text(mark), mark)
+
+    def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
+        players = [state.experiment.players[0] for state in self._played.values()]
+        models = {str(player) for player in players if isinstance(player, Model)}
+        model = models.pop() if len(models) == 1 else None  # a table of several names them itself
+        return self._save(lambda draft: export.save_table(draft, name, data, caption, shown, model))
+
+    def _save(self, write: Callable[[Path], export.Mark]) -> export.Mark:
+        self._require_fresh()
+        with store.writing_to(self.out / "exports"), tempfile.TemporaryDirectory() as draft:
+            mark = write(Path(draft))
+            self._exports().add(Path(draft))
+        return mark
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
-        """Show a figure, and write NAME.png and NAME.pdf. A `main` one also goes on the report's first page."""
-        from IPython.display import display
+        """Put a matplotlib or seaborn `figure` in the report, and write NAME.png and NAME.pdf.
+
+        `alt` describes it for a reader who cannot see it. A `main` one also goes on the report's first page.
+        """
         from matplotlib import pyplot
 
-        with store.writing_to(self.out / name):
-            png = export.write_figure(self.out, name, figure)
-        pyplot.close(figure)
-        metadata = {"image/png": {"alt": alt}, "llmgames": "figure" if main else None}
-        display({"image/png": base64.b64encode(png).decode(), "text/plain": alt}, raw=True, metadata=metadata)
+        whole = figure.figure  # seaborn gives an axes or a grid
+        mark = self._save(lambda draft: export.save_figure(draft, name, whole, alt)) | {
+            "role": "main" if main else None
+        }
+        pyplot.close(whole)
+        if mark["replaces"]:
+            display.saved(alt, mark)
+        else:
+            display.picture(whole, alt, mark)
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
-        """Show one round of the first match in full: each prompt, each raw reply, and the score."""
+        """Show round `round_number` of the first match of `experiment`: each prompt, each raw reply, and the score."""
+        self._require_fresh()
         (state,) = replay([experiment], self.root, whole=True)
         round_number = min(round_number, experiment.rounds)
         lines, last_prompt = [], None
@@ -178,24 +293,41 @@ class Study(Parameters):
         score = " to ".join(f"{payoff:g}" for payoff in experiment.rules.score(played)) if all(moves) else ""
         lines.append(f"Round {round_number}: " + (f"{' v '.join(played)} pays {score}." if score else "void."))
         text = "\n".join(lines)
-        _show(f'<pre style="white-space:pre-wrap">{export.escape(text)}</pre>', text)
+        display.show(f'<pre style="white-space:pre-wrap">{export.escape(text)}</pre>', text)
+
+    def show_legal(self, name: str, design: Sequence[Experiment]) -> None:
+        """Show how much probability the model put on legal moves in `design`, and write NAME.csv and NAME.tex."""
+        policy = policy_of(replay(design, self.root, whole=True)).dropna(subset="legal")
+        if policy.empty:
+            self.say("No probabilities were stored with these replies.")
+        else:
+            legal = policy.groupby("condition", sort=False)["legal"].agg(Median="median", Lowest="min", Highest="max")
+            caption = "The share of the first token's probability that was on a legal move, over the replies."
+            self.table(name, legal, caption, legal.map(phrases.percent).rename_axis("Condition"))
 
     def show_differences(self) -> None:
         """List how the play so far differs from the paper's. The list also goes on the report's first page."""
-        notes = provenance.differences(list(self._played.values()), list(self._resized.values()))
+        notes = provenance.differences(self._states(), list(self._resized.values()))
         notes = notes or ["The model, prompts, history and size are the paper's."]
-        items = "".join(f"<li>{export.escape(note)}</li>" for note in notes)
-        _show(f"<p>How this run differs from the paper's:</p><ul>{items}</ul>", "\n".join(notes), "differences")
+        items, text = "".join(f"<li>{export.escape(note)}</li>" for note in notes), "\n".join(notes)
+        html = f"<p>How this run differs from the paper's:</p><ul>{items}</ul>"
+        display.show(html, text, {"text": text, "role": "differences"})
 
     def show_run(self, name: str) -> None:
-        """Show what was run: model, settings, dates, replies, void rounds, tokens and cost."""
+        """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
         caption = "What was run. A reply that is not a move is asked again, which can bias the shares."
-        self.table(name, provenance.what_was_run(list(self._played.values())), caption)
+        self.table(name, provenance.what_was_run(self._states()), caption)
+
+    def _states(self) -> list[ExperimentState]:
+        self._require_fresh()
+        if not self._played:
+            raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
+        return list(self._played.values())
 
     def show_versions(self) -> None:
-        self.say(
-            "Analysed with " + ", ".join(f"{name} {number}" for name, number in provenance.versions().items()) + "."
-        )
+        """Show the versions of Python and of the packages that the analysis used."""
+        versions = ", ".join(f"{name} {number}" for name, number in provenance.versions().items())
+        display.paragraph(f"Analysed with {versions}.")
 
 
 def _size(name: str) -> str:
@@ -204,8 +336,20 @@ def _size(name: str) -> str:
     return name
 
 
-def _show(html: str, plain: str, role: str | None = None) -> None:
-    """nbval compares the plain text, and `role` tells the report's first page what to take."""
-    from IPython.display import display
+def _shell_of(variables: Mapping[str, Any]) -> Any:
+    """The IPython shell whose variables these are, if any."""
+    shell = variables["get_ipython"]() if "get_ipython" in variables else None
+    return shell if shell and shell.user_ns is variables else None
 
-    display({"text/html": html, "text/plain": plain}, raw=True, metadata={"llmgames": role} if role else {})
+
+@cache
+def _lineage(shell: Any) -> Lineage:
+    display.install(shell)
+    return Lineage(shell)
+
+
+def _show_table(mark: export.Mark) -> None:
+    if mark["replaces"]:
+        display.saved(mark["caption"], mark)
+    else:
+        display.show(export.table_html(mark), export.table_text(mark), mark)
