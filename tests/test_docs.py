@@ -14,7 +14,7 @@ PAGES = {
     for pattern in ("README.md", "data/README.md", "docs/*.md", "docs/how-to/*.md")
     for path in sorted(CHECKOUT.glob(pattern))
 }
-TESTED_ELSEWHERE = ("docs/designing.md", "docs/your-own-data.md", "docs/your-own-model.md", "docs/how-to/")
+ELSEWHERE = ("docs/designing.md", "docs/your-own-data.md", "docs/your-own-model.md", "docs/how-to/")
 
 
 def blocks(text, language):
@@ -27,9 +27,7 @@ def study(tmp_path, monkeypatch):
     main(["init", "."])
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(PAGES[p], "python") and not p.startswith(TESTED_ELSEWHERE)]
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(PAGES[p], "python") and not p.startswith(ELSEWHERE)])
 def test_the_python_examples_run_and_print_what_the_page_says(study, page, capsys):
     variables = {}
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[page], re.DOTALL):

@@ -78,7 +78,7 @@ def test_only_the_last_step_is_the_move_and_only_it_is_asked_again(server, play,
     moves = play(lg.Prompt("Predict.", then=["Now move, seat {{ seat }}."]))
     assert moves["move"].tolist() == ["C", "D"]
     assert contents(server.requests[-1]) == ["Predict.", "D {{ 7 * 7 }} {% if", "Now move, seat 1."]
-    replies = lg.responses(tmp_path).fillna("-")
+    replies = lg.responses(tmp_path).fillna({"move": "-"})
     assert replies[["step", "attempt", "move"]].to_numpy().tolist() == [[1, 1, "-"], [2, 1, "-"], [2, 2, "C"]]
     assert len({request.body["seed"] for request in server.requests}) == 3
 
