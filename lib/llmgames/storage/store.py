@@ -29,10 +29,10 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["logprobs", "served_model", "fingerprint", "response_id", "time"], _TEXT),
         **dict.fromkeys(["past", "past_before", "last_round", "design"], _TEXT),
         **dict.fromkeys(["step", "move_token"], _COUNT),
-        "weights": _TEXT,
+        **dict.fromkeys(["weights", "provider"], _TEXT),
     }
 )
-_NEW_IN_FORMAT_2 = {"step": 1, "move_token": None, "weights": None}
+_NEW_IN_FORMAT_2 = {"step": 1, "move_token": None, "weights": None, "provider": None}
 _JSON_COLUMNS = ("settings", "logprobs", "last_round", "weights")
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _JOURNAL_START = b'{"format": '
