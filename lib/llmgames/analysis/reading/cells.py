@@ -2,8 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from llmgames.errors import StudyError
 
@@ -18,10 +16,11 @@ def joined(field: pd.DataFrame) -> pd.Series:
 
 def whole_numbers(cells: pd.Series) -> pd.Series:
     """NaN where a cell is anything else."""
+    if cells.str.fullmatch("[0-9]{1,15}").all():  # as nearly always, and several times quicker
+        return cells.astype("float64[pyarrow]").astype("float64")
     codes, distinct = pd.factorize(cells)
-    plain = pc.utf8_normalize(pa.array(distinct, pa.large_string()), "NFKC")  # a full-width １ is 1
-    whole = pc.match_substring_regex(plain, f"^{WHOLE_NUMBER}$")
-    numbers = np.asarray(pc.if_else(whole, pc.replace_substring(plain, ",", "."), "nan").cast("float64"))
+    plain = distinct.str.normalize("NFKC")  # a full-width １ is 1
+    numbers = plain.where(plain.str.fullmatch(WHOLE_NUMBER)).str.replace(",", ".").astype("float64")
     return pd.Series(np.where(numbers % 1 == 0, numbers, np.nan)[codes], index=cells.index)
 
 

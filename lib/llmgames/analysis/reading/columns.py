@@ -73,7 +73,7 @@ def check_rows(fields: Fields) -> None:
         for heading, cells in fields.get(name, {}).items():
             # "none" is a fair name for a condition, or for a treatment that is part of a match's name.
             nothing = "" if name == "condition" else _NOTHING if fields[name].shape[1] > 1 else f"{_NOTHING}|none"
-            if (blank := cells.drop_duplicates().str.fullmatch(nothing, case=False)).any():
+            if (blank := cells.str.fullmatch(nothing, case=False)).any():
                 row = blank.idxmax()
                 raise StudyError(f"Row {row} has no {name}: {heading!r} is {cells[row]!r}. Fill it in, or delete it.")
 
@@ -82,9 +82,9 @@ def check_spellings(fields: Fields) -> None:
     """A slip in a condition's or a match's name would split it in two without a sign."""
     for name in "condition", "match":
         for heading, cells in fields.get(name, {}).items():
-            distinct = cells.drop_duplicates()
-            if name == "match" and not whole_numbers(distinct).hasnans:
+            if name == "match" and not whole_numbers(cells).hasnans:
                 continue  # they are read as numbers, however they are spelt
+            distinct = cells.drop_duplicates()
             plain = distinct.str.normalize("NFKC").str.lower().str.replace(_UNSEEN, "", regex=True)
             if (alike := plain.duplicated()).any():
                 row, other = alike.idxmax(), plain.eq(plain[alike.idxmax()]).idxmax()

@@ -15,7 +15,7 @@ from llmgames.analysis.reading.cells import joined
 from llmgames.analysis.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
 from llmgames.analysis.reading.files import Sheet, Source, as_text, heading_key, read_sheet
 from llmgames.analysis.reading.moves import MISSING, meaning_in
-from llmgames.analysis.reading.seating import MOST_SEATS, round_ids, seated
+from llmgames.analysis.reading.seating import MOST_SEATS, opens, seated
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
 
@@ -105,11 +105,11 @@ def _kept_column(found: Sheet, name: str) -> pd.Series:
 
 
 def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) -> pd.DataFrame:
-    """The moves table of `plays`, with each move's `row` in the file."""
+    """The moves table of sorted `plays`, with each move's `row` in the file."""
     match, seat = plays["match"].to_numpy(), plays["seat"].to_numpy() - 1
-    round_id = round_ids(plays)
-    rounds = plays[["match", "round"]].iloc[np.unique(round_id, return_index=True)[1]]
-    matches = plays[["condition", "row"]].iloc[np.unique(match, return_index=True)[1]]
+    opens_round = opens(plays, "match", "round")
+    round_id = opens_round.cumsum() - 1
+    rounds, matches = plays.loc[opens_round, ["match", "round"]], plays[opens(plays, "match")]
 
     def by_seat(ids: np.ndarray, values: Any, absent: int) -> np.ndarray:
         grid = np.full((ids.max() + 1, seat.max() + 1), absent, dtype="int32")
@@ -129,7 +129,7 @@ def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) 
         "game": game.name,
         "condition": "all" if conditions is None else conditions.loc[matches["row"]].astype("str").array.take(match),
         "match": matches.groupby("condition").cumcount().to_numpy()[match] + 1,
-        "round": (rounds["round"] - rounds.groupby("match")["round"].transform("min")).to_numpy()[at] + 1,
+        "round": rounds["round"].to_numpy()[at] - matches["round"].to_numpy()[match] + 1,
         "seat": seat + 1,
         "player": pd.array(names, dtype="str").take(player[match, seat]),
         "move": pd.array(game.moves, dtype="str").take(move[taken], allow_fill=True),

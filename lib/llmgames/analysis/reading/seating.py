@@ -21,6 +21,7 @@ _NAME_THE_PARTNER = "If the partner's move is on the same row, pass columns={'mo
 
 
 def seated(fields: Fields, meaning: Meaning, game: Game) -> pd.DataFrame:
+    """The file's `plays`, checked, and sorted by match, round and seat."""
     plays = pd.DataFrame({"condition": 0}, index=next(iter(fields.values())).index)
     if "condition" in fields:
         plays["condition"] = pd.factorize(joined(fields["condition"]))[0]
@@ -49,17 +50,23 @@ def seated(fields: Fields, meaning: Meaning, game: Game) -> pd.DataFrame:
     else:
         plays = plays.assign(**sides[0])
         plays = _seat_alone(plays, fields) if alone else _seat_players(plays, fields, symmetric=game.payoffs2 is None)
-    plays = plays.assign(player=pd.Categorical.from_codes(*pd.factorize(plays["player"]))).reset_index(names="row")
+    plays = plays.assign(player=pd.Categorical.from_codes(*pd.factorize(plays["player"])))
+    plays = _sorted(plays.reset_index(names="row"))
     _check_matches(plays, alone)
     return _unpacked(plays)
 
 
-def round_ids(plays: pd.DataFrame) -> np.ndarray:
-    return plays.groupby(["match", "round"]).ngroup().to_numpy()
-
-
-def _first(plays: pd.DataFrame, faulty: pd.Series) -> pd.Series:
+def _first(plays: pd.DataFrame, faulty: pd.Series | np.ndarray) -> pd.Series:
     return plays.loc[plays.loc[faulty, "row"].idxmin()]
+
+
+def opens(plays: pd.DataFrame, *keys: str) -> np.ndarray:
+    """Marks each row of sorted `plays` whose `keys` differ from those of the row above."""
+    return np.append(True, np.any([np.diff(plays[key]) != 0 for key in keys], axis=0))
+
+
+def _sorted(plays: pd.DataFrame) -> pd.DataFrame:
+    return plays.iloc[np.lexsort([plays[key] for key in ("seat", "round", "match")])].reset_index(drop=True)
 
 
 def _check_strays(plays: pd.DataFrame, field: pd.DataFrame) -> None:
@@ -106,8 +113,7 @@ def _seat_alone(plays: pd.DataFrame, fields: Fields) -> pd.DataFrame:
 
 
 def _seat_players(plays: pd.DataFrame, fields: Fields, *, symmetric: bool) -> pd.DataFrame:
-    numbers = set(whole_numbers(joined(fields["seat"])).fillna(-1).unique()) if "seat" in fields else set()
-    if not symmetric and numbers not in ({1, 2}, {0, 1}):
+    if not symmetric and ("seat" not in fields or set(whole_numbers(joined(fields["seat"]))) not in ({1, 2}, {0, 1})):
         raise StudyError(
             "The seats of this game have different payoffs, so each row must say which it is in. Name a column that "
             f"holds 1 and 2, or 0 and 1, in columns={{'seat': ...}}. {_NAME_THE_PARTNER}"
@@ -150,24 +156,24 @@ def _seats_by_appearance(plays: pd.DataFrame) -> pd.Series:
 
 
 def _check_matches(plays: pd.DataFrame, alone: bool) -> None:
-    round_id = round_ids(plays)
-    if (copies := (slot := round_id * MOST_SEATS + plays["seat"]).duplicated()).any():
+    if (copies := ~opens(plays, "match", "round", "seat")).any():
         copy = _first(plays, copies)
-        original = _first(plays, slot == slot[copy.name])
         raise StudyError(
-            f"Row {copy.row} repeats round {copy['round']} of row {original.row}, in the same match and seat. "
-            f"Delete it if it is a copy, or else: {_NAME_THE_MATCH}"
+            f"Row {copy.row} repeats round {copy['round']} of row {plays.at[copy.name - 1, 'row']}, in the same "
+            f"match and seat. Delete it if it is a copy, or else: {_NAME_THE_MATCH}"
         )
     if not alone and (single := plays.groupby("match")["seat"].transform("max") < 2).any():
         raise StudyError(
             f"The match at row {_first(plays, single).row} has only one player. Players who meet need the same "
             f"condition and match, and a round or seat column if they have no names of their own. {_NAME_THE_PARTNER}"
         )
-    before = plays.groupby(["match", "seat"])[["row", "player"]].transform("first")
+    seat_id, round_id = plays["match"] * MOST_SEATS + plays["seat"], opens(plays, "match", "round").cumsum()
+    _, first, inverse = np.unique(seat_id, return_index=True, return_inverse=True)
+    names = plays["player"].array
     most_at_once = pd.Series(np.bincount(round_id)[round_id]).groupby(plays["match"]).transform("max")
-    if (newcomers := plays["player"].ne(before["player"]) | plays["seat"].gt(most_at_once)).any():
+    if (newcomers := plays["seat"].gt(most_at_once) | (names != names[first[inverse]])).any():
         new = _first(plays, newcomers)
-        old = before.loc[new.name]
+        old = plays.loc[first[inverse[new.name]]]
         change = f"where row {old.row} has {old.player!r}" if old.row != new.row else "as a new player"
         raise StudyError(
             f"Row {new.row} has {new.player!r} {change}, but partners must stay the same within a match. "
@@ -187,5 +193,5 @@ def _unpacked(plays: pd.DataFrame) -> pd.DataFrame:
                 "Mark each missing move in its place, as in ['C', None, 'D']."
             )
         plays = plays.loc[plays.index.repeat(lengths)]
-        plays = plays.assign(round=plays.groupby(level=0).cumcount()).reset_index(drop=True)
+        return _sorted(plays.assign(round=plays.groupby(level=0).cumcount(), move=moves))
     return plays.assign(move=moves)
