@@ -119,14 +119,19 @@ def test_our_own_export_reads_back_equal(read):
         ["pd", "=B", 1, 1, 2, "+1", "D", None, None, "3", 0],
     ]
     moves = table.typed(pd.DataFrame(rows, columns=[*table.COLUMNS, "prompt", "sample", "seed"]), PD)
-    moves = moves[[*table.COLUMNS, "legal_moves", "game_type", "prompt", "sample", "seed"]]
     moves = moves.assign(order="DC", wording=[1, 1, 2, 2], heat=1e-05, persona=True, number="1234567890")
     exported = moves.replace(r"^([=+\-@])", r"'\1", regex=True).to_csv(index=False)
     assert "'@bot" in exported
     pd.testing.assert_frame_equal(read(exported), moves)
     pd.testing.assert_frame_equal(lg.read_moves(moves, "pd"), moves)
     pd.testing.assert_frame_equal(read(moves.to_csv()), moves)
-    pd.testing.assert_frame_equal(read(moves.drop(columns=["legal_moves", "game_type"]).to_csv(index=False)), moves)
+    released = moves.drop(columns=["legal_moves", "game_type"])
+    pd.testing.assert_frame_equal(read(released.to_csv(index=False)), moves, check_like=True)
+
+
+def test_a_played_table_reads_back_equal(read, tmp_path):
+    moves = lg.play("pd", ["uniform", "uniform"], "PD1", rounds=3, matches=2, root=tmp_path)
+    pd.testing.assert_frame_equal(read(moves.to_csv(index=False)), moves)
 
 
 @pytest.mark.parametrize("spellings", [["None", "NA", "Some"], ["01", "1", "true"], ["a,b", 'say "hi"', "[x]"]])
@@ -148,7 +153,7 @@ def test_our_own_table_is_not_read_as_another_game():
 
 
 def test_a_blank_in_the_only_column_is_a_missing_move_and_an_empty_line_is_not(tmp_path):
-    (tmp_path / "rolls.csv").write_text('move\n2\n""\n1\n\n')
+    (tmp_path / "rolls.csv").write_text('move\n2\n""\n1\n\n  \n')
     moves = lg.read_moves(tmp_path / "rolls.csv", lg.Game("die", ["1", "2"]))
     assert moves["move"].isna().tolist() == [False, True, False]
 

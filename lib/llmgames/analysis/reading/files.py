@@ -132,7 +132,9 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
     def rows(separator: str, titles: int) -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
             # Files joined end to end have a byte-order mark at each join, and a Mac may store é as e and ´.
-            lines = (normalize("NFC", line.removeprefix("\ufeff")) for line in file)
+            lines = (
+                line.lstrip(" ") if line.isspace() else normalize("NFC", line.removeprefix("\ufeff")) for line in file
+            )
             yield from islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), titles)
             # A title may quote as it likes. Below it, a quote left open would swallow rows without a sign.
             yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)

@@ -53,9 +53,10 @@ def read_moves(
 
     fields = find_fields(found, named, alone=game.payoffs is None)
     check_rows(fields)
-    if found.keys >= set(table.COLUMNS):  # one of our own tables, in which every column and spelling is meant
+    ours = found.header if found.keys >= set(table.COLUMNS) else []
+    if ours:  # one of our own tables, in which every column and spelling is meant
         _check_game(found, game, translated=bool(labels))
-        kept = [*(name for name in found.header if not _NOT_CARRIED.fullmatch(heading_key(name))), *kept]
+        kept = [*(name for name in ours if not _NOT_CARRIED.fullmatch(heading_key(name))), *kept]
         if "quotedmove" in found.keys and not named:  # on the way, pandas may have lost a move such as "None"
             quoted = found.text[position_of(found, "quoted_move")].str[1:-1]
             fields["move"] = fields["move"].mask(quoted != "", quoted, axis=0)
@@ -69,9 +70,9 @@ def read_moves(
 
     moves = _moves_table(plays, conditions, game)
     rows = moves.pop("row")
-    for name, cells in extras.items():
-        moves[f"source_{name}" if name in moves else name] = cells.reindex(rows).array
-    return moves
+    carried = {f"source_{name}" if name in moves else name: cells.reindex(rows).array for name, cells in extras.items()}
+    order = dict.fromkeys([*table.COLUMNS, *ours, *carried, *moves])
+    return moves.join(pd.DataFrame(carried)).filter(order)
 
 
 def _listed(names: object) -> list[str]:
