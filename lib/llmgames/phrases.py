@@ -67,7 +67,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
     if not table.columns.is_unique or not all(isinstance(name, str) for name in names):
         return None
     main = _value_column(table)
-    if not (main or any(map(_P_VALUE.fullmatch, names))):
+    if not (main or "observed_low" in names or any(map(_P_VALUE.fullmatch, names))):
         return None
     text = table.copy()
     for name in table.select_dtypes("float"):
@@ -76,6 +76,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
         if write := _formatter(main or "" if name == "paper" else name, table[name]):
             text[name] = write(table[name], *(table[bound] for bound in bounds))
             text = text.drop(columns=bounds)
+        elif name in ("n", "matches", "missing"):  # counts, made floats by a row that has none
+            text[name] = _each("{:.0f}".format, table[name])
     return text
 
 
@@ -150,7 +152,7 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
         sides = {"above": above, "below": below, "either": above | below}
         if side not in sides:
             raise unknown("side", side, sides)
-        tested, found = table["low"].notna(), sides[side]
+        tested, found = table["p_holm" if "p_holm" in table else "low"].notna(), sides[side]
     untested = ~table[by].isin(table.loc[tested, by])
     if untested.all():
         return f"{what} could not be tested, so this run cannot tell."

@@ -38,10 +38,10 @@ class Table(NamedTuple):
     notes: str
 
     def _repr_html_(self) -> str:
-        return self.shown.to_html(index=False, border=0)
+        return self.shown.to_html(index=False, border=0, na_rep="n/a")
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.shown.to_string(index=False))
+        printer.text(self.shown.to_string(index=False, na_rep="n/a"))
 
 
 def printed(name: str) -> pd.DataFrame:

@@ -2,12 +2,17 @@
 
 import base64
 import io
+from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 
 from llmgames import phrases
+from llmgames.experiments.experiment import Experiment
 from llmgames.reports.export import Mark, escape
+from llmgames.storage.replay import ExperimentState, stored_seats
+from llmgames.storage.store import Draw
 
 
 def show(html: str, plain: str, mark: Mark | None = None) -> None:
@@ -33,6 +38,45 @@ def picture(figure: Any, alt: str, mark: Mark) -> None:
     figure.savefig(png, format="png", dpi=120, metadata={"Software": None})
     bundle = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": alt}
     display(bundle, raw=True, metadata={"image/png": {"alt": alt}, "llmgames": mark})
+
+
+def experiments(design: Sequence[Experiment]) -> None:
+    """A row for each set of experiments that have the same players, game and size."""
+    alike: dict[tuple[str, str, int, int], list[str]] = {}
+    for one in design:
+        name = one.title if one.factors else one.prompt_name or one.title
+        alike.setdefault((" v ".join(one.player_names), one.rules.name, one.matches, one.rounds), []).append(name)
+    rows = pd.DataFrame(
+        [
+            (*shape, shorten("; ".join(names), 300, placeholder=f" … {len(names):,} in all"))
+            for shape, names in alike.items()
+        ],
+        columns=["Players", "Game", "Matches each", "Rounds", "Experiments"],
+    )
+    show(rows.to_html(index=False, border=0), rows.to_csv(sep="|", index=False))
+
+
+def transcript(state: ExperimentState, round_number: int) -> None:
+    """A round of the first match. Of a conversation, it has the messages that are new in that round."""
+    match, game = state.matches[0], state.experiment.rules
+    lines, last_prompt = [], None
+    for seat in stored_seats(match):
+        for row in (row for row in seat.used if row["round"] == round_number and row["endpoint"] != "bot"):
+            prompt = seat.question(match, Draw.of(row)).messages[-1]["content"]
+            sent = " the same text." if prompt == last_prompt else f":\n\n{prompt}\n"
+            read = f", read as {row['move'] or 'no move'}" if row["step"] == seat.steps else ""
+            lines += [f"Seat {seat.number} was sent{sent}", f"It replied {row['reply'][:1000]!r}{read}.\n"]
+            last_prompt = prompt
+    moves = match.rounds[round_number - 1]
+    played = [str(move) for move in moves]
+    if None in moves:
+        result = "void"
+    elif len(played) == 1:
+        result = played[0]
+    else:
+        result = f"{' v '.join(played)} pays {' to '.join(f'{payoff:g}' for payoff in game.score(played))}"
+    text = "\n".join([*lines, f"Round {round_number}: {result}."])
+    show(f'<pre style="white-space:pre-wrap">{escape(text)}</pre>', text)
 
 
 def install(shell: Any) -> None:

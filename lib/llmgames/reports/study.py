@@ -25,7 +25,6 @@ from llmgames.reports.paper_design import PARTS, recorded_ten_times
 from llmgames.reports.parameters import SETTINGS, Parameters, read_model, refuse_misspelt
 from llmgames.storage import store
 from llmgames.storage.policy import policy_of
-from llmgames.storage.records import rebuild_prompt
 from llmgames.storage.replay import ExperimentState, replay
 
 if TYPE_CHECKING:
@@ -186,13 +185,7 @@ class Study(Parameters):
     def show_design(self, design: Sequence[Experiment]) -> None:
         """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
         self._require_fresh()
-        rows = pd.DataFrame(
-            (" v ".join(e.player_names), e.rules.name, e.matches, e.rounds, e.prompt_name or "none")
-            for e in as_design(design)
-        ).set_axis(["Players", "Game", "Matches each", "Rounds", "Prompts"], axis="columns")
-        alike = rows.groupby([*rows.columns[:-1]], sort=False)["Prompts"]
-        rows = alike.agg(Experiments="size", Prompts=lambda names: ", ".join(names.unique())).reset_index()
-        display.show(rows.to_html(index=False, border=0), rows.to_string(index=False))
+        display.experiments(as_design(design))
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
         """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
@@ -279,21 +272,7 @@ class Study(Parameters):
         """Show round `round_number` of the first match of `experiment`: each prompt, each raw reply, and the score."""
         self._require_fresh()
         (state,) = replay([experiment], self.root, whole=True)
-        round_number = min(round_number, experiment.rounds)
-        lines, last_prompt = [], None
-        for row in state.replies():
-            if (row["match"], row["round"]) == (1, round_number) and row["endpoint"] != "bot":
-                prompt = rebuild_prompt(pd.Series(row), self.root)
-                sent = " the same text." if prompt == last_prompt else f":\n\n{prompt}\n"
-                lines += [f"Seat {row['seat']} was sent{sent}"]
-                lines += [f"It replied {row['reply'][:1000]!r}, read as {row['move'] or 'no move'}.\n"]
-                last_prompt = prompt
-        moves = state.matches[0].rounds[round_number - 1]
-        played = [str(move) for move in moves]
-        score = " to ".join(f"{payoff:g}" for payoff in experiment.rules.score(played)) if all(moves) else ""
-        lines.append(f"Round {round_number}: " + (f"{' v '.join(played)} pays {score}." if score else "void."))
-        text = "\n".join(lines)
-        display.show(f'<pre style="white-space:pre-wrap">{export.escape(text)}</pre>', text)
+        display.transcript(state, min(whole_number("round_number", round_number), experiment.rounds))
 
     def show_legal(self, name: str, design: Sequence[Experiment]) -> None:
         """Show how much probability the model put on legal moves in `design`, and write NAME.csv and NAME.tex."""
