@@ -36,6 +36,14 @@ def test_the_kernel_plays_what_the_command_planned(server, tmp_path):
     assert expected in server.requests[0].prompt
 
 
+def test_a_design_that_comes_out_differently_each_time_is_not_paid_for_twice(server, tmp_path):
+    design = DESIGN.replace("from wording import ENDING", "import os; ENDING = os.getpid()")
+    write_notebook(tmp_path / "notebooks/10.ipynb", PARAMETERS, design, "study.play(design)")
+    result = llmgames("run", "10", "--model", "m", "--base-url", server.url, cwd=tmp_path, succeeds=False)
+    assert "came out differently" in result.stderr
+    assert server.count == 4
+
+
 def test_planning_leaves_this_process_as_it_was(tmp_path, capsys):
     from IPython import get_ipython
 

@@ -1,19 +1,47 @@
 """A report as its reader meets it: made from hostile text, opened in a browser, and rebuilt elsewhere."""
 
 import json
-import os
+import re
 import shutil
-import subprocess
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urldefrag, urlsplit
+from urllib.request import url2pathname
 
+import pandas as pd
 import pytest
 
 import llmgames as lg
-from command import contents, empty_study, error_outputs, llmgames
+from command import contents, empty_study, error_outputs, llmgames, typeset, write_notebook
 from server import Server, answer, seeded_move
 
 KEY = "sk-made-up-0123456789"
 SCRIPT = "<script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 NAME = "=../_a$b$%"
+PAGES = [
+    "index",
+    *(f"{name}{part}" for name in ("01_one_shot_rps", "02_repeated_rps", "own #1") for part in ("", ".prompts")),
+]
+OWN_DESIGN = """import llmgames as lg
+study = lg.Study(globals())
+def make(order):
+    prompt = lg.Prompt("Think of R, P and S in the order {{ order }}.", values={"order": order}, then=["R, P or S?"])
+    return lg.Experiment(lg.Game("pick", ["R", "P", "S"]), [study.model], prompt, matches=3)
+design = lg.cross(make, order=["up", "down"])
+"""
+OWN_CELLS = [
+    'moves = study.play(design)\ncounts = moves.groupby("order").size().to_frame("dressed count")\ncounts',
+    'study.table("counts", counts, "Moves by order.")',
+    "replies = lg.responses(study.root, design)[['reply', 'served_model', 'settings']]\nreplies",
+    "replies.head(1).style",
+    "counts.plot.bar()",
+    "counts.plot.barh().figure",
+    "figure = counts.plot.area().figure\nfigure",
+    'study.figure("area", figure, "The number of moves for each order.")',
+]
 
 
 def script(request):
@@ -26,6 +54,7 @@ def script(request):
 def study(tmp_path_factory):
     folder = empty_study(tmp_path_factory.mktemp("study") / "a study")
     (folder / "mine.txt").write_text(f"Play R, P or S for $1 or $2. {SCRIPT}")
+    write_notebook(folder / "notebooks/own #1.ipynb", "model = base_url = root = out = None", OWN_DESIGN, *OWN_CELLS)
     # A kernel of the user's, under the usual name, that cannot run anything.
     kernel = folder.parent / "kernels/python3"
     kernel.mkdir(parents=True)
@@ -35,7 +64,7 @@ def study(tmp_path_factory):
         environment.setenv("JUPYTER_PATH", str(folder.parent))
         settings = {"api_key_env": "MY_KEY", "system": SCRIPT, "prompts": "mine.txt,P2", "rounds": 6, "size": "quick"}
         pairs = [word for pair in settings.items() for word in ("-p", *pair)]
-        result = llmgames("run", "01", "02", f"--model={NAME}", "--base-url", server.url, *pairs, cwd=folder)
+        result = llmgames("run", "01", "02", "own #1", f"--model={NAME}", "--base-url", server.url, *pairs, cwd=folder)
     (folder / "terminal.log").write_text(result.stdout + result.stderr, "utf-8")
     return folder
 
@@ -62,7 +91,7 @@ def test_a_copied_report_rebuilds_the_same_tables_with_the_server_stopped(study,
     elsewhere = empty_study(tmp_path / "referee")
     sent = shutil.copytree(study / "reports", tmp_path / "sent")
     (sent / "01_one_shot_rps.ipynb").write_text("not a notebook, and never run")
-    llmgames("run", "--from", sent, cwd=elsewhere)
+    llmgames("run", "--from", sent, sent / "own #1.ipynb", cwd=elsewhere)
     assert contents(elsewhere / "reports", "*.csv") == contents(study / "reports", "*.csv")
     assert len(lg.responses(sent)) == len(lg.responses(study))
 
@@ -75,38 +104,112 @@ def test_a_report_cannot_make_a_rebuild_read_other_files(study, tmp_path):
     assert "There is no file" in llmgames("run", "--from", sent, cwd=study, succeeds=False).stderr
 
 
-# The page is copied without its security policy, so that escaping alone is on trial, and with this at its end.
-INSPECT = """<script>addEventListener("load", () => document.body.replaceChildren(JSON.stringify({
-    title: document.title,
-    scripts: document.scripts.length - 1,
-    fetched: performance.getEntriesByType("resource").map(entry => entry.name),
-    sources: [...document.querySelectorAll("[src], link")].map(e => (e.src || e.href).slice(0, 5)),
-    images: [...document.images].map(image => image.naturalWidth > 0 && image.alt.length > 20),
-    links: [...document.links].map(link => link.getAttribute("href")).filter(href => href[0] != "#"),
-    overflows: document.documentElement.scrollWidth > innerWidth,
-    unfolded: document.querySelectorAll("details.code[open]").length,
-})))</script>"""
+def test_every_table_names_its_model_and_fits_an_articles_page(study, tmp_path):
+    tables = list((study / "reports").glob("*.tex"))
+    assert [path.name for path in tables if NAME not in path.with_suffix(".csv").read_text("utf-8")] == []
+    assert all(r"\caption{" in shutil.copyfile(path, tmp_path / path.name).read_text("utf-8") for path in tables)
+    assert typeset(tmp_path, [rf"\input{{{path.stem}}}\clearpage" for path in tables]) == []
 
 
-@pytest.mark.parametrize("page", ["index", "01_one_shot_rps", "02_repeated_rps"])
-def test_a_page_is_whole_and_inert_in_a_browser(study, tmp_path, page):
-    browser = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
-    html = (study / f"reports/{page}.html").read_text("utf-8")
-    assert "default-src 'none'" in html
-    (tmp_path / "page.html").write_text(html.replace("Content-Security-Policy", "none") + INSPECT, "utf-8")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-    flags += ["--disable-component-update", "--disable-quic", "--window-size=500,900", f"--user-data-dir={tmp_path}/u"]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
-    seen = json.loads(dom.rpartition("<body>")[2].partition("</body>")[0])
+def test_the_methods_cover_every_notebook(study):
+    methods = (study / "reports/methods.txt").read_text("utf-8")
+    assert f"({len(lg.responses(study))} in all" in methods.replace(",", "")
+    assert "1 match of 6 rounds" in methods
+    assert "The factors were order (up, down)." in methods
 
-    assert seen["title"] != "ran"
-    assert (seen["scripts"], seen["fetched"], set(seen["sources"])) == (0, [], {"data:"})
-    assert set(seen["images"]) == {True}
-    assert {(study / "reports" / link).is_file() for link in seen["links"]} == {True}
-    assert (seen["overflows"], seen["unfolded"]) == (False, 0)
-    assert "Another model" in html
-    if page != "index":
-        assert not error_outputs(study / f"reports/{page}.ipynb")
-        assert "&lt;script&gt;" in html
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def tab(browser):
+    # With the pages' security policy off, escaping alone is on trial.
+    with browser.new_context(bypass_csp=True, offline=True, viewport={"width": 1280, "height": 800}) as context:
+        yield context.new_page()
+
+
+def visit(tab, study, page):
+    tab.goto((study / f"reports/{page}.html").as_uri())
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_is_whole_and_inert_even_on_a_phone(study, tab, page):
+    fetched = []
+    tab.on("request", lambda request: fetched.append(request.url))
+    tab.set_viewport_size({"width": 360, "height": 700})
+    visit(tab, study, page)
+    assert "default-src 'none'" in tab.content()
+    assert (tab.title() != "ran", tab.locator("script").count(), fetched) == (True, 0, [tab.url])
+    assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt.length > 20)")
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert SCRIPT in tab.inner_text("main")
+
+
+def test_every_link_leads_somewhere_and_every_file_can_be_reached(study, tab):
+    links, anchors = set(), set()
+    for page in PAGES:
+        visit(tab, study, page)
+        links |= set(tab.evaluate("[...document.links].map(link => link.href)"))
+        anchors |= set(
+            tab.evaluate("[...document.querySelectorAll('[id]')].map(e => new URL('#' + e.id, location).href)")
+        )
+    links = {unquote_id(link) for link in links if link.startswith("file:")}
+    assert {link for link in links if urldefrag(link).fragment} <= set(map(unquote_id, anchors))
+    reached = {Path(url2pathname(urlsplit(link).path)).relative_to(study / "reports") for link in links}
+    assert reached == {path for path in contents(study / "reports") if not re.match(r"inputs|run.json|\.", str(path))}
+
+
+def unquote_id(link):
+    address, fragment = urldefrag(link)
+    return f"{address}#{unquote(fragment)}"
+
+
+def test_a_download_is_the_file_itself(study, tab):
+    with served(study / "reports") as address:
+        tab.context.set_offline(False)
+        tab.goto(f"{address}/01_one_shot_rps.html")
+        assert tab.locator("a[download]").count() > 10
+        for link in tab.locator("a[download]").all():
+            with tab.expect_download() as download:
+                link.click()
+            assert download.value.path().read_bytes() == (study / "reports" / link.get_attribute("href")).read_bytes()
+            tab.wait_for_timeout(150)  # a browser drops downloads that come faster than ten a second
+
+
+@contextmanager
+def served(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_the_first_screen_warns_names_the_model_and_leads_to_a_raw_reply(study, tab):
+    visit(tab, study, "index")
+    assert "too small" in tab.locator("main p").first.inner_text()
+    assert NAME in tab.locator(".opening p").first.inner_text()
+    assert tab.locator("img").first.bounding_box()["y"] < 600
+
+    claim = tab.locator("details.rule").first
+    claim.locator("summary").click()
+    assert pd.read_csv(study / "reports/verdicts1.csv")["rule"][0] in claim.inner_text()
+    claim.get_by_role("link", name="P2", exact=True).click()
+    tab.wait_for_url("**/01_one_shot_rps.prompts.html#P2")
+    first = lg.responses(study).query("prompt == 'P2' and sample == 'table-1'").iloc[0]
+    assert lg.rebuild_prompt(first, study) in tab.locator("#P2 ~ .sent").all_text_contents()
+    assert first["reply"] in tab.locator("#P2 ~ .reply").all_text_contents()
+
+
+def test_a_page_shows_each_thing_once_and_its_code_at_one_switch(study, tab):
+    visit(tab, study, "own #1")
+    assert not error_outputs(study / "reports/own #1.ipynb")
+    assert (tab.locator("th", has_text="dressed count").count(), tab.locator("img").count()) == (1, 3)
+    assert tab.locator(".shown table").count() == 2
+    assert tab.locator(".code:visible").count() == 0
+    tab.get_by_label("Show the code").check()
+    assert tab.locator(".code:visible").count() == tab.locator(".code").count() > len(OWN_CELLS)

@@ -21,6 +21,7 @@ from llmgames.storage import store
 from llmgames.storage.replay import replay
 
 _MOST_KERNELS = 4
+_CHECK = "from llmgames.reports.notebooks import require_as_planned\nrequire_as_planned(design, {!r})"
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
@@ -124,9 +125,14 @@ def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
     print(f"Running {plan.path.stem}\n", end="", file=sys.stderr)  # one write, since other threads print too
     exports.mkdir(parents=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)
+    notebook = nbformat.read(plan.path, as_version=4)
+    designs = [index for index, cell in enumerate(notebook.cells) if "design" in cell.metadata.get("tags", [])]
+    check = _CHECK.format(notebooks.fingerprint(plan.design)) if plan.design else None
+    if designs and check:
+        notebook.cells.insert(designs[-1] + 1, nbformat.v4.new_code_cell(check))
     try:
         notebook = papermill.execute_notebook(
-            plan.path,
+            notebook,
             None,
             parameters=plan.parameters | ({"out": str(exports)} if "out" in plan.parameters else {}),
             kernel_name="python3",
@@ -141,6 +147,7 @@ def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
         cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {error.evalue}"
         raise StudyError(f"{plan.path.stem} failed in cell {error.exec_count}. {cause}") from None
     notebook.metadata.pop("papermill", None)
+    notebook.cells = [cell for cell in notebook.cells if cell.source != check]
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)
         if "injected-parameters" in cell.metadata.get("tags", []):

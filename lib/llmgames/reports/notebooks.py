@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
+from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.reports import parameters as _p
 from llmgames.reports.export import file_name
@@ -116,6 +117,19 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
                 parameters = {name: variables[name] for name in names if _survives_json(variables.get(name, ...))}
     design = variables.get("design")
     return Plan(path, parameters, variables.get("study"), as_design(design) if design else [])
+
+
+def fingerprint(design: Sequence[Experiment]) -> str:
+    return digest([(experiment.key, experiment.rounds, experiment.matches) for experiment in as_design(design)])
+
+
+def require_as_planned(design: Sequence[Experiment], planned: str) -> None:
+    """Runs in the kernel, which would otherwise pay for a second design."""
+    if fingerprint(design) != planned:
+        raise StudyError(
+            "The design came out differently the second time that it was made, so it was not played again. "
+            "Seed any chance in its cells, sort any set, and leave out the date."
+        )
 
 
 @contextmanager
