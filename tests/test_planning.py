@@ -13,7 +13,7 @@ from llmgames.reports.notebooks import plan
 PARAMETERS = '''model = base_url = root = out = None
 pays = {1: "one dollar"}
 order = ("C", "D")
-rules = """Choose C or D.
+rules = """A Dilemma: C or D.
 % of the pot is not known.
 !Answer with one letter."""
 '''

@@ -147,7 +147,7 @@ def test_a_page_is_whole_and_inert_even_on_a_phone(study, tab, page):
     assert (tab.title() != "ran", tab.locator("script").count(), fetched) == (True, 0, [tab.url])
     assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt.length > 20)")
     assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert SCRIPT in tab.inner_text("main")
+    assert "<script>document.title" in tab.inner_text("main")
 
 
 def test_every_link_leads_somewhere_and_every_file_can_be_reached(study, tab):

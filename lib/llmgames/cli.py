@@ -83,7 +83,8 @@ def _run(options: argparse.Namespace) -> None:
         )
     if options.report and chosen.keys() - {"offline"}:
         raise StudyError("--from takes the parameters from the report. Leave them out.")
-    with run.environment(**({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
+    inline = "module://matplotlib_inline.backend_inline"  # any other backend would leave figures out, or open windows
+    with run.environment(MPLBACKEND=inline, **({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
         if options.report:
             plans = folder.plans_from(options.report, options.notebooks, root)
         else:

@@ -58,21 +58,7 @@ def save_table(
     return {"caption": caption, "head": head, "rows": rows, "files": files, "replaces": shown_in(data)}
 
 
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    return _flat(table).astype(object).map(_cell).rename(columns=str)
-
-
-def write_table(folder: Path, name: str, data: pd.DataFrame, text: pd.DataFrame) -> None:
-    save_table(folder, name, data, name, text)
-
-
-def write_figure(folder: Path, name: str, figure: Any) -> bytes:
-    return (folder / save_figure(folder, name, figure, "")["files"][0]).read_bytes()
-
-
-def table_html(mark: Any, caption: str | None = None) -> str:
-    if caption is not None:
-        mark = {"caption": caption, "head": list(mark), "rows": mark.to_numpy().tolist()}
+def table_html(mark: Mark) -> str:
     return TEMPLATES.get_template("table.html").render(mark=mark)
 
 

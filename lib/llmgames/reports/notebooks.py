@@ -14,13 +14,11 @@ from typing import Any
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.reports import parameters as _p
 from llmgames.reports.export import file_name
-from llmgames.reports.parameters import assigned_names
+from llmgames.reports.parameters import SETTINGS, assigned_names
 from llmgames.reports.study import Study
 from llmgames.storage.store import find_root, writing_to
 
-SETTINGS = getattr(_p, "SETTINGS", ())
 PAPER_NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
 _EXPORT = re.compile(r"""\.(table|verdicts|show_run|show_legal|figure)\(\s*f?["'](.+?)["']""")
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/reference/*.parquet")

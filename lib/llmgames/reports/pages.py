@@ -23,7 +23,7 @@ from llmgames.storage.records import rebuild_prompt, responses
 _TEXT_ONLY = replace(
     Policy.relaxed(),
     tags=Policy.relaxed().tags - {"a", "img"} | {"details", "summary"},
-    remove_with_content=frozenset({"style", "script"}),
+    remove_with_content=frozenset({"style"}),
 )
 _ROUNDS_SHOWN = 3  # enough to show the form of a history
 
@@ -34,9 +34,6 @@ class Page:
     def __init__(self, plan: Plan, notebook: Any, exports: Path) -> None:
         self.name, self.design, self.cells, self.exports = plan.path.stem, plan.design, notebook.cells, exports
         self.models = list(dict.fromkeys(str(model) for e in plan.design for model in e.models.values()))
-        for output in (output for cell in self.cells for output in cell.get("outputs", [])):
-            if not isinstance(output.get("metadata", {}).get("llmgames", {}), dict):
-                del output.metadata["llmgames"]
         outputs = (output for cell in self.cells for output in cell.get("outputs", []))
         self._marks = [mark for output in outputs if (mark := output.get("metadata", {}).get("llmgames"))]
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
