@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from llmgames.errors import StudyError, unknown
+from llmgames.experiments import brockbank
 from llmgames.experiments.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
 from llmgames.games import PD, RPS, Game
 
@@ -66,6 +67,7 @@ def _built_in(game: Game) -> dict[str, Bot]:
 
 
 _HOME_GAME = {name: game for game in (RPS, PD) for name in _built_in(game)} | {
+    "brockbank:NAME": RPS,
     "openspiel:NAME": RPS,
     "axelrod:NAME": PD,
 }
@@ -83,12 +85,14 @@ def check_bot(name: str, game: Game, seats: int) -> None:
     home = _HOME_GAME.get(f"{library}:NAME" if strategy else name)
     if home is None:
         raise StudyError(f"{unknown('bot', name, _HOME_GAME)} A model is given as lg.Model({name!r}).")
+    if library == "brockbank" and strategy not in brockbank.NAMES:
+        raise unknown("bot of Brockbank and Vul", strategy, brockbank.NAMES)
     if name != "uniform" and set(game.moves) != set(home.moves):
         raise StudyError(
             f"The bot {name!r} plays games whose moves are {', '.join(home.moves)}, and those of {game.name!r} are "
             f"{', '.join(game.moves)}. Choose from {', '.join(_built_in(game))}, or give a function of your own."
         )
-    if seats > 2 and (name in _ANSWERS_ONE_OPPONENT or is_recorded(name)):
+    if seats > 2 and (name in _ANSWERS_ONE_OPPONENT or strategy):
         others = [other for other in _built_in(game) if other not in _ANSWERS_ONE_OPPONENT]
         raise StudyError(
             f"The bot {name!r} answers one opponent, so it cannot play among {seats}. "
@@ -100,6 +104,8 @@ def make_bot(name: str, game: Game, rounds: int) -> Bot:
     """A fresh bot for one seat of one match of `rounds` rounds."""
     check_bot(name, game, seats=2)
     library, _, strategy = name.partition(":")
+    if library == "brockbank":
+        return brockbank.BrockbankBot(strategy)
     if library == "openspiel":
         return as_bot(OpenSpielPlayer(strategy, rounds))
     if library == "axelrod":
