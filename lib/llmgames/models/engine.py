@@ -81,6 +81,7 @@ class Engine:
             raise StudyError(
                 f"llama.cpp could not load {self._name}. Check that it is a whole GGUF file and fits in memory."
             ) from None
+        self._call("/slots")  # answered by the server's loop. Dropped before that loop begins, a server never stops
 
     def _call(self, route: str, body: dict[str, Any] | None = None) -> Any:
         content = None if body is None else json.dumps(body).encode()
