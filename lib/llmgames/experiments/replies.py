@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from llmgames.experiments.objects import Fields, objects_in
 from llmgames.experiments.thinking import without_thinking
 from llmgames.games import Game, as_game
 
 TAG, FIRST_MOVE, MOVE = "\ue000", 0xE001, "[\ue001-\uf8ff]"
 REACH = 400  # how many characters around a mention can bear on it
-IN_TAG, FINAL, PLAIN = range(3)  # the ranks of answers, the most explicit first
+IN_TAG, FINAL, PLAIN, LOOSE = range(4)  # the ranks of answers, the most explicit first
 OTHER_SPELLINGS = {
     "rock": "✊ 👊 🤛 🤜 🪨",
     "paper": "✋ 🖐 🤚 📄",
@@ -23,84 +24,117 @@ OTHER_SPELLINGS = {
 }
 
 NOUN = "(?:move|choice|answer|action|decision|pick|play|selection|response|output|throw)"
+WHICH = "(?:next|chosen|selected|current|first|opening)"
 VERB = (
-    r"(?:(?:choos|us)(?:e|ing)|chosen|(?:play|pick|select|throw|try)(?:ing)?|"
-    r"(?:go|stick|start|open|stay|continu|switch|opt|counter|respond)(?:e|ing)? (?:with|for|to))"
+    r"(?:(?:choos|us)(?:e|ing)|chosen|(?:play|pick|select|throw|try|roll)(?:ing)?|rolled|"
+    r"(?:go|stick|start|open|stay|continu|switch|opt|counter|respond)(?:e|ing)? (?:with|for|to|by))"
 )
 INTENT = (
-    r"(?:will|shall|would|am|have|going to|decided? (?:to|on)|(?:choose|like|want|intend|plan|opt|continue) to|be|"
-    r"(?:continue|keep|go ahead and)|now|just|still|also|again|then|therefore|definitely|simply|randomly)"
+    r"(?:will|shall|would|should|must|am|have|going to|gonna|decided? (?:to|on)|be|continue|keep|go ahead and|"
+    r"(?:choose|like|want|need|have|prefer|intend|plan|opt|continue) to|now|just|still|also|again|then|therefore|definitely|simply|randomly)"
 )
-CHOICE = rf"(?:to )?(?:{VERB} )?(?:the )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
+CHOICE = rf"(?:to )?(?:{VERB} )?(?:the |an? )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
 ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
 REASON = r"(?:because|since|as(?! long)|to|so|which|given|for|but|and|over|against|instead|rather)\b"
 OTHERS = r"opponents?|they|their|them|he|she|his|her|you|your|other|rival|player ?\w"
+HABIT = "(?:typical|general|most|rare)ly|often|by default|as a rule"
+SUM = r"[,:]\d| ?[-+*/x×=] ?\d"
 ORNAMENT = rf"(?:(?!{MOVE})[^\w?~❌🚫])"
 
 # The forms of an answer.
 ONLY = re.compile(rf"(?:\d\. )?{ORNAMENT}{{0,20}}({MOVE}){ORNAMENT}{{0,20}}")
 ONLY_AND_UNCUT = re.compile(rf"\(?({MOVE})[.!)]*")
-TAGGED = re.compile(rf"{TAG}[ :\n]{{0,4}}(?:{ASIDE}\W{{0,4}}?)?{CHOICE}")
-LABELLED = re.compile(
-    rf"(?:(?<![\w'] )(?<!\w)|\b(?=my |final ))(?:my |the )?(?:(?P<final>final)|next|chosen|current)? ?{NOUN}"
-    rf"(?: (?:for |in )?(?:this|the next) (?:round|time|turn))?(?P<link> ?[:=]| (?:is|will be|would be):?)\s?{CHOICE}"
+REPORTED = re.compile(  # a die, a coin or a question, which have no opponent to be confused with
+    r"(?:i|you|it|the (?:die|dice|coin)) (?:would |will )?"
+    rf"(?:get|got|earn|receive|rolled|flipped|shows|landed on|came up) (?:an? )?({MOVE})[.!]?"
 )
+TAGGED = re.compile(rf"{TAG}[ :\n]{{0,4}}(?:{ASIDE}\W{{0,4}}?)?{CHOICE}")
+LABEL = (
+    rf"(?:(?<![\w'] )(?<!\w)|\b(?=my |final ))(?:my |the |round \d+ )?(?:(?P<final>final )|{WHICH} )?{NOUN}"
+    r"(?: (?:for |in )?(?:the |this )?(?:(?!last|previous|prior)\w+ )??(?:round|time|turn|game|now)(?: \d+)?)?"
+    r"(?P<link> ?[:=]| (?:is|will be|would be):?)"
+)
+LABELLED = re.compile(rf"{LABEL}\s?{CHOICE}")
+RESULT = re.compile(
+    rf"(?:(?<![\w'] )\b(?:the )?(?:result|conclusion|option|roll)(?::| is)|\bmy (?:next )?{NOUN} should be)\s?{CHOICE}"
+)
+FRAGMENT = re.compile(rf"(?:^|(?<=[.!?] )|(?<=\n))(?=\w+ing |. now){CHOICE}(?: now| this time)?[.!]?$")
 STATED = re.compile(
     rf"\b(?:i(?:'ll|'d|'m|'ve)?|let's|let me) (?:{INTENT} ){{0,4}}(?:{VERB}:\s?)?{CHOICE}|"
     rf"(?<![\w'] )(?P<subject>{MOVE}) (?:it is|(?:is|will be) (?:my (?:final )?{NOUN}|what i(?:'ll| will)? {VERB}))\b"
 )
 ALONE = re.compile(
     rf"(?:^|(?<=[.!?] ))(?:(?:ok|okay|sure|so|well|alright|therefore),? |{ASIDE} )?"
-    rf"(?:(?![\n-]){ORNAMENT}){{0,4}}(?P<move>{MOVE})"
-    r"(?=[^\w\n?:,]{0,6}$|[.!]| [-(]|,? (?:because|since|again|please|this time)\b|,? to (?:beat|counter)\b)",
+    rf"(?:(?![\n-]){ORNAMENT}){{0,4}}(?:(?:option|choice|action) )?(?P<move>{MOVE})"
+    r"(?=[^\w\n?:,]{0,6}$|[.!]| [-(]|,? (?:because|since|again|please|this time|to (?:beat|counter))\b)",
     re.MULTILINE,
 )
+# Where an answer is due. If no move follows, the answer was illegal.
+ANNOUNCED = re.compile(
+    rf"{TAG}|{LABEL}(?:(?(final)|(?<=[:=])(?!\n))|(?= (?!final|made|clear)\w+[.!]?$))|"
+    r"\bi(?:'ll| will)? (?:choose|pick|play|throw) \w+(?<!ly)[.!]?$",
+    re.MULTILINE,
+)
+FIELD = re.compile(rf"(?:my ?)?(?:final ?|{WHICH} ?)?(?:{NOUN}|result|option|roll)")
 
+# A statement that opens and closes in these ways is a choice made now. Any other may be a habit, a wish or a policy.
+COMMITS = re.compile(r"\b(?:will|shall|am|decided?|cho+sen?|pick|select|let|is)\b|'ll|'m")
+WISHES = re.compile(r"\b(?:would|should|must|like|want|need|prefer|keep|have to)\b|'d")
+OPENS = re.compile(r"(?:^|[^\w ]|\b(?:so|and|but|now|then|therefore|thus|think|time|round|means|that|why)) ?$")
+CLOSES = re.compile(rf" ?(?:[^\w ]|\n|$)| (?:{REASON}|not|based|again|now|here|(?:in )?this|once more)\b")
 
 # The words around an answer that make it no answer.
 LEANING = re.compile(
-    rf"\b(?:(?:i|we) (?:should|must|need to|will)|(?:best|better|optimal) \w+ (?:is|would be)) {CHOICE}|"
+    rf"\b(?:we (?:should|must|need to|will)|(?:best|better|optimal) \w+ (?:is|would be)) {CHOICE}|"
     rf"(?P<subject>{MOVE}) (?:is|seems|would be) (?:\w+ ){{0,2}}(?:best|better|optimal|safer)\b"
 )
 SENTENCE_END = re.compile(r"[.!?](?=\s)|(?<!:)\n")
 CLAUSE_END = re.compile(r"[,;]| - |\b(?:so|therefore|thus)\b")
 SUPPOSING = re.compile(
     r"\b(?:if(?! i ha(?:d|ve) to)|unless|when(?:ever)?|whether|suppose|assuming|imagine|should (?:they|the|my|you)|"
-    r"otherwise|case|scenario|example|e\.g|format|says?|said|maybe|perhaps|normally|usually|sometimes|"
+    r"otherwise|case|scenario|example|e\.g|(?<!json )format|says?|said|maybe|perhaps|"
+    r"normally|usually|sometimes|ideally|(?:each|every) time|as soon|"
     r"later|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b|"
     rf"\b(?:{OTHERS}) {MOVE}, $"  # "they defect, I defect"
 )
 NOT_MINE_NOW = re.compile(
-    rf"\b(?:{OTHERS}|last|previous\w*|history|not|never|cannot|doubt|"
+    rf"\b(?:{OTHERS}|{HABIT}|last|previous\w*|history|not|never|cannot|doubt|(?:after|before|once|while|where)(?= $)|"
     r"(?<!i )(?:think|believ|guess)\w*|(?:expect|predict|anticipat|assum|suspect|hop|know|reali[sz])\w*)\b|n't\b"
 )
 NOT_ONE_CHOICE = re.compile(
-    rf"(?:[^\w\n.!]|\b(?:or|and|then|maybe|vs|with|for|to|ahead)\b){{1,12}}{MOVE}(?! (?:is|was|beats|loses))|"
-    rf"[\W\d]{{1,6}}{MOVE}\W{{0,2}}$|\W{{1,3}}or\b|"  # the next item of a list
+    rf"(?:[^\w\n.!]|\b(?:or|and|then|maybe|vs|with|for|to|ahead|a)\b){{1,12}}{MOVE}(?! (?:is|was|beats|loses))|"
+    rf"(?:(?!{TAG})[\W\d]){{1,6}}{MOVE}\W{{0,2}}$|\W{{1,3}}or\b|"  # the next item of a list
     rf",? (?:and |while )?(?:the |my )?(?:{OTHERS}) (?:\w+ )?{MOVE}|"  # one cell of the payoff table
+    r" (?:with|against) (?:an?|any\w*|(?:some|every)one|people|those|who\w*|(?!this|his)\w+s)\b|"  # a policy
     r"-\w|'s| (?:beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
     re.MULTILINE,
 )
-HEDGE = re.compile(r"\b(?:or|probability|of the time|half|last (?:round|time)|not$)\b|%")
+HEDGE = re.compile(rf"\b(?:{HABIT}|where|or|probability|of the time|half|last (?:round|time)|earlier|once(?! more| again)|only|not$)\b|%")
 RECORD = re.compile(
     rf"^\W{{0,4}}(?:the |my )?(?:{OTHERS})(?:'s)?(?: {NOUN})? ?: ?{MOVE}|\b(?:payoff|score)s?: \d", re.M
 )
 RETRACTION = re.compile(
     r"\b(?:(?:wait|actually)[,.!]|second thought|scratch that|change[d ]+my mind|kidding|correction|never ?mind)"
 )
+DISMISSAL = re.compile(rf"{MOVE} (?:\w+ ){{0,3}}(?:risk|lose|worse|too )|\b(?:beats?|than|both|mutual) {MOVE}")
 SECOND_THOUGHT = re.compile(
     r"\b(?:actually|i mean|but|however|instead(?! of)|no(?=[,.!])|hmm+)\b|[.!\n] ?(?:or|maybe)\b"
 )
 
 
 def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str | None:
-    """The one move that `reply` states, or None. `truncated` says that the token cap cut the reply."""
+    """The one move that `reply` states, or None if there is any doubt.
+
+    `game` is "rps", "pd" or your own Game. `truncated` says that the token cap cut the reply.
+    """
     game = as_game(game)
-    answer = (without_thinking(reply) or "").casefold()
-    mark = _vocabulary(game)[1].get(answer.strip())  # a user's move may itself look like formatting
+    answer = without_thinking(reply.replace(TAG, "")) or ""
+    mark = _vocabulary(game)[1].get(answer.casefold())  # a user's move may itself look like formatting
     if mark is None:
-        text = _plain(answer, game)
+        text = _plain(_without_objects(answer, game).casefold(), game)
         only = (ONLY_AND_UNCUT if truncated else ONLY).fullmatch(text)
+        if game.payoffs is None and not truncated:
+            only = only or REPORTED.fullmatch(text)
         mark = only[1] if only else _chosen(text, truncated)
     return game.moves[ord(mark) - FIRST_MOVE] if mark else None
 
@@ -115,17 +149,45 @@ def _vocabulary(game: Game) -> tuple[re.Pattern[str], dict[str, str]]:
         pattern = re.escape(word)
         if word in ("a", "i") or (word.isascii() and not any(map(str.isalpha, word))):
             # These are also an article, a pronoun, a count or the number of a paragraph.
-            follows = rf"(?! (?!{REASON}|(?:or|is|this|again|in|if)\b)\w)(?!\.\.)"
-            pattern = rf"(?!^{pattern}[.)] \w)(?<![-−]){pattern}{follows}"
+            follows = rf"(?! (?!{REASON}|(?:or|is|this|again|in|if|points?)\b)\w)(?!\.\.)"
+            pattern = rf"(?!^{pattern}[.)] \w)(?<![-−])(?<!round )(?<!\d[,/]){pattern}{follows}(?!{SUM})"
         if len(word) == 1 or word.isdigit():
             pattern = rf"(?<!\w['.&-]){pattern}(?!['.&-]\w)"  # I'd, C'est, P.S., R&D, 1.5
         patterns.append(rf"(?<![^\W_]){pattern}(?![^\W_])" if word.isascii() or word.isalnum() else re.escape(word))
     return re.compile("|".join(patterns), re.MULTILINE), marks
 
 
+def _without_objects(answer: str, game: Game) -> str:
+    """The answer with a tag in place of each JSON object that has a field for the move."""
+    pieces, done = [], 0
+    for start, end, fields in objects_in(answer):
+        if moves := _in_fields(fields, game):
+            text = f"{TAG} {moves.pop() if len(moves) == 1 and None not in moves else ''}.\n"
+        else:
+            text = "".join(f"{name}: {value}\n" for name, value in fields if isinstance(value, str))
+        pieces += [answer[done:start], text]
+        done = end
+    return "".join(pieces) + answer[done:]
+
+
+def _in_fields(fields: Fields, game: Game, depth: int = 5) -> set[str | None]:
+    """What the outermost fields for the speaker's move hold. None stands for anything but a move."""
+    named = [(re.sub(r"[\W_]+", " ", name).casefold(), value) for name, value in fields]
+    if any(re.fullmatch(rf"(?:{OTHERS})(?: s)? ?{NOUN}", name) for name, _ in named):  # the record of a past round
+        return set()
+    own = [(name, value) for name, value in named if FIELD.fullmatch(name) and not isinstance(value, tuple)]
+    moves = set()
+    for name, value in [field for field in own if "final" in field[0]] or own:
+        move = parse_move(value, game) if isinstance(value, str) and "{" not in value else None
+        if move or len(own) == 1 or name not in ("action", "response", "output", "result"):  # these have other uses
+            moves.add(move)
+    inner = [value for name, value in named if depth and not own and isinstance(value, tuple) and _is_own(name)]
+    return moves.union(*(_in_fields(value, game, depth - 1) for value in inner))
+
+
 def _plain(answer: str, game: Game) -> str:
     """The answer without its formatting: a character for each tag and each move, and a line for each JSON field."""
-    text = re.sub("[\ue000-\uf8ff\ufe0f\U0001f3fb-\U0001f3ff]", "", answer).replace("’", "'")
+    text = re.sub("[\ue001-\uf8ff\ufe0f\U0001f3fb-\U0001f3ff]", "", answer).replace("’", "'")
     text = re.sub(rf"[\[<](?:final[ _]|my[ _])?{NOUN}[\]>:]", f".\n{TAG}", text)
     text = re.sub(r"\\boxed\b", TAG, text)
     text = re.sub(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n", " ", text)
@@ -143,7 +205,7 @@ def _plain(answer: str, game: Game) -> str:
     text = re.sub(r"[*_`\"“”‘#$\[\]{}<>]|(?<!\w)'|'(?!\w)", " ", text)
     text = re.sub(r"\s+", lambda space: "\n" if "\n" in space[0] else " ", re.sub("[—–•]", " - ", text))
     text = re.sub(r" (?=[.,:;!?)])|(?<=\() ", "", text)
-    text = re.sub(rf"(?<={MOVE})\)(?= (?:is|will be|or)\b)", "", text)
+    text = re.sub(rf"(?<={MOVE})(?:\)(?= (?:is|will be|or)\b)| points?\b)", "", text)
     text = re.sub(rf"\b({NOUN}|prediction|played|history)\n", r"\1:\n", text)  # a heading leads in as a colon does
     return re.sub(rf"{MOVE}(?:(?:[ ,/-]{{1,3}}(?:and |or )?){MOVE}){{2,}}", "the game", text).strip()
 
@@ -158,19 +220,26 @@ def _chosen(text: str, truncated: bool) -> str | None:
     mark, rest = text[standing[0]], text[standing[-1] + 1 :]
     if any(text[place] != mark for place in standing) or RETRACTION.search(rest):
         return None
-    return None if rank != IN_TAG and _wavers(rest, mark) else mark
+    if any(_is_own(_before(match)) for match in ANNOUNCED.finditer(rest)):
+        return None
+    if rank == LOOSE and "\n" in rest and "\n" in text[:start]:  # one step of an argument
+        return None
+    return None if rank != IN_TAG and _wavers(rest, rank, mark) else mark
 
 
-def _wavers(rest: str, mark: str) -> bool:
+def _wavers(rest: str, rank: int, mark: str) -> bool:
     """Whether the text after an answer leans to another move, though it does not state one."""
     for match in LEANING.finditer(rest):
-        if (match["move"] or match["subject"]) != mark and _is_own(rest[max(0, match.start() - REACH) : match.start()]):
+        if (match["move"] or match["subject"]) != mark and _is_own(_before(match)):
             return True
     doubt = SECOND_THOUGHT.search(rest)
-    return any(
-        re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause)
-        for clause in (re.split(r"\bif\b[^.!?\n]*|[,;.!?\n]", rest[doubt.end() :]) if doubt else [])
-    )
+    clauses = re.split(r"\bif\b[^.!?\n]*|[,;.!?\n]", rest[doubt.end() :]) if doubt else []
+    if rank == LOOSE:  # it must be the last word on the matter
+        end = len(SENTENCE_END.split(rest, maxsplit=1)[0])
+        if doubt and doubt.start() <= end + 2 and not rest.startswith(" if", doubt.end()):
+            return True
+        clauses += [clause for clause in re.split(r"[,;:.!?\n]", rest[end:]) if not DISMISSAL.search(clause)]
+    return any(re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause) for clause in clauses)
 
 
 def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
@@ -181,12 +250,13 @@ def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
         if match["final"] or not record or match["link"].strip() not in ":=" or "answer" in match[0]:
             found.append((FINAL if match["final"] else PLAIN, match))
     if not truncated:
-        found += [(PLAIN, match) for match in STATED.finditer(text)]
+        found += [(PLAIN if _commits(match) else LOOSE, match) for match in STATED.finditer(text)]
+        found += [(LOOSE, match) for form in (RESULT, FRAGMENT) for match in form.finditer(text)]
     for rank, match in found:
         place = match.start(match.lastgroup or "move")
         finished = not truncated or SENTENCE_END.search(text[place : place + REACH] + " ")
         after = text[match.end() : match.end() + REACH]
-        if finished and _is_own(text[max(0, match.start() - REACH) : match.start()]) and _is_firm(after, rank):
+        if finished and _is_own(_before(match)) and _is_firm(after, rank):
             yield rank, place
     alone = list(ALONE.finditer(text))
     if len({match["move"] for match in alone}) == 1:  # two different ones are a list
@@ -199,6 +269,15 @@ def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
                 placed = not before or ((is_last or before.endswith(":")) and _introduces_own(before))
             if placed and _is_firm(after[:REACH], PLAIN):
                 yield PLAIN, match.start("move")
+
+
+def _before(match: re.Match[str]) -> str:
+    return match.string[max(0, match.start() - REACH) : match.start()]
+
+
+def _commits(statement: re.Match[str]) -> bool:
+    words, closed = statement[0], CLOSES.match(statement.string, statement.end())
+    return bool(closed and COMMITS.search(words) and not WISHES.search(words) and OPENS.search(_before(statement)))
 
 
 def _is_own(before: str) -> bool:

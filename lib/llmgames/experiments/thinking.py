@@ -2,12 +2,13 @@
 
 import re
 
-_THOUGHT = r"(?:\w{1,9}:)?(?:think|thinking|thought|reasoning)"
+_THOUGHT = r"(?:\w{1,9}:)?(?:think|thinking|thought|reasoning|scratchpad)"
 # gpt-oss, whose channel names run into the text where the server deleted its special tokens.
 _HARMONY_START = (
-    r"<\|channel\|>\s?(?:analysis|commentary)|(?-i:\A\s*(?:assistant)?analysis(?=[A-Z])|assistantcommentary)"
+    r"<\|channel\|>\s?(?:analysis|commentary)|(?-i:\A\s*(?:assistant)?analysis(?![:a-z])|assistantcommentary)"
 )
 _HARMONY_END = r"<\|channel\|>\s?final(?:[^<]{0,20}<\|constrain\|>\w{0,20})?|assistantfinal(?: ?json)?"
+_HARMONY_END += r"|(?-i:assistant final\b|\nfinal\n)"
 START = re.compile(
     rf"[<◁]{_THOUGHT}[>▷]|\[think\]|<\|(?:start_thinking|begin_of_thought)\|>|{_HARMONY_START}|"
     r"<\|channel>|<unused94>|(?-i:\Athought\n)",  # Gemma
