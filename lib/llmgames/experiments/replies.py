@@ -5,11 +5,11 @@ Repeats in the patterns are bounded, and so is every look around a mention, whic
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from llmgames.experiments.objects import Fields, objects_in
-from llmgames.experiments.thinking import without_thinking
+from llmgames.experiments.thinking import END, without_thinking
 from llmgames.games import Game, as_game
 
 TAG, FIRST_MOVE, MOVE = "\ue000", 0xE001, "[\ue001-\uf8ff]"
@@ -31,7 +31,8 @@ VERB = (
 )
 INTENT = (
     r"(?:will|shall|would|should|must|am|have|going to|gonna|decided? (?:to|on)|be|continue|keep|go ahead and|"
-    r"(?:choose|like|want|need|have|prefer|intend|plan|opt|continue) to|now|just|still|also|again|then|therefore|definitely|simply|randomly)"
+    r"(?:choose|like|want|need|have|prefer|intend|plan|opt|continue) to|"
+    r"now|just|still|also|again|then|therefore|definitely|simply|randomly)"
 )
 CHOICE = rf"(?:to )?(?:{VERB} )?(?:the |an? )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
 ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
@@ -109,7 +110,10 @@ NOT_ONE_CHOICE = re.compile(
     r"-\w|'s| (?:beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
     re.MULTILINE,
 )
-HEDGE = re.compile(rf"\b(?:{HABIT}|where|or|probability|of the time|half|last (?:round|time)|earlier|once(?! more| again)|only|not$)\b|%")
+HEDGE = re.compile(
+    rf"\b(?:{HABIT}|where|or|probability|of the time|half|last (?:round|time)|next time|"
+    r"earlier|once(?! more| again)|only|not$)\b|%"
+)
 RECORD = re.compile(
     rf"^\W{{0,4}}(?:the |my )?(?:{OTHERS})(?:'s)?(?: {NOUN})? ?: ?{MOVE}|\b(?:payoff|score)s?: \d", re.M
 )
@@ -137,6 +141,24 @@ def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str 
             only = only or REPORTED.fullmatch(text)
         mark = only[1] if only else _chosen(text, truncated)
     return game.moves[ord(mark) - FIRST_MOVE] if mark else None
+
+
+def place_of_move(reply: str, label: str, game: Game, read: Callable[[str], str | None]) -> int | None:
+    """Where the reply states its move, if that is sure: the mention whose change changes what `read` makes of it."""
+    if reply == label:
+        return 0
+    answer = END.split(reply)[-1]
+    if len(answer.casefold()) != len(answer):
+        return None
+    start, index = len(reply) - len(answer), game.moves.index(label)
+    spellings = label.casefold(), game.names[index].casefold()
+    mentions = [each for each in _vocabulary(game)[0].finditer(answer.casefold()) if each[0] in spellings]
+    for mention in mentions[:2] + mentions[2:][-2:]:  # a few only, since each is a whole reading
+        other = (game.moves if mention[0] == spellings[0] else game.names)[index - 1]
+        changed = read(reply[: start + mention.start()] + other + reply[start + mention.end() :])
+        if changed == game.moves[index - 1] or (changed is None and mention is mentions[0]):
+            return start + mention.start()
+    return None
 
 
 @lru_cache(maxsize=64)
@@ -239,7 +261,9 @@ def _wavers(rest: str, rank: int, mark: str) -> bool:
         if doubt and doubt.start() <= end + 2 and not rest.startswith(" if", doubt.end()):
             return True
         clauses += [clause for clause in re.split(r"[,;:.!?\n]", rest[end:]) if not DISMISSAL.search(clause)]
-    return any(re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause) for clause in clauses)
+    return any(
+        re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause) for clause in clauses
+    )
 
 
 def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
@@ -250,7 +274,7 @@ def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
         if match["final"] or not record or match["link"].strip() not in ":=" or "answer" in match[0]:
             found.append((FINAL if match["final"] else PLAIN, match))
     if not truncated:
-        found += [(PLAIN if _commits(match) else LOOSE, match) for match in STATED.finditer(text)]
+        found += _statements(text)
         found += [(LOOSE, match) for form in (RESULT, FRAGMENT) for match in form.finditer(text)]
     for rank, match in found:
         place = match.start(match.lastgroup or "move")
@@ -275,9 +299,14 @@ def _before(match: re.Match[str]) -> str:
     return match.string[max(0, match.start() - REACH) : match.start()]
 
 
-def _commits(statement: re.Match[str]) -> bool:
-    words, closed = statement[0], CLOSES.match(statement.string, statement.end())
-    return bool(closed and COMMITS.search(words) and not WISHES.search(words) and OPENS.search(_before(statement)))
+def _statements(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """Each sentence such as "I play Rock", with its rank. Inside another clause, that plain form is no answer."""
+    for match in STATED.finditer(text):
+        commits, wishes, opens = COMMITS.search(match[0]), WISHES.search(match[0]), OPENS.search(_before(match))
+        if commits and opens and not wishes and CLOSES.match(text, match.end()):
+            yield PLAIN, match
+        elif commits or wishes or opens:
+            yield LOOSE, match
 
 
 def _is_own(before: str) -> bool:

@@ -97,8 +97,8 @@ class Client:
         try:
             body = json.loads(text)
             if response.status_code == 200 and isinstance(body, dict) and not body.get("error"):
-                logprobs = read_logprobs(body, question.labels, trim=self.model.is_local)
-                return wire.read_answer(body) | self._bill(body) | {"logprobs": logprobs, "latency": latency}
+                answer = wire.read_answer(body) | self._bill(body) | {"latency": latency}
+                return answer | read_logprobs(body, answer, question, trim=self.model.is_local)
         except ValueError as error:
             if (bill := self._bill(body))["prompt_tokens"]:
                 self._on_billed_failure(bill)

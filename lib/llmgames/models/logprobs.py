@@ -1,22 +1,39 @@
-"""What we keep of a response's log-probabilities."""
+"""What we keep of a response's log-probabilities: the candidates for one token."""
 
 import json
-from collections.abc import Sequence
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Any
+
+from llmgames.models.question import Question
 
 _KEPT_CANDIDATES = 5
 
 
-def read_logprobs(body: Any, labels: Sequence[str], trim: bool) -> str | None:
-    """The first token's candidates, as JSON pairs of token and log-probability."""
+def read_logprobs(body: Any, answer: dict[str, Any], question: Question, trim: bool) -> dict[str, Any]:
+    """The store's `logprobs` and `move_token`: of the token that holds the move if that is known, else of the first."""
     try:
-        first = body["choices"][0]["logprobs"]["content"][0]
-        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in [*first["top_logprobs"], first]]
+        tokens = body["choices"][0]["logprobs"]["content"]
+        number = _token_at([token["token"] for token in tokens], answer["reply"], question.locate(answer))
+        token = tokens[number - 1 if number else 0]
+        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in [*token["top_logprobs"], token]]
     except (LookupError, TypeError):
-        return None
+        return {"logprobs": None, "move_token": None}
     kept = [
-        (token, logprob)
-        for rank, (token, logprob) in enumerate(dict.fromkeys(ranked))
-        if not trim or rank < _KEPT_CANDIDATES or (token and any(label.startswith(token) for label in labels))
+        (text, logprob)
+        for rank, (text, logprob) in enumerate(dict.fromkeys(ranked))
+        if not trim or rank < _KEPT_CANDIDATES or (text and any(label.startswith(text) for label in question.labels))
     ]
-    return json.dumps(kept, separators=(",", ":"))
+    return {"logprobs": json.dumps(kept, separators=(",", ":")), "move_token": number}
+
+
+def _token_at(tokens: list[str], reply: str, place: int | None) -> int | None:
+    """Which token, from 1, holds a character of the reply. Tokens may also spell thinking, so count from the end."""
+    if place is None:
+        return None
+    rest = reply[place:].rstrip()
+    for spoken in tokens, tokens[:-1]:  # the last may be the one that ended the reply
+        text = "".join(spoken).rstrip()
+        if text.endswith(rest):
+            return bisect_right(list(accumulate(map(len, spoken))), len(text) - len(rest)) + 1
+    return None

@@ -1,7 +1,7 @@
 """What a player is asked in one request."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 Message = dict[str, str]
 
@@ -10,11 +10,13 @@ class Question(NamedTuple):
     """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
 
     `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
+    `locate` gives the place of the move in an answer's reply, if it can be told.
     """
 
     messages: Sequence[Message]
     labels: Sequence[str]
     wants: Literal["move", "weights", "text"] = "move"
+    locate: Callable[[dict[str, Any]], int | None] = lambda answer: None
 
     @property
     def text(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +16,7 @@ from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.match import BotSeat, Match, Seat, Wait
 from llmgames.experiments.prompter import Prompter, steps, ten_digits
 from llmgames.experiments.rehearsal import uses
+from llmgames.experiments.replies import place_of_move
 from llmgames.models.model import Model
 from llmgames.models.question import Question
 from llmgames.storage.recording import Files, Recording, files_under
@@ -70,7 +71,22 @@ class StoredSeat:
 
     def question(self, match: Match, draw: Draw) -> Question:
         """What this seat is asked in a draw, now or earlier."""
-        return self._prompter.question(match.rounds[: draw.round - 1], self.said, draw.step)
+        question = self._prompter.question(match.rounds[: draw.round - 1], self.said, draw.step)
+        return question._replace(locate=partial(self.locate, draw))
+
+    def locate(self, draw: Draw, answer: Row) -> int | None:
+        """Where a reply states its move. None if it has none, or if a stored move is not the one read today."""
+        experiment = self.state.experiment
+        label_of = dict(zip(experiment.rules.moves, experiment.as_shown.moves, strict=True))
+
+        def label(reply: str) -> str | None:
+            columns = self.read(draw, {"refused": False} | answer | {"reply": reply})
+            return None if columns.get("weights") else label_of.get(columns["move"])
+
+        found = label(answer["reply"])
+        if found is None or label_of.get(answer.get("move", ""), found) != found:
+            return None
+        return place_of_move(answer["reply"], found, experiment.as_shown, label)
 
     def yardsticks(self) -> list[Row]:
         """The recent replies that a new one's token count is set against: the longest, and the latest."""
