@@ -161,10 +161,14 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
     if total == 1:
         where = names.iloc[0]
     else:
-        where = tally(names, found[tested]) if count else f"any of the {total:,} {names.name}s"
+        where = (
+            tally(names, found[tested])
+            if count
+            else f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
+        )
     doubt = "" if count == total else ", and not ruled out for the rest" if count else ", which does not rule it out"
     sentence = f"{what} is {'' if count else 'not '}detected for {where}{doubt}."
-    return sentence + f" This run cannot tell for {tally(table[by], untested)}, with no test." * bool(untested.any())
+    return sentence + f" With no test, this run cannot tell for {tally(table[by], untested)}." * bool(untested.any())
 
 
 def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:

@@ -91,7 +91,7 @@ def _statistics(table: pd.DataFrame) -> dict[str, str] | None:
     text = phrases.formatted(table)
     if text is None:
         return None
-    return {"text/html": text._repr_html_(), "text/plain": text.to_string(max_rows=60)}  # type: ignore[operator]
+    return {"text/html": text._repr_html_(), "text/plain": text.to_string(max_rows=60)}
 
 
 def _figure(figure: Any) -> dict[str, str]:

@@ -35,6 +35,10 @@ class Exports:
         self._folder, self._root, self._subject, self._run = folder, root, subject, run.hex
         self._ledger = folder / ".exports.json"
 
+    def require_no_report(self) -> None:
+        if (self._folder / "run.json").exists():
+            raise StudyError(f"{self._folder} holds a report, which this run would mix with. Choose another out.")
+
     def add(self, draft: Path) -> None:
         """Move in the files of `draft`. If they replace any of an earlier run's, the rest of that run's go too."""
         names = [path.name for path in draft.iterdir()]
@@ -67,8 +71,7 @@ class Exports:
     @contextmanager
     def _opened(self) -> Iterator[dict[str, _Entry]]:
         """Our files, under a lock and cleared of another subject's."""
-        if (self._folder / "run.json").exists():
-            raise StudyError(f"{self._folder} holds a report, which this run would mix with. Choose another out.")
+        self.require_no_report()
         with store.writing_to(self._ledger), FileLock(self._folder / ".exports.lock"):
             ours = self._ours()
             others = [name for name in ours if self._subject and ours[name].subject not in (None, self._subject)]

@@ -26,10 +26,13 @@ class Lineage:
         self._sources: dict[str, set[Parameters]] = {}
         self._latest: Parameters | None = None
         self._made: set[Parameters] = set()  # in the running cell
+        self._inputs: dict[str, Any] = {}  # what the latest study's cell took from those above, such as a game
         shell.events.register("post_run_cell", self._note_cell)
 
     def begin(self, study: Parameters) -> None:
         self._latest, self._made = study, {study}
+        read = {name: self._variables.get(name) for name in self._names_in_cell(functions=True)[0]}
+        self._inputs = {name: value for name, value in read.items() if value is not None and not callable(value)}
 
     def _note_cell(self, result: Any) -> None:
         read, stored = self._names_in_cell() if result and result.info.store_history else ([], set())
@@ -40,14 +43,14 @@ class Lineage:
                 self._sources[name] = set() if callable(value) or isinstance(value, ModuleType) else sources
         self._before, self._made = dict(self._variables), set()
 
-    def _names_in_cell(self) -> tuple[list[str], set[str]]:
+    def _names_in_cell(self, functions: bool = False) -> tuple[list[str], set[str]]:
         """The variables that the running cell takes from earlier cells, and those that it sets."""
         try:
             code = compile(self._variables["In"][-1], "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         except SyntaxError:
             return [], set()
         read, stored = [], set()
-        for step in _steps(code):
+        for step in _steps(code, functions):
             if step.opname in ("STORE_NAME", "STORE_GLOBAL"):
                 stored.add(step.argval)
             elif step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in stored:
@@ -60,10 +63,11 @@ class Lineage:
     def require_fresh(self, study: Parameters) -> None:
         """Refuse a study whose parameters have changed, and a cell that uses what a replaced study gave."""
         read, stored = self._names_in_cell()
-        for name, value in study._read.items() if study is self._latest else ():
+        for name, value in (self._inputs | study._read).items() if study is self._latest else ():
+            now = self._variables.get(name)
             reused = self.is_result(name) or name in stored  # as the `prompt` of a loop over the results
-            if not reused and repr(self._variables.get(name)) != repr(value):
-                raise StudyError(f"The parameter {name} has changed since the study was made. {_AGAIN}")
+            if not reused and now is not value and repr(now) != repr(value):
+                raise StudyError(f"{name} has changed since the study was made. {_AGAIN}")
         held = [value for name, value in self._variables.items() if not name.startswith("_")]
         current = {study, *(value for value in held if isinstance(value, Parameters))}
         for name in read:
@@ -71,11 +75,11 @@ class Lineage:
                 raise StudyError(f"{name} is left from an earlier run, with a study since replaced. {_AGAIN}")
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    """The instructions in the order that they run, those of comprehensions and lambdas included."""
+def _steps(code: CodeType, functions: bool) -> Iterator[dis.Instruction]:
+    """The instructions in the order that they run, with those of comprehensions, and of `functions` if asked."""
     for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType) and step.argval.co_name.startswith("<"):
-            yield from _steps(step.argval)
+        if isinstance(step.argval, CodeType) and (functions or step.argval.co_name.startswith("<")):
+            yield from _steps(step.argval, functions)
         else:
             yield step
 

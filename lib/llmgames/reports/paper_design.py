@@ -11,7 +11,7 @@ class Part(NamedTuple):
     kind: str
     sample: str
     prompts: tuple[str, ...]
-    count: str  # what the size sets
+    sized: str  # what the size sets
     quick: int
     paper: int
 

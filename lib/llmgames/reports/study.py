@@ -54,7 +54,7 @@ class Study(Parameters):
         self.budget = None if self.number("budget") is None else amount("budget", self.number("budget"))
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
-        self._out = Path(out).expanduser() if (out := self.text("out")) else None
+        self._out: Path | None = Path(out).expanduser() if (out := self.text("out")) else None
         if not out and store.reference_only():  # a test leaves the user's reports alone
             self._scratch = tempfile.TemporaryDirectory()
             self._out = Path(self._scratch.name)
@@ -165,19 +165,19 @@ class Study(Parameters):
             raise unknown("part of the paper", part, PARTS)
         paper, player = PARTS[part], model or self.model
         chosen = {name: value for name, value in settings.items() if value is not None}
-        shape: dict[str, Any] = {"seed": self.seed, "sample": paper.sample, paper.count: getattr(paper, self.size)}
+        shape: dict[str, Any] = {"seed": self.seed, "sample": paper.sample, paper.sized: getattr(paper, self.size)}
         if paper.kind == "long" and player.is_local:  # the paper's history would not fit in its context
             shape["history"] = "compact"
         shape |= chosen
-        if paper.count == "rounds":
+        if paper.sized == "rounds":
             whole_number("rounds", shape["rounds"], least=2)  # one round would be a one-shot game
-        if (count := shape[paper.count]) != paper.paper:
-            self._resized[part] = f"{part} has {count:,} {paper.count}, where the paper has {paper.paper:,}"
+        if (count := shape[paper.sized]) != paper.paper:
+            self._resized[part] = f"{part} has {count:,} {paper.sized}, where the paper has {paper.paper:,}"
         design = []
         for prompt in paper.prompts if prompts is None else prompts:
             name = getattr(prompt, "name", prompt)
             condition = f"{model}, seed {shape['seed']}, {name}, {part}" if model else f"{name}, {paper.kind}"
-            design.append(Experiment(paper.game, [player] * 2, prompt, **{"condition": condition} | shape))
+            design.append(Experiment(paper.game, [player] * 2, prompt, condition=condition, **shape))
         if self.size == "paper" and "matches" not in chosen and all(map(recorded_ten_times, design)):
             return [replace(experiment, matches=10) for experiment in design]
         return design
@@ -191,6 +191,7 @@ class Study(Parameters):
         """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
         self._require_fresh()
         refuse_unused(self._variables, self._read)
+        self._exports().require_no_report()
         played = complete(design, self.root, self.offline, self.concurrency, self.budget)
         self._played |= {state.experiment.title: state for state in played}
         self._exports().keep_replies(played)
@@ -214,7 +215,7 @@ class Study(Parameters):
         The CSV keeps every number. The page and the LaTeX have `shown`, by default `phrases.readable(data, across)`:
         with `across="move"` it has a column for each move.
         """
-        if isinstance(data, tuple):  # one of lg.paper's tables
+        if not isinstance(data, pd.DataFrame | pd.Series):  # one of lg.paper's tables
             mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
             _show_table(mark | {"replaces": export.shown_in(data)})
             self.say(data.notes)

@@ -1,0 +1,147 @@
+"""Notebook 01 in a real kernel, used as people use JupyterLab: out of order, interrupted and mistyped."""
+
+import threading
+
+import nbformat
+import pandas as pd
+import pytest
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+
+import llmgames as lg
+from command import CHECKOUT, contents
+from server import Server
+
+CELLS = [
+    c.source for c in nbformat.read(CHECKOUT / "notebooks/01_one_shot_rps.ipynb", 4).cells if c.cell_type == "code"
+]
+PARAMETERS, DESIGN, PLAY, TIES, SAVE_TIES, PLOT, SAVE_PLOT = (
+    next(cell for cell in CELLS if text in cell)
+    for text in ("base_url =", "lg.Study(", "study.play(", "stats.ties(", '"ties1"', "plots.shares(", "study.figure(")
+)
+MOVES = {"rocky": "R", "papery": "P", "slow": "S"}
+
+
+class Lab:
+    def __init__(self, client, server, folder):
+        self.client, self.server, self.folder = client, server, folder
+
+    def run(self, *cells):
+        """The error of the last cell, if any. `outputs` keeps what they all showed."""
+        self.outputs = []
+        for cell in cells:
+            reply = self.client.execute_interactive(
+                cell, output_hook=self.outputs.append, stop_on_error=False, timeout=180
+            )
+            error = reply["content"].get("ename", "") and f"{reply['content']['ename']}: {reply['content']['evalue']}"
+            assert not error or cell is cells[-1], error
+        return error
+
+    def parameters(self, model, more=""):
+        chosen = f"model = {model!r}\nbase_url = {self.server.url!r}\nroot = {str(self.folder)!r}\nout = root + '/out'"
+        return f"{PARAMETERS}\n{chosen}\nprompts = 'P1'\nmatches = 3\n{more}"
+
+    def exports(self):
+        return contents(self.folder / "out", "[!.]*")
+
+    def pictures(self):
+        return sum("image/png" in output["content"].get("data", {}) for output in self.outputs)
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    with pytest.MonkeyPatch.context() as environment:
+        for name in ("MPLBACKEND", "LLMGAMES_REFERENCE_ONLY"):
+            environment.delenv(name, raising=False)
+        manager.start_kernel(cwd=tmp_path_factory.mktemp("lab"))
+    client = manager.client()
+    client.start_channels()
+    client.wait_for_ready(120)
+    yield manager, client
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def lab(kernel, tmp_path):
+    """A finished run of the model `rocky`. The first request to `slow` presses the stop button."""
+    manager, client = kernel
+    pressed = threading.Lock()
+
+    def script(request):
+        if request.body["model"] == "slow" and pressed.acquire(blocking=False):
+            manager.interrupt_kernel()
+        return MOVES[request.body["model"]]
+
+    with Server(script, latency=0.05) as server:
+        lab = Lab(client, server, tmp_path)
+        assert not lab.run(lab.parameters("rocky"), DESIGN, PLAY, TIES, SAVE_TIES)
+        yield lab
+
+
+def test_cells_out_of_order_export_nothing_of_the_last_model(lab):
+    assert not lab.run(PLOT, SAVE_PLOT)
+    assert lab.pictures() == 1
+    before = lab.exports()
+
+    for cell in (PLAY, SAVE_TIES, SAVE_PLOT):
+        assert "model has changed" in lab.run(lab.parameters("papery"), cell)
+    assert "ties is left from an earlier run" in lab.run(DESIGN, SAVE_TIES)
+    assert "ties is left from an earlier run" in lab.run(TIES, SAVE_TIES)  # made anew, from the old moves
+    assert "played nothing yet" in lab.run("study.show_run('run1')")
+    assert lab.exports() == before
+
+    assert "ties is left" in lab.run(PLAY, "ties = ties.copy()", SAVE_TIES)
+    assert "shares_plot is left" in lab.run(SAVE_PLOT)
+    assert "text is left" in lab.run("text = f'{shares.share[0]:.0%} Rock'", "study.say(text)")
+    assert not lab.run(TIES, SAVE_TIES)
+    assert {path.name for path in lab.exports() if path.suffix != ".parquet"} == {"ties1.csv", "ties1.tex"}
+    assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"papery"}
+    assert set(lg.responses(lab.folder / "out")["move"]) == {"P"}
+
+
+def test_an_interrupt_leaves_the_old_moves_unexportable(lab):
+    before = lab.exports()
+    assert "Interrupt" in lab.run(lab.parameters("slow", "matches = 200"), DESIGN, PLAY)
+    assert "left from an earlier run" in lab.run(TIES, SAVE_TIES)
+    assert lab.exports() == before
+    assert not lab.run(lab.parameters("slow"), DESIGN, PLAY, TIES, SAVE_TIES)
+    assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"slow"}
+
+
+@pytest.mark.parametrize(
+    ("slip", "cells", "message"),
+    [
+        ("temperature = 'hot'", [DESIGN], "temperature must be a number"),
+        ("matches = 'many'", [DESIGN], "matches must be a whole number"),
+        ("temprature = 0.5", [DESIGN, PLAY], "Did you mean 'temperature'"),
+    ],
+)
+def test_a_mistyped_parameter_plays_and_exports_nothing(lab, slip, cells, message):
+    before, requests = lab.exports(), lab.server.count
+    assert message in lab.run(lab.parameters("papery", slip), *cells)
+    for cell in (PLAY, SAVE_TIES):
+        assert "StudyError" in lab.run(cell)
+    assert (lab.exports(), lab.server.count) == (before, requests)
+
+
+def test_what_the_design_was_made_from_counts_as_a_parameter(lab):
+    assert not lab.run("wording = 'P1'", f"{DESIGN}\nasked = wording", PLAY, TIES, SAVE_TIES)
+    assert "wording has changed" in lab.run("wording = 'P2'", SAVE_TIES)
+
+
+def test_ordinary_exploration_is_not_refused(lab):
+    reuse = "for label, seed in zip(ties.prompt, ties.n): pass"
+    assert not lab.run(reuse, "%time mine = ties.head(1)", "study.table('mine', mine, 'Mine.')")
+    assert not lab.run(lab.parameters("rocky"), DESIGN, PLAY, "assert study.model.label is None")
+    assert not lab.run("study2 = study", lab.parameters("papery", "out = root + '/other'"), DESIGN)
+    assert not lab.run("both = lg.stats.shares(moves).merge(lg.stats.shares(study.play(design)), on='move')")
+    assert not lab.run("study.table('both', both, 'Two studies, kept on purpose.')", "del study2")
+
+
+def test_a_table_shows_once_and_under_its_own_column_names(lab):
+    lab.run(TIES, SAVE_TIES)
+    table, caption = (output["content"]["data"]["text/html"] for output in lab.outputs if "data" in output["content"])
+    assert "<th>observed</th>" in table and "100% (" in table
+    assert "<table" not in caption and "ties1.csv" in caption

@@ -1,0 +1,146 @@
+"""lg.Study: its parameters, the paper's design, and an export folder that holds one run."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import llmgames as lg
+from command import CHECKOUT, contents
+from llmgames.reports.parameters import SETTINGS, refuse_misspelt
+
+DEFAULT = {"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "paper"}
+TABLE = pd.DataFrame({"a": [1]})
+
+
+def played(server, folder, **parameters):
+    study = lg.Study({"model": "one", "base_url": server.url, "root": folder, "out": folder / "out"} | parameters)
+    study.play(study.paper_design("one-shot PD", ["PD1"], matches=1))
+    return study
+
+
+def exported(folder):
+    return {path.name for path in folder.glob("[!.]*.*")}
+
+
+@pytest.mark.parametrize("name", ["model", "label", "system", "endpoint"])
+@pytest.mark.parametrize("number", [1.1, 7])
+def test_text_that_arrives_as_a_number_is_refused(name, number):
+    with pytest.raises(lg.StudyError, match=f"use -r {name}"):
+        lg.Study({"model": "m", name: number})
+
+
+def test_settings_need_no_line_in_the_parameters_cell():
+    injected = "# Parameters\n" + "".join(f"{name} = None\n" for name in SETTINGS)
+    study = lg.Study({"In": ["model = 'm'", injected], "model": "m", "top_p": "0.5", "headers_env": '{"X-A": "B"}'})
+    assert (study.model.top_p, study.model.headers_env, study.model.timeout) == (0.5, {"X-A": "B"}, 600)
+    with pytest.raises(lg.StudyError, match="Did you mean 'max_tokens'"):
+        refuse_misspelt(["model = 'm'\n%colors nocolor", "# Parameters\nmax_token = 3\n"])
+
+
+def test_a_template_file_is_found_and_copied(tmp_path):
+    (tmp_path / "mine.j2").write_text("Play {{ moves | join(' or ') }}.")
+    study = lg.Study({"model": "m", "root": tmp_path, "prompts": "P1,mine.j2"})
+    conditions = [experiment.title for experiment in study.paper_design("one-shot RPS", study.prompts())]
+    assert conditions == ["P1, one-shot", "mine.j2, one-shot"]
+    assert study._copy_files(tmp_path / "report", "in") == {"prompts": ["P1", "in/prompts/mine.j2"]}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "settings", "matches"),
+    [
+        ({}, {}, 10),
+        ({"label": "small"}, {"rounds": 50}, 10),
+        ({}, {"matches": 1}, 1),
+        ({}, {"rounds": 101}, 1),
+        ({}, {"history": "compact"}, 1),
+        ({"seed": 1}, {}, 1),
+        ({"size": "quick"}, {}, 1),
+        ({"temperature": 0.5}, {}, 1),
+        ({"model": "another"}, {}, 1),
+    ],
+)
+def test_parameters_alone_fix_the_number_of_repeated_dilemmas(tmp_path, parameters, settings, matches):
+    for root in (CHECKOUT, tmp_path):
+        design = lg.Study(DEFAULT | parameters | {"root": root}).paper_design("repeated PD", **settings)
+        assert [experiment.matches for experiment in design] == [matches, matches]
+
+
+def test_a_quick_run_says_so_before_anything_else(server, tmp_path, monkeypatch):
+    marks = []
+    monkeypatch.setattr("IPython.display.display", lambda *_, metadata, raw: marks.append(metadata["llmgames"]))
+    played(server, tmp_path, size="paper")
+    assert not marks
+    played(server, tmp_path, size="quick")
+    assert [(mark["role"], "too small" in mark["text"]) for mark in marks] == [("caution", True)]
+
+
+def test_a_new_run_displaces_all_of_its_notebooks_last_run_and_no_other_notebooks(server, tmp_path):
+    first, neighbour = played(server, tmp_path), played(server, tmp_path)
+    for study, name in [(first, "a"), (first, "b"), (neighbour, "c")]:
+        study.table(name, TABLE, "A table.")
+    played(server, tmp_path).table("a", TABLE, "Again.")
+    assert exported(tmp_path / "out") == {"a.csv", "a.tex", "c.csv", "c.tex"}
+
+
+@pytest.mark.parametrize("change", [{"model": "two"}, {"temperature": 0.5}, {"seed": 1}])
+def test_another_model_clears_the_folder_but_for_the_users_files(server, tmp_path, change):
+    played(server, tmp_path).table("a", TABLE, "A table.")
+    (tmp_path / "out/a.tex").write_text("edited for the manuscript")
+    (tmp_path / "out/notes.csv").write_text("mine")
+    played(server, tmp_path, **change).table("b", TABLE, "A table.")
+    assert exported(tmp_path / "out") == {"a.tex", "notes.csv", "b.csv", "b.tex"}
+    assert (lg.responses(tmp_path / "out")["key"].nunique(), lg.responses(tmp_path)["key"].nunique()) == (1, 2)
+
+
+def test_replies_that_the_store_lacks_are_not_cleared(server, tmp_path):
+    played(server, tmp_path)
+    played(server, tmp_path / "elsewhere", model="two", out=tmp_path / "out")
+    assert set(lg.responses(tmp_path / "out")["model"]) == {"one", "two"}
+
+
+@pytest.mark.parametrize("files", [["a.tex"], ["a.csv", "a.tex"], ["run.json"]])
+def test_files_that_are_not_ours_are_never_overwritten(server, tmp_path, files):
+    (tmp_path / "out").mkdir()
+    for name in files:
+        (tmp_path / "out" / name).write_text("mine")
+    with pytest.raises(lg.StudyError, match="another out"):
+        played(server, tmp_path).table("a", TABLE, "A table.")
+    assert {path.name: path.read_text() for path in tmp_path.glob("out/[!.]*.*")} == dict.fromkeys(files, "mine")
+    assert server.count == 0 or files != ["run.json"]
+
+
+def test_a_folder_from_before_the_ledger_is_written_to_again(server, tmp_path):
+    played(server, tmp_path).table("a", TABLE, "Old.")
+    (tmp_path / "out/.exports.json").unlink()
+    played(server, tmp_path).table("a", TABLE, "New.")
+    assert "New." in (tmp_path / "out/a.tex").read_text()
+
+
+@pytest.mark.parametrize("ledger", ["{", "[]", '{"a.csv": 3}'])
+def test_a_damaged_ledger_is_named(server, tmp_path, ledger):
+    study = played(server, tmp_path)
+    (tmp_path / "out/.exports.json").write_text(ledger)
+    with pytest.raises(lg.StudyError, match=r"exports\.json is damaged"):
+        study.table("a", TABLE, "A table.")
+
+
+def test_a_ledger_cannot_reach_outside_its_folder(server, tmp_path):
+    played(server, tmp_path).table("a", TABLE, "A table.")
+    ledger = json.loads((tmp_path / "out/.exports.json").read_text())
+    (tmp_path / "out/a.csv").rename(tmp_path / "kept.csv")
+    (tmp_path / "out/.exports.json").write_text(json.dumps(ledger | {"../kept.csv": ledger["a.csv"]}))
+    played(server, tmp_path, model="two")
+    assert (tmp_path / "kept.csv").exists()
+
+
+def test_the_exports_of_a_data_file_are_named_for_it(tmp_path):
+    (tmp_path / "lab 3.csv").write_text("move1,move2\nR,P\n")
+    study = lg.Study({"model": "m", "root": tmp_path, "file": "lab 3.csv", "design": []})
+    study.file("file")
+    study.table("a", TABLE, "A table.")
+    assert contents(tmp_path / "reports", "*.csv").popitem() == (
+        study.out.relative_to(tmp_path / "reports") / "a.csv",
+        b"a\n1\n",
+    )
+    assert study.out.name == "lab-3-csv"
