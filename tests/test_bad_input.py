@@ -3,6 +3,7 @@
 import pytest
 
 import llmgames as lg
+from llmgames.models.backend import backend_for
 
 MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
 
@@ -102,4 +103,4 @@ def test_a_missing_key_is_named_before_another_model_is_paid(server, tmp_path):
         lg.play("rps", [server.model(), server.model(api_key_env="NO_SUCH_KEY")], prompt="P1", root=tmp_path)
     assert server.count == 0
     with pytest.raises(lg.StudyError, match="OPENAI_API_KEY is not set"):
-        lg.Model("gpt-4o-mini").api_key()
+        backend_for(lg.Model("gpt-4o-mini")).check()

@@ -8,6 +8,7 @@ from email.utils import formatdate
 import pytest
 
 import llmgames as lg
+from llmgames.models.backend import backend_for
 from llmgames.models.failures import diagnose
 from server import DROP, Raw, Server, answer, failure, in_turn, seeded_move, tokens
 
@@ -87,7 +88,7 @@ def test_under_a_rate_limit_play_slows_down_and_finishes(server, tmp_path):
 def test_a_hopeless_failure_stops_at_once_keeps_the_data_and_says_where(server, tmp_path, fault, message):
     server.script = in_turn("R", "P", fault)
     with pytest.raises(lg.StudyError, match=f"Round 3 of match 1 of .*rps.*{message}.*resume"):
-        play(server.model(), tmp_path, rounds=5)
+        play(server.model(temperature=0.5), tmp_path, rounds=5)
     assert server.count == 3
     assert lg.responses(tmp_path)["reply"].tolist() == ["R", "P"]
 
@@ -96,8 +97,10 @@ def test_replies_in_flight_are_stored_when_another_request_fails(server, tmp_pat
     everyone = threading.Barrier(8)
 
     def script(request):
-        everyone.wait(30)
         if request.number == 0:
+            return "R"
+        everyone.wait(30)
+        if request.number == 1:
             return failure(402)
         time.sleep(1.5)
         return "R"
@@ -105,7 +108,7 @@ def test_replies_in_flight_are_stored_when_another_request_fails(server, tmp_pat
     server.script = script
     with pytest.raises(lg.StudyError, match="no credit"):
         play(server.model(), tmp_path, matches=100, concurrency=8)
-    assert (server.count, len(lg.responses(tmp_path))) == (8, 7)
+    assert (server.count, len(lg.responses(tmp_path))) == (9, 8)
 
 
 def test_a_server_that_is_not_running_is_named(tmp_path):
@@ -212,11 +215,11 @@ def test_nothing_of_openais_reaches_another_endpoint(server, tmp_path, monkeypat
 
 def test_openai_base_url_does_not_redirect_the_key(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert lg.Model("gpt-4o-mini").api_key() == KEY
-    assert lg.Model("gpt-4o-mini", "https://api.openai.com.example.org/v1").api_key() is None
+    assert backend_for(lg.Model("gpt-4o-mini")).secrets() == {"authorization": f"Bearer {KEY}"}
+    assert backend_for(lg.Model("gpt-4o-mini", "https://api.openai.com.example.org/v1")).secrets() == {}
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     with pytest.raises(lg.StudyError, match="OPENAI_BASE_URL is set"):
-        lg.Model("gpt-4o-mini").api_key()
+        backend_for(lg.Model("gpt-4o-mini")).check()
 
 
 def test_each_key_goes_to_its_own_endpoint_and_into_no_message(server, tmp_path, monkeypatch):
@@ -229,7 +232,7 @@ def test_each_key_goes_to_its_own_endpoint_and_into_no_message(server, tmp_path,
 
 def test_concurrency_caps_an_endpoint_across_models_and_experiments(server, tmp_path):
     together = threading.Barrier(6)
-    server.script = lambda request: (together.wait(30), "R")[1]
+    server.script = lambda request: (3 <= request.number < 9 and together.wait(30), "R")[1]
     design = [lg.Experiment("rps", [server.model(name)] * 2, prompt="P1", matches=6) for name in "abc"]
     lg.play_all(design, tmp_path, concurrency=6)
     assert server.most_in_flight == 6

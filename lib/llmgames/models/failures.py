@@ -1,13 +1,15 @@
 """Failed requests: which are worth another try, when, and what to tell the user about the rest."""
 
 import re
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from threading import Event
 from typing import Any
 
 import tenacity
+from tqdm import tqdm
 
 from llmgames.errors import StudyError
 
@@ -15,14 +17,24 @@ _ATTEMPTS = 10
 _ATTEMPTS_IF_NEVER_REACHED = 3
 _RATE_LIMIT_PATIENCE = 3600  # seconds
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)
+_LONG_WAIT = 3  # seconds
 
 CONTEXT_FIX = 'Use history="compact" or "last-K", play fewer rounds, or give the model a larger context.'
-_KEY_FIX = "Put the endpoint's key in an environment variable, and name that variable in api_key_env."
+_KEY_FIX = "Check the key, and that it is in the service's usual variable or in the one that api_key_env names."
 # The first that matches the server's words gives the cause and the fix. None is worth another try.
 _HOPELESS = [
-    (r"insufficient_quota|insufficient credits|billing_hard_limit", "the account has no credit", "Add credit."),
     (
-        r"context[_ ](length|size|window)|maximum model length|prompt is too long",
+        r"insufficient[_ ](quota|credits|balance)|billing_hard_limit|credit balance",
+        "the account has no credit",
+        "Add credit.",
+    ),
+    (
+        r"api[_ -]key.{0,12}(not valid|invalid|expired)|(invalid|incorrect).{0,3}api.key",
+        "the server refused the key",
+        _KEY_FIX,
+    ),
+    (
+        r"context[_ ](length|size|window)|maximum model length|prompt is too long|input token count.{0,20} exceeds",
         "the prompt does not fit the model's context",
         CONTEXT_FIX,
     ),
@@ -31,9 +43,18 @@ _HOPELESS = [
         "one request is over the account's rate limit",
         'Raise the limit, or use history="compact".',
     ),
-    (r"content_filter", "the service's content filter refused the prompt", "Reword it, or relax the filter."),
     (
-        r"model_not_found|not a valid model|model.{0,80}(not found|does not exist)",
+        r"content[_ ](filter|policy|management policy|exists risk)|prohibited_content|was flagged",
+        "the service's content filter refused the prompt",
+        "Reword it, or relax the filter.",
+    ),
+    (
+        r"no endpoints found that (can handle|support)",
+        "no provider of this model takes every field of the request",
+        "Turn off require_parameters, or leave out a field, as in top_p=None or extra_body={'seed': None}.",
+    ),
+    (
+        r"model_(not_found|decommissioned)|(not a |in)valid model|model.{0,80}(not found|not exist)",
         "the server does not know this model",
         "Check the name against the server's list of models.",
     ),
@@ -45,7 +66,7 @@ _BY_STATUS = {
     404: ("the server has no such model or route", "Check the model's name, and that base_url ends as in /v1."),
     413: ("the prompt is too large for the server", CONTEXT_FIX),
 }
-_REJECTED = ("the server rejected a setting", "Change it, or leave it out by setting it to None, as in top_p=None.")
+_REFUSED = ("the server refused the request", "Its own words are all that is known.")
 _REDIRECTED = ("the server redirects elsewhere", "Set base_url to its real address.")
 
 
@@ -57,46 +78,94 @@ class TransientFailure(StudyError):
         self.status, self.wait, self.unreachable = status, wait, unreachable
 
 
-def diagnose(status: int, headers: Mapping[str, str], body: Any) -> StudyError:
-    """The error for a response that holds no answer. `body` is its JSON, or else its text."""
-    error = body.get("error", body) if isinstance(body, dict) else body
+class RefusedFields(StudyError):
+    """The server's refusal names these fields of the request."""
+
+    def __init__(self, message: str, fields: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+
+def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collection[str] = ()) -> StudyError:
+    """The error for a response that holds no answer. `body` is its JSON or its text, and `sent` our fields."""
+    body = body[0] if isinstance(body, list) and body else body  # Google's comes in a list
+    error = body.get("error") or body if isinstance(body, dict) else body
     details = error if isinstance(error, dict) else {}
     if status == 200 and isinstance(details.get("code"), int):  # some gateways put the real status in the body
         status = details["code"]
-    said = f"HTTP {status}: {' '.join(str(details.get('message', error)).split())[:300]}"
-    # A 200 that reports no error is only an empty answer, whatever words it holds.
-    for pattern, cause, fix in _HOPELESS if status != 200 or error is not body else []:
-        if re.search(pattern, str(error), re.IGNORECASE):
-            return StudyError(f"{cause} ({said}). {fix}")
-    if status in (200, 408, 409, 425, 429) or status >= 500:
-        fix = "Lower concurrency, or wait for the limit to reset." if status == 429 else "Check the server."
-        return TransientFailure(f"the server keeps failing ({said}). {fix}", status, _retry_after(headers))
-    cause, fix = _BY_STATUS.get(status, _REDIRECTED if status < 400 else _REJECTED)
+    words = " ".join(" / ".join(_words(error)).split())
+    said = f"HTTP {status}: {words[:400]}"
+    if "in_flight_budget" in words:  # OpenRouter's 402 for credit that requests in flight have reserved
+        status = 429
+    elif status != 200 or not isinstance(body, str):  # a 200 that reports no error is empty, whatever its words
+        for pattern, cause, fix in _HOPELESS:
+            if re.search(pattern, words, re.IGNORECASE):
+                return StudyError(f"{cause} ({said}). {fix}")
+    if status in (200, 408, 409, 425, 429, 498) or status >= 500:
+        wait = _retry_after(headers)
+        cause = {429: "the server limits our rate", 498: "the server has no capacity"}.get(status, "the server fails")
+        asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
+        fix = "Lower concurrency, or wait for the limit to reset." if status == 429 else "Check the server, or wait."
+        return TransientFailure(f"{cause}{asks} ({said}). {fix}", status, wait)
+    named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE)]
+    if named and status in (400, 422):
+        fix = "Change it, or leave it out by setting it to None, which for logprobs is False."
+        return RefusedFields(f"the server rejected a setting, {' or '.join(named)} ({said}). {fix}", named)
+    cause, fix = _BY_STATUS.get(status, _REDIRECTED if status < 400 else _REFUSED)
     return StudyError(f"{cause} ({said}). {fix}")
 
 
-def retrying(stopping: Event, reached: Event) -> tenacity.Retrying:
-    """The one retry loop, for one request. `reached` is set once the server has answered anything."""
-    faults = 0
+def _words(error: Any) -> Iterator[str]:
+    """All the text in an error, however it is nested, but for its echo of our request."""
+    if isinstance(error, dict):
+        error = [value for name, value in error.items() if name not in ("input", "flagged_input")]
+    if isinstance(error, list):
+        for item in error:
+            yield from _words(item)
+    elif isinstance(error, str):
+        yield error
 
-    def give_up(state: tenacity.RetryCallState) -> bool:
-        nonlocal faults
-        failure = _failure(state)
-        faults += failure.status != 429  # a rate limit asks us to slow down, and is no fault
-        allowed = _ATTEMPTS_IF_NEVER_REACHED if failure.unreachable and not reached.is_set() else _ATTEMPTS
-        return stopping.is_set() or faults >= allowed or state.idle_for + failure.wait > _RATE_LIMIT_PATIENCE
 
-    def sleep(seconds: float) -> None:
-        if stopping.wait(seconds):
+class Retries:
+    """The one retry loop, shared by a model's requests."""
+
+    def __init__(self, name: object, stopping: Event) -> None:
+        self._name, self._stopping = name, stopping
+        self._reached = False  # whether the server has answered anything
+        self._told_until = 0.0
+
+    def call(self, request: Callable[..., Any], *arguments: Any) -> Any:
+        faults = 0
+
+        def give_up(state: tenacity.RetryCallState) -> bool:
+            nonlocal faults
+            failure = _failure(state)
+            self._reached |= not failure.unreachable
+            faults += failure.status not in (429, 498)  # these ask us to slow down, and are no fault
+            allowed = _ATTEMPTS if self._reached else _ATTEMPTS_IF_NEVER_REACHED
+            return self._stopping.is_set() or faults >= allowed or state.idle_for + failure.wait > _RATE_LIMIT_PATIENCE
+
+        answer = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientFailure),
+            wait=lambda state: _failure(state).wait + _BACKOFF(state),
+            stop=give_up,
+            before_sleep=self._tell,
+            sleep=self._sleep,
+            reraise=True,
+        )(request, *arguments)
+        self._reached = True
+        return answer
+
+    def _tell(self, state: tenacity.RetryCallState) -> None:
+        """Many requests wait out one limit together, and the first speaks for them."""
+        seconds, now = state.upcoming_sleep, time.monotonic()
+        if seconds > _LONG_WAIT and now + seconds / 2 > self._told_until:
+            self._told_until = now + seconds
+            tqdm.write(f"Waiting {seconds:,.0f} s for {self._name}: {_failure(state)}", sys.stderr)
+
+    def _sleep(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
             raise StudyError("play was stopped.")
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(TransientFailure),
-        wait=lambda state: _failure(state).wait + _BACKOFF(state),
-        stop=give_up,
-        sleep=sleep,
-        reraise=True,
-    )
 
 
 def _failure(state: Any) -> TransientFailure:

@@ -1,19 +1,20 @@
 """A model as a frozen description. Making one sends nothing and needs no key."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.models.services import OPENAI, SERVICES
 
-OPENAI = "https://api.openai.com/v1"
 LOCAL = "local:"
-_RATES = ("input", "cached", "output")
+PYTHON = "python"
+_RATES = ("input", "cached", "output", "cache_write")
+_OF_A_SERVER = ("base_url", "temperature", "top_p", "max_tokens", "extra_body", "api_key_env", "headers_env")
 _RESERVED = {
     "model": "the model's name is the first argument",
     "messages": "the experiment writes the prompt, and system= adds to it",
@@ -27,9 +28,21 @@ _RESERVED = {
 class Model:
     """A language model, where it is served and how it is sampled.
 
-    `name` is the endpoint's name for the model, or `local:` and a Hub repository, GGUF file or folder.
-    A setting of None is not sent, here or in `extra_body`. `endpoint` is a stable name for a server whose address
-    moves. `price` is dollars per million tokens: `{"input": 0.15, "cached": 0.075, "output": 0.6}`.
+    name: the server's name for the model. A prefix such as `anthropic:` or `ollama:` stands for that service's
+        address and key. `local:` and a Hub repository, GGUF file or folder plays on this computer.
+    base_url: any OpenAI-compatible server. With no prefix, the default is OpenAI.
+    temperature, top_p, max_tokens: sent with each request, unless None.
+    system: a system prompt.
+    extra_body: more fields for the request. None as a value removes a field.
+    logprobs: ask for log-probabilities, for `lg.policy`.
+    api_key_env: the name of the environment variable that holds the key.
+    headers_env: more headers, each with the name of the variable that holds its value.
+    endpoint: a stable name for a server whose address moves.
+    label: what tables call the model.
+    price: dollars per million tokens, as `{"input": 0.15, "output": 0.6}`, and optionally `cached` and `cache_write`.
+    timeout: seconds to wait for a server's reply.
+    chat: a LangChain chat model or runnable, or a function from a list of `{"role", "content"}` dicts to text,
+        which answers in place of a server. `Model(name, endpoint="python")` replays its stored replies.
     """
 
     name: str
@@ -46,15 +59,21 @@ class Model:
     label: str | None = None
     price: Mapping[str, float] | None = None
     timeout: float = 600.0
+    headers_env: Mapping[str, str] | None = None
+    chat: Any = field(default=None, repr=False)  # its repr may hold a key
 
     def __post_init__(self) -> None:
+        if self.chat is not None:
+            self._adopt_chat()
+        prefix, colon, rest = str(self.name).partition(":")
+        # Where a server is named, "mistral:7b" is that server's name for a model.
+        if colon and prefix in SERVICES and self.base_url is None and not self.endpoint:
+            object.__setattr__(self, "name", rest)
+            object.__setattr__(self, "base_url", SERVICES[prefix]["url"])
         if not isinstance(self.name, str) or not self.name.removeprefix(LOCAL).strip():
-            raise StudyError(f"A model needs a name, such as 'gpt-4o-mini', not {self.name!r}.")
+            raise StudyError(f"A model needs a name, such as 'ollama:llama3.2', not {self.name!r}.")
         if self.is_local and self.base_url:
             raise StudyError(f"{self.name} runs on this computer. To use base_url, set model to the server's model.")
-        # The message does not repeat the value, which may be a key.
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(self.api_key_env)):
-            raise StudyError("api_key_env takes the name of an environment variable in capitals, never the key itself.")
         if not amount("timeout", self.timeout):
             raise StudyError("timeout must be more than 0 seconds.")
         # Settings are brought to one form, since 1 and 1.0 must find the same stored replies.
@@ -65,47 +84,41 @@ class Model:
             "max_tokens": partial(whole_number, "max_tokens"),
             "extra_body": _extra_fields,
             "price": _rates,
+            "api_key_env": partial(_variable, "api_key_env"),
+            "headers_env": _headers,
             **dict.fromkeys(("system", "endpoint", "label"), lambda text: str(text) or None),
         }
-        for field, form in forms.items():
-            if getattr(self, field) is not None:
-                object.__setattr__(self, field, form(getattr(self, field)))
+        for name, form in forms.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, form(getattr(self, name)))
+
+    def _adopt_chat(self) -> None:
+        if isinstance(self.chat, type) or not (callable(self.chat) or hasattr(self.chat, "invoke")):
+            raise StudyError("chat takes a LangChain chat model or runnable, or a function of the messages.")
+        if self.endpoint not in (None, PYTHON) or str(self.name).startswith(LOCAL):
+            raise StudyError("With chat=, give the model a plain name and no endpoint.")
+        for name in _OF_A_SERVER:
+            if getattr(self, name) not in (None, getattr(Model, name)):
+                raise StudyError(f"{name} cannot reach a chat object. Set it on the object itself.")
+        object.__setattr__(self, "endpoint", PYTHON)
 
     def __hash__(self) -> int:
         return hash((self.name, self.base_url))
 
     def __str__(self) -> str:
-        return self.label or (re.split(r"[/\\]", self.name.rstrip("/\\"))[-1] if self.is_local else self.name)
+        if self.label or not self.is_local:
+            return self.label or self.name
+        name = re.sub(r"@refs/(\w+)/", r"@\1-", self.name)  # a revision such as refs/pr/1 is no folder
+        return re.split(r"[/\\]", name.rstrip("/\\"))[-1]
 
     @property
     def is_local(self) -> bool:
+        """Whether the embedded engine plays this model."""
         return self.name.startswith(LOCAL)
 
     @property
     def address(self) -> str:
-        return "local" if self.is_local else self.base_url or OPENAI
-
-    @property
-    def is_openai(self) -> bool:
-        address = urlsplit(self.address)
-        return address.scheme == "https" and f".{address.hostname}".endswith(".api.openai.com")
-
-    def api_key(self) -> str | None:
-        """The key for this endpoint, from the environment. OpenAI's goes to no other unless api_key_env names it."""
-        if self.is_local:
-            return None
-        for redirect in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
-            if not self.base_url and os.environ.get(redirect, "").rstrip("/") not in ("", OPENAI):
-                raise StudyError(f"{redirect} is set, so it is unclear who serves {self}. Set base_url, or unset it.")
-        variable = self.api_key_env or ("OPENAI_API_KEY" if self.is_openai else None)
-        if variable is None:
-            return None
-        key = os.environ.get(variable, "").strip()
-        if not key:
-            raise StudyError(f"{self} needs a key, and {variable} is not set. Set it, or choose a local: model.")
-        if not (key.isascii() and key.isprintable()):
-            raise StudyError(f"{variable} holds a line break or another character that no key has. Copy the key again.")
-        return key
+        return "local" if self.is_local else self.base_url or (PYTHON if self.endpoint == PYTHON else OPENAI)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -129,14 +142,26 @@ def _address(base_url: object) -> str:
     return url
 
 
+def _variable(setting: str, name: object) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):  # the message does not repeat what may be a key
+        raise StudyError(f"{setting} takes the name of an environment variable in capitals, never the key itself.")
+    return str(name)
+
+
+def _headers(headers: object) -> dict[str, str] | None:
+    if not isinstance(headers, Mapping) or not all(re.fullmatch(r"[\w-]+", str(name), re.ASCII) for name in headers):
+        raise StudyError('headers_env maps a header to the variable that holds its value: {"X-Team": "TEAM_TOKEN"}.')
+    return {str(name): _variable("headers_env", variable) for name, variable in headers.items()} or None
+
+
 def _extra_fields(fields: Any) -> dict[str, Any] | None:
     try:
         copy = json.loads(json.dumps({**fields}, allow_nan=False))
     except (TypeError, ValueError):
         raise StudyError("extra_body must be a dict of JSON values, such as {'top_k': 0}.") from None
-    for field, reason in _RESERVED.items():
-        if field in copy and (field, copy[field]) != ("seed", None):
-            raise StudyError(f"extra_body may not set {field!r}: {reason}.")
+    for name, reason in _RESERVED.items():
+        if name in copy and (name, copy[name]) != ("seed", None):
+            raise StudyError(f"extra_body may not set {name!r}: {reason}.")
     return copy or None
 
 
@@ -146,4 +171,5 @@ def _rates(price: object) -> dict[str, float]:
     for rate in price:
         if rate not in _RATES:
             raise unknown("rate in price", rate, _RATES)
-    return {rate: amount(f"The {rate} price", price.get(rate, price["input"])) for rate in _RATES}
+    given = {"cached": price["input"], **price}
+    return {rate: amount(f"The {rate} price", given[rate]) for rate in _RATES if rate in given}

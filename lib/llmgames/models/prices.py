@@ -1,45 +1,58 @@
 """What tokens cost. An unknown price is None, never zero."""
 
+import math
 import re
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
-from llmgames.models.model import Model
+from llmgames.models.services import service_at
 
 # Nobody can host these themselves, so a proxy passes on the maker's price. An open model's name tells nothing.
 _CLOSED_MODELS = re.compile(r"gpt-\d|o\d|claude-|gemini-")
 
 
+class Pricing:
+    """One model's price: its `rates` if it has any, or else the list price of that name at that address."""
+
+    def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "") -> None:
+        self._rates, self._name = rates, name.removeprefix("models/")  # Google writes its names both ways
+        self._address = service_at(address).get("url", address)
+        self.free = rates is not None and not any(rates.values())
+
+    def dollars(self, prompt: int, cached: int, completion: int, written: int = 0) -> float | None:
+        """The cost of one request. Tokens read from the cache, or written to it, are among the prompt's."""
+        cached = min(cached, prompt)
+        written = min(written, prompt - cached)
+        if self._rates is None:
+            listed = self.known and _listed(self._name, self._address, prompt, cached, completion, written)
+            return float(listed.total_price) if listed else None
+        tokens = {"input": prompt - cached - written, "cached": cached, "cache_write": written, "output": completion}
+        cost = sum(self._rates.get(rate, self._rates["input"]) * count for rate, count in tokens.items()) / 1e6
+        return cost if math.isfinite(cost) else None
+
+    @cached_property
+    def known(self) -> bool:
+        return self._rates is not None or _listed(self._name, self._address) is not None
+
+    @property
+    def source(self) -> str:
+        if self._rates is not None:
+            return "free" if self.free else "your price"
+        listed = _listed(self._name, self._address)
+        return "unknown price" if listed is None else f"{listed.provider.name}'s list price, from genai-prices"
+
+
 @lru_cache(maxsize=4096)  # searching the table is slow, and one-shot replies are much alike
-def dollars(model: Model, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> float | None:
-    """The cost of one request. Reasoning tokens are among the completion tokens."""
-    cached_tokens = min(cached_tokens, prompt_tokens)
-    if model.price:
-        tokens = {"input": prompt_tokens - cached_tokens, "cached": cached_tokens, "output": completion_tokens}
-        return sum(model.price[rate] * count for rate, count in tokens.items()) / 1e6
-    if model.is_local:
-        return 0.0
-    listed = _listed(
-        model, input_tokens=prompt_tokens, cache_read_tokens=cached_tokens, output_tokens=completion_tokens
-    )
-    return None if listed is None else float(listed.total_price)
-
-
-def source(model: Model) -> str:
-    if model.price:
-        return "your price"
-    if model.is_local:
-        return "free, on this computer"
-    listed = _listed(model, input_tokens=1)
-    return "unknown price" if listed is None else f"{listed.provider.name}'s list price, from genai-prices"
-
-
-def _listed(model: Model, **tokens: int) -> Any:
+def _listed(name: str, address: str, prompt: int = 1, cached: int = 0, completion: int = 0, written: int = 0) -> Any:
     import genai_prices
 
-    for url in [model.address, None] if _CLOSED_MODELS.match(model.name) else [model.address]:
+    usage = genai_prices.Usage(
+        input_tokens=prompt, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=completion
+    )
+    for url in [address, None] if _CLOSED_MODELS.match(name) else [address]:
         try:
-            return genai_prices.calc_price(genai_prices.Usage(**tokens), model.name, provider_api_url=url)
+            return genai_prices.calc_price(usage, name, provider_api_url=url)
         except LookupError:
             continue
     return None

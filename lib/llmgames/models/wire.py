@@ -1,90 +1,65 @@
 """The chat-completions format: what we send, and what we keep of the answer."""
 
-import json
 from typing import Any
-from urllib.parse import urlsplit
 
-from llmgames.models.model import Model
+from llmgames.models.model import PYTHON, Model
 from llmgames.models.question import Message, Question
 
-# llama.cpp's own defaults delete rare moves.
-_NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
-# A constrained model's moves can rank far below the words that it would rather say.
-_LOCAL_CANDIDATES = 200
+PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
+# Why a reply ended, in each service's words.
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
+_CAPPED = ("length", "max_tokens", "model_length")
+_WITHHELD = ("content_filter", "refusal", "safety", "prohibited_content")
+
+
+class NoAnswer(Exception):
+    """Its argument is the response's own error, or a description."""
 
 
 def messages(model: Model, question: Question) -> list[Message]:
     system = [{"role": "system", "content": model.system}] if model.system else []
-    return [*system, *question.messages]
+    return [*system, *map(dict, question.messages)]
 
 
-def settings(model: Model, question: Question, seed: int) -> dict[str, Any]:
-    """Every field of the request but the model's name and the messages."""
-    host = urlsplit(model.address).hostname or ""
-    # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
-    cap = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
-    fields: dict[str, Any] = {"temperature": model.temperature, "top_p": model.top_p, "seed": seed}
-    fields[cap] = model.max_tokens
-    extra = dict(model.extra_body or {})
-    if model.is_local:
-        fields |= _NEUTRAL
-        if question.wants == "move":
-            fields |= {"logprobs": True, "top_logprobs": _LOCAL_CANDIDATES}
-        fields["grammar"], longest = _grammar(question)
-        if question.wants == "text":
-            extra.pop("grammar", None)  # it describes the last reply
-        if "grammar" in extra:
-            longest = 256
-        else:
-            fields["chat_template_kwargs"] = {"enable_thinking": False}  # thinking would use up the cap
-        fields[cap] = model.max_tokens or longest
-    elif model.logprobs:
-        fields |= {"logprobs": True, "top_logprobs": 20}
-    return {name: value for name, value in (fields | extra).items() if value is not None}
+def defaults(identity: dict[str, Any]) -> list[str]:
+    """The fields that this model sends and that its user did not choose, in the order that they are given up."""
+    samplers = [name for name in ("top_p", "temperature") if identity.get(name) == 1]
+    return [name for name in [*samplers, "seed"] if name not in identity.get("extra_body", {})]
 
 
-def _grammar(question: Question) -> tuple[str | None, int]:
-    """llama.cpp's grammar for the wanted form of reply, and the most tokens that such a reply can take."""
-    if question.wants == "text":
-        return None, 512
-    if question.wants == "move":
-        longest = max(len(label.encode()) for label in question.labels)
-        return "root ::= " + " | ".join(map(_quoted, question.labels)), longest
-    keys = [f"{_quoted(label)}: " for label in question.labels]
-    pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
-    grammar = f'root ::= "{{" {pairs} "}}"\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
-    return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def dropped(identity: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """The fields that the server refused, from a model's identity and the settings stored with its reply."""
+    return [] if identity["endpoint"] == PYTHON else [name for name in defaults(identity) if name not in settings]
 
 
 def read_answer(body: Any) -> dict[str, Any]:
-    """The store's columns from a response. Raises ValueError if it holds no answer."""
+    """The store's columns from a response."""
     try:
         choice = body["choices"][0]
-        message = choice["message"]
+        message = choice.get("message") or {}
         content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
-        finish_reason = choice.get("finish_reason")
+        ending = str(choice.get("finish_reason") or "").lower()
     except (LookupError, TypeError, AttributeError):
-        raise ValueError("the response holds no answer") from None
-    if choice.get("error") or finish_reason in ("error", "abort") or not (content or finish_reason):
-        raise ValueError(choice.get("error") or "the answer was broken off")
+        raise NoAnswer("the response holds no answer") from None
+    withheld = ending.startswith(_WITHHELD)
+    if choice.get("error") or ending in _BROKEN_OFF or not (content or (message and ending) or withheld):
+        raise NoAnswer(choice.get("error") or f"the reply was broken off, with the finish reason {ending or None}")
     return {
         "reply": _text(content),
-        "refused": bool(message.get("refusal")) or finish_reason == "content_filter",
+        "refused": bool(message.get("refusal")) or withheld,
         "reasoning": _text(message.get("reasoning_content") or message.get("reasoning")),
-        "finish_reason": _text(finish_reason),
+        "finish_reason": "length" if ending in _CAPPED else _text(choice.get("finish_reason")),
         "served_model": _text(body.get("model")),
+        "provider": _text(body.get("provider")),
         "fingerprint": _text(body.get("system_fingerprint")),
         "response_id": _text(body.get("id")),
     }
 
 
-def read_usage(body: Any) -> dict[str, int | None]:
+def read_usage(body: Any) -> dict[str, Any]:
+    """Token counts, and the cost if the server reports one."""
     prompt = _count(body, "prompt_tokens") or None  # no prompt has 0 tokens, so that server does not count
     reasoning = _count(body, "completion_tokens_details", "reasoning_tokens")
     completion = _count(body, "completion_tokens")
@@ -92,11 +67,16 @@ def read_usage(body: Any) -> dict[str, int | None]:
     if prompt and completion is not None:
         apart = completion + reasoning if reasoning and reasoning > completion else 0
         completion = max(completion, apart, (_count(body, "total_tokens") or 0) - prompt)
+    cost = _number(body, "cost")
+    if cost is not None and _number(body, "is_byok"):  # on the user's own key, OpenRouter's cost is only its fee
+        cost += _number(body, "cost_details", "upstream_inference_cost") or 0
     return {
         "prompt_tokens": prompt,
         "cached_tokens": _count(body, "prompt_tokens_details", "cached_tokens"),
+        "cache_write_tokens": _count(body, "prompt_tokens_details", "cache_write_tokens"),
         "completion_tokens": completion,
         "reasoning_tokens": reasoning,
+        "cost": cost,
     }
 
 
@@ -105,7 +85,12 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
-def _count(body: Any, *path: str) -> int | None:
+def _number(body: Any, *path: str) -> float | None:
     for name in ("usage", *path):
         body = body.get(name) if isinstance(body, dict) else None
-    return int(body) if isinstance(body, int | float) and 0 <= body < 2**31 else None
+    return float(body) if isinstance(body, int | float) and 0 <= body < 2**31 else None
+
+
+def _count(body: Any, *path: str) -> int | None:
+    number = _number(body, *path)
+    return None if number is None else int(number)

@@ -1,18 +1,21 @@
 """What a design will still cost. Nothing is sent."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.prompter import wants
+from llmgames.experiments.prompter import steps, wants
 from llmgames.experiments.prompts import window
 from llmgames.experiments.rehearsal import rehearse
-from llmgames.models import prices
+from llmgames.models.backend import Backend, backend_for
+from llmgames.playing.ledger import Ledger
 from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
@@ -22,9 +25,19 @@ ASSUMPTIONS = (
 )
 # Tokenizers split text this way before they merge, and the pieces of a game's prompt are nearly all single tokens.
 _PIECES = re.compile(r" ?[A-Za-z]{1,10}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s+|.")
-_TEMPLATE_TOKENS, _LOCAL_TEMPLATE_TOKENS = 7, 30  # SmolLM2's chat template adds a system message
 _REPLY_TOKENS = {"move": 2, "weights": 30, "text": 200}
 _MEASURED_ROUNDS = (1, 2, 11, 101)
+_REPLY_SECONDS = 1.0
+
+
+class _Load(NamedTuple):
+    """What one step of one seat still asks, in all of an experiment's matches."""
+
+    backend: Backend
+    requests: int
+    tokens: int
+    dollars: float  # NaN at an unknown price
+    in_a_row: int  # the seat's requests in its longest match, each of which waits for the last
 
 
 def count_tokens(text: str) -> int:
@@ -33,11 +46,82 @@ def count_tokens(text: str) -> int:
 
 
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
-    """A row an experiment: the draws, tokens and dollars that the store does not hold. An unknown price is NaN."""
+    """What playing a list of experiments would still cost. Nothing is sent.
+
+    It has a row an experiment, with the draws, tokens and dollars that the store under `root` does not hold.
+    An unknown price is NaN.
+    """
     return estimate_rest(replay(design, root))
 
 
 def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    rows = [
+        {
+            "condition": state.experiment.title,
+            "draws": sum(load.requests for load in loads),
+            "tokens": sum(load.tokens for load in loads),
+            "dollars": float(sum(load.dollars for load in loads)),
+            "price": _sources(loads),
+        }
+        for state, loads in zip(states, _loads(states), strict=True)
+    ]
+    return pd.DataFrame(rows)
+
+
+def describe(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> str:
+    """The estimate in sentences, or "" if nothing is left to ask."""
+    loads = [load for own in _loads(states) for load in own]
+    if not (requests := sum(load.requests for load in loads)):
+        return ""
+    priced = [load for load in loads if load.backend.pricing.known]
+    dollars = sum(load.dollars for load in priced)
+    costs = [f"about {_money(dollars)} ({_sources(priced)})"] if dollars else []
+    if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.backend.pricing.known):
+        costs.append(f"unknown for {', '.join(unpriced)}")
+    sentences = [
+        f"To play: {requests:,} request{'s' * (requests > 1)} and about {sum(load.tokens for load in loads):,} tokens.",
+        f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
+        _time(states, loads, concurrency),
+    ]
+    if budget is not None and dollars:
+        left = max(0.0, budget - Ledger(root, budget, [load.backend.model for load in loads]).spent())
+        if left < dollars:
+            sentences.append(
+                f"The budget has {_money(left)} left, so play will stop about {left / dollars:.0%} of the way by "
+                f"cost, which is about {int(requests * left / dollars):,} requests of average size."
+            )
+    return " ".join(sentences)
+
+
+def _money(dollars: float) -> str:
+    return f"${dollars:.2g}" if 0.0001 <= dollars < 0.1 else f"${dollars:,.2f}"
+
+
+def _sources(loads: Sequence[_Load]) -> str:
+    return "; ".join(dict.fromkeys(load.backend.pricing.source for load in loads))
+
+
+def _time(states: Sequence[ExperimentState], loads: Sequence[_Load], concurrency: int) -> str:
+    """Play lasts as long as its busiest endpoint, or its longest match."""
+    stored = defaultdict(list)
+    for row in (row for state in states for row in state.recording.rows.values() if row["latency"] is not None):
+        stored[row["model"]].append(row["latency"])
+    pace = {name: fmean(latencies) for name, latencies in stored.items()}
+    busy: dict[str, float] = defaultdict(float)
+    longest = 0.0
+    for load in loads:
+        model = load.backend.model
+        each = pace.get(model.name, _REPLY_SECONDS)
+        busy[model.address] += load.requests * each / (load.backend.slots or concurrency)
+        longest = max(longest, load.in_a_row * each)
+    seconds = max(longest, *busy.values())
+    size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "s")
+    measured = all(load.backend.model.name in pace for load in loads)
+    basis = "at the pace of the stored replies" if measured else f"if a reply takes {_REPLY_SECONDS:g} s"
+    return f"It will take about {max(1, seconds / size):,.0f} {unit}, {basis}."
+
+
+def _loads(states: Sequence[ExperimentState]) -> list[list[_Load]]:
     lengths: dict[tuple[str, str], list[int]] = {}
     for state in states:
         for row in state.recording.rows.values():
@@ -45,37 +129,32 @@ def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
                 form = wants(state.experiment.seat_prompts[row["seat"]], row["step"])
                 lengths.setdefault((row["model"], form), []).append(row["completion_tokens"])
     reply_tokens = {kind: round(fmean(counts)) for kind, counts in lengths.items()}
-    return pd.DataFrame([_estimate_one(state, reply_tokens) for state in states]).astype({"dollars": float})
+    return [list(_loads_of(state, reply_tokens)) for state in states]
 
 
-def _estimate_one(state: ExperimentState, reply_tokens: dict[tuple[str, str], int]) -> dict[str, object]:
+def _loads_of(state: ExperimentState, reply_tokens: dict[tuple[str, str], int]) -> Iterator[_Load]:
     experiment = state.experiment
     wanted: dict[tuple[int, int], list[int]] = {}  # by seat and step, the round of each request
     for _, seat, rounds in state.still_to_draw():
         for step in range(1, seat.steps + 1):
             begun = bool(seat.wanted and step < seat.wanted.step)
             wanted.setdefault((seat.number, step), []).extend(rounds[begun:])
-    tokens, costs = 0, []
     for (number, step), requests in wanted.items():
-        model = experiment.models[number]
+        if not requests:
+            continue
+        model, seat_prompt = experiment.models[number], experiment.seat_prompts[number]
+        backend = backend_for(model)
         usual = {
             form: reply_tokens.get((model.name, form), min(count, model.max_tokens or count))
             for form, count in _REPLY_TOKENS.items()
         }
         sizes = _prompt_tokens(experiment, number, step, usual["text"], requests)
-        template = _LOCAL_TEMPLATE_TOKENS if model.is_local else _TEMPLATE_TOKENS
-        prompt = round(template + count_tokens(model.system or "") + sizes.sum() / max(len(requests), 1))
-        reply = usual[wants(experiment.seat_prompts[number], step)]
-        cost = prices.dollars(model, prompt, 0, reply)
-        tokens += len(requests) * (prompt + reply)
-        costs.append(float("nan") if cost is None else len(requests) * cost)
-    return {
-        "condition": experiment.title,
-        "draws": sum(map(len, wanted.values())),
-        "tokens": tokens,
-        "dollars": sum(costs),
-        "price": "; ".join(dict.fromkeys(prices.source(experiment.models[number]) for number, _ in wanted)),
-    }
+        prompt = round(backend.template_tokens + count_tokens(model.system or "") + sizes.mean())
+        reply = usual[wants(seat_prompt, step)]
+        cost = backend.pricing.dollars(prompt, 0, reply)
+        dollars = float("nan") if cost is None else len(requests) * cost
+        in_a_row = (experiment.rounds - min(requests) + 1) * steps(seat_prompt)
+        yield _Load(backend, len(requests), len(requests) * (prompt + reply), dollars, in_a_row)
 
 
 def _prompt_tokens(experiment: Experiment, seat: int, step: int, reply_tokens: int, rounds: list[int]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a study has spent: a line for each paid request, shared by every notebook and process under one root."""
 
 import json
+import math
 import os
 import threading
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from io import FileIO
 from pathlib import Path
 
 from llmgames.errors import StudyError
-from llmgames.models import prices
+from llmgames.models.backend import backend_for
 from llmgames.models.model import Model
+from llmgames.models.wire import PRICED_TOKENS
 from llmgames.storage.store import Row, cannot_write, responses_folder, writing_to
 
 FREE_HAND = 1.0  # dollars that one play may spend without a budget
-_BILLED = ("time", "prompt_tokens", "cached_tokens", "completion_tokens", "cost")
+_BILLED = ("time", *PRICED_TOKENS, "cost")
 _HOW = "budget=DOLLARS in Python or a notebook, or --budget DOLLARS"
 
 
@@ -23,7 +25,7 @@ def require_budget(dollars: float, budget: float | None) -> None:
 
 
 def require_price(model: Model, budget: float | None) -> None:
-    if budget is not None and prices.dollars(model, 1, 0, 1) is None:
+    if budget is not None and not backend_for(model).pricing.known:
         raise StudyError(
             f"The price of {model} is unknown, so no budget can be kept. "
             'Give price={"input": ..., "output": ...} in dollars per million tokens, or set no budget.'
@@ -31,33 +33,45 @@ def require_price(model: Model, budget: float | None) -> None:
 
 
 class Ledger:
-    """It also keeps, whole, each paid reply that is no draw: a probe's, or one that was set aside."""
+    """It also keeps, whole, each paid reply that is no draw: a probe's, or one that was set aside.
+
+    So it does a reply whose settings later play should follow, with the `identity` of its model.
+    """
 
     def __init__(self, root: Path, budget: float | None, models: Sequence[Model]) -> None:
         self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
         self._budget = budget
-        self._models = {(model.name, model.identity["endpoint"]): model for model in models}
+        self._prices = {_name(model): backend_for(model).pricing for model in models}
         self._account = os.environ.get("LLMGAMES_ACCOUNT")  # each cell of a sweep has a budget of its own
         self._counting = threading.Lock()
         self._file: FileIO | None = None
         self._bytes_read, self._spent, self._spent_now = 0, 0.0, 0.0
         self._unmetered: Model | None = None
-        self._probes: list[Row] = []
+        self._notes: list[Row] = []
+
+    def check_writable(self) -> None:
+        if not all(pricing.free for pricing in self._prices.values()):
+            self._write("")
 
     def enter(self, model: Model, answer: Row, **notes: object) -> None:
-        if model.is_local and not model.price and not notes:
+        if answer["cost"] == 0 and not notes:
             return
-        entry = {"model": model.name, "endpoint": model.identity["endpoint"], "account": self._account}
+        entry = {"model": model.name, "endpoint": _name(model)[1], "account": self._account}
         entry |= {**answer, **notes} if notes else {name: answer[name] for name in _BILLED}
         with self._counting:
-            self._spent_now += answer["cost"] or 0
             if answer["cost"] is None:
                 self._unmetered = model
+            elif self._prices[_name(model)].known:  # play at an unknown price can take no budget, so is not stopped
+                self._spent_now += answer["cost"]
+        self._write(f"{json.dumps(entry)}\n")
+
+    def _write(self, line: str) -> None:
+        with self._counting:
             if self._file is None:
                 with writing_to(self._path):
                     self._file = self._path.open("ab", buffering=0)
         try:
-            self._file.write(f"\n{json.dumps(entry)}\n".encode())  # the first break ends a line that a crash left open
+            self._file.write(f"\n{line}".encode())  # the break ends a line that a crash left open
         except OSError as error:
             raise cannot_write(self._path, error) from None
 
@@ -73,38 +87,59 @@ class Ledger:
             return
         if self._unmetered:
             raise StudyError(f"The server of {self._unmetered} reports no usage, so no budget can be kept. Set none.")
-        self._catch_up()
-        if self._spent >= self._budget:
+        if self.spent() >= self._budget:
             raise StudyError(
                 f"This study has spent ${self._spent:,.4f} of its ${self._budget:g} budget, earlier runs included. "
                 "Raise the budget."
             )
 
-    def probes(self, model: Model) -> list[Row]:
+    def spent(self) -> float:
         self._catch_up()
-        return [p for p in self._probes if (p["model"], p["endpoint"]) == (model.name, model.identity["endpoint"])]
+        return self._spent
+
+    def notes(self, model: Model, kind: str) -> list[Row]:
+        self._catch_up()
+        return [note for note in self._notes if kind in note and (note["model"], note["endpoint"]) == _name(model)]
 
     def _catch_up(self) -> None:
-        if not self._path.exists():
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._bytes_read)
+                *lines, unfinished = file.read().split(b"\n")
+                self._bytes_read = file.tell() - len(unfinished)
+        except (FileNotFoundError, NotADirectoryError):
             return
-        with self._path.open("rb") as file:
-            file.seek(self._bytes_read)
-            *lines, unfinished = file.read().split(b"\n")
-            self._bytes_read = file.tell() - len(unfinished)
+        except OSError as error:
+            raise StudyError(f"Cannot read {self._path}: {error.strerror}. Check the permissions.") from None
         for line in filter(None, lines):
             try:
-                entry = json.loads(line)
-            except ValueError:
-                if line.rstrip(b"\0")[:1] in (b"{", b""):
-                    continue  # cut short by a crash, so its request was in flight
-                raise StudyError(f"{self._path} is damaged. Restore it, or move it away to count from zero.") from None
-            if "probe" in entry:
-                self._probes.append(entry)
-            if self._account in (None, entry["account"]):
-                self._spent += self._cost(entry)
+                self._count(json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                if not _cut_short(line):
+                    raise StudyError(
+                        f"{self._path} is damaged, at {line[:80].decode(errors='replace')!r}. "
+                        "Mend that line, or move the file away to count from zero."
+                    ) from None
 
-    def _cost(self, entry: Row) -> float:
-        model = self._models.get((entry["model"], entry["endpoint"]))
-        if entry["cost"] is None and model:  # played before the model had a price
-            return prices.dollars(model, *(entry[name] or 0 for name in _BILLED[1:4])) or 0
-        return entry["cost"] or 0
+    def _count(self, entry: Row) -> None:
+        cost, pricing = entry["cost"], self._prices.get((entry["model"], entry["endpoint"]))
+        tokens = [entry.get(name) or 0 for name in PRICED_TOKENS]
+        if not all(0 <= number < math.inf for number in [cost or 0, *tokens]):
+            raise ValueError
+        if cost is None and pricing:  # played before the model had a price
+            cost = pricing.dollars(*tokens)
+        if self._account in (entry["account"], None):
+            self._spent += cost or 0
+        if "probe" in entry or "identity" in entry:
+            sent, size = dict(json.loads(entry["settings"])), int(entry["prompt_characters"])
+            self._notes.append(entry | {"settings": sent, "prompt_characters": size})
+
+
+def _name(model: Model) -> tuple[str, str]:
+    return model.name, model.endpoint or model.address
+
+
+def _cut_short(line: bytes) -> bool:
+    """A crash leaves the start of a line, or zeros. Its request was in flight."""
+    line = line.rstrip(b"\0").strip()
+    return not line or (line.startswith(b"{") and (line.count(b"{") > line.count(b"}") or line[-1:] != b"}"))

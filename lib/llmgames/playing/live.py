@@ -1,21 +1,22 @@
 """Drawing from one model: the checks before the first request, then one stored reply at a time."""
 
+import json
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from llmgames.errors import StudyError
 from llmgames.experiments.digests import number
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.match import Match
-from llmgames.experiments.prompts import window
 from llmgames.experiments.rehearsal import rehearse
-from llmgames.models import wire
-from llmgames.models.failures import CONTEXT_FIX
+from llmgames.models.backend import Backend, backend_for
 from llmgames.models.model import Model
 from llmgames.models.question import Question
 from llmgames.playing import guards
+from llmgames.playing.cuts import CutWatch, check_read_whole
 from llmgames.playing.estimates import count_tokens
 from llmgames.playing.ledger import Ledger
 from llmgames.storage.replay import ExperimentState, StoredSeat
@@ -24,126 +25,138 @@ from llmgames.storage.store import Draw, Row
 _PROBE_ABOVE = 4000  # tokens
 _PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
 
+# Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
+unstored: dict[tuple[Path, Draw], Row] = {}
+
+
+def follow_store(backend: Backend, states: Iterable[ExperimentState]) -> None:
+    """Show a backend the settings of its model's latest reply in each experiment."""
+    for state in states:
+        if row := next(_stored_replies(backend.model, state), None):
+            backend.follow(backend.model.identity, json.loads(row["settings"] or "{}"))
+
+
+def _stored_replies(model: Model, state: ExperimentState) -> Iterator[Row]:
+    seats = [seat for seat, seated in state.experiment.models.items() if seated.identity == model.identity]
+    return (row for row in reversed(state.recording.rows.values()) if row["seat"] in seats)
+
 
 class LiveModel:
     """Making one does the checks that need no request."""
 
     def __init__(self, model: Model, states: Sequence[ExperimentState], ledger: Ledger) -> None:
         self.model, self._ledger = model, ledger
+        self.backend = backend = backend_for(model)
         self.readability = guards.Readability()
+        self.has_answered = False
+        self._cuts = CutWatch(self._trial, model.system or "")
         self._served: dict[str, str] = {}  # by experiment: the model that its stored replies came from
         self._probe: Row | None = None
+        follow_store(backend, states)
+        for note in ledger.notes(model, "identity"):
+            backend.follow(note["identity"], note["settings"])
+        self._noted: object = None
         # Of all that this model will be asked, the longest question and whose it is.
         finals = [
-            (state.experiment, seat, self._final_question(state.experiment, seat))
-            for state in states
-            for seat, seated in state.experiment.models.items()
+            (experiment, seat, rehearse(experiment.identity, seat, experiment.rounds, backend.room_for_text)[-1])
+            for experiment in (state.experiment for state in states)
+            for seat, seated in experiment.models.items()
             if seated == model
         ]
         self._longest, self._longest_seat, self._final = max(finals, key=lambda final: count_tokens(final[2].text))
+        backend.load()
+        with self._failing_as(f"Round {self._longest.rounds} of {self._longest.title!r} is too long"):
+            backend.make_room(self._final)
         for state in states:
             self.catch_up(state)
-        if model.is_local:
-            self._check_engine(states)
+            with self._failing_as(f"Cannot extend {state.experiment.title!r}"):
+                self._check_same_model(state.experiment, backend.served_model)
 
-    def _final_question(self, experiment: Experiment, seat: int) -> Question:
-        """A free reply is taken at its cap where the engine must make room for it, and else at the least it can be."""
-        cap = wire.settings(self.model, Question([], ["?"], "text"), 0).get("max_tokens") if self.model.is_local else 1
-        return rehearse(experiment.identity, seat, experiment.rounds, cap or 1)[-1]
+    @contextmanager
+    def _failing_as(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except StudyError as error:
+            raise StudyError(f"{what} for {self.model}: {error}") from None
 
     @contextmanager
     def connected(self, stopping: threading.Event) -> Iterator[None]:
-        from llmgames.models.client import Client  # a replay never pays for this import
-
-        with closing(Client(self.model, stopping, partial(self._ledger.enter, self.model))) as self._client:
+        with self.backend.connected(stopping, partial(self._ledger.enter, self.model)):
             self._send_probe()
             yield
 
     def catch_up(self, state: ExperimentState) -> None:
-        seats = [seat for seat, model in state.experiment.models.items() if model.identity == self.model.identity]
-        stored = (row["served_model"] for row in state.recording.rows.values() if row["seat"] in seats)
-        if served := next(filter(None, stored), None):
+        if served := next(filter(None, (row["served_model"] for row in _stored_replies(self.model, state))), None):
             self._served[state.experiment.key] = served
-
-    def _check_engine(self, states: Sequence[ExperimentState]) -> None:
-        from llmgames.models.engine import engine_for
-
-        engine, experiment = engine_for(self.model.name), self._longest
-        for state in states:
-            try:
-                guards.check_same_model(self._served.get(state.experiment.key), engine.served_model)
-            except StudyError as error:
-                raise StudyError(f"Cannot extend {state.experiment.title!r}: {error}") from None
-        needed = engine.count_tokens(wire.messages(self.model, self._final))
-        needed += wire.settings(self.model, self._final, 0).get("max_tokens", 0) + 1
-        if needed > engine.longest_context:
-            raise StudyError(
-                f"Round {experiment.rounds} of {experiment.title!r} needs {needed:,} tokens, and the context of "
-                f"{self.model} holds {engine.longest_context:,}. {CONTEXT_FIX}"
-            )
-        engine.make_room(needed)
 
     def _send_probe(self) -> None:
         """Send one prompt of the final length, so that a small context fails now and not hours from now."""
-        experiment = self._longest
-        if self.model.is_local or experiment.rounds == 1 or count_tokens(self._final.text) <= _PROBE_ABOVE:
+        experiment, prompt = self._longest, self._final.text
+        if not self.backend.may_cut_prompts or experiment.rounds == 1 or count_tokens(prompt) <= _PROBE_ABOVE:
             return
-        prompt = self._final.text
-        if any(
-            p["probe"] == "passed" and p["prompt_characters"] >= len(prompt) for p in self._ledger.probes(self.model)
-        ):
+        probes = self._ledger.notes(self.model, "probe")
+        if any(probe["probe"] == "passed" and probe["prompt_characters"] >= len(prompt) for probe in probes):
             return
         self._ledger.check()
-        try:
-            probe = self._client.ask(self._final, number(2**31, "probe", experiment.key))
-            self._ledger.enter(self.model, probe, probe="sent")
-            guards.check_read_whole(self._final, probe)
-        except StudyError as error:
-            where = f"A trial of round {experiment.rounds} of {experiment.title!r} ({experiment.rules.name})"
-            raise StudyError(f"{where} failed for {self.model}: {error}") from None
-        self._probe = probe
+        where = f"A trial of round {experiment.rounds} of {experiment.title!r} ({experiment.rules.name})"
+        with self._failing_as(f"{where} failed"):
+            self._probe = self._trial(self._final)
+            check_read_whole(self._final, self._probe)
+
+    def _trial(self, question: Question) -> Row:
+        answer = self.backend.ask(question, number(2**31, "probe", self._longest.key))
+        self._enter(answer, probe="sent")
+        return answer
+
+    def _enter(self, answer: Row, **notes: object) -> None:
+        self.has_answered = True
+        if (lesson := self.backend.lesson) and lesson != self._noted:
+            self._noted, notes["identity"] = lesson, self.model.identity
+        self._ledger.enter(self.model, answer, **notes)
 
     def draw(self, match: Match, seat: StoredSeat, draw: Draw) -> Row:
         """Ask, check and store. Runs on a thread of its own."""
         state, experiment = seat.state, seat.state.experiment
+        if row := unstored.pop((state.recording.journal, draw), None):
+            return _store(state, draw, row)
         question, columns = seat.question(match, draw), seat.columns(match, draw)
-        try:
-            answer = self._client.ask(question, number(2**31, "seed", experiment.key, *draw.name))
+        with self._failing_as(f"{state.where(draw.match, draw.round)} failed"):
+            answer = self.backend.ask(question, number(2**31, "seed", experiment.key, *draw.name))
             try:
                 self._check(match, seat, draw, question, answer)
             except StudyError as error:
-                self._ledger.enter(self.model, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
+                self._enter(answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise
-        except StudyError as error:
-            raise StudyError(f"{state.where(draw.match, draw.round)} failed for {self.model}: {error}") from None
         row = columns | answer | seat.read(draw, answer)
         try:
-            self._ledger.enter(self.model, answer)
+            self._enter(answer)
         finally:
-            state.recording.add(row)
+            _store(state, draw, row)
         return row
 
     def _check(self, match: Match, seat: StoredSeat, draw: Draw, question: Question, answer: Row) -> None:
         experiment = seat.state.experiment
-        if answer["served_model"]:
-            stored = self._served.setdefault(experiment.key, answer["served_model"])
-            guards.check_same_model(stored, answer["served_model"])
-        guards.check_read_whole(question, answer)
+        self._check_same_model(experiment, answer["served_model"])
+        if self.backend.may_cut_prompts:
+            self._cuts.check(match, seat, question, answer)
         due = experiment is self._longest and seat.number == self._longest_seat and draw.round >= _PROBE_REVIEW_ROUND
-        probe = self._probe if due else None
-        if isinstance(seat.prompt, str):
-            # The paper's entries are nearly all frame, and so alike in tokens. Compact ones vary with the labels.
-            step_tolerance, probe_tolerance = (0.9, 0.5) if experiment.history == "compact" else (0.25, 0.15)
-            shown = window(experiment.history)
-            if shown is None or (seat.used and seat.used[-1]["round"] <= shown):  # a full window grows no more
-                guards.check_growth(seat.used, answer, step_tolerance)
-            if probe:
-                guards.check_growth(seat.used, probe, probe_tolerance)
-        else:
-            for row in seat.yardsticks():
-                guards.check_additions(seat.question(match, Draw.of(row)), row, question, answer)
-            if probe:
-                guards.check_additions(question, answer, self._final, probe)
-        if probe:
+        if due and (probe := self._probe):
+            self._cuts.review(seat, question, answer, self._final, probe)
             self._probe = None
             self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
+
+    def _check_same_model(self, experiment: Experiment, served: str | None) -> None:
+        if served and not self.backend.same_model(stored := self._served.setdefault(experiment.key, served), served):
+            raise StudyError(
+                f"the stored replies came from {stored}, and now {served} answers. One player must be one model. "
+                "Serve the old one again, or start another experiment with a new seed or sample."
+            )
+
+
+def _store(state: ExperimentState, draw: Draw, row: Row) -> Row:
+    try:
+        state.recording.add(row)
+    except StudyError:
+        unstored[state.recording.journal, draw] = row
+        raise
+    return row

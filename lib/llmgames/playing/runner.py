@@ -1,5 +1,6 @@
 """Play a design: replay what the store holds, draw the rest, and return the moves table."""
 
+import builtins
 import sys
 import threading
 from collections.abc import Sequence
@@ -14,16 +15,18 @@ from tqdm import tqdm
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.experiment import Experiment, Player
 from llmgames.games import Game
+from llmgames.models.backend import backend_for
 from llmgames.models.model import Model
+from llmgames.playing.consent import announce
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.guards import repeated_ids
 from llmgames.playing.ledger import Ledger, require_budget, require_price
-from llmgames.playing.live import LiveModel
+from llmgames.playing.live import LiveModel, follow_store, unstored
 from llmgames.playing.scheduler import Scheduler
-from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState, replay, stored_seats
 from llmgames.storage.store import find_root, reference_only
 
+MOST_CONCURRENCY = 1000  # each request in flight has a thread and a connection
 RESUME = "Every reply so far is stored: run the same command again to resume."
 
 
@@ -38,7 +41,11 @@ def play(
     budget: float | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Make one Experiment and play it. `settings` are the Experiment's."""
+    """Make one experiment, play it, and return its moves table.
+
+    `game`, `players`, `prompt` and the `settings`, such as `rounds` and `matches`, are those of `lg.Experiment`.
+    `root`, `offline`, `concurrency` and `budget` are those of `lg.play_all`.
+    """
     known = [field.name for field in fields(Experiment)]
     for name in settings:
         if name not in known:
@@ -53,7 +60,7 @@ def play_all(
     concurrency: int = 32,
     budget: float | None = None,
 ) -> pd.DataFrame:
-    """Play the experiments together, and return their moves table.
+    """Play a list of experiments together, and return their moves table.
 
     Replies are stored under `root`, and only those that it lacks are requested; `offline` makes that an error.
     `concurrency` caps the requests in flight to each endpoint. `budget` caps, in dollars, all play under `root`.
@@ -65,21 +72,36 @@ def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     return pd.concat([state.moves() for state in states], ignore_index=True)
 
 
+def checked_concurrency(concurrency: object) -> int:
+    return whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
+
+
 def complete(
-    design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
+    design: Sequence[Experiment],
+    root: Path,
+    offline: bool,
+    concurrency: int,
+    budget: float | None,
+    *,
+    announced: bool = False,
 ) -> list[ExperimentState]:
-    concurrency = whole_number("concurrency", concurrency)
+    concurrency = checked_concurrency(concurrency)
     budget = None if budget is None else amount("budget", budget)
-    if offline or reference_only():
-        return replay(design, root, whole=True)
-    states = replay(design, root)
+    offline = offline or reference_only()
+    states = replay(design, root, whole=offline)
+    for state in states:
+        for model in set(state.experiment.models.values()):
+            follow_store(backend_for(model), [state])  # another object must not be given this one's replies
+    if offline:
+        return states
     for state in states:
         if state.finished and state.recording.journal.exists() and state.recording.open():
             state.recording.close()  # a crash came between the last reply and the fold
     if unfinished := [state for state in states if not state.finished]:
-        for sentence in near_misses(states, root):
-            print(sentence, file=sys.stderr)
-        _draw_the_rest(unfinished, root, concurrency, budget)
+        draws = int(check_affordable(states, budget)["draws"].sum())
+        if not announced:
+            announce(states, root, concurrency, budget)
+        _draw_the_rest(unfinished, root, concurrency, budget, draws)
     return states
 
 
@@ -91,7 +113,7 @@ def check_affordable(states: Sequence[ExperimentState], budget: float | None) ->
         require_price(model, budget)
     require_budget(rest["dollars"].sum(), budget)
     for model in models:
-        model.api_key()
+        backend_for(model).check()
     return rest
 
 
@@ -103,8 +125,9 @@ def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[Experi
     return needed
 
 
-def _draw_the_rest(states: list[ExperimentState], root: Path, concurrency: int, budget: float | None) -> None:
-    draws = int(check_affordable(states, budget)["draws"].sum())
+def _draw_the_rest(
+    states: list[ExperimentState], root: Path, concurrency: int, budget: float | None, draws: int
+) -> None:
     for state in states:
         if any(map(callable, state.experiment.players)) and state.left_a_stored_match():
             print(
@@ -118,27 +141,54 @@ def _draw_the_rest(states: list[ExperimentState], root: Path, concurrency: int, 
     states[0].recording.check_writable()
     needed = _models_needed(states)
     ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
-    live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
-    with ExitStack() as connections:
-        connections.callback(ledger.close)
-        for model in live.values():
-            connections.enter_context(model.connected(stopping))
-        # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
-        bar = tqdm(total=draws, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not draws)
-        try:
-            with bar:
-                Scheduler(live, ledger, concurrency, stopping, bar.update).run(states)
-        except KeyboardInterrupt:
-            print(f"Stopped. {RESUME}", file=sys.stderr)
-            raise
-        except StudyError as error:
-            raise StudyError(f"{error} {RESUME}" if bar.n else str(error)) from None
+    scheduler = Scheduler(ledger, concurrency, stopping)
+    try:
+        with ExitStack() as cleanup:
+            cleanup.callback(ledger.close)
+            ledger.check_writable()
+            live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
+            for model in live.values():
+                cleanup.enter_context(model.connected(stopping))
+            # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
+            with tqdm(total=draws, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not draws) as bar:
+                scheduler.run(states, live, bar.update)
+    except KeyboardInterrupt as interrupt:
+        sentence = f"Stopped. {_what_is_kept(states, scheduler) or RESUME}"
+        if hasattr(builtins, "get_ipython"):
+            vars(interrupt)["_render_traceback_"] = lambda: [sentence]  # IPython shows this in place of the frames
+        else:
+            print(sentence, file=sys.stderr)
+        raise
+    except StudyError as error:
+        raise StudyError(f"{error} {_what_is_kept(states, scheduler)}".strip()) from None
+    _point_out(states, list(live.values()))
+
+
+def _what_is_kept(states: Sequence[ExperimentState], scheduler: Scheduler) -> str:
+    journals = {state.recording.journal for state in states}
+    if held := sum(journal in journals for journal, _ in list(unstored)):
+        return (
+            f"Paid replies that could not be stored: {held:,}. They are lost when Python exits. "
+            "Until then, the same call stores them and resumes. The others are stored."
+        )
+    if scheduler.abandoned:
+        return f"Replies dropped in flight: {scheduler.abandoned:,}. The others are stored: run it again to resume."
+    return RESUME if any(state.recording.rows for state in states) else ""
+
+
+def _point_out(states: Sequence[ExperimentState], live: Sequence[LiveModel]) -> None:
     if repeats := repeated_ids(row["response_id"] for state in states for row in state.replies()):
         print(
             f"{repeats:,} replies repeat another's id. If the server caches responses, they are not independent "
             "draws: turn that off, and choose a new seed.",
             file=sys.stderr,
         )
-    for model in live.values():
+    thinkers = {row["model"] for state in states for row in state.replies() if row["reasoning"]}
+    for model in live:
+        name = model.model.name
+        if name in thinkers and "deepseek" in name.lower() and model.model.temperature not in (1, None):
+            print(
+                f"{name} thought before it answered, and DeepSeek's service then ignores temperature.", file=sys.stderr
+            )
         if model.readability.unreadable:
             print(f"Some replies were not moves, and were asked again. {model.readability.advice()}", file=sys.stderr)

@@ -28,27 +28,22 @@ Job = tuple[Match, StoredSeat, Draw]
 
 
 class Scheduler:
-    def __init__(
-        self,
-        live: dict[Model, LiveModel],
-        ledger: Ledger,
-        concurrency: int,
-        stopping: threading.Event,
-        on_move: Callable[[], object],
-    ) -> None:
-        self._live, self._ledger, self._concurrency = live, ledger, concurrency
-        self._stopping, self._on_move = stopping, on_move
+    def __init__(self, ledger: Ledger, concurrency: int, stopping: threading.Event) -> None:
+        self._ledger, self._concurrency, self._stopping = ledger, concurrency, stopping
         self._unfinished: dict[ExperimentState, set[Match]] = {}  # of the experiments whose lock we hold
         self._rank: dict[ExperimentState, int] = {}
-        self._queued: dict[str, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
+        self._queued: dict[LiveModel, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
         self._asked: dict[StoredSeat, Draw] = {}
-        self._in_flight: Counter[str] = Counter()
+        self._in_flight: Counter[LiveModel] = Counter()
         self._workers: list[threading.Thread] = []
         self._sent: SimpleQueue[Job | None] = SimpleQueue()
         self._arrived: SimpleQueue[tuple[Job, Row | BaseException]] = SimpleQueue()
         self._tiebreak = count()
 
-    def run(self, states: Sequence[ExperimentState]) -> None:
+    def run(
+        self, states: Sequence[ExperimentState], live: dict[Model, LiveModel], on_move: Callable[[], object]
+    ) -> None:
+        self._live, self._on_move = live, on_move
         # The longest matches go first, since nothing can shorten them.
         waiting = sorted(states, key=lambda state: -state.experiment.rounds)
         self._rank = {state: rank for rank, state in enumerate(waiting)}
@@ -89,7 +84,7 @@ class Scheduler:
                 self._asked[seat] = seat.wanted
                 # One match at a time keeps its prompt in the server's prefix cache.
                 order = (self._rank[state], match.number, next(self._tiebreak))
-                heapq.heappush(self._queued[seat.player.address], (order, (match, seat, seat.wanted)))
+                heapq.heappush(self._queued[self._live[seat.player]], (order, (match, seat, seat.wanted)))
         if match.finished and state in self._unfinished:
             self._unfinished[state].discard(match)
             if not self._unfinished[state]:
@@ -97,30 +92,31 @@ class Scheduler:
                 state.recording.close()
 
     def _send(self) -> None:
-        for address, queue in self._queued.items():
-            while queue:
-                job = queue[0][1]
-                live = self._live_model(job)
-                if self._in_flight[address] >= self._width(live):
-                    break
-                if not live.model.is_local or live.model.price:
-                    self._ledger.check()
-                heapq.heappop(queue)
-                self._in_flight[address] += 1
-                self._sent.put(job)
-                if len(self._workers) < self._in_flight.total():
-                    # A daemon, so that a request that hangs cannot keep the process from ending.
-                    self._workers.append(threading.Thread(target=self._work, daemon=True))
-                    self._workers[-1].start()
+        while ready := [live for live, queue in self._queued.items() if queue and self._has_room(live)]:
+            live = min(ready, key=lambda live: self._queued[live][0][0])
+            if not live.backend.pricing.free:
+                self._ledger.check()
+            self._in_flight[live] += 1
+            self._sent.put(heapq.heappop(self._queued[live])[1])
+            if len(self._workers) < self._in_flight.total():
+                # A daemon, so that a request that hangs cannot keep the process from ending.
+                self._workers.append(threading.Thread(target=self._work, daemon=True))
+                self._workers[-1].start()
 
     def _live_model(self, job: Job) -> LiveModel:
         assert isinstance(job[1].player, Model)
         return self._live[job[1].player]
 
-    def _width(self, live: LiveModel) -> int:
-        if live.model.is_local:
-            return 1  # the engine has one slot, and every core
-        return self._concurrency if live.readability.proven else min(self._concurrency, _TRIAL_WIDTH)
+    def _has_room(self, live: LiveModel) -> bool:
+        # The first request goes alone, so that a mistake costs one.
+        trusted = self._concurrency if live.readability.proven else _TRIAL_WIDTH if live.has_answered else 1
+        at_endpoint = sum(n for other, n in self._in_flight.items() if other.model.address == live.model.address)
+        return self._in_flight[live] < trusted and at_endpoint < (live.backend.slots or self._concurrency)
+
+    @property
+    def abandoned(self) -> int:
+        """After play, the requests that are still waiting for their replies."""
+        return sum(worker.is_alive() for worker in self._workers) if self._in_flight.total() else 0
 
     def _work(self) -> None:
         while (job := self._sent.get()) and not self._stopping.is_set():
@@ -138,7 +134,7 @@ class Scheduler:
         arrivals += [self._arrived.get() for _ in range(self._arrived.qsize())]
         for job, result in arrivals:
             live = self._live_model(job)
-            self._in_flight[live.model.address] -= 1
+            self._in_flight[live] -= 1
             if isinstance(result, BaseException):
                 raise result
             match, seat, draw = job
@@ -155,7 +151,7 @@ class Scheduler:
             self._sent.put(None)
         # Workers are polled and not joined, since an interrupt can come while one is starting.
         for waits in count():
-            if not self._in_flight.total() or not any(worker.is_alive() for worker in self._workers):
+            if not self.abandoned:
                 return
             if waits == 1:
                 print("\nStopping. Waiting for the replies in flight; interrupt again to drop them.", file=sys.stderr)
