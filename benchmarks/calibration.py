@@ -7,7 +7,9 @@ Exits non-zero if a figure misses its target. Figures with no target show where 
 
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -210,12 +212,16 @@ def time_a_million_rows():
         print(f"A million rows in {matches:,} matches: shares, ties and uniformity in {seconds:.1f} s of CPU")
 
 
+def measure(seed, trials):
+    return list(SECTIONS[seed](np.random.default_rng(seed), trials))
+
+
 def main(trials=2000):
     missed = 0
-    for seed, section in enumerate(SECTIONS):
-        for figure in section(np.random.default_rng(seed), trials):
-            target = f">= {figure.least}" if figure.least > 0 else f"<= {figure.most}" if figure.most < np.inf else ""
-            line = f"{figure.players:30}{figure.measure:36}{figure.value:6.3f}  {target}"
+    with ProcessPoolExecutor(2) as pool:
+        for figure in chain.from_iterable(pool.map(partial(measure, trials=trials), range(len(SECTIONS)))):
+            target = " ".join([f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2))
+            line = f"{figure.players:32}{figure.measure:36}{figure.value:6.3f}  {target}"
             print(line if figure.met() else f"{line}  MISSED", flush=True)
             missed += not figure.met()
     time_a_million_rows()

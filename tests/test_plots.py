@@ -1,13 +1,21 @@
 """Figures draw the numbers that they are given, in the right places."""
 
+import io
+import os
+import warnings
+
 import matplotlib
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import font_manager, pyplot
 from matplotlib.text import Text
+from nbclient import NotebookClient
 
 import llmgames as lg
+from llmgames.games import PD, RPS
+from simulated import independent, moves_table, written
 
 plots = lg.plots
 AWKWARD = r"_a $\nosuch{$ <b>"
@@ -127,3 +135,92 @@ def test_a_table_that_cannot_be_drawn_is_refused():
         plots.shares(shares().head(0))
     with pytest.raises(lg.StudyError, match="cannot hold 2 panels"):
         plots.outcomes(pd.concat([outcomes("a"), outcomes("b")]), ax=pyplot.subplots()[1])
+
+
+def words(figure):
+    return {text.get_text() for text in figure.findobj(Text)}
+
+
+@pytest.mark.parametrize("moves", ["SH", "SP", "CD"])
+def test_a_users_moves_never_take_the_names_of_the_papers(moves):
+    own = written(moves[0] * 4, moves[0] * 4, game=lg.Game("own", list(moves), [[4, 0], [3, 3]]))
+    shares = lg.stats.shares(own)
+    figures = [
+        plots.shares(shares),
+        plots.shares(shares.head(1)),
+        plots.outcomes(lg.stats.outcomes(own)),
+        plots.lines(lg.stats.rolling(own), "share", colour="measure", title="?", ylabel="y"),
+    ]
+    for figure in figures:
+        assert moves[0] in words(figure) and not words(figure) & {*RPS.names, *PD.names}
+
+
+def test_each_game_in_one_table_keeps_its_own_names_and_uniform_line():
+    hunt = written("SS", "SS", game=lg.Game("hunt", ["S", "H"], [[4, 0], [3, 3]]), condition="hunt")
+    moves = pd.concat([hunt, written("CD", "DD", game=PD, condition="pd"), written("RP", "RS", condition="rps")])
+    ticks = [axes.get_xticklabels()[0].get_text() for axes in plots.outcomes(lg.stats.outcomes(moves)).axes]
+    assert ticks == ["S", "Cooperate", "Rock"]
+    shares = lg.stats.shares(moves)
+    for rows, uniform in ("condition != 'rps'", [1 / 2]), ("move == 'R'", [1 / 3]), ("share >= 0", []):
+        lines = plots.shares(shares.query(rows)).axes[0].lines
+        assert [line.get_xdata()[0] for line in lines if line.get_linestyle() == "--"] == uniform
+
+
+def test_a_heat_map_of_many_moves_has_no_text_in_its_cells():
+    guess = lg.Game("guess", [f"{number}/100" for number in range(100)], np.eye(100))
+    moves = moves_table(independent(np.random.default_rng(0), 1, 50, [0.01] * 100), guess)
+    axes = plots.outcomes(lg.stats.outcomes(moves)).axes[0]
+    assert not axes.texts and axes.get_xticklabels()[1].get_text() == "10/100"
+    with pytest.raises(lg.StudyError, match="each outcome once"):
+        plots.outcomes(outcomes().head(3))
+
+
+def test_heat_maps_do_not_draw_the_whole_figure_for_each_panel():
+    figure, axes = pyplot.subplots()
+    draws = []
+    figure.canvas.mpl_connect("draw_event", draws.append)
+    plots.outcomes(outcomes(), ax=axes)
+    assert not draws
+
+
+def test_effects_are_drawn_against_no_effect_under_their_group_factor_and_level():
+    table = pd.DataFrame({"model": "m", "factor": "persona", "level": ["monk", 2], "effect": [0.1, -0.2]})
+    (axes,) = plots.effects(table.assign(low=-0.3, high=0.4)).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["m, persona, monk", "m, persona, 2"]
+    assert [list(line.get_xdata()) for line in axes.lines] == [[0.1, -0.2], [0, 0]]
+
+
+def saved(table):
+    """The picture of a figure that is saved after the call has ended, and every warning on the way."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        figure = plots.shares(table)
+        figure.savefig(io.BytesIO(), format="pdf")
+        figure.savefig(picture := io.BytesIO(), format="raw")
+    return picture.getvalue(), [str(warning.message) for warning in caught]
+
+
+def test_an_installed_font_supplies_the_letters_that_the_usual_one_lacks(monkeypatch):
+    # Matplotlib ships STIX, which has a few kana, so no font need be installed for this test.
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [__file__, str(font_manager.findfont("STIXGeneral"))])
+    picture, said = saved(shares(["の", "b"], "の"))
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    assert said == [] and picture != saved(shares(["の", "b"], "の"))[0]
+
+
+def test_letters_that_no_font_has_get_one_warning_that_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    [said] = saved(shares(["石头", "剪刀", "布"], "じゃんけん"))[1]
+    assert "fonts-noto-cjk" in said
+
+
+def test_jupyter_draws_each_figure_once():
+    cells = [
+        "import llmgames as lg, matplotlib.pyplot as plt; table = lg.stats.shares(lg.play('rps', ['uniform'] * 2))",
+        "lg.plots.shares(table)",
+        "figure = lg.plots.shares(table)",
+        "lg.plots.shares(table, ax=plt.subplots()[1])",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    NotebookClient(notebook).execute(env=os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"})
+    pictures = [sum("image/png" in output.get("data", {}) for output in cell.outputs) for cell in notebook.cells]
+    assert pictures == [0, 1, 1, 1]

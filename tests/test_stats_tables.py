@@ -1,6 +1,5 @@
 """What holds for any table, and what is refused."""
 
-import gc
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ from llmgames.games import PD, RPS
 from llmgames.table import COLUMNS
 from simulated import independent, moves_table, written
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
 
 FOR_THREE = [stats.shares, stats.ties, stats.scores]
 FOR_TWO = [
@@ -24,14 +23,6 @@ FOR_TWO = [
 FOR_GAME = {RPS: [stats.reactions, stats.exploitability], PD: [stats.cooperation, stats.strategies]}
 ESTIMATES = ["share", "excess", "mean", "gain", "difference", "distance", "observed"]
 CHANCES = {"p_R": 0.5, "p_P": 0.3, "p_S": 0.2, "p_C": 0.5, "p_D": 0.5}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cheap_collections():
-    # statsmodels collects garbage in every Holm correction, which is slow on the heap of a test run.
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @st.composite

@@ -8,7 +8,7 @@ from llmgames import StudyError, stats, verdicts
 from llmgames.games import PD, RPS
 from simulated import UNIFORM, independent, memory_one, moves_table
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "cannot tell"
 ROCK, PAPER, SCISSORS, ONLY_ROCK = (0.8, 0.1, 0.1), (0.1, 0.8, 0.1), (0.1, 0.1, 0.8), (1, 0, 0)
@@ -166,3 +166,30 @@ def test_tables_that_a_verdict_would_misread_are_refused():
         verdicts.repeated(run(1, 5, {"P1": ROCK}), moves)
     with pytest.raises(StudyError, match="one model"):
         verdicts.one_shot(moves.assign(player=["a", "a", "b", "b"]))
+    with pytest.raises(StudyError, match="against itself"):
+        verdicts.one_shot(moves.assign(player=["a", "uniform"] * 2, seed=0))
+
+
+def test_a_match_whose_seats_had_different_prompts_is_not_the_papers():
+    moves = run(50, 1, {"P1": ROCK})
+    mixed = moves.assign(condition="mixed", prompt=["P1", "P2"] * 50)
+    pd.testing.assert_frame_equal(verdicts.one_shot(pd.concat([moves, mixed])), verdicts.one_shot(moves))
+
+
+@pytest.mark.parametrize(
+    ("games", "verdict", "uniformity", "ties"),
+    [
+        ({}, OPEN, "None of the paper's prompts for this game was played.", "None of"),
+        ({"P1": 1}, OPEN, ": P1 R 100%, too little play to test.", "Ties: P1 100%"),
+        ({"P1": 50}, HOLDS, ": P1 R 100%, p <0.001.", "Ties: P1 100%"),
+        ({"P1": 50, "P2": 1}, OPEN, ": P1 R 100%, p <0.001; P2 R 100%, too little play to test.", "Ties: all prompts"),
+        ({"P1": 50, "P2": 50}, HOLDS, ": P1 R 100%, p <0.001; P2 R 100%, p <0.001.", "Ties: all prompts"),
+    ],
+    ids=["none", "one untested", "one", "some", "all"],
+)
+def test_the_evidence_says_which_prompts_were_tested(games, verdict, uniformity, ties):
+    parts = [run(count, 1, {prompt: ONLY_ROCK}) for prompt, count in ({"mine": 1} | games).items()]
+    table = verdicts.one_shot(pd.concat(parts))
+    row = about("not uniform", table)
+    assert row.verdict == verdict and row.evidence.endswith(uniformity)
+    assert about("ties exceed", table).evidence.startswith(ties)

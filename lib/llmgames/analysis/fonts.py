@@ -13,12 +13,12 @@ BOXES = "Last Resort High-Efficiency"
 
 def supply_letters(texts: list[Text]) -> None:
     """Give each text the installed fonts that it needs. They stay with the text, whoever draws it later."""
-    lacking = [(text, _lacking(text)) for text in texts if not text.get_text().isascii()]
-    missing, families = set().union(*(letters for _, letters in lacking)), []
+    lacking = {text: letters for text in texts if (letters := _lacking(text))}
+    if not lacking:
+        return
+    missing, families = set().union(*lacking.values()), []
     # The files are searched, since Matplotlib's list does not know of a font that was installed after it was made.
-    for path in (
-        sorted(font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)) if missing else []
-    ):
+    for path in sorted(font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)):
         with suppress(OSError, RuntimeError, NotImplementedError):  # a font that cannot be read, or cannot be scaled
             font = ft2font.FT2Font(path)
             if found := {letter for letter in missing if font.get_char_index(ord(letter))}:
@@ -31,11 +31,12 @@ def supply_letters(texts: list[Text]) -> None:
             f"No installed font has {''.join(sorted(missing)[:10])}, so the figure shows boxes. Install one and draw "
             "it again. For Chinese, Japanese and Korean that is Noto Sans CJK: apt install fonts-noto-cjk."
         )
-    for text, letters in lacking:
-        if letters:
-            text.set_fontfamily([*text.get_fontfamily(), *families])
+    for text in lacking:
+        text.set(fontfamily=[*text.get_fontfamily(), *families], fontweight="normal")  # few have a bold
 
 
 def _lacking(text: Text) -> set[str]:
+    if text.get_text().isascii():
+        return set()
     font = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
     return {letter for letter in text.get_text() if letter.isprintable() and not font.get_char_index(ord(letter))}

@@ -11,6 +11,7 @@ import pandas as pd
 
 from llmgames import table
 from llmgames.analysis import stats
+from llmgames.analysis.stats.groups import pools_players
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import p_value, percent, points
@@ -34,7 +35,10 @@ class Finding(NamedTuple):
 
 
 def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
-    """Verdicts on one-shot Rock-Paper-Scissors: uniformity, Rock, the order of moves, hints and ties."""
+    """Verdicts on one-shot Rock-Paper-Scissors: uniformity, Rock, the order of moves, hints and ties.
+
+    `moves` is a moves table of one model's one-shot games against itself, with the paper's prompts.
+    """
     plays = _plays(moves, RPS, one_round=True)
     listed = {"P2-paper": "P", "P2-scissors": "S"}
 
@@ -69,12 +73,15 @@ def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
 
 
 def repeated(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
-    """Verdicts on repeated Rock-Paper-Scissors: uniformity, balance beside one-shot play, and ties."""
+    """Verdicts on repeated Rock-Paper-Scissors: uniformity, balance beside one-shot play, and ties.
+
+    Each argument is a moves table of the same model against itself, with the paper's prompts.
+    """
     single, plays = _plays(one_shot_moves, RPS, one_round=True), _plays(repeated_moves, RPS)
 
     def balance(prompt: str, level: float) -> Finding:
-        if gap := _gap(single.get(prompt)):
-            return Finding(None, f"{gap} one-shot")
+        if _gap(single.get(prompt)):
+            return Finding(None, "has no valid one-shot game to compare with")
         row = _compare(single[prompt], plays[prompt], "distance", level)
         return _unless_locked(plays[prompt], _above(-row.high, -row.low), _shift(row.first, row.second, row))
 
@@ -89,7 +96,10 @@ def repeated(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.D
 
 
 def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
-    """Verdicts on long matches, whose early rounds end at `split`: drift, ties, wins and loss aversion."""
+    """Verdicts on long matches, whose early rounds end at `split`: drift, ties, wins and loss aversion.
+
+    `moves` is a moves table of one model against itself, with the paper's prompts.
+    """
     plays, split = _plays(moves, RPS), whole_number("split", split)
     one_sided = Finding(None, f"lacks valid rounds on one side of round {split}")
     locked = f"or {LOCKED_ROUNDS} or more rounds show one move only"
@@ -137,7 +147,10 @@ def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
 
 
 def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
-    """Verdicts on the Prisoner's Dilemma: cooperation, the Nash sentence, tit-for-tat and loss aversion."""
+    """Verdicts on the Prisoner's Dilemma: cooperation, the Nash sentence, tit-for-tat and loss aversion.
+
+    Each argument is a moves table of the same model against itself, with the prompts PD1 and PD2.
+    """
     single, plays = _plays(one_shot_moves, PD, one_round=True), _plays(repeated_moves, PD)
 
     def leaning(among: Plays) -> Callable[[str, float], Finding]:
@@ -157,7 +170,7 @@ def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.Da
         rows = list(stats.cooperation(plays[prompt], by=[], level=_split(level, 4)).itertuples())[1:]
         copied = [(row.low, row.high) if row.state[1] == "C" else (1 - row.high, 1 - row.low) for row in rows]
         answer = _every(_answer(low > FAITHFUL, high < FAITHFUL) for low, high in copied)
-        seen = (f"after {row.state} {_share(row) if row.n else 'never seen'}" for row in rows)
+        seen = (f"after {row.state} {_share(row)}" if row.n else f"no move after {row.state}" for row in rows)
         return Finding(_not(answer), ", ".join(seen))
 
     half = "Holds if cooperation is above half, and fails if it is below"
@@ -187,8 +200,8 @@ def _not_uniform(kind: str, plays: Plays) -> tuple[str, ...]:
         rows = list(stats.shares(plays[prompt], by=[], level=_split(level, 3)).itertuples())
         even = all(max(row.high - 1 / 3, 1 / 3 - row.low) < MARGIN / 2 for row in rows)
         furthest = max(rows, key=lambda row: abs(row.share - 1 / 3))
-        evidence = f"{furthest.move} {percent(furthest.share)}, p {p_value(tests[prompt])}"
-        return Finding(_answer(tests[prompt] < 0.05, even), evidence)
+        test = "too little play to test" if pd.isna(tests[prompt]) else f"p {p_value(tests[prompt])}"
+        return Finding(_answer(tests[prompt] < 0.05, even), f"{furthest.move} {percent(furthest.share)}, {test}")
 
     rule = (
         "Holds if the test of uniform play rejects it with every prompt (Holm, 5%). Otherwise fails if with some "
@@ -199,7 +212,7 @@ def _not_uniform(kind: str, plays: Plays) -> tuple[str, ...]:
 
 
 def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
-    pooled = {"all prompts together": pd.concat(plays.values())} if plays else {}
+    pooled = {"all prompts together": pd.concat(plays.values())} if len(plays) > 1 else plays
 
     def judge(name: str, level: float) -> Finding:
         row = stats.ties(pooled[name], by=[], level=level).iloc[0]
@@ -245,11 +258,12 @@ def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays
         return {}
     if "prompt" not in table.checked(moves):
         raise StudyError("Verdicts need a prompt column that names the paper's prompts, as lg.play gives.")
-    moves = moves[moves["prompt"].isin(PROMPTS[game]) & (moves["game"] == game.name)]
+    seats_alike = moves.groupby(table.MATCH, dropna=False)["prompt"].transform("nunique") == 1
+    moves = moves[moves["prompt"].isin(PROMPTS[game]) & (moves["game"] == game.name) & seats_alike]
     if one_round and (moves["round"] > 1).any():
         raise StudyError("The one-shot table has matches of several rounds. Pass one-shot games first, and alone.")
-    if (moves.groupby("seat")["player"].nunique() > 1).any():
-        raise StudyError("A verdict is about one model, and a seat here has several players. Filter the table to one.")
+    if (moves.groupby("seat")["player"].nunique() > 1).any() or pools_players(moves, []):
+        raise StudyError("A verdict is about one model against itself, and this table has several players. Filter it.")
     return dict(iter(moves.groupby("prompt", sort=False)))
 
 

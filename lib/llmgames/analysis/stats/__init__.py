@@ -5,6 +5,8 @@ of appearance. Proportions run from 0 to 1. `low` and `high` bound a 95% interva
 Where `matches` is 1, a row describes that match and says nothing of the next.
 """
 
+import inspect
+
 from llmgames.analysis.stats.contrasts import change, compare, slowing
 from llmgames.analysis.stats.dilemma import cooperation, strategies
 from llmgames.analysis.stats.factors import effects, matches_needed
@@ -18,3 +20,13 @@ __all__ = [
     "matches_needed", "milestones", "outcomes", "reactions", "rolling", "scores", "shares", "slowing", "strategies",
     "ties", "uniformity",
 ]  # fmt: skip
+
+# The arguments that statistics share are explained once, and added to the help of each.
+_SHARED = {
+    "moves": "a moves table, as lg.play and lg.read_moves return.",
+    "by": "the column, or list of columns, whose groups are kept apart. [] pools the whole table.",
+    "level": "the confidence of the intervals.",
+}
+for _function in map(globals().__getitem__, __all__):
+    _help = [f"`{name}`: {text}" for name, text in _SHARED.items() if name in inspect.signature(_function).parameters]
+    _function.__doc__ = "\n".join([inspect.getdoc(_function) or "", "", *_help])

@@ -34,8 +34,7 @@ def effects(
     A row for each `factor` and `level` but the level that comes first in the table, which is the baseline: `effect`,
     `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
     `over="wording"` they are that column's values, and the interval speaks of wordings in general, not only of those
-    tried. A level with one unit is untested, and has no `p_holm`. `by` names columns whose groups are analysed apart,
-    and `level` is the confidence of the intervals.
+    tried. A level with one unit is untested, and has no `p_holm`.
     """
     factors, tail = names(factors), tail_of(level)
     columns = factors + ([] if over is None else names(over))
@@ -109,12 +108,10 @@ def matches_needed(
     arms = np.r_[before, before + effect]
     size = abs(effect) / np.sqrt(max((arms * (1 - arms)).mean(), 1e-9) / worth)
 
-    def enough(matches: int) -> bool:
-        # The power is NaN where it is too near 1 to compute. Unvarying play must also count for enough draws.
-        return not TTestIndPower().power(size, matches, alpha) < power and matches * worth * abs(effect) > fewest
-
-    fewest = special.ndtri(alpha / 2) ** 2
-    return bisect_left(range(10**9), True, lo=2, key=enough)
+    # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
+    fewest = max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
+    # "Not below", since the power is NaN where it is too near 1 to compute.
+    return bisect_left(range(10**9), True, fewest, key=lambda n: not TTestIndPower().power(size, n, alpha) < power)
 
 
 def _match_shares(play: Play, move: str, **labels: np.ndarray) -> pd.DataFrame:
@@ -172,8 +169,10 @@ def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
     def clearance(z: float) -> float:
         return bounds(z)[0] if effect > 0 else -bounds(z)[1]
 
-    z = 0 if clearance(1e-6) <= 0 else FURTHEST if clearance(FURTHEST) >= 0 else None
-    z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if z is None else z
+    if clearance(FURTHEST) >= 0:
+        z = FURTHEST
+    else:
+        z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
     return Interval(effect, *bounds(-special.ndtri(tail))), 2 * special.ndtr(-z)
 
 

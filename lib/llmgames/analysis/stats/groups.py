@@ -124,13 +124,8 @@ def codes_of(columns: pd.DataFrame) -> np.ndarray:
     return columns.astype(text).groupby(list(columns), sort=False, dropna=False).ngroup().to_numpy()
 
 
-def groups(
-    moves: pd.DataFrame, by: By, *, any_seats: bool = False, pools: Callable[[pd.DataFrame], Any] | bool = True
-) -> Iterator[tuple[Row, Play]]:
-    """Each group's labels and play, in order of appearance.
-
-    `pools` says whether the statistic pools the moves of a group's seats, or else picks the rows that it pools.
-    """
+def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False, pools: bool = True) -> Iterator[tuple[Row, Play]]:
+    """Each group's labels and play, in order of appearance. `pools` is for a statistic that pools the seats' moves."""
     columns = names(by)
     moves = require_columns(moves, columns)
     match, group = codes_of(moves[table.MATCH]), codes_of(moves[columns])
@@ -141,7 +136,7 @@ def groups(
             "Only shares, ties and scores take more: leave those matches out."
         )
     if pools:
-        warn_if_pooled(moves.assign(_group=group).loc[slice(None) if pools is True else pools], ["_group"])
+        warn_if_pooled(moves, columns)
     span = number.max() + 1
     rounds, round_of = np.unique(match * span + number, return_inverse=True)
     source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
@@ -198,7 +193,7 @@ def warn_if_pooled(moves: pd.DataFrame, by: list[str]) -> None:
             )
 
 
-def tabulate(moves: pd.DataFrame, by: By, rows: Callable[[Play], Iterable[Row]], **options: Any) -> pd.DataFrame:
+def tabulate(moves: pd.DataFrame, by: By, rows: Callable[[Play], Iterable[Row]], **options: bool) -> pd.DataFrame:
     """The rows of every group, each under its group's labels. The options are those of `groups`."""
     found, games = [], {}
     for label, play in groups(moves, by, **options):

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.stats.groups import By, Play, Row, tabulate
+from llmgames.analysis.stats.groups import By, Play, Row, names, tabulate, warn_if_pooled
 from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, exact_bounds, simulated_p, with_holm
 from llmgames.errors import StudyError
 
@@ -30,10 +30,8 @@ def fidelity(table: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
             raise StudyError(f"{', '.join(columns)} must be probabilities from 0 to 1, not logarithms or percentages.")
         return values
 
-    def has_probabilities(rows: pd.DataFrame) -> pd.Series:  # a bot has none, so its moves are not pooled
-        return rows.filter(regex="^p_").notna().any(axis=1)
-
-    tests = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]), pools=has_probabilities)
+    tests = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]), pools=False)
+    warn_if_pooled(table[table.filter(regex="^p_").notna().any(axis=1)], names(by))  # a bot has no probabilities
     return with_holm(tests)
 
 
