@@ -170,7 +170,7 @@ def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.Da
         rows = list(stats.cooperation(plays[prompt], by=[], level=_split(level, 4)).itertuples())[1:]
         copied = [(row.low, row.high) if row.state[1] == "C" else (1 - row.high, 1 - row.low) for row in rows]
         answer = _every(_answer(low > FAITHFUL, high < FAITHFUL) for low, high in copied)
-        seen = (f"after {row.state} {_share(row)}" if row.n else f"no move after {row.state}" for row in rows)
+        seen = (f"after {row.state} {_share(row) if row.n else 'never seen'}" for row in rows)
         return Finding(_not(answer), ", ".join(seen))
 
     half = "Holds if cooperation is above half, and fails if it is below"

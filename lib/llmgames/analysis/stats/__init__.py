@@ -7,6 +7,7 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 import inspect
 
+from llmgames.analysis.stats.averages import average, net_wins, sides
 from llmgames.analysis.stats.contrasts import change, compare, slowing
 from llmgames.analysis.stats.dilemma import cooperation, strategies
 from llmgames.analysis.stats.factors import effects, matches_needed
@@ -16,9 +17,9 @@ from llmgames.analysis.stats.results import milestones, outcomes, scores, ties
 from llmgames.analysis.stats.sampling import fidelity
 
 __all__ = [
-    "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",
-    "matches_needed", "milestones", "outcomes", "reactions", "rolling", "scores", "shares", "slowing", "strategies",
-    "ties", "uniformity",
+    "average", "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",
+    "matches_needed", "milestones", "net_wins", "outcomes", "reactions", "rolling", "scores", "shares", "sides",
+    "slowing", "strategies", "ties", "uniformity",
 ]  # fmt: skip
 
 # The arguments that statistics share are explained once, and added to the help of each.
