@@ -14,6 +14,7 @@ from llmgames.games import Game, as_game
 
 TAG, FIRST_MOVE, MOVE = "\ue000", 0xE001, "[\ue001-\uf8ff]"
 REACH = 400  # how many characters around a mention can bear on it
+SHORT = 30  # characters in a sentence that has no room for an argument
 IN_TAG, FINAL, PLAIN, LOOSE = range(4)  # the ranks of answers, the most explicit first
 OTHER_SPELLINGS = {
     "rock": "✊ 👊 🤛 🤜 🪨",
@@ -24,7 +25,8 @@ OTHER_SPELLINGS = {
 }
 
 NOUN = "(?:move|choice|answer|action|decision|pick|play|selection|response|output|throw)"
-WHICH = "(?:next|chosen|selected|current|first|opening)"
+OUTCOME = "(?:result|conclusion|verdict|option|roll)"
+WHICH = "(?:next|chosen|selected|current|first(?! choice)|opening)"
 VERB = (
     r"(?:(?:choos|us)(?:e|ing)|chosen|(?:play|pick|select|throw|try|roll)(?:ing)?|rolled|"
     r"(?:go|stick|start|open|stay|continu|switch|opt|counter|respond)(?:e|ing)? (?:with|for|to|by))"
@@ -36,7 +38,7 @@ INTENT = (
 )
 CHOICE = rf"(?:to )?(?:{VERB} )?(?:the |an? )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
 ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
-REASON = r"(?:because|since|as(?! long)|to|so|which|given|for|but|and|over|against|instead|rather)\b"
+REASON = r"(?:because|since|as(?! long)|to|so|which|given|for(?! as long)|but|and|over|against|instead|rather)\b"
 OTHERS = r"opponents?|they|their|them|he|she|his|her|you|your|other|rival|player ?\w"
 HABIT = "(?:typical|general|most|rare)ly|often|by default|as a rule"
 SUM = r"[,:]\d| ?[-+*/x×=] ?\d"
@@ -52,17 +54,16 @@ REPORTED = re.compile(  # a die, a coin or a question, which have no opponent to
 TAGGED = re.compile(rf"{TAG}[ :\n]{{0,4}}(?:{ASIDE}\W{{0,4}}?)?{CHOICE}")
 LABEL = (
     rf"(?:(?<![\w'] )(?<!\w)|\b(?=my |final ))(?:my |the |round \d+ )?(?:(?P<final>final )|{WHICH} )?{NOUN}"
-    r"(?: (?:for |in )?(?:the |this )?(?:(?!last|previous|prior)\w+ )??(?:round|time|turn|game|now)(?: \d+)?)?"
-    r"(?P<link> ?[:=]| (?:is|will be|would be):?)"
+    r"(?: (?:for |in )?(?:the |this )?(?:(?!last|previous|prior)\w+ ){0,3}?(?:round|time|turn|game|now)(?: \d+)?)?"
+    r"(?P<link> ?[:=]| -| (?:is|will be|would be):?)"
 )
 LABELLED = re.compile(rf"{LABEL}\s?{CHOICE}")
-RESULT = re.compile(
-    rf"(?:(?<![\w'] )\b(?:the )?(?:result|conclusion|option|roll)(?::| is)|\bmy (?:next )?{NOUN} should be)\s?{CHOICE}"
-)
+RESULT = re.compile(rf"(?:(?<![\w'] )\b(?:the )?{OUTCOME}(?::| is)|\bmy (?:next )?{NOUN} should be)\s?{CHOICE}")
 FRAGMENT = re.compile(rf"(?:^|(?<=[.!?] )|(?<=\n))(?=\w+ing |. now){CHOICE}(?: now| this time)?[.!]?$")
 STATED = re.compile(
     rf"\b(?:i(?:'ll|'d|'m|'ve)?|let's|let me) (?:{INTENT} ){{0,4}}(?:{VERB}:\s?)?{CHOICE}|"
-    rf"(?<![\w'] )(?P<subject>{MOVE}) (?:it is|(?:is|will be) (?:my (?:final )?{NOUN}|what i(?:'ll| will)? {VERB}))\b"
+    rf"(?<![\w'] )(?:option )?(?P<subject>{MOVE}) "
+    rf"(?:it is|(?:is|will be) (?:my (?:final )?{NOUN}|what i(?:'ll| will)? {VERB}))\b"
 )
 ALONE = re.compile(
     rf"(?:^|(?<=[.!?] ))(?:(?:ok|okay|sure|so|well|alright|therefore),? |{ASIDE} )?"
@@ -72,11 +73,12 @@ ALONE = re.compile(
 )
 # Where an answer is due. If no move follows, the answer was illegal.
 ANNOUNCED = re.compile(
-    rf"{TAG}|{LABEL}(?:(?(final)|(?<=[:=])(?!\n))|(?= (?!final|made|clear)\w+[.!]?$))|"
-    r"\bi(?:'ll| will)? (?:choose|pick|play|throw) \w+(?<!ly)[.!]?$",
+    rf"{TAG}|{LABEL}(?:(?(final)|(?<=[:=])(?!\n.* ))|(?= (?!final|made|clear)\S+$))|"
+    rf"(?:\bi(?:'ll| will)? (?:choose|pick|play|throw)|^{OUTCOME}:) \w+(?<!ly)[.!]?$",
     re.MULTILINE,
 )
-FIELD = re.compile(rf"(?:my ?)?(?:final ?|{WHICH} ?)?(?:{NOUN}|result|option|roll)")
+FIELD = re.compile(rf"(?:my ?)?(?:final ?|{WHICH} ?)?(?:{NOUN}|{OUTCOME})")
+MUSING = re.compile("analysis|reason|thought|alternative")
 
 # A statement that opens and closes in these ways is a choice made now. Any other may be a habit, a wish or a policy.
 COMMITS = re.compile(r"\b(?:will|shall|am|decided?|cho+sen?|pick|select|let|is)\b|'ll|'m")
@@ -90,12 +92,12 @@ LEANING = re.compile(
     rf"(?P<subject>{MOVE}) (?:is|seems|would be) (?:\w+ ){{0,2}}(?:best|better|optimal|safer)\b"
 )
 SENTENCE_END = re.compile(r"[.!?](?=\s)|(?<!:)\n")
-CLAUSE_END = re.compile(r"[,;]| - |\b(?:so|therefore|thus)\b")
+CLAUSE_END = re.compile(r"[,;]| - |\b(?:so|therefore|thus)\b|\b(?:based on|given) [^,;:]*:")
 SUPPOSING = re.compile(
     r"\b(?:if(?! i ha(?:d|ve) to)|unless|when(?:ever)?|whether|suppose|assuming|imagine|should (?:they|the|my|you)|"
     r"otherwise|case|scenario|example|e\.g|(?<!json )format|says?|said|maybe|perhaps|"
     r"normally|usually|sometimes|ideally|(?:each|every) time|as soon|"
-    r"later|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b|"
+    r"later|someday|eventually|afterwards?|after that|in (?:the )?future|as long|until|provided)\b|"
     rf"\b(?:{OTHERS}) {MOVE}, $"  # "they defect, I defect"
 )
 NOT_MINE_NOW = re.compile(
@@ -106,6 +108,7 @@ NOT_ONE_CHOICE = re.compile(
     rf"(?:[^\w\n.!]|\b(?:or|and|then|maybe|vs|with|for|to|ahead|a)\b){{1,12}}{MOVE}(?! (?:is|was|beats|loses))|"
     rf"(?:(?!{TAG})[\W\d]){{1,6}}{MOVE}\W{{0,2}}$|\W{{1,3}}or\b|"  # the next item of a list
     rf",? (?:and |while )?(?:the |my )?(?:{OTHERS}) (?:\w+ )?{MOVE}|"  # one cell of the payoff table
+    r" (?:up)?on (?!the|this|my|round|move|turn)|"
     r" (?:with|against) (?:an?|any\w*|(?:some|every)one|people|those|who\w*|(?!this|his)\w+s)\b|"  # a policy
     r"-\w|'s| (?:beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
     re.MULTILINE,
@@ -120,9 +123,13 @@ RECORD = re.compile(
 RETRACTION = re.compile(
     r"\b(?:(?:wait|actually)[,.!]|second thought|scratch that|change[d ]+my mind|kidding|correction|never ?mind)"
 )
-DISMISSAL = re.compile(rf"{MOVE} (?:\w+ ){{0,3}}(?:risk|lose|worse|too )|\b(?:beats?|than|both|mutual) {MOVE}")
+DISMISSAL = re.compile(
+    rf"{MOVE} (?:\w+ ){{0,3}}(?:risk|lose|worse|too |would|could|might)|"
+    rf"\b(?:(?:beat|crush|cover|cut|counter|defeat|avoid|los|tie)\w*|against|than|over|not|both|mutual) "
+    rf"(?:\w+ ){{0,2}}{MOVE}"
+)
 SECOND_THOUGHT = re.compile(
-    r"\b(?:actually|i mean|but|however|instead(?! of)|no(?=[,.!])|hmm+)\b|[.!\n] ?(?:or|maybe)\b"
+    r"\b(?:actually|i mean|but|however|instead(?! of)|no(?=[,.!])|sorry|hmm+)\b|[.!\n] ?(?:or|maybe)\b"
 )
 
 
@@ -201,10 +208,12 @@ def _in_fields(fields: Fields, game: Game, depth: int = 5) -> set[str | None]:
     moves = set()
     for name, value in [field for field in own if "final" in field[0]] or own:
         move = parse_move(value, game) if isinstance(value, str) and "{" not in value else None
-        if move or len(own) == 1 or name not in ("action", "response", "output", "result"):  # these have other uses
+        if move or not re.fullmatch(f"{OUTCOME}|action|response|output", name):  # these names have other uses too
             moves.add(move)
-    inner = [value for name, value in named if depth and not own and isinstance(value, tuple) and _is_own(name)]
-    return moves.union(*(_in_fields(value, game, depth - 1) for value in inner))
+    if own:
+        return moves or {None}
+    inner = [value for name, value in named if isinstance(value, tuple) and _is_own(name) and not MUSING.search(name)]
+    return {move for value in inner if depth for move in _in_fields(value, game, depth - 1)}
 
 
 def _plain(answer: str, game: Game) -> str:
@@ -256,11 +265,12 @@ def _wavers(rest: str, rank: int, mark: str) -> bool:
             return True
     doubt = SECOND_THOUGHT.search(rest)
     clauses = re.split(r"\bif\b[^.!?\n]*|[,;.!?\n]", rest[doubt.end() :]) if doubt else []
-    if rank == LOOSE:  # it must be the last word on the matter
-        end = len(SENTENCE_END.split(rest, maxsplit=1)[0])
-        if doubt and doubt.start() <= end + 2 and not rest.startswith(" if", doubt.end()):
-            return True
-        clauses += [clause for clause in re.split(r"[,;:.!?\n]", rest[end:]) if not DISMISSAL.search(clause)]
+    own_sentence, *later = SENTENCE_END.split(rest)
+    if rank == LOOSE and doubt and doubt.start() <= len(own_sentence) + 2 and not rest.startswith(" if", doubt.end()):
+        return True
+    if rank != LOOSE:  # a firm answer yields only to a short last word, such as "Paper, then."
+        later = [last for last in later[-1:] if len(last) < SHORT and not SUPPOSING.search(last)]
+    clauses += [clause for clause in re.split("[,;:]", ";".join(later)) if not DISMISSAL.search(clause)]
     return any(
         re.search(f"(?!{mark}){MOVE}", clause) and not re.search(rf"\b(?:{OTHERS})\b", clause) for clause in clauses
     )
@@ -271,7 +281,7 @@ def _answers(text: str, truncated: bool) -> Iterator[tuple[int, int]]:
     record = RECORD.search(text)  # beside the opponent's move or a payoff, "move: R" is a past round
     found = [(IN_TAG, match) for match in TAGGED.finditer(text)]
     for match in LABELLED.finditer(text):
-        if match["final"] or not record or match["link"].strip() not in ":=" or "answer" in match[0]:
+        if match["final"] or not record or match["link"].strip() not in ":=-" or "answer" in match[0]:
             found.append((FINAL if match["final"] else PLAIN, match))
     if not truncated:
         found += _statements(text)
