@@ -64,7 +64,7 @@ def compare_prompt(name, model, tokenizer, original):
         lg.play_all(design, root)
         reply, policy = lg.responses(root).iloc[0], lg.policy(design, root).iloc[0]
         tokens = their_tokens(tokenizer, lg.rebuild_prompt(reply, root))
-    moves = list(design[0].game.moves)
+    moves = [column.removeprefix("p_") for column in policy.index if column.startswith("p_")]
     with torch.inference_mode():
         chances = original(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1].softmax(0).numpy()
     theirs = chances[tokenizer.convert_tokens_to_ids(moves)]
@@ -75,11 +75,8 @@ def compare_prompt(name, model, tokenizer, original):
     return reply["prompt_tokens"] == len(tokens), 100 * abs(ours - theirs).max(), 100 * among_legal
 
 
-def main(repository):
-    model = lg.Model(f"local:{repository}")
-    folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "model*.safetensors"]))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        print(f"Conversion of {model}: {pool.submit(convert_afresh, folder).result():.1f} GB at its peak", flush=True)
+def compare(model, folder):
+    transformers.logging.disable_progress_bar()
     engine, tokenizer = engine_for(model.name), transformers.AutoTokenizer.from_pretrained(folder)
     texts = AWKWARD + [prompt["text"] for prompt in PAPER_PROMPTS.values()]
     same = [our_tokens(engine, text) == their_tokens(tokenizer, text) for text in texts]
@@ -90,6 +87,14 @@ def main(repository):
     print(f"The largest difference is {max(outright):.1f} points, and {max(among_legal):.1f} among the legal moves.")
     if not all([*same, *counted]) or max(outright) > TOLERANCE:
         sys.exit("The converted model does not agree with transformers.")
+
+
+def main(repository):
+    model = lg.Model(f"local:{repository}")
+    folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "model*.safetensors"]))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print(f"Conversion of {model}: {pool.submit(convert_afresh, folder).result():.1f} GB at its peak", flush=True)
+    compare(model, folder)
 
 
 if __name__ == "__main__":

@@ -83,10 +83,10 @@ class Engine:
             ) from None
         self._call("/slots")  # answered by the server's loop. Dropped before that loop begins, a server never stops
 
-    def _call(self, route: str, body: dict[str, Any] | None = None) -> Any:
+    def _call(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = 60) -> Any:
         content = None if body is None else json.dumps(body).encode()
         request = Request(self._server.listening_address + route, content, {"Authorization": f"Bearer {self.key}"})
-        with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+        with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
             return json.load(response)
 
 
