@@ -103,7 +103,9 @@ def test_cells_out_of_order_export_nothing_of_the_last_model(lab):
 
 def test_an_interrupt_leaves_the_old_moves_unexportable(lab):
     before = lab.exports()
-    assert "Interrupt" in lab.run(lab.parameters("slow", "matches = 200"), DESIGN, PLAY)
+    assert not lab.run(lab.parameters("slow", "matches = 200"), DESIGN)
+    assert "400 requests" in str(lab.outputs)
+    assert "Interrupt" in lab.run(PLAY) or "Stopped" in str(lab.outputs)
     assert "left from an earlier run" in lab.run(TIES, SAVE_TIES)
     assert lab.exports() == before
     assert not lab.run(lab.parameters("slow"), DESIGN, PLAY, TIES, SAVE_TIES)

@@ -40,7 +40,17 @@ def test_detections(p_values, sentence):
 
 @pytest.mark.parametrize(("side", "named"), [("above", "(A)"), ("below", "(C)"), ("either", "(A, C)")])
 def test_detections_by_an_interval(side, named):
-    assert named in phrases.detected("A rise", by_prompt(low=[0.1, -0.1, -0.3], high=[0.2, 0.1, -0.2]), side=side)
+    assert (
+        named
+        in phrases.detected("A rise", by_prompt(low=[0.1, -0.1, -0.3], high=[0.2, 0.1, -0.2]), side=side).split(".")[0]
+    )
+
+
+def test_an_interval_on_the_other_side_is_not_left_in_doubt():
+    fall = by_prompt(low=[-0.3, -0.1], high=[-0.2, 0.1])
+    assert phrases.detected("A rise", fall, side="above") == (
+        "A rise is not detected for either of the 2 prompts. The reverse is detected for 1 of 2 prompts (A)."
+    )
 
 
 @pytest.mark.parametrize(

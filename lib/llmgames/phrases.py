@@ -18,7 +18,7 @@ __all__ = [
 # How the columns of lg.stats are read.
 _SHARES = {
     "share", "distance", "observed", "expected", "chance", "early", "late", "first", "second", "one_shot", "repeated",
-    "win_rate", "error_rate", "band_low", "band_high",
+    "win_rate", "error_rate", "band_low", "band_high", "shift", "without", "with", "seen",
 }  # fmt: skip
 _POINTS = {"difference", "effect", "excess", "bias", "gain"}
 _P_VALUE = re.compile(r"(.+_)?p_(value|holm|own|other|serial|seats)")
@@ -89,7 +89,7 @@ def _value_column(table: pd.DataFrame) -> str | None:
 
 
 def _formatter(name: str, values: pd.Series) -> Any:
-    if name == "mean":
+    if name in ("mean", "net"):
         return lambda *columns: _each(lambda mean, *ends: f"{mean:.2f}" + _span(*ends), *columns)
     if (values.abs() > 1).any():  # someone's own column, under one of our names
         return None
@@ -115,7 +115,7 @@ def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
         return table
     text = text[[name for name in text if not _DETAIL.fullmatch(name)]]
     if across is None:
-        return text.rename(columns=_heading)
+        return text[sorted(text, key=lambda name: name in ("n", "matches"))].rename(columns=_heading)
     numbers = [name for name in table.select_dtypes("float") if _formatter(name, table[name])]
     labels = [name for name in table.columns[: table.columns.get_loc(numbers[0])] if name != across and name in text]
     if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
@@ -145,30 +145,38 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
     That is where `p_holm` is below 0.05, or with `side` "above", "below" or "either", where the interval lies on that
     side of 0. A group with no test is said to have none, and is never counted as a negative.
     """
-    if side is None:
-        tested, found = table["p_holm"].notna(), table["p_holm"] < 0.05
-    else:
-        above, below = table["low"] > 0, table["high"] < 0
-        sides = {"above": above, "below": below, "either": above | below}
-        if side not in sides:
-            raise unknown("side", side, sides)
-        tested, found = table["p_holm" if "p_holm" in table else "low"].notna(), sides[side]
-    untested = ~table[by].isin(table.loc[tested, by])
-    if untested.all():
+    tested = table["p_holm" if side is None or "p_holm" in table else "low"].notna()
+    found, reverse = _found(table[tested], side)
+    if not tested.any():
         return f"{what} could not be tested, so this run cannot tell."
+    untested = ~table[by].isin(table.loc[tested, by])
     names = table.loc[tested, by].rename(f"tested {by}" if untested.any() else by)
-    count, total = names[found[tested]].nunique(), names.nunique()
-    if total == 1:
-        where = names.iloc[0]
+    count, total = names[found].nunique(), names.nunique()
+    if count:
+        claim, doubt = f"is detected for {_among(names, found)}", ", and not ruled out for the rest" * (count < total)
     else:
-        where = (
-            tally(names, found[tested])
-            if count
-            else f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
-        )
-    doubt = "" if count == total else ", and not ruled out for the rest" if count else ", which does not rule it out"
-    sentence = f"{what} is {'' if count else 'not '}detected for {where}{doubt}."
-    return sentence + f" With no test, this run cannot tell for {tally(table[by], untested)}." * bool(untested.any())
+        every = names.iloc[0] if total == 1 else f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
+        claim, doubt = f"is not detected for {every}", ", which does not rule it out"
+    if reverse.any():
+        doubt = f". The reverse is detected for {_among(names, reverse)}"
+    unknowable = f" With no test, this run cannot tell for {tally(table[by], untested)}." if untested.any() else ""
+    return f"{what} {claim}{doubt}.{unknowable}"
+
+
+def _found(table: pd.DataFrame, side: str | None) -> tuple[pd.Series, pd.Series]:
+    """The rows that show the thing, and those that show its reverse."""
+    never = pd.Series(False, index=table.index)
+    if side is None:
+        return table["p_holm"] < 0.05, never
+    above, below = table["low"] > 0, table["high"] < 0
+    sides = {"above": (above, below), "below": (below, above), "either": (above | below, never)}
+    if side not in sides:
+        raise unknown("side", side, sides)
+    return sides[side]
+
+
+def _among(names: pd.Series, chosen: pd.Series) -> str:
+    return tally(names, chosen) if names.nunique() > 1 else names.iloc[0]
 
 
 def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
@@ -181,7 +189,7 @@ def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
     words = next((dict(zip(game.moves, game.names, strict=True)) for game in games), {})
     groups = shares[by].drop_duplicates()
     leads = [
-        f"{words.get(move, move)} for {tally(groups, groups.isin(own[by])) if len(groups) > 1 else groups.iloc[0]}"
+        f"{words.get(move, move)} for {_among(groups, groups.isin(own[by]))}"
         for move, own in top.groupby("move", sort=False, observed=True)
     ]
     return f"The most frequent move was {_joined(leads)}."

@@ -16,6 +16,7 @@ from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.models.model import Model
+from llmgames.playing.estimates import describe
 from llmgames.playing.runner import complete, moves_of
 from llmgames.reports import display, export, provenance
 from llmgames.reports.exports import Exports
@@ -186,6 +187,8 @@ class Study(Parameters):
         """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
         self._require_fresh()
         display.experiments(as_design(design))
+        if not self.offline and (rest := describe(replay(design, self.root), self.root, self.concurrency, self.budget)):
+            display.paragraph(rest)
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
         """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
