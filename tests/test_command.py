@@ -46,7 +46,7 @@ def test_the_whole_paper_runs_at_its_own_size_with_its_own_history(server, study
     assert (study / "reports/m-seed0/table5.tex").exists()
 
     result = llmgames("run", "--model", "m", "--base-url", server.url, "--size", "paper", cwd=study)
-    assert "9,600" in result.stdout
+    assert result.stderr.count("To play: ") == result.stderr.count("To play: 9,600 requests") == 1
     assert result.stdout.splitlines()[-1] == f"Report: {study / 'reports/index.html'}"
     assert len(lg.responses(study)) == 11_600
     assert entries.count(998) == 6
@@ -92,9 +92,9 @@ def test_a_mistake_gets_one_line_before_any_request(server, study, capsys, argum
 
 
 def test_the_estimate_sends_nothing_and_counts_a_shared_experiment_once(study, capsys):
-    assert main(["run", "--model", "gpt-4o-mini", "--size", "paper", "--estimate"]) == 0
+    assert main(["run", "--model", "anthropic:m", "--size", "paper", "--estimate"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[1] for line in lines[1:6]] == ["3,400", "1,400", "6,000", "800", "11,600"]
+    assert lines[0].startswith("To play: 11,600 requests")
     assert "one request a draw" in lines[-1]
     assert [path.name for path in study.iterdir()] == ["notebooks"]
 

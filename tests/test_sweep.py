@@ -5,7 +5,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import llmgames as lg
@@ -95,7 +97,35 @@ def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tm
     assert "1 of 3 cells failed" in result.stderr
     assert "no such model" in result.stderr.splitlines()[-1]
     assert len(list(study.glob("reports/sweep/*/index.html"))) == 2
-    assert llmgames("sweep", "sweep.toml", "--estimate", cwd=study).stdout.split("Total")[1].split()[0] == "120"
+    assert "To play: 120 requests" in llmgames("sweep", "sweep.toml", "--estimate", cwd=study).stdout
+
+
+def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkeypatch):
+    (tmp_path / "s.toml").write_text('models = ["ollama:llama3.2:1b"]')
+    assert read_grid(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
+
+    monkeypatch.setenv("TEAM_TOKEN", KEY)
+    study = sweep_in(tmp_path, server, 'models = ["1.10"]\nheaders_env = { X-Team = "TEAM_TOKEN" }')
+    llmgames("sweep", "sweep.toml", cwd=study)
+    assert {(request.body["model"], request.headers["x-team"]) for request in server.requests} == {("1.10", KEY)}
+    assert not [path for path, content in contents(study).items() if KEY.encode() in content]
+
+
+def test_a_killed_sweep_leaves_no_cell_that_spends(server, tmp_path):
+    study, ended = sweep_in(tmp_path, server, 'models = ["a"]'), threading.Event()
+    server.script = lambda request: ended.wait(60) and seeded_move(request)
+    with subprocess.Popen([sys.executable, "-m", "llmgames", "sweep", "sweep.toml"], cwd=study) as sweep:
+        while not server.in_flight:
+            assert sweep.poll() is None
+            time.sleep(0.05)
+        (cell,) = psutil.Process(sweep.pid).children()
+        sweep.kill()
+        with suppress(psutil.NoSuchProcess):
+            deadline = time.monotonic() + 20
+            while cell.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+    ended.set()
 
 
 def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(server, tmp_path, monkeypatch):
@@ -117,7 +147,7 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
             cluster.wait_for_workers(2, timeout=120)
             command = [sys.executable, "-m", "llmgames", "sweep", "sweep.toml", "--scheduler", address]
             with subprocess.Popen(command, cwd=shared) as sweep:
-                while server.in_flight < 4 or server.count < 240 + 60:  # until both cells are partway
+                while server.in_flight < 3 or server.count < 240 + 60:  # until both cells are waiting
                     assert sweep.poll() is None
                     time.sleep(0.05)
                 workers[0].kill()

@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="play what is missing, run notebooks and write their report")
     run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a path, name or number (default: 01 to 04)")
-    run.add_argument("--model", help="the endpoint's name for the model, or local:REPOSITORY")
+    run.add_argument("--model", help="SERVICE:NAME, local:REPOSITORY, or its name at --base-url")
     run.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server")
     run.add_argument("--size", metavar="quick|paper")
     run.add_argument("--seed", type=int, metavar="N", help="another seed is another sample")
@@ -65,7 +65,6 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from llmgames.playing.estimates import ASSUMPTIONS
     from llmgames.reports import folder, run
     from llmgames.storage.store import find_root
 
@@ -89,12 +88,11 @@ def _run(options: argparse.Namespace) -> None:
             plans = folder.plans_from(options.report, options.notebooks, root)
         else:
             plans = run.plan_all(options.notebooks, chosen, root)
-        print(run.describe(run.estimate(plans)), flush=True)
         for plan in plans:
             if not plan.design:
-                print(f"{plan.path.stem} has no cell tagged `design`, so any play of its own is not counted.")
+                print(f"{plan.path.stem} has no `design`, so any play of its own is not counted.", flush=True)
         if options.estimate:
-            print(ASSUMPTIONS)
+            print(run.estimate(plans, root))
             return
         folder.check_room(plans, out)
         run.play(plans)

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-_PAGE_WIDTH, _PAGE_LINES = 74, 44  # of \footnotesize in the article class, with room for a caption
+_PAGE_WIDTH, _PAGE_LINES = 81, 44  # digits of \footnotesize in the article class, with room for a caption
 _GAP = 2  # between columns
 _LONGEST_WORD = 16
 _WIDE = re.compile(r"[A-Zmw%&#@+=<>−≤≥≈]")
+_NARROW = re.compile(r"[ijlfrt.,:;()' -]")
 _MOST_FLOATS = 8  # LaTeX gives up when many wait for a place
 _SIGNS = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -52,7 +53,7 @@ def table(name: str, head: Sequence[str], rows: Rows, caption: str) -> str:
 
 
 def _length(text: str) -> float:
-    return len(text) + len(_WIDE.findall(text)) / 2
+    return len(text) + len(_WIDE.findall(text)) * 0.6 - len(_NARROW.findall(text)) * 0.25
 
 
 def _narrowest(column: Sequence[str]) -> float:

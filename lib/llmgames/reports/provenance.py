@@ -11,6 +11,7 @@ import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
+from llmgames.models import wire
 from llmgames.playing.guards import repeated_ids
 from llmgames.reports.export import TEMPLATES
 from llmgames.storage.policy import policy_of
@@ -21,7 +22,6 @@ _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
 _CONSTRAINTS = {"grammar", "response_format", "structured_outputs"}
 _ROUND = ["key", "match", "round"]
-_DROPPABLE = ("temperature", "top_p", "seed")
 # Each entry is one sampler, under the names that servers give it.
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
 
@@ -48,7 +48,7 @@ def methods(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
     text = TEMPLATES.get_template("methods.txt").render(
         replies=replies,
         models=facts(replies),
-        sizes=_sizes(replies),
+        sizes=_sizes(replies).to_dict("records"),
         factors=levels,
         attempts=ATTEMPTS,
         versions=versions(),
@@ -56,17 +56,17 @@ def methods(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
     return " ".join(text.split())
 
 
-def _sizes(replies: pd.DataFrame) -> dict[tuple[Any, ...], list[str]]:
-    """The prompts of the experiments, under what they share: game, other players, history, matches and rounds."""
-    sizes: dict[tuple[Any, ...], list[str]] = {}
-    for _, rows in replies.groupby("key", sort=False):
+def _sizes(replies: pd.DataFrame) -> pd.DataFrame:
+    """A row for each game, players and size, with the prompts of the experiments that share them."""
+    sizes = []
+    for _, rows in replies.groupby("key"):
         design = json.loads(rows["design"].iloc[0])
         players = tuple(seat.get("model") or f"the bot {next(iter(seat.values()))}" for seat in design["players"])
-        history = design.get("history") if isinstance(design["prompt"], str) else None  # a template has its own
+        history = design.get("history", "") if isinstance(design["prompt"], str) else ""  # a template has its own
         for rounds, matches in rows.groupby("match")["round"].max().value_counts().items():
-            alike = (design["game"]["name"], players, history, matches, rounds)
-            sizes.setdefault(alike, []).append(rows["prompt"].iloc[0])
-    return sizes
+            sizes.append((design["game"]["name"], players, rounds, matches, history, rows["prompt"].iloc[0]))
+    alike = ["game", "players", "rounds", "matches", "history"]
+    return pd.DataFrame(sizes, columns=[*alike, "prompts"]).groupby(alike, as_index=False).agg(sorted)
 
 
 def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
@@ -81,19 +81,21 @@ def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def _facts(replies: pd.DataFrame) -> dict[str, str]:
-    sent: dict[str, dict[str, None]] = {}
+    sent: dict[str, set[str]] = {}
     for settings in replies["settings"].unique():
         for name, value in json.loads(settings).items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
-            sent.setdefault(name, {})[shown] = None
+            sent.setdefault(name, set()).add(shown)
+    endpoint = replies["endpoint"].iloc[0]
+    left = ", ".join(names[0] for names in _SAMPLERS if not sent.keys() & names)
     systems = {player.get("system") for player, _ in _players(replies)}
     rounds, days = replies.drop_duplicates(_ROUND), replies["time"].str[:10]
     legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
     return {
-        "Endpoint": replies["endpoint"].iloc[0],
+        "Endpoint": endpoint,
         "Served as": ", ".join(replies["served_model"].dropna().unique()) or "not reported",
-        "Settings sent": "; ".join(f"{name} {' or '.join(values)}" for name, values in sent.items()) or "none",
-        "Left to the server": ", ".join(names[0] for names in _SAMPLERS if not sent.keys() & names) or "no sampler",
+        "Settings sent": "; ".join(f"{name} {' or '.join(sorted(values))}" for name, values in sent.items()) or "none",
+        "Left to the server": "not known" if endpoint == "python" else left or "no sampler",
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
@@ -116,11 +118,8 @@ def _players(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFra
 
 def _dropped(replies: pd.DataFrame) -> str:
     """The fields that a model would have been sent, and was not, since its server refused them."""
-    missing: Counter[str] = Counter()
-    for player, own in _players(replies[replies["endpoint"] != "python"]):
-        asked = {"seed": True} | player | player.get("extra_body", {})
-        for sent in map(json.loads, own["settings"]):
-            missing.update(name for name in _DROPPABLE if asked.get(name) is not None and name not in sent)
+    rows = ((player, json.loads(settings)) for player, own in _players(replies) for settings in own["settings"])
+    missing = Counter(name for player, settings in rows for name in wire.dropped(player, settings))
     return ", ".join(name if n == len(replies) else f"{name} ({n:,} of the replies)" for name, n in missing.items())
 
 

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from llmgames.playing.estimates import estimate_rest
+from llmgames.playing.consent import announce
+from llmgames.playing.estimates import ASSUMPTIONS, describe
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
 from llmgames.reports import notebooks
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.study import Study
+from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState, replay
 
 
@@ -25,7 +25,7 @@ def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> lis
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 
 
-def _states(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[ExperimentState]]]:
+def replayed(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[ExperimentState]]]:
     """An experiment that two notebooks share counts for the first."""
     seen = set()
     for plan in plans:
@@ -35,44 +35,36 @@ def _states(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Experimen
             yield plan, plan.study, replay(fresh, plan.study.root)
 
 
-def estimate(plans: Sequence[Plan]) -> pd.DataFrame:
-    """A row an experiment, with its `notebook`."""
-    rests = [estimate_rest(states).assign(notebook=plan.path.stem) for plan, _, states in _states(plans)]
-    return pd.concat(rests) if rests else pd.DataFrame(columns=["notebook", "draws", "tokens", "dollars", "price"])
+def estimate(plans: Sequence[Plan], root: Path) -> str:
+    states = [state for _, _, own in replayed(plans) for state in own]
+    study = next((plan.study for plan in plans if plan.study), None)
+    return describe_rest(states, root, study.concurrency if study else 1, study.budget if study else None)
 
 
-def describe(rest: pd.DataFrame, by: str = "notebook") -> str:
-    if not rest["draws"].sum():
-        return "Nothing to play: the store holds every reply that the designs need."
-    groups = [*rest.groupby(by, sort=False), ("Total", rest)]
-    rows = [
-        {
-            "Still to play": name,
-            "Requests": f"{part['draws'].sum():,}",
-            "Tokens": f"{part['tokens'].sum():,}",
-            "Dollars": "unknown" if part["dollars"].isna().any() else f"{part['dollars'].sum():,.4f}",
-        }
-        for name, part in groups
-    ]
-    sources = "; ".join(dict.fromkeys(filter(None, rest["price"])))
-    return f"{pd.DataFrame(rows).set_index('Still to play').rename_axis(None).to_string()}\nPrice: {sources}."
+def describe_rest(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> str:
+    if rest := describe(states, root, concurrency, budget):
+        return "\n".join([*near_misses(states, root), rest, ASSUMPTIONS])
+    return "Nothing to play: the store holds every reply that the designs need."
 
 
 def play(plans: Sequence[Plan]) -> None:
     """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
-    dollars, unfinished = 0.0, []
-    for plan, study, states in _states(plans):
+    dollars, unfinished, wanted = 0.0, [], []
+    for plan, study, states in replayed(plans):
         if study.offline:
             for experiment in states:
                 experiment.require_finished()
         elif not all(experiment.finished for experiment in states):
             dollars += check_affordable(states, study.budget)["dollars"].sum()
             unfinished.append((plan, study))
+            wanted += states
     for _, study in unfinished:
         require_budget(dollars, study.budget)
+    for _, study in unfinished[:1]:
+        announce(wanted, study.root, study.concurrency, study.budget)
     for plan, study in unfinished:
         print(f"Playing {plan.path.stem}", file=sys.stderr)
-        complete(plan.design, study.root, False, study.concurrency, study.budget)
+        complete(plan.design, study.root, False, study.concurrency, study.budget, announced=True)
 
 
 @contextmanager

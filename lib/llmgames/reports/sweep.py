@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 
-import pandas as pd
-
 from llmgames.errors import StudyError, whole_number
-from llmgames.playing.estimates import ASSUMPTIONS
+from llmgames.playing.consent import announce
+from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.ledger import require_budget
 from llmgames.reports import run
 from llmgames.reports.grid import Cell, read_grid
+from llmgames.storage.replay import ExperimentState
 
 # A cell ends with the process that started it, so that a killed worker leaves nothing behind that spends.
 _CELL = """
@@ -34,23 +34,24 @@ import llmgames.__main__
 
 
 def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
-    cells = read_grid(file)
+    cells, jobs = read_grid(file), whole_number("jobs", jobs)
     failures: dict[str, str] = {}
-    rests = []
+    states: list[ExperimentState] = []
+    unbudgeted, concurrency = 0.0, 1
     for cell in cells:
         try:
-            rest = run.estimate(run.plan_all(cell.notebooks, cell.parameters, root))
-            rests.append(rest.assign(cell=cell.name, budgeted="budget" in cell.parameters))
+            for _, study, own in run.replayed(run.plan_all(cell.notebooks, cell.parameters, root)):
+                unbudgeted += estimate_rest(own)["dollars"].sum() if study.budget is None else 0
+                states, concurrency = states + own, study.concurrency * jobs
         except StudyError as error:
             failures[cell.name] = str(error)
-    if rests:
-        rest = pd.concat(rests)
-        print(run.describe(rest, by="cell"), flush=True)
+    # Each cell keeps its own budget, so the whole has none to be measured against.
     if estimate_only:
-        print(ASSUMPTIONS)
-    elif rests:
-        require_budget(rest.loc[~rest["budgeted"], "dollars"].sum(), None)
-        with _executor(whole_number("jobs", jobs), scheduler) as executor:
+        print(run.describe_rest(states, root, concurrency, None))
+    elif len(failures) < len(cells):
+        require_budget(unbudgeted, None)
+        announce(states, root, concurrency, None)
+        with _executor(jobs, scheduler) as executor:
             failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
