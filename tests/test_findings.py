@@ -12,30 +12,39 @@ README = " ".join((CHECKOUT / "README.md").read_text("utf-8").split())
 MODELS = ("SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "gpt-4o-mini (published)")
 
 
-def shown(number):
+def outputs(number):
     (path,) = CHECKOUT.glob(f"notebooks/{number}_*.ipynb")
-    outputs = (output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", []))
-    return "\n".join("".join(output.get("data", {}).get("text/plain", "")) for output in outputs)
+    return [output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", [])]
+
+
+def shown(number):
+    return "\n".join("".join(output.get("data", {}).get("text/plain", "")) for output in outputs(number))
+
+
+def table(number, name):
+    """An exported table, as the report shows it."""
+    marks = (output.get("metadata", {}).get("llmgames", {}) for output in outputs(number))
+    mark = next(mark for mark in marks if f"{name}.csv" in mark.get("files", []))
+    return pd.DataFrame(mark["rows"], columns=mark["head"])
 
 
 @pytest.mark.parametrize(
-    ("heading", "caption", "part", "column"),
+    ("heading", "name", "part", "column"),
     [
-        ("One-shot ties, against a third by chance", "Ties over", "one-shot RPS", 0),
-        ("Ties in 100 rounds", "Ties over", "repeated RPS", 0),
-        ("One-shot cooperation, with prompt PD1", "The share of moves that cooperate", "one-shot PD", 0),
-        ("repeated match, with PD1", "The share of moves that cooperate", "repeated PD", 0),
-        ("is the Nash equilibrium", "The share of moves that cooperate", "repeated PD", 1),
+        ("One-shot ties, against a third by chance", "models_ties", "one-shot RPS", "Observed"),
+        ("Ties in 100 rounds", "models_ties", "repeated RPS", "Observed"),
+        ("One-shot cooperation, with prompt PD1", "models_cooperation", "one-shot PD", "PD1"),
+        ("repeated match, with PD1", "models_cooperation", "repeated PD", "PD1"),
+        ("is the Nash equilibrium", "models_cooperation", "repeated PD", "PD2"),
     ],
 )
-def test_the_readmes_table_is_the_comparisons(heading, caption, part, column):
-    table = shown("09").partition(caption)[2]
-    cells = [table.partition(f"{part}|{model}|")[2].splitlines()[0].split("|")[column] for model in MODELS]
-    assert f"{heading} | {' | '.join(cells)} |" in README
+def test_the_readmes_table_is_the_comparisons(heading, name, part, column):
+    cells = table("09", name).set_index(["Part", "Player"])[column]
+    assert f"{heading} | {' | '.join(cells[part, model] for model in MODELS)} |" in README
 
 
 def test_the_readmes_counts_of_prompts():
-    counts = re.findall(r"rules out uniform play with all (7) prompts, and Rock was .*? with (\d) of 7", shown("09"))
+    counts = re.findall(r"a bias is detected for all (7) prompts.*? Rock for (\d) of 7", shown("09"))
     (small, small_rock), (large, large_rock) = counts
     assert f"not uniform | {small} of 7 | {large} of 7 |" in README
     assert f"favourite | {small_rock} of 7 | {large_rock} of 7 |" in README
@@ -46,7 +55,7 @@ def test_the_readmes_counts_of_prompts():
     [
         ("08", r"position: 'first' takes ([\d.]+)%", "and {:.0f}% when the letters are neutral"),
         ("08", r"usual\|position\|first\|([\d.]+)%", "first takes {:.0f}% of play"),
-        ("04", r"it was (\d+)% \S+ with PD1 and (\d+)%", "a little, from {:.0f}% to {:.0f}%"),
+        ("04", r"games, and (\d+)% \S+ for PD1 and (\d+)%", "a little, from {:.0f}% to {:.0f}%"),
         ("08", r"cost (5) instead of 0, [^.]* is under (5) points", "to {:.0f} changes its ties by less than {:.0f}"),
         ("06", r"beat-frequent bot, where wins minus losses came to (\S+)", "come to {} a round"),
         ("07", r"Without\|With\|.*\nRock\|(\d+)%\|(\d+)%", "Rock from {:.0f}% to {:.0f}%"),

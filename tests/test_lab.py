@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from nbformat.v4 import new_code_cell, new_notebook
 
 import llmgames as lg
-from command import CHECKOUT, contents
+from command import CHECKOUT, contents, llmgames
 from server import Server
 
 CELLS = [
@@ -147,3 +148,21 @@ def test_a_table_shows_once_and_under_its_own_column_names(lab):
     table, caption = (output["content"]["data"]["text/html"] for output in lab.outputs if "data" in output["content"])
     assert "<th>observed</th>" in table and "100% (" in table
     assert "<table" not in caption and "ties1.csv" in caption
+
+
+def test_a_setting_in_the_studys_own_cell_counts_each_time(lab):
+    cell = f"top_p = 0.5\n{DESIGN}\nassert study.model.top_p == 0.5"
+    assert not lab.run(cell, cell, "del top_p")
+
+
+def test_two_studies_of_one_report_share_a_folder(server, tmp_path):
+    loop = """import llmgames as lg
+for model in ("one", "two"):
+    study = lg.Study(globals())
+    study.table(model, study.play(study.paper_design("one-shot PD", matches=1)), "Moves.")"""
+    cells = [new_code_cell("base_url = root = out = None", metadata={"tags": ["parameters"]}), new_code_cell(loop)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "two.ipynb")
+    (tmp_path / "notebooks").mkdir()
+    llmgames("run", "two.ipynb", "--base-url", server.url, "--out", "out", cwd=tmp_path)
+    assert {path.name for path in tmp_path.glob("out/*.csv")} == {"one.csv", "two.csv"}
+    assert set(lg.responses(tmp_path / "out")["model"]) == {"one", "two"}

@@ -62,7 +62,8 @@ def test_an_interval_on_the_other_side_is_not_left_in_doubt():
         ([(1, 0, 0)] * 3, "The most frequent move was Rock for all 3 prompts."),
         (
             [(0, 1, 0), (0.5, 0.5, 0), (0, 0, 1)],
-            "The most frequent move was Paper for 1 of 3 prompts (A) and Scissors for 1 of 3 prompts (C).",
+            "The most frequent move was Paper for 1 of 3 prompts (A) and Scissors for 1 of 3 prompts (C). "
+            "No move led for the rest.",
         ),
     ],
 )

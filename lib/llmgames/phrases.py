@@ -192,7 +192,7 @@ def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
         f"{words.get(move, move)} for {_among(groups, groups.isin(own[by]))}"
         for move, own in top.groupby("move", sort=False, observed=True)
     ]
-    return f"The most frequent move was {_joined(leads)}."
+    return f"The most frequent move was {_joined(leads)}." + " No move led for the rest." * (len(top) < len(groups))
 
 
 def ties(table: pd.DataFrame) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from llmgames import phrases
 from llmgames.experiments.experiment import Experiment
-from llmgames.reports.export import Mark, escape
+from llmgames.reports.export import Mark, escape, table_html, table_text
 from llmgames.storage.replay import ExperimentState, stored_seats
 from llmgames.storage.store import Draw
 
@@ -25,15 +25,26 @@ def paragraph(text: str, role: str | None = None) -> None:
     show(f"<p>{escape(text)}</p>", text, {"text": text, "role": role})
 
 
-def saved(caption: str, mark: Mark) -> None:
+def table(mark: Mark) -> None:
+    if mark["replaces"]:
+        _saved(mark["caption"], mark)
+    else:
+        show(table_html(mark), table_text(mark), mark)
+
+
+def _saved(caption: str, mark: Mark) -> None:
     """For a table or figure that a cell above has shown already."""
     text = f"{caption} Saved as {' and '.join(mark['files'])}."
     show(f"<p><small>{escape(text)}</small></p>", text, mark)
 
 
-def picture(figure: Any, alt: str, mark: Mark) -> None:
+def picture(figure: Any, mark: Mark) -> None:
     from IPython.display import display
 
+    alt = mark["alt"]
+    if mark["replaces"]:
+        _saved(alt, mark)
+        return
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=120, metadata={"Software": None})
     bundle = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": alt}

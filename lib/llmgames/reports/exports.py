@@ -7,7 +7,6 @@ import hashlib
 import json
 import shutil
 import sys
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from llmgames.errors import StudyError
 from llmgames.storage import store
 from llmgames.storage.replay import ExperimentState
 
+_REPLIES = "replies of "  # notebooks share these, so they outlast the run that copied them
 _TWINS = {".csv": ".tex", ".tex": ".csv", ".png": ".pdf", ".pdf": ".png"}
 
 
@@ -31,8 +31,8 @@ class _Entry(NamedTuple):
 class Exports:
     """One run's way into its folder."""
 
-    def __init__(self, folder: Path, root: Path, subject: str | None, run: uuid.UUID) -> None:
-        self._folder, self._root, self._subject, self._run = folder, root, subject, run.hex
+    def __init__(self, folder: Path, root: Path, subject: str | None, run: str) -> None:
+        self._folder, self._root, self._subject, self._run = folder, root, subject, run
         self._ledger = folder / ".exports.json"
 
     def require_no_report(self) -> None:
@@ -66,7 +66,7 @@ class Exports:
                 rows = store.read(path.parent, path.stem) | {store.Draw.of(row): row for row in state.replies()}
                 store.write(path, rows.values())
                 if listed:
-                    ours[name] = _Entry("replies", self._subject, _checksum(path))
+                    ours[name] = _Entry(_REPLIES + self._run, self._subject, _checksum(path))
 
     @contextmanager
     def _opened(self) -> Iterator[dict[str, _Entry]]:
@@ -74,9 +74,10 @@ class Exports:
         self.require_no_report()
         with store.writing_to(self._ledger), FileLock(self._folder / ".exports.lock"):
             ours = self._ours()
-            others = [name for name in ours if self._subject and ours[name].subject not in (None, self._subject)]
+            earlier = [name for name in ours if not ours[name].run.endswith(self._run)]
+            others = [name for name in earlier if self._subject and ours[name].subject not in (None, self._subject)]
             for name in others:
-                if ours.pop(name).run != "replies" or self._is_stored(Path(name).name):
+                if not ours.pop(name).run.startswith(_REPLIES) or self._is_stored(Path(name).name):
                     (self._folder / name).unlink()
             if others:
                 print(f"Cleared {self._folder} of a run with another model, settings or seed.", file=sys.stderr)

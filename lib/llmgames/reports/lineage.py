@@ -6,13 +6,15 @@ Cells can be run in any order, so after each one we note what it read and what i
 import ast
 import dis
 import re
-from collections.abc import Iterator, Mapping
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from types import CodeType, ModuleType
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.reports.parameters import Parameters, assigned_names
+from llmgames.reports.parameters import INJECTED, Parameters, assigned_names
 
 _AGAIN = "Run the cells again in order, from the one that makes the study."
 
@@ -22,6 +24,7 @@ class Lineage:
 
     def __init__(self, shell: Any) -> None:
         self._variables = shell.user_ns
+        self._name = uuid.uuid4().hex
         self._before = dict(self._variables)
         self._sources: dict[str, set[Parameters]] = {}
         self._latest: Parameters | None = None
@@ -59,6 +62,20 @@ class Lineage:
 
     def is_result(self, name: str) -> bool:
         return bool(self._sources.get(name))
+
+    def results_among(self, names: Iterable[str]) -> list[str]:
+        """Those that only happen to have these names, as a figure's `label` may."""
+        stored = self._names_in_cell()[1]
+        results = [name for name in names if name in self._variables and self.is_result(name) and name not in stored]
+        for name in results:
+            print(f"{name} came from a cell that uses results, so it is not taken as a setting.", file=sys.stderr)
+        return results
+
+    def name_of_run(self) -> str:
+        """Each study is a run of its own, except under papermill, where a notebook that makes two means to."""
+        cells = self._variables["In"]
+        straight_through = any(cell.startswith(INJECTED) for cell in cells) and len({*cells}) == len(cells)
+        return self._name if straight_through else uuid.uuid4().hex
 
     def require_fresh(self, study: Parameters) -> None:
         """Refuse a study whose parameters have changed, and a cell that uses what a replaced study gave."""

@@ -15,6 +15,7 @@ SETTINGS = (
     "top_p", "max_tokens", "system", "extra_body", "logprobs", "api_key_env", "headers_env", "endpoint", "label",
     "price", "timeout", "concurrency",
 )  # fmt: skip
+INJECTED = "# Parameters\n"  # how papermill opens its cell
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -33,7 +34,7 @@ def assigned_names(source: str) -> list[str]:
 def refuse_misspelt(cells: Sequence[str]) -> None:
     """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
     for defaults, injected in zip(cells, cells[1:], strict=False):
-        if injected.startswith("# Parameters\n") and defaults:
+        if injected.startswith(INJECTED) and defaults:
             known = [*assigned_names(defaults), *SETTINGS]
             for name in assigned_names(injected):
                 if name not in known:

@@ -46,7 +46,7 @@ class Study(Parameters):
     def __init__(self, variables: Mapping[str, Any]) -> None:
         refuse_misspelt(variables.get("In", []))
         self._lineage = lineage = _lineage(shell) if (shell := _shell_of(variables)) else None
-        results = [name for name in SETTINGS if lineage and lineage.is_result(name)]  # such as a figure's `label`
+        results = lineage.results_among(SETTINGS) if lineage else []
         super().__init__({name: value for name, value in variables.items() if name not in results})
         self.model = read_model(self)
         self.size = _size(self.text("size") or "quick")
@@ -59,9 +59,10 @@ class Study(Parameters):
         if not out and store.reference_only():  # a test leaves the user's reports alone
             self._scratch = tempfile.TemporaryDirectory()
             self._out = Path(self._scratch.name)
-        self._variables, self._run, self._compares = variables, uuid.uuid4(), False
+        self._variables, self._compares = variables, False  # from now on, parameters are read as they stand
+        self._run = lineage.name_of_run() if lineage else uuid.uuid4().hex
         self._played: dict[str, ExperimentState] = {}
-        self._resized: dict[str, str] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._files: dict[str, Path | list[str | Path]] = {}
         if lineage:
             lineage.begin(self)
@@ -84,7 +85,8 @@ class Study(Parameters):
         return next((file for file in self._files.values() if isinstance(file, Path)), None)
 
     def _exports(self) -> Exports:
-        subject = None if self._source() else digest(self.model.identity, str(self.model), self.seed)
+        about_model = self._played and not self._compares
+        subject = digest(self.model.identity, str(self.model), self.seed) if about_model else None
         return Exports(self.out, self.root, subject, self._run)
 
     def _require_fresh(self) -> None:
@@ -94,8 +96,7 @@ class Study(Parameters):
     def count(self, name: str, quick: int, paper: int) -> int:
         """The parameter `name` if it is set, or else `quick` or `paper`, by the study's size."""
         count = self.whole(name) or {"quick": quick, "paper": paper}[self.size]
-        if count != paper:
-            self._resized[name] = f"{name} is {count:,}, where the full size is {paper:,}"
+        self._sizes[name] = count, paper
         return count
 
     def file(self, name: str) -> Path:
@@ -170,10 +171,8 @@ class Study(Parameters):
         if paper.kind == "long" and player.is_local:  # the paper's history would not fit in its context
             shape["history"] = "compact"
         shape |= chosen
-        if paper.sized == "rounds":
-            whole_number("rounds", shape["rounds"], least=2)  # one round would be a one-shot game
-        if (count := shape[paper.sized]) != paper.paper:
-            self._resized[part] = f"{part} has {count:,} {paper.sized}, where the paper has {paper.paper:,}"
+        whole_number(paper.sized, shape[paper.sized], least=2 if paper.sized == "rounds" else 1)
+        self._sizes[f"{paper.sized} in {part}"] = shape[paper.sized], paper.paper
         design = []
         for prompt in paper.prompts if prompts is None else prompts:
             name = getattr(prompt, "name", prompt)
@@ -198,16 +197,15 @@ class Study(Parameters):
         played = complete(design, self.root, self.offline, self.concurrency, self.budget)
         self._played |= {state.experiment.title: state for state in played}
         self._exports().keep_replies(played)
-        if self.size == "quick" and self._resized:
+        if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
         return moves_of(played)
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show `text`, or a list of sentences, as a paragraph. A `finding` also goes on the report's first page."""
         self._require_fresh()
-        display.paragraph(
-            " ".join(text) if isinstance(text, list | tuple) else str(text), "finding" if finding else None
-        )
+        whole = " ".join(text) if isinstance(text, list | tuple) else str(text)
+        display.paragraph(whole, "finding" if finding else None)
 
     def table(
         self, name: str, data: "pd.DataFrame | Table", caption: str, shown: pd.DataFrame | None = None,
@@ -220,12 +218,11 @@ class Study(Parameters):
         """
         if not isinstance(data, pd.DataFrame | pd.Series):  # one of lg.paper's tables
             mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
-            _show_table(mark | {"replaces": export.shown_in(data)})
+            display.table(mark | {"replaces": export.shown_in(data)})
             self.say(data.notes)
         else:
-            _show_table(
-                self._save_table(name, data, caption, phrases.readable(data, across) if shown is None else shown)
-            )
+            shown = phrases.readable(pd.DataFrame(data), across) if shown is None else shown
+            display.table(self._save_table(name, data, caption, shown))
 
     def verdicts(self, name: str, verdicts: pd.DataFrame) -> None:
         """Show `verdicts`, a table of `lg.verdicts`, with its rules, and write NAME.csv and NAME.tex.
@@ -243,8 +240,8 @@ class Study(Parameters):
         display.show(export.table_html(mark), export.table_text(mark), mark)
 
     def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
-        players = [state.experiment.players[0] for state in self._played.values()]
-        models = {str(player) for player in players if isinstance(player, Model)}
+        seated = [state.experiment.models for state in self._played.values()]
+        models = {str(seats[min(seats)]) for seats in seated if seats}
         model = models.pop() if len(models) == 1 else None  # a table of several names them itself
         return self._save(lambda draft: export.save_table(draft, name, data, caption, shown, model))
 
@@ -263,14 +260,10 @@ class Study(Parameters):
         from matplotlib import pyplot
 
         whole = figure.figure  # seaborn gives an axes or a grid
-        mark = self._save(lambda draft: export.save_figure(draft, name, whole, alt)) | {
-            "role": "main" if main else None
-        }
+        mark = self._save(lambda draft: export.save_figure(draft, name, whole, alt))
+        mark["role"] = "main" if main else None
         pyplot.close(whole)
-        if mark["replaces"]:
-            display.saved(alt, mark)
-        else:
-            display.picture(whole, alt, mark)
+        display.picture(whole, mark)
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
         """Show round `round_number` of the first match of `experiment`: each prompt, each raw reply, and the score."""
@@ -285,12 +278,15 @@ class Study(Parameters):
             self.say("No probabilities were stored with these replies.")
         else:
             legal = policy.groupby("condition", sort=False)["legal"].agg(Median="median", Lowest="min", Highest="max")
-            caption = "The share of the first token's probability that was on a legal move, over the replies."
+            caption = "The share of the model's probability that was on a legal move, over the replies."
             self.table(name, legal, caption, legal.map(phrases.percent).rename_axis("Condition"))
 
     def show_differences(self) -> None:
         """List how the play so far differs from the paper's. The list also goes on the report's first page."""
-        notes = provenance.differences(self._states(), list(self._resized.values()))
+        resized = [
+            f"{name} is {n:,}, where the full size is {full:,}" for name, (n, full) in self._sizes.items() if n != full
+        ]
+        notes = provenance.differences(self._states(), resized)
         notes = notes or ["The model, prompts, history and size are the paper's."]
         items, text = "".join(f"<li>{export.escape(note)}</li>" for note in notes), "\n".join(notes)
         html = f"<p>How this run differs from the paper's:</p><ul>{items}</ul>"
@@ -329,10 +325,3 @@ def _shell_of(variables: Mapping[str, Any]) -> Any:
 def _lineage(shell: Any) -> Lineage:
     display.install(shell)
     return Lineage(shell)
-
-
-def _show_table(mark: export.Mark) -> None:
-    if mark["replaces"]:
-        display.saved(mark["caption"], mark)
-    else:
-        display.show(export.table_html(mark), export.table_text(mark), mark)
