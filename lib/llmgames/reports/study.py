@@ -43,6 +43,8 @@ class Study(Parameters):
     figures and the replies behind them to `out`. It refuses changed parameters, and an earlier run's results.
     """
 
+    _out: Path | None
+
     def __init__(self, variables: Mapping[str, Any]) -> None:
         refuse_misspelt(variables.get("In", []))
         self._lineage = lineage = _lineage(shell) if (shell := _shell_of(variables)) else None
@@ -55,7 +57,8 @@ class Study(Parameters):
         self.budget = None if self.number("budget") is None else amount("budget", self.number("budget"))
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
-        self._out: Path | None = Path(out).expanduser() if (out := self.text("out")) else None
+        out = self.text("out")
+        self._out = Path(out).expanduser() if out else None
         if not out and store.reference_only():  # a test leaves the user's reports alone
             self._scratch = tempfile.TemporaryDirectory()
             self._out = Path(self._scratch.name)
