@@ -66,6 +66,18 @@ def in_turn(*replies):
     return lambda request: replies[min(request.number, len(replies) - 1)]
 
 
+def refusing(*fields, together=False, say=None):
+    """Refuse a request that has any of these fields, or with `together` all of them. `say` makes the response."""
+
+    def script(request):
+        found = [name for name in fields if name in request.body]
+        if not found or (together and len(found) < len(fields)):
+            return seeded_move(request)
+        return say(request) if say else failure(400, f"Unsupported parameter: '{found[0]}'", param=found[0])
+
+    return script
+
+
 class Server(ThreadingHTTPServer):
     """`script` takes a Request and returns a reply's text, a Raw or DROP."""
 

@@ -1,9 +1,13 @@
 """Estimates and budgets."""
 
+import subprocess
+import sys
+
 import pytest
 
 import llmgames as lg
-from server import Raw, answer
+from llmgames.playing.ledger import Ledger
+from server import Raw, answer, failure, in_turn, refusing
 
 CENT_A_REPLY = {"input": 0, "output": 10_000}
 
@@ -117,3 +121,123 @@ def test_a_server_that_reports_no_usage_cannot_outrun_a_budget(server, tmp_path,
     with pytest.raises(lg.StudyError, match="reports no usage"):
         lg.play_all(design(server.model(price=CENT_A_REPLY), matches=9), tmp_path, concurrency=1, budget=5)
     assert len(lg.responses(tmp_path)) == server.count == 1
+
+
+def test_writes_to_the_prompt_cache_cost_their_own_price(server, tmp_path):
+    usage = {"prompt_tokens": 200, "prompt_tokens_details": {"cache_write_tokens": 200}, "completion_tokens": 0}
+    listed = server.model("gpt-5.6-terra")
+    costs = []
+    for model, details in [(listed, None), (listed, usage["prompt_tokens_details"])]:
+        server.script = lambda r, details=details: answer(r, "R", usage=usage | {"prompt_tokens_details": details})
+        lg.play_all(design(model), tmp_path / str(len(costs)))
+        costs.append(lg.responses(tmp_path / str(len(costs)))["cost"][0])
+    assert costs[1] == pytest.approx(1.25 * costs[0])
+
+    lg.play_all(design(server.model(price={"input": 4, "cache_write": 5, "output": 0})), tmp_path)
+    assert lg.responses(tmp_path)["cost"][0] == pytest.approx(200 * 5 / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"cost": 0.25}, 0.25),
+        ({"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}, 0.75),
+        *[({"cost": wrong}, 0.01) for wrong in (float("nan"), float("inf"), -1, "1", {"total": 1})],
+    ],
+)
+def test_a_cost_that_the_server_reports_is_preferred_if_it_can_be_true(server, tmp_path, usage, cost):
+    server.script = lambda request: answer(request, "R", usage=usage)
+    lg.play_all(design(server.model(price=CENT_A_REPLY)), tmp_path, budget=5)
+    assert lg.responses(tmp_path)["cost"].tolist() == [cost] * 2
+
+
+def test_play_at_an_unknown_price_is_not_stopped_by_the_costs_that_the_server_reports(server, tmp_path):
+    server.script = lambda request: answer(request, "R", usage={"cost": 0.5})
+    lg.play_all(design(server.model(), matches=3), tmp_path, concurrency=1)
+    assert lg.responses(tmp_path)["cost"].sum() == 3
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *[('"cost": 0.01', f'"cost": {wrong}') for wrong in ("NaN", "Infinity", "-5", '"1"', "0,01")],
+        ('"cost"', '"price"'),
+        ('"account": null, ', ""),
+        ('"completion_tokens": 1', '"completion_tokens": "one"'),
+        ("\n\n", "\n[1]\n"),
+    ],
+)
+def test_a_ledger_edited_by_hand_is_named_before_any_request(server, tmp_path, edit):
+    model, ledger = server.model(price=CENT_A_REPLY), tmp_path / "data/responses/_ledger.jsonl"
+    lg.play_all(design(model), tmp_path)
+    ledger.write_text(ledger.read_text().replace(*edit).strip())
+    with pytest.raises(lg.StudyError, match="_ledger.jsonl is damaged"):
+        lg.play_all(design(model, matches=2), tmp_path, budget=5)
+    assert server.count == 2
+
+
+def test_a_ledger_cut_anywhere_by_a_crash_still_counts_its_whole_lines(server, tmp_path):
+    server.script = refusing("seed")  # so that one line holds a whole reply
+    model, ledger = server.model(price=CENT_A_REPLY), tmp_path / "data/responses/_ledger.jsonl"
+    lg.play_all(design(model), tmp_path)
+    whole = ledger.read_bytes()
+    for size in range(len(whole)):
+        ledger.write_bytes(whole[:size] + b"\n")
+        assert Ledger(tmp_path, 1, []).spent() == pytest.approx(0.01 * whole[: size + 1].count(b"}\n"))
+
+
+def test_no_probe_is_sent_while_the_ledger_cannot_be_written(server, tmp_path):
+    (tmp_path / "data/responses/_ledger.jsonl").mkdir(parents=True)
+    with pytest.raises(lg.StudyError, match="Cannot write .*_ledger.jsonl"):
+        lg.play_all(design(server.model(), rounds=200), tmp_path)
+    assert server.count == 0
+
+
+def test_the_estimate_is_said_before_play_with_how_far_the_budget_goes(server, tmp_path, capsys):
+    model = server.model(price=CENT_A_REPLY)
+    with pytest.raises(lg.StudyError, match="budget"):
+        lg.play_all(design(model, rounds=50, matches=4, history="none"), tmp_path, concurrency=1, budget=0.08)
+    said = capsys.readouterr().err
+    assert "400 requests" in said
+    assert "about $8.00 (your price). It will take about 7 minutes, if a reply takes 1 s." in said
+    assert "$0.08 left, so play will stop about 1% of the way by cost, which is about 4 requests" in said
+
+    with pytest.raises(lg.StudyError, match="budget"):
+        lg.play_all(design(model, rounds=50, matches=4, history="none"), tmp_path, budget=0.05)
+    assert "at the pace of the stored replies. The budget has $0.00 left" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX terminal")
+def test_only_a_person_at_a_terminal_is_asked_and_only_before_much_play_at_an_unknown_price(server, tmp_path):
+    import pexpect
+
+    program = f"""
+import os
+import llmgames as lg
+def play(matches, **settings):
+    try:
+        lg.play("rps", [lg.Model("m", {server.url!r}, **settings)] * 2, "P1", matches=matches, root={str(tmp_path)!r})
+    except lg.StudyError as error:
+        print(error)
+os.environ.pop("CI", None)
+play(600), play(600), play(5), play(600, price={{"input": 0, "output": 0}})
+os.environ["CI"] = "true"
+play(600)
+"""
+    server.script = in_turn(failure(402))
+    with pexpect.spawn(sys.executable, ["-c", program], timeout=100) as terminal:
+        for typed, requests, said in [("", 0, "Nothing was sent"), ("y", 1, "no credit")]:
+            terminal.expect("1,200 requests.*unknown for m.*Play\\? ")
+            assert server.count == 0
+            terminal.sendline(typed)
+            terminal.expect(said)
+            assert server.count >= requests
+        terminal.expect(pexpect.EOF)
+    assert server.count == 4
+    subprocess.run([sys.executable, "-c", program], input=b"", check=True, capture_output=True)
+    assert server.count == 4 + 5
+
+
+def test_concurrency_has_a_limit(server, tmp_path):
+    with pytest.raises(lg.StudyError, match="concurrency may be at most 1,000"):
+        lg.play_all(design(server.model()), tmp_path, concurrency=100_000)

@@ -1,5 +1,6 @@
 """Real processes, killed, interrupted, short of disk or sharing a store."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 import chaos
 import llmgames as lg
@@ -98,20 +100,61 @@ def test_an_interrupt_while_a_request_is_starting_loses_none_in_flight(server, t
     server.latency = 1
     with pytest.raises(KeyboardInterrupt):
         lg.play("rps", [server.model()] * 2, prompt="P1", matches=10, root=tmp_path)
-    assert 0 < server.count == len(lg.responses(tmp_path)) <= 4
+    assert 0 < server.count == len(lg.responses(tmp_path)) <= 1 + 4
 
 
 @posix_only
-def test_a_full_disk_stops_play_and_costs_only_what_was_in_flight(server, tmp_path):
-    process = player(
-        server, tmp_path, before="import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (30_000,) * 2)"
-    )
-    assert "Free some space" in process.communicate(timeout=200)[1]
-    assert 0 < len(lg.responses(tmp_path)) < 60
+def test_a_full_disk_stops_play_says_what_it_could_not_store_and_keeps_that_for_the_next_call(server, tmp_path):
+    fill_then_free = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, -1))
+try:
+    lg.play("rps", [model] * 2, prompt="P1", matches=30, root=sys.argv[2], concurrency=4)
+except lg.StudyError as error:
+    print(error, "Stored:", len(lg.responses(sys.argv[2])))
+resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+"""
+    said = finish(player(server, tmp_path, before=fill_then_free))
+    held, stored = map(int, re.search(r"Free some space.*could not be stored: (\d).*Stored: (\d+)", said).groups())
+    assert "Every reply" not in said
+    assert 0 < held <= 4
+    assert 0 < stored < 60
+    assert server.count == len(lg.responses(tmp_path)) == 60
 
-    finish(player(server, tmp_path))
-    assert len(lg.responses(tmp_path)) == 60
-    assert server.count <= 60 + 4
+
+def test_in_a_kernel_an_interrupt_ends_in_one_sentence(server, tmp_path):
+    release = hold_from(server, 5)
+    manager, kernel = start_new_kernel()
+    try:
+        kernel.execute(
+            f"import llmgames as lg; model = lg.Model('scripted', {server.url!r})\n"
+            f"lg.play('rps', [model] * 2, 'P1', matches=30, root={str(tmp_path)!r}, concurrency=2)"
+        )
+        deadline = time.monotonic() + 100
+        while server.count < 7 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        manager.interrupt_kernel()
+        while "Stopping" not in kernel.get_iopub_msg(timeout=60)["content"].get("text", ""):
+            pass
+        release.set()
+        shown = kernel.get_shell_msg(timeout=60)["content"]
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert shown["traceback"] == ["Stopped. Every reply so far is stored: run the same command again to resume."]
+    assert server.count == len(lg.responses(tmp_path)) == 7
+
+
+@posix_only
+def test_a_second_ctrl_c_says_how_many_replies_it_dropped(server, tmp_path):
+    release = hold_from(server, 10)
+    process = player(server, tmp_path, before="import signal; signal.signal(2, signal.default_int_handler)")
+    wait_until(lambda: server.count == 14, process)
+    process.send_signal(signal.SIGINT)
+    assert any("Stopping" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert "Replies dropped in flight: 4." in process.communicate(timeout=60)[1]
+    release.set()
 
 
 def test_a_match_against_greenberg_resumes_in_a_new_process_and_replays_without_openspiel(server, tmp_path):

@@ -1,0 +1,151 @@
+"""Python objects as models."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.output_parsers import StrOutputParser
+from langchain_openai import ChatOpenAI
+
+import llmgames as lg
+from server import answer, failure, in_turn, seeded_move
+
+KEY = "sk-made-up-0123456789"
+WRAPPERS = {
+    "bare": lambda chat: chat,
+    "bound": lambda chat: chat.bind(stop=["."]).with_retry(),
+    "chain": lambda chat: chat | StrOutputParser(),
+    "function": lambda chat: lambda messages: chat.invoke(messages).content,
+}
+
+
+def langchain(server, **settings):
+    return ChatOpenAI(model="gpt-4o", base_url=server.url, api_key=KEY, max_retries=0, **settings)
+
+
+def play(chat, root, model=None, **changes):
+    model = model or lg.Model("my-agent", chat=chat)
+    return lg.play("rps", [model, "cycle"], **{"prompt": "P1", "root": root} | changes)
+
+
+def test_a_function_gets_the_messages_is_asked_again_and_replays_with_no_object(tmp_path):
+    asked = []
+
+    def agent(messages):
+        asked.append(messages)
+        return "Paper" if len(asked) > 1 else "Hello"
+
+    moves = play(None, tmp_path, lg.Model("my-agent", chat=agent, system="Be brief."), rounds=3)
+    assert asked[0][0] == {"role": "system", "content": "Be brief."}
+    replies = lg.responses(tmp_path)
+    assert replies["reply"].tolist() == ["Hello", "Paper", "Paper", "Paper"]
+    assert set(replies["endpoint"]) == {"python"}
+    assert replies[["cost", "prompt_tokens", "completion_tokens"]].isna().all(axis=None)
+
+    stored = lg.Model("my-agent", endpoint="python", system="Be brief.")
+    assert play(None, tmp_path, stored, rounds=3).equals(moves)
+    with pytest.raises(lg.StudyError, match="Pass it as chat="):
+        play(None, tmp_path, stored, rounds=4)
+
+
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, lambda: None, sys.exit])
+def test_an_object_is_asked_concurrently_and_its_failure_loses_no_reply(tmp_path, fault):
+    together, calls = threading.Barrier(4), iter(range(100))
+
+    def agent(messages):
+        number = next(calls)
+        return "R" if not number or together.wait(30) else fault()
+
+    with pytest.raises((lg.StudyError, SystemExit), match="ZeroDivisionError|must return text|^$"):
+        play(agent, tmp_path, matches=5, concurrency=4)
+    assert len(lg.responses(tmp_path)) == 4
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_the_global_cache_reaches_no_model_and_usage_is_kept(server, tmp_path, wrap):
+    server.script = in_turn("R", "P", "S")
+    set_llm_cache(cache := InMemoryCache())
+    try:
+        moves = play(wrap(langchain(server)), tmp_path, matches=3, identifier=False, concurrency=1)
+        assert get_llm_cache() is cache
+    finally:
+        set_llm_cache(None)
+    assert moves["move"][moves["seat"] == 1].tolist() == ["R", "P", "S"]
+    assert (lg.responses(tmp_path)["prompt_tokens"] > 50).all()
+
+
+def test_a_models_settings_are_kept_without_secrets_and_others_are_refused(server, tmp_path):
+    hidden = {"model_kwargs": {"extra_headers": {"X-Team": KEY}}}
+    play(langchain(server, temperature=0.5, max_tokens=9, **hidden), tmp_path)
+    row = lg.responses(tmp_path).iloc[0]
+    assert json.loads(row["settings"]).items() >= {"temperature": 0.5, "max_completion_tokens": 9}.items()
+    assert row["cost"] > 0
+    assert KEY not in row.to_json() + (tmp_path / "data/responses/_ledger.jsonl").read_text()
+
+    same = langchain(server, temperature=0.5, max_tokens=9)
+    for other in (langchain(server, temperature=0.7, max_tokens=9), same.bind(temperature=0.7)):
+        for changes in ({}, {"offline": True}, {"matches": 2}, {"prompt": "P2"}):
+            with pytest.raises(lg.StudyError, match="temperature was 0.5, and is 0.7"):
+                play(other, tmp_path, **changes)
+    play(same, tmp_path, matches=2)
+    assert server.count == 2
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_reply_cut_off_by_the_cap_is_no_move(server, tmp_path, wrap):
+    server.script = lambda request: answer(request, "Rock would be a", "length")
+    play(wrap(langchain(server)), tmp_path)
+    assert lg.responses(tmp_path)[["finish_reason", "move"]].fillna("-").values.tolist() == [["length", "-"]] * 3
+
+
+def test_a_key_that_the_server_quotes_is_in_no_message(server, tmp_path):
+    server.script = in_turn(failure(401, f"Incorrect key: {KEY}"))
+    with pytest.raises(lg.StudyError, match=r"Incorrect key: \[key\]"):
+        play(langchain(server), tmp_path, matches=9)
+    assert server.count == 1
+
+
+@pytest.mark.parametrize("settings", [{"seed": 1}, {"cache": InMemoryCache()}])
+def test_a_model_that_would_repeat_one_draw_is_refused(server, tmp_path, settings):
+    with pytest.raises(lg.StudyError, match=f"Remove its {next(iter(settings))}="):
+        play(langchain(server, **settings) | StrOutputParser(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"chat": "R"}, {"chat": ChatOpenAI}, {"temperature": 0}, {"base_url": "http://a/v1"}, {"endpoint": "x"}],
+)
+def test_what_cannot_reach_an_object_is_refused(settings):
+    with pytest.raises(lg.StudyError, match="chat"):
+        lg.Model("my-agent", **{"chat": lambda messages: "R"} | settings)
+
+
+def test_a_langchain_model_killed_halfway_resumes_and_replays(server, tmp_path):
+    program = f"""
+import llmgames as lg
+from langchain_openai import ChatOpenAI
+chat = ChatOpenAI(model="gpt-4o", base_url={server.url!r}, api_key="none")
+lg.play("rps", [lg.Model("my-agent", chat=chat), "cycle"], "P1", matches=40, root={str(tmp_path)!r}, concurrency=4)
+"""
+    halfway, killed = threading.Event(), threading.Event()
+
+    def script(request):
+        if request.number >= 20:
+            halfway.set()
+            killed.wait(100)
+        return seeded_move(request)
+
+    server.script = script
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        halfway.wait(100)
+        process.kill()
+    killed.set()
+    assert 16 <= len(lg.responses(tmp_path)) <= 20
+
+    moves = play(langchain(server), tmp_path, matches=40)
+    assert server.count <= 40 + 4
+    assert play(None, tmp_path, lg.Model("my-agent", endpoint="python"), matches=40, offline=True).equals(moves)
