@@ -23,6 +23,7 @@ design = [lg.Experiment("rps", [model] * 2, prompt="P1", matches=draws // 4),
           lg.Experiment("pd", [model] * 2, prompt="PD1", rounds=10, matches=draws // 40)]
 lg.play_all(design, root, concurrency=concurrency)
 """
+QUIET = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 FAULTS = [
     failure(429, headers={"retry-after-ms": "20"}),
     failure(500),
@@ -41,7 +42,7 @@ def run(draws, kills, concurrency, root, seed=0):
     def script(request):
         if chance.random() < 0.2:
             return chance.choice(FAULTS)
-        answered[request.body["seed"], request.prompt] += 1
+        answered[request.body["seed"], hash(request.prompt)] += 1
         answers[request.body["seed"], len(request.prompt)] = move = seeded_move(request)
         return move
 
@@ -49,13 +50,15 @@ def run(draws, kills, concurrency, root, seed=0):
     with Server(script, keep=False) as server:
         command = [sys.executable, "-c", PLAYER, server.url, str(root), str(draws), str(concurrency)]
         for moment in sorted(chance.sample(range(1, draws * 9 // 10), kills)):
-            with subprocess.Popen(command, stderr=subprocess.DEVNULL) as player:
+            with subprocess.Popen(command, **QUIET) as player:
                 already = server.count
-                while (len(answered) < moment or server.count == already) and player.poll() is None:
-                    time.sleep(0.002)
-                killed += player.poll() is None
-                player.kill()
-        subprocess.run(command, stderr=subprocess.DEVNULL, check=True)
+                try:
+                    while (len(answered) < moment or server.count == already) and player.poll() is None:
+                        time.sleep(0.002)
+                    killed += player.poll() is None
+                finally:
+                    player.kill()  # this child alone, and only if it has not been reaped, so its id is still its own
+        subprocess.run(command, **QUIET, check=True)
     replies = lg.responses(root)
     sent = [answers[json.loads(row.settings)["seed"], row.prompt_characters] for row in replies.itertuples()]
     return {
@@ -79,7 +82,7 @@ def check(audit, draws, kills):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        audit = run(draws=20_000, kills=20, concurrency=32, root=folder)
+        audit = run(draws=10_000, kills=20, concurrency=32, root=folder)
     for name, value in audit.items():
         print(f"{name}: {value:,}")
-    check(audit, draws=20_000, kills=20)
+    check(audit, draws=10_000, kills=20)

@@ -19,6 +19,7 @@ import llmgames as lg  # noqa: E402
 from server import Raw, Server, seeded_move  # noqa: E402
 
 LATENCY = 0.2
+PRICE = {"input": 0.001, "output": 0.001}  # so that the ledger is written, and nobody is asked whether to play
 
 
 def seconds(work, repeats=1):
@@ -28,6 +29,12 @@ def seconds(work, repeats=1):
         work()
         times.append(time.perf_counter() - started)
     return statistics.median(times)
+
+
+def with_cpu(work, *arguments, **options):
+    """Seconds on the clock, and of this process's processor time."""
+    started = time.process_time()
+    return seconds(lambda: work(*arguments, **options)), time.process_time() - started
 
 
 def report(work, measured, unit, **baselines):
@@ -55,9 +62,11 @@ def served_model(latency):
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=serve, args=(latency, theirs), daemon=True)
     process.start()
-    yield lg.Model("scripted", ours.recv())
-    ours.send("stop")
-    process.join()
+    try:
+        yield lg.Model("scripted", ours.recv(), price=PRICE)
+    finally:
+        process.kill()
+        process.join()
 
 
 def one_shot(model, root):
@@ -68,20 +77,20 @@ def one_shot(model, root):
     prompts = [f"{experiment.identity['prompt']}\n\nID: {number:010d}" for number in range(2000)]
     lg.play("rps", [model] * 2, prompt="P1", root=root)  # imports are start-up
     chat.invoke(prompts[0])
-    report(
-        "2,000 one-shot replies",
-        seconds(lambda: lg.play_all([experiment], root, concurrency=32)),
-        "s",
-        the_floor=2000 * LATENCY / 32,
-        a_batch=seconds(lambda: chat.batch(prompts, {"max_concurrency": 32})),
-        a_serial_loop=seconds(lambda: chat.invoke(prompts[0]), repeats=10) * 2000,
-    )
+    runs = []
+    for run in "123":  # in turn, so that a busy moment falls on both
+        ours = with_cpu(lg.play_all, [experiment], root / run, concurrency=32)
+        assert len(lg.responses(root / run)) == 2000
+        runs.append((*ours, *with_cpu(chat.batch, prompts, {"max_concurrency": 32})))
+    wall, cpu, batch_wall, batch_cpu = map(min, zip(*runs, strict=True))
+    report("2,000 one-shot replies, best of three", wall, "s", the_floor=2000 * LATENCY / 32, a_batch=batch_wall)
+    report("Their processor time, a reply", cpu / 2, "ms", a_batch=batch_cpu / 2)
 
 
 def repeated(model, root):
     from llmgames.reports.notebooks import plan
 
-    chosen = {"model": model.name, "base_url": model.base_url, "size": "paper"}
+    chosen = {"model": model.name, "base_url": model.base_url, "size": "paper", "price": PRICE}
     design = plan(CHECKOUT / "notebooks/02_repeated_rps.ipynb", chosen).design
     work = "The repeated notebook at paper size"
     report(work, seconds(lambda: lg.play_all(design, root / "alone")), "s", the_floor=100 * LATENCY)
@@ -100,9 +109,9 @@ def long_match(model, rounds, root):
 
 def growth(model, root):
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
-        small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (500, 5000))
+        small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (300, 3000))
     for index, (what, unit) in enumerate([("disk", "MB"), ("replay", "s"), ("peak memory", "MB")]):
-        report(f"5,000 rounds, {what}", large[index], unit, that_of_500_rounds=small[index])
+        report(f"3,000 rounds, {what}", large[index], unit, that_of_300_rounds=small[index])
 
 
 def crowded_store(model, root):
@@ -118,7 +127,7 @@ def crowded_store(model, root):
 
 def start_up():
     def command(*arguments):
-        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), repeats=5)
+        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), repeats=3)
 
     pandas = command("-c", "import pandas")
     report("import llmgames", command("-c", "import llmgames"), "s", import_pandas=pandas)

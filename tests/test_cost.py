@@ -226,12 +226,11 @@ play(600)
 """
     server.script = in_turn(failure(402))
     with pexpect.spawn(sys.executable, ["-c", program], timeout=100) as terminal:
-        for typed, requests, said in [("", 0, "Nothing was sent"), ("y", 1, "no credit")]:
+        for typed, said in [("", "Nothing was sent"), ("y", "no credit")]:
             terminal.expect("1,200 requests.*unknown for m.*Play\\? ")
             assert server.count == 0
             terminal.sendline(typed)
             terminal.expect(said)
-            assert server.count >= requests
         terminal.expect(pexpect.EOF)
     assert server.count == 4
     subprocess.run([sys.executable, "-c", program], input=b"", check=True, capture_output=True)

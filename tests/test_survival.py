@@ -137,7 +137,8 @@ def test_in_a_kernel_an_interrupt_ends_in_one_sentence(server, tmp_path):
         while "Stopping" not in kernel.get_iopub_msg(timeout=60)["content"].get("text", ""):
             pass
         release.set()
-        shown = kernel.get_shell_msg(timeout=60)["content"]
+        while "traceback" not in (shown := kernel.get_iopub_msg(timeout=60)["content"]):
+            pass
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
