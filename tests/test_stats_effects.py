@@ -155,6 +155,13 @@ def test_a_pilot_that_never_varied_does_not_promise_that_two_matches_will_do():
     assert stats.matches_needed(design({("a",): ["CCCC"] * 10}, "arm"), "C") > 50
 
 
+def test_enough_matches_for_an_arm_that_would_never_vary():
+    nearly = ["C" * n + "D" * (50 - n) for n in (44, 45, 46)]
+    needed = stats.matches_needed(design({("a",): nearly}, "arm"), "C", 0.1)
+    study = design({("a",): (nearly * needed)[:needed], ("b",): ["C" * 50] * needed}, "arm")
+    assert only(stats.effects(study, "C", "arm")).low > 0
+
+
 def test_longer_matches_need_fewer_and_differences_between_conditions_are_not_noise():
     random = np.random.default_rng(0)
     short, long = (crossed(random, np.array([[[0.2], [0.8]]]), 200, rounds=rounds) for rounds in (1, 10))

@@ -105,8 +105,10 @@ def matches_needed(
     if spread := (share * (1 - share)).mean():
         worth = spread / max(variance, spread / worth)
     before = share.clip(max(0, -effect), min(1, 1 - effect))
-    arms = np.r_[before, before + effect]
-    size = abs(effect) / np.sqrt(max((arms * (1 - arms)).mean(), 1e-9) / worth)
+    spreads = [(arm * (1 - arm)).mean() for arm in (before, before + effect)]
+    if min(spreads) < 1e-9:  # an arm that never varies counts each match as one draw
+        worth = 1
+    size = abs(effect) / np.sqrt(max(sum(spreads) / 2, 1e-9) / worth)
 
     # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
     fewest = max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
