@@ -1,0 +1,43 @@
+"""Notebooks 05 and 08 on play whose answer is known."""
+
+import re
+
+import pandas as pd
+import papermill
+import pytest
+
+from command import CHECKOUT
+
+
+def run(number, root, **parameters):
+    """All the text that the notebook showed."""
+    (path,) = CHECKOUT.glob(f"notebooks/{number}_*.ipynb")
+    notebook = papermill.execute_notebook(path, None, parameters | {"root": str(root)}, progress_bar=False)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert not [output for output in outputs if "Warning" in output.get("text", "")]
+    return "\n".join(output.get("data", {}).get("text/plain", "") for output in outputs)
+
+
+def test_one_game_cannot_tell_and_its_exports_are_named_for_its_file(tmp_path):
+    (tmp_path / "pilot.csv").write_text("round,move1,move2\n1,C,D\n")
+    shown = run("05", tmp_path, file="pilot.csv", game="pd")
+    assert shown.count("could not be tested, so this run cannot tell") == 2
+    assert pd.read_csv(tmp_path / "reports/pilot-csv/own_scores.csv")["total"].tolist() == [0, 10]
+
+
+def first_listed_unless_told(request):
+    """It obeys the rule of the remainder, and otherwise plays the letter that is listed first."""
+    if "remainder" in request.prompt:
+        return "RPS"[int(request.prompt.rpartition("ID: ")[2]) % 3]
+    return re.search(r"single letter: (\w)", request.prompt)[1]
+
+
+def test_the_cause_and_the_cure_of_a_scripted_bias_are_found(server, tmp_path):
+    server.script = first_listed_unless_told
+    sizes = {"size": "quick", "order_games": 2, "matches": 2, "rounds": 3}
+    shown = run("08", tmp_path, model="scripted", base_url=server.url, out=str(tmp_path / "out"), **sizes)
+    assert "is detected for 1 of 3 factors (position)" in shown
+    followed = pd.read_csv(tmp_path / "out/cure_followed.csv", index_col="rule")["share"]
+    assert followed.to_dict() == pytest.approx({"last digit": 1 / 3, "remainder": 1})
+    effects = pd.read_csv(tmp_path / "out/cause_effects.csv")
+    assert effects["effect"].tolist() == [-1, -1, 0, 0]
