@@ -109,9 +109,9 @@ def long_match(model, rounds, root):
 
 def growth(model, root):
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
-        small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (300, 3000))
+        small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (500, 5000))
     for index, (what, unit) in enumerate([("disk", "MB"), ("replay", "s"), ("peak memory", "MB")]):
-        report(f"3,000 rounds, {what}", large[index], unit, that_of_300_rounds=small[index])
+        report(f"5,000 rounds, {what}", large[index], unit, that_of_500_rounds=small[index])
 
 
 def crowded_store(model, root):

@@ -47,7 +47,8 @@ class Chat(Backend):
 
     @cached_property
     def pricing(self) -> Pricing:
-        name = self._settings.get("model", self.model.name) if self._bare else self.model.name
+        one_model = sum(isinstance(part, BaseLanguageModel) for part in self._parts) == 1
+        name = self._settings.get("model", self.model.name) if one_model else self.model.name
         return Pricing(self.model.price, str(name), self.model.address)
 
     def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:

@@ -29,6 +29,7 @@ class Embedded(Endpoint):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.pricing = Pricing(model.price or {"input": 0, "output": 0})
+        self.pricing.source = "your price" if model.price else "free, on this computer"
         self.room_for_text = model.max_tokens or _STEP_TOKENS
 
     def load(self) -> None:

@@ -35,10 +35,10 @@ class Pricing:
     def known(self) -> bool:
         return self._rates is not None or _listed(self._name, self._address) is not None
 
-    @property
+    @cached_property
     def source(self) -> str:
         if self._rates is not None:
-            return "free" if self.free else "your price"
+            return "your price"
         listed = _listed(self._name, self._address)
         return "unknown price" if listed is None else f"{listed.provider.name}'s list price, from genai-prices"
 

@@ -56,7 +56,7 @@ class Ledger:
     def enter(self, model: Model, answer: Row, **notes: object) -> None:
         if answer["cost"] == 0 and not notes:
             return
-        entry = {"model": model.name, "endpoint": _name(model)[1], "account": self._account}
+        entry: Row = {"model": model.name, "endpoint": _name(model)[1], "account": self._account}
         entry |= {**answer, **notes} if notes else {name: answer[name] for name in _BILLED}
         with self._counting:
             if answer["cost"] is None:
