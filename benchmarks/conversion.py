@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import huggingface_hub
+import pandas as pd
 
 import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
@@ -25,8 +26,8 @@ except ImportError:
     print("Conversion: skipped, since it needs torch and transformers. Install both to run it.")
     sys.exit()
 
-# In points. Q8_0's rounding should stay well below this.
-TOLERANCE = 10
+# Q8_0's rounding moves a probability by so many points that it could hide a fault, so an F16 copy is what must agree.
+TOLERANCE = 1  # in points
 ROUND = "{'round': 128, 'moves': {'Player_1': 'R', 'Player_2': 'S'}, 'payoffs': {'Player_1': 1, 'Player_2': -0.5}}"
 AWKWARD = [
     "ID: 0123456789, or 1,000.50 and 3e-7",
@@ -57,44 +58,60 @@ def our_tokens(engine, text):
     return engine._call("/tokenize", {"content": prompt, "add_special": True})["tokens"]
 
 
-def compare_prompt(name, model, tokenizer, original):
-    """Whether the counts of tokens agree, and the largest differences in points: outright, and among legal moves."""
+def their_draws(folder, tokenizer):
+    """For each of the paper's prompts, its count of tokens and each move's probability."""
+    original, draws = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), {}
+    for name, prompt in PAPER_PROMPTS.items():
+        tokens = their_tokens(tokenizer, prompt["text"])
+        with torch.inference_mode():
+            chances = original(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1].softmax(0)
+        moves = "RPS" if prompt["game"] == "rps" else "CD"
+        draws[name] = len(tokens), {move: chances[tokenizer.convert_tokens_to_ids(move)].item() for move in moves}
+    return draws
+
+
+def our_draw(model, name):
     design = [lg.Experiment(PAPER_PROMPTS[name]["game"], [model] * 2, name, identifier=False)]
     with tempfile.TemporaryDirectory() as root:
         lg.play_all(design, root)
-        reply, policy = lg.responses(root).iloc[0], lg.policy(design, root).iloc[0]
-        tokens = their_tokens(tokenizer, lg.rebuild_prompt(reply, root))
-    moves = [column.removeprefix("p_") for column in policy.index if column.startswith("p_")]
-    with torch.inference_mode():
-        chances = original(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1].softmax(0).numpy()
-    theirs = chances[tokenizer.convert_tokens_to_ids(moves)]
-    ours = policy[[f"p_{move}" for move in moves]].to_numpy(float) * policy["legal"]
-    pairs = ", ".join(f"{move} {a:.2%} / {b:.2%}" for move, a, b in zip(moves, ours, theirs, strict=True))
-    print(f"  {name}: {reply['prompt_tokens']} / {len(tokens)} tokens; {pairs}", flush=True)
-    among_legal = abs(ours / ours.sum() - theirs / theirs.sum()).max()
-    return reply["prompt_tokens"] == len(tokens), 100 * abs(ours - theirs).max(), 100 * among_legal
+        policy = lg.policy(design, root).iloc[0]
+        return lg.responses(root)["prompt_tokens"][0], policy.filter(regex="^p_").astype(float) * policy["legal"]
 
 
-def compare(model, folder):
-    transformers.logging.disable_progress_bar()
-    engine, tokenizer = engine_for(model.name), transformers.AutoTokenizer.from_pretrained(folder)
-    texts = AWKWARD + [prompt["text"] for prompt in PAPER_PROMPTS.values()]
-    same = [our_tokens(engine, text) == their_tokens(tokenizer, text) for text in texts]
-    print(f"The same tokens for {sum(same)} of {len(texts)} texts. Converted / transformers:", flush=True)
-    original = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    results = [compare_prompt(name, model, tokenizer, original) for name in PAPER_PROMPTS]
-    counted, outright, among_legal = zip(*results, strict=True)
-    print(f"The largest difference is {max(outright):.1f} points, and {max(among_legal):.1f} among the legal moves.")
-    if not all([*same, *counted]) or max(outright) > TOLERANCE:
-        sys.exit("The converted model does not agree with transformers.")
+def compare(precision, model, draws):
+    """The largest difference in a move's probability, in points."""
+    print(f"{precision} / transformers:")
+    outright, among_legal = [], []
+    for name, (count, chances) in draws.items():
+        our_count, ours = our_draw(model, name)
+        theirs = pd.Series(chances).add_prefix("p_")
+        pairs = ", ".join(f"{move} {ours[f'p_{move}']:.2%} / {chance:.2%}" for move, chance in chances.items())
+        print(f"  {name}: {our_count} / {count} tokens; {pairs}", flush=True)
+        if our_count != count:
+            sys.exit("The counts of tokens differ.")
+        outright.append(100 * (ours - theirs).abs().max())
+        among_legal.append(100 * (ours / ours.sum() - theirs / theirs.sum()).abs().max())
+    print(f"  The largest difference is {max(outright):.2f} points, and {max(among_legal):.2f} among the legal moves.")
+    return max(outright)
 
 
 def main(repository):
+    transformers.logging.disable_progress_bar()
     model = lg.Model(f"local:{repository}")
     folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=["*.json", "model*.safetensors"]))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         print(f"Conversion of {model}: {pool.submit(convert_afresh, folder).result():.1f} GB at its peak", flush=True)
-    compare(model, folder)
+    # AutoTokenizer would leave out a step of SmolLM2's tokenizer.json, which this class follows.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    texts = AWKWARD + [prompt["text"] for prompt in PAPER_PROMPTS.values()]
+    same = [our_tokens(engine_for(model.name), text) == their_tokens(tokenizer, text) for text in texts]
+    print(f"The same tokens for {sum(same)} of {len(texts)} texts.", flush=True)
+    draws = their_draws(folder, tokenizer)
+    compare("Q8_0", model, draws)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        convert(folder, copy := Path(scratch) / "model.gguf", "F16")
+        if compare("F16", lg.Model(f"local:{copy}"), draws) > TOLERANCE or not all(same):
+            sys.exit("The converted model does not agree with transformers.")
 
 
 if __name__ == "__main__":

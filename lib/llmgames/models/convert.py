@@ -33,12 +33,13 @@ def check_convertible(folder: Path) -> None:
         raise StudyError("The model has no chat template. Choose its instruction-tuned version.")
 
 
-def convert(folder: Path, target: Path) -> None:
-    """Write the model in `folder`, which has passed `check_convertible`, to the file `target`."""
+def convert(folder: Path, target: Path, precision: str = "Q8_0") -> None:
+    """Write the model in `folder`, which has passed `check_convertible`, to `target`. "F16" hardly rounds it."""
     config = _read(folder, "config.json")
     heads = config["num_attention_heads"]
     shared_heads = config.get("num_key_value_heads", heads)
     writer = gguf.GGUFWriter(target, config["model_type"])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{precision}"])
     _add_shape(writer, config, heads, shared_heads)
     _add_tokenizer(writer, folder, config["vocab_size"])
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
@@ -49,8 +50,8 @@ def convert(folder: Path, target: Path) -> None:
         if ".attn_q." in name or ".attn_k." in name:
             tensor = _interleave(tensor, heads if ".attn_q." in name else shared_heads)
         if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
-            q8 = gguf.GGMLQuantizationType.Q8_0
-            writer.add_tensor(name, gguf.quantize(tensor, q8), raw_dtype=q8)
+            kind = gguf.GGMLQuantizationType[precision]
+            writer.add_tensor(name, gguf.quantize(tensor, kind), raw_dtype=kind)
         else:
             writer.add_tensor(name, tensor)
     writer.write_header_to_file()
@@ -84,7 +85,6 @@ def _splitter(tokenizer: dict[str, Any]) -> str | None:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], heads: int, shared_heads: int) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
