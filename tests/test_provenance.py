@@ -53,4 +53,4 @@ def test_a_function_is_said_to_have_no_settings_and_its_stated_draws_to_be_ours(
 
 
 def test_play_with_no_model_claims_no_replies(tmp_path):
-    assert provenance.methods(lg.responses(tmp_path)).startswith("No model was asked for a move.")
+    assert provenance.methods(lg.responses(tmp_path)).startswith("This report holds no replies")

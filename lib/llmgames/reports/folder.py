@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.reports import notebooks, pages, provenance, replacing
+from llmgames.reports import notebooks, provenance, replacing
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.replacing import MANIFEST
 from llmgames.storage import store
@@ -40,6 +40,8 @@ def check_room(plans: Sequence[Plan], out: Path) -> None:
 
 def build(plans: Sequence[Plan], out: Path) -> Path:
     """Write the report and return its first page. Until all has worked, the last report stays as it is."""
+    from llmgames.reports import pages  # slow to load, and a refusal should be quick
+
     with store.writing_to(out / MANIFEST), replacing.draft_for(out) as draft:
         recorded = {plan.path.stem: _portable(plan, draft) for plan in plans}
 

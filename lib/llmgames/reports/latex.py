@@ -20,7 +20,7 @@ _SIGNS = str.maketrans(
 # A manuscript may put the file inside a table of its own, which then gives the caption.
 _FLOAT = r"""\ifinner\def\tableend{}\else\def\tableend{\end{table}}
 \begin{table}[htbp]\centering
-\caption{%(caption)s}\label{tab:%(label)s}
+\caption{%(caption)s}\label{tab:%(label)s}\smallskip
 \fi
 {\footnotesize\setlength{\tabcolsep}{3pt}%%
 \begin{tabular}{%(columns)s}

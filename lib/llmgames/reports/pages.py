@@ -34,7 +34,10 @@ class Page:
     def __init__(self, plan: Plan, notebook: Any, exports: Path) -> None:
         self.name, self.design, self.cells, self.exports = plan.path.stem, plan.design, notebook.cells, exports
         self.models = list(dict.fromkeys(str(model) for e in plan.design for model in e.models.values()))
-        outputs = (output for cell in self.cells for output in cell.get("outputs", []))
+        outputs = [output for cell in self.cells for output in cell.get("outputs", [])]
+        for metadata in (output.get("metadata", {}) for output in outputs):
+            if not all((exports / name).exists() for name in metadata.get("llmgames", {}).get("files", [])):
+                del metadata["llmgames"]  # the notebook exports to a folder of its own, so show what Lab would
         self._marks = [mark for output in outputs if (mark := output.get("metadata", {}).get("llmgames"))]
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
         self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
