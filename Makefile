@@ -25,7 +25,7 @@ lint: $(VENV)/.installed-extras
 	$(BIN)/lint-imports
 
 lab: $(VENV)/.installed
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab notebooks $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_start_here.ipynb $(ARGS)
 
 bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/speed.py
