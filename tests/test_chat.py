@@ -95,6 +95,13 @@ def test_a_models_settings_are_kept_without_secrets_and_others_are_refused(serve
     assert server.count == 2
 
 
+def test_two_unlike_objects_cannot_share_a_name(server, tmp_path):
+    models = [lg.Model("my-agent", chat=langchain(server, temperature=t)) for t in (0.5, 0.7)]
+    with pytest.raises(lg.StudyError, match="temperature was 0.5, and is 0.7"):
+        lg.play("rps", models, "P1", root=tmp_path)
+    assert server.count == 0
+
+
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_a_reply_cut_off_by_the_cap_is_no_move(server, tmp_path, wrap):
     server.script = lambda request: answer(request, "Rock would be a", "length")

@@ -27,6 +27,7 @@ class Backend(ABC):
     may_cut_prompts = False  # silently, so that its token counts must be watched
     served_model: str | None = None  # if `load` can tell who will answer
     room_for_text = 1  # tokens to set aside for each free reply in a conversation
+    own_settings: dict[str, Any] | None = None  # those that the model's identity does not hold
     lesson: object = None  # what later play should `follow`, if anything. The ledger keeps a reply when it changes
     template_tokens = 7  # what its chat template adds to a prompt
     _trims_logprobs = False

@@ -43,7 +43,7 @@ class Chat(Backend):
         for place, part in enumerate(filter(_has_settings, reversed(self._parts))):
             prefix = f"{place + 1}." if place and not self._bare else ""
             self._settings |= {prefix + name: value for name, value in _settings_of(part).items()}
-        self.lesson = json.dumps(self._settings)
+        self.own_settings, self.lesson = self._settings, "its settings"
 
     @cached_property
     def pricing(self) -> Pricing:
@@ -57,7 +57,7 @@ class Chat(Backend):
             changed = [name for name in settings | now if settings.get(name) != now.get(name)]
             changes = (f"{name} was {settings.get(name)!r}, and is {now.get(name)!r}" for name in changed)
             raise StudyError(
-                f"The replies stored as {self.model.name!r} came from other settings: {'; '.join(changes)}. "
+                f"{self.model.name!r} already names a model with other settings: {'; '.join(changes)}. "
                 "One player must be one model. Restore them, or give this object another name."
             )
 

@@ -112,8 +112,12 @@ def check_affordable(states: Sequence[ExperimentState], budget: float | None) ->
     for model in models:
         require_price(model, budget)
     require_budget(rest["dollars"].sum(), budget)
+    settings: dict[str, dict[str, Any]] = {}
     for model in models:
-        backend_for(model).check()
+        backend = backend_for(model)
+        backend.check()
+        if backend.own_settings is not None:  # two objects in one design may bear one name
+            backend.follow(model.identity, settings.setdefault(model.name, backend.own_settings))
     return rest
 
 
