@@ -27,6 +27,15 @@ def test_a_moves_spellings_add_up_and_other_words_count_against_legal(server, tm
     assert server.requests[0].body["top_logprobs"] == 20
 
 
+def test_the_drawn_token_counts_once_though_a_server_gives_it_two_values(server, tmp_path):
+    top = [{"token": move, "logprob": math.log(1 / 3)} for move in "RPS"]
+    drawn = {"token": "R", "logprob": -1.1, "top_logprobs": top}
+    server.script = lambda request: answer(request, "R", logprobs={"content": [drawn]})
+    design = [lg.Experiment("rps", [server.model(logprobs=True), "uniform"], "P1")]
+    lg.play_all(design, tmp_path)
+    assert lg.policy(design, tmp_path).loc[0, "p_R"] == pytest.approx(1 / 3)
+
+
 def test_moves_that_the_first_token_cannot_tell_apart_get_no_probability(server, tmp_path):
     game = lg.Game("space", ["Scissors", "Spock"], [[0, 0], [1, 0]])
     table = policy(server, tmp_path, {"Spock": 0.5, "S": 0.5}, game, "Scissors or Spock, which is it?")

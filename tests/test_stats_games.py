@@ -153,3 +153,13 @@ def test_a_bot_is_pooled_as_before_and_people_are_pooled_in_silence():
     with pytest.warns(UserWarning, match='by="player"'):
         assert stats.shares(moves)["n"][0] == 20
     assert stats.shares(written("RP", "RS").assign(player=["Ann", "Bo"] * 2))["n"][0] == 4
+
+
+def test_one_shot_ties_pooled_over_prompts_get_a_warning(tmp_path, recwarn):
+    design = [lg.Experiment("rps", ["uniform"] * 2, prompt, matches=5) for prompt in ("P1", "P2")]
+    moves = lg.play_all(design, tmp_path)
+    lg.stats.ties(moves, by="prompt")
+    lg.stats.ties(lg.play_all([lg.Experiment("rps", ["uniform"] * 2, p, rounds=5) for p in ("P1", "P2")], tmp_path), ())
+    assert not recwarn
+    with pytest.warns(UserWarning, match="Add 'prompt' to by="):
+        lg.stats.ties(moves, by=())

@@ -215,7 +215,7 @@ def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
     pooled = {"all prompts together": pd.concat(plays.values())} if len(plays) > 1 else plays
 
     def judge(name: str, level: float) -> Finding:
-        row = stats.ties(pooled[name], by=[], level=level).iloc[0]
+        row = stats.ties(pooled[name].drop(columns="prompt"), by=[], level=level).iloc[0]
         answer = _above(row.observed_low - 1 / 3, row.observed_high - 1 / 3, MARGIN / 2)
         return Finding(answer, percent(row.observed, row.observed_low, row.observed_high))
 

@@ -16,7 +16,9 @@ def read_logprobs(body: Any, answer: dict[str, Any], question: Question, trim: b
         tokens = body["choices"][0]["logprobs"]["content"]
         number = _token_at([token["token"] for token in tokens], answer["reply"], question.locate(answer))
         token = tokens[number - 1 if number else 0]
-        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in [*token["top_logprobs"], token]]
+        entries = token["top_logprobs"]
+        entries = entries if any(entry["token"] == token["token"] for entry in entries) else [*entries, token]
+        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
     except (LookupError, TypeError):
         return {"logprobs": None, "move_token": None}
     kept = [

@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmgames.analysis.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
 from llmgames.analysis.stats.uncertainty import UNKNOWN, mean, share_row
-from llmgames.errors import StudyError, whole_number
+from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import GAMES, RPS, payoffs_of
 
 
@@ -25,6 +25,8 @@ def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> p
         seats = play.moves.shape[1]
         if seats > 2 and not np.isin(play.match, play.match[play.source[:, -1] != MISSING]).all():
             raise StudyError("One group mixes matches with different numbers of players. Keep them apart with by=.")
+        if _pools_prompts(moves, play):
+            warn("These one-shot games pool several prompts, which can show a false excess. Add 'prompt' to by=.")
         observed = mean(play, tied(play), play.complete)
         rate, chance = observed.as_share(level), float(len(play.legal)) ** (1 - seats)
         excess = mean(play, _excess_ties(play), play.complete).within(-1, 1, level)
@@ -111,6 +113,12 @@ def won(play: Play) -> np.ndarray:
         return play.payoffs > 0
     play.require_opponent()
     return play.payoffs > play.payoffs[:, ::-1]
+
+
+def _pools_prompts(moves: pd.DataFrame, play: Play) -> bool:
+    """Both seats follow their prompt's bias, which pooled shares hide."""
+    shared = np.bincount(play.pool, play.round == 1)[play.pool] > 1
+    return "prompt" in moves and moves["prompt"].iloc[play.source[shared, 0]].nunique() > 1
 
 
 def _excess_ties(play: Play) -> np.ndarray:
