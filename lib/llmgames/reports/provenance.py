@@ -81,11 +81,11 @@ def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def _facts(replies: pd.DataFrame) -> dict[str, str]:
-    sent: dict[str, set[str]] = {}
+    sent: dict[str, dict[str, None]] = {}
     for settings in replies["settings"].unique():
         for name, value in json.loads(settings).items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
-            sent.setdefault(name, set()).add(shown)
+            sent.setdefault(name, {})[shown] = None
     endpoint = replies["endpoint"].iloc[0]
     left = ", ".join(names[0] for names in _SAMPLERS if not sent.keys() & names)
     systems = {player.get("system") for player, _ in _players(replies)}
@@ -94,7 +94,7 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
     return {
         "Endpoint": endpoint,
         "Served as": ", ".join(replies["served_model"].dropna().unique()) or "not reported",
-        "Settings sent": "; ".join(f"{name} {' or '.join(sorted(values))}" for name, values in sent.items()) or "none",
+        "Settings sent": "; ".join(f"{name} {' or '.join(values)}" for name, values in sent.items()) or "none",
         "Left to the server": "not known" if endpoint == "python" else left or "no sampler",
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
