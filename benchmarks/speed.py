@@ -19,7 +19,7 @@ import llmgames as lg  # noqa: E402
 from server import Raw, Server, seeded_move  # noqa: E402
 
 LATENCY = 0.2
-PRICE = {"input": 0.001, "output": 0.001}  # so that the ledger is written, and nobody is asked whether to play
+PRICE = {"input": 1e-5, "output": 1e-5}  # so that the ledger is written, and nobody is asked whether to play
 
 
 def seconds(work, repeats=1):
