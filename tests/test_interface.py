@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import re
+from operator import attrgetter
 
 import pytest
 
@@ -12,7 +13,10 @@ from llmgames import cli, phrases
 from llmgames.reports.notebooks import parameter_names
 
 PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
-METHODS = {"Game": ["score"], "Study": [name for name in dir(lg.Study) if not name.startswith("_")]}
+METHODS = {
+    kind.__name__: [name for name in dir(kind) if not name.startswith("_") and callable(getattr(kind, name))]
+    for kind in (lg.Game, lg.Study)
+}
 
 
 def pinned(heading):
@@ -44,7 +48,8 @@ def columns(root):
     tables = {"lg.play": rps, "lg.policy": lg.policy(design, root), "lg.estimate": lg.estimate(design, root)}
     special = {"compare": (rps, "seat", 1, 2), "fidelity": (tables["lg.policy"],), "change": (rps, 10)}
     special |= dict.fromkeys(["cooperation", "strategies"], (dilemma,))
-    for name in sorted(set(lg.stats.__all__) - {"band"}):
+    special |= {"effects": (rps, "R", ["seat"]), "average": (tables["lg.policy"].assign(p_R=0.5), "p_R")}
+    for name in sorted(set(lg.stats.__all__) - {"band", "matches_needed", "sides"}):
         tables[f"lg.stats.{name}"] = getattr(lg.stats, name)(*special.get(name, (rps,)))
     tables["lg.verdicts.*"] = lg.verdicts.long(rps, 10)
     return [f"{name}: {' '.join(table.columns)}" for name, table in tables.items()]
@@ -74,6 +79,24 @@ def test_the_page_lists_what_is_offered(heading, offered):
     assert list(offered()) == pinned(heading)
 
 
+def test_editors_are_told_of_every_name():
+    stub = (CHECKOUT / "lib/llmgames/__init__.pyi").read_text("utf-8")
+    exec(stub, imported := {})
+    assert {name: imported[name] for name in lg.__all__} == {name: getattr(lg, name) for name in lg.__all__}
+
+
+def test_shift_tab_names_every_argument():
+    unexplained = {}
+    for line in functions():
+        name = line.removeprefix("llmgames.").removeprefix("lg.").partition("(")[0]
+        function = attrgetter(name)(lg) if not name.startswith("phrases") else getattr(phrases, name.split(".")[1])
+        words = re.findall(r"\w+", f"self {inspect.getdoc(function)}".lower())
+        if lacking := [argument for argument in inspect.signature(function).parameters if argument not in words]:
+            unexplained[name] = lacking
+    assert unexplained == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*pool different players")
 def test_the_page_lists_the_columns(tmp_path):
     assert columns(tmp_path) == pinned("Columns")
 

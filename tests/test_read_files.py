@@ -12,8 +12,8 @@ import pytest
 import large_file
 import llmgames as lg
 from llmgames import table
-from llmgames.analysis.reading import files
 from llmgames.games import PD
+from llmgames.reading import files
 
 HEADER = "round,player1,player2,move1,move2\n"
 CLEAN = HEADER + "1,José,NA,C,D\n2,José,NA,D,\n1,Zoë Müller,007,C,C\n"

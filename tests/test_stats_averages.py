@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import llmgames as lg
-from llmgames.analysis.stats.averages import average, net_wins, sides
+from llmgames.stats.averages import average, net_wins, sides
 
 
 def test_an_average_of_probabilities_has_students_interval():

@@ -166,7 +166,7 @@ def test_tables_that_a_verdict_would_misread_are_refused():
         verdicts.repeated(run(1, 5, {"P1": ROCK}), moves)
     with pytest.raises(StudyError, match="one model"):
         verdicts.one_shot(moves.assign(player=["a", "a", "b", "b"]))
-    with pytest.raises(StudyError, match="against itself"):
+    with pytest.warns(UserWarning, match="against itself"):
         verdicts.one_shot(moves.assign(player=["a", "uniform"] * 2, seed=0))
 
 

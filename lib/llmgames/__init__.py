@@ -1,9 +1,10 @@
-"""Language models play Rock-Paper-Scissors and the Prisoner's Dilemma, and we measure how."""
+"""Language models play Rock-Paper-Scissors, the Prisoner's Dilemma and your own games, and we measure how."""
 
 from importlib import import_module
 from typing import Any
 
 # Each name loads on first use, so that a replay never waits for LangChain, nor `--help` for SciPy.
+# Editors find their types in __init__.pyi.
 _NAMES = {
     "StudyError": "errors",
     "Game": "games",
@@ -18,7 +19,7 @@ _NAMES = {
     "responses": "storage.records",
     "rebuild_prompt": "storage.records",
     "policy": "storage.policy",
-    "read_moves": "analysis.reading.read",
+    "read_moves": "reading.read",
     "Study": "reports.study",
 }
 _MODULES = ("paper", "plots", "stats", "verdicts")
@@ -28,7 +29,7 @@ __all__ = [*_NAMES, *_MODULES]
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return import_module(f"{__name__}.analysis.{name}")
+        return import_module(f"{__name__}.{name}")
     if name in _NAMES:
         return getattr(import_module(f"{__name__}.{_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

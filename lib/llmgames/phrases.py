@@ -30,7 +30,7 @@ _HEADINGS = {
 
 
 def percent(share: Any, low: Any = None, high: Any = None) -> Any:
-    """A share as "54%", or with its interval as "54% (40–68)"."""
+    """A share as "54%", or with its interval from `low` to `high` as "54% (40–68)"."""
 
     def text(share: float, low: float, high: float) -> str:
         places = _places(low, high)
@@ -44,7 +44,7 @@ def percent(share: Any, low: Any = None, high: Any = None) -> Any:
 
 
 def points(difference: Any, low: Any = None, high: Any = None) -> Any:
-    """A difference of shares in percentage points, as "+12", or with its interval as "+12 (-3 to +25)"."""
+    """A difference of shares in points, as "+12", or with its interval from `low` to `high` as "+12 (-3 to +25)"."""
 
     def text(difference: float, low: float, high: float) -> str:
         def signed(value: float) -> str:

@@ -46,7 +46,7 @@ def count_tokens(text: str) -> int:
 
 
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
-    """What playing a list of experiments would still cost. Nothing is sent.
+    """What playing `design`, a list of experiments, would still cost. Nothing is sent.
 
     It has a row an experiment, with the draws, tokens and dollars that the store under `root` does not hold.
     An unknown price is NaN.

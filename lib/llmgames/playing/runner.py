@@ -13,7 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
-from llmgames.experiments.experiment import Experiment, Player
+from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.backend import backend_for
 from llmgames.models.model import Model
@@ -33,7 +33,7 @@ RESUME = "Every reply so far is stored: run the same command again to resume."
 def play(
     game: str | Game,
     players: Sequence[Player],
-    prompt: str | Path | None = None,
+    prompt: AnyPrompt | Sequence[AnyPrompt] = None,
     *,
     root: str | Path | None = None,
     offline: bool = False,
@@ -60,7 +60,7 @@ def play_all(
     concurrency: int = 32,
     budget: float | None = None,
 ) -> pd.DataFrame:
-    """Play a list of experiments together, and return their moves table.
+    """Play `design`, a list of experiments, all at once, and return their moves table.
 
     Replies are stored under `root`, and only those that it lacks are requested; `offline` makes that an error.
     `concurrency` caps the requests in flight to each endpoint. `budget` caps, in dollars, all play under `root`.

@@ -29,7 +29,7 @@ from llmgames.storage.policy import policy_of
 from llmgames.storage.replay import ExperimentState, replay
 
 if TYPE_CHECKING:
-    from llmgames.analysis.paper import Table
+    from llmgames.paper import Table
 
 _SIZES = ("quick", "paper")
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."

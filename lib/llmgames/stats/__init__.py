@@ -7,14 +7,14 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 import inspect
 
-from llmgames.analysis.stats.averages import average, net_wins, sides
-from llmgames.analysis.stats.contrasts import change, compare, slowing
-from llmgames.analysis.stats.dilemma import cooperation, strategies
-from llmgames.analysis.stats.factors import effects, matches_needed
-from llmgames.analysis.stats.frequencies import band, rolling, shares, uniformity
-from llmgames.analysis.stats.patterns import dependence, exploitability, reactions
-from llmgames.analysis.stats.results import milestones, outcomes, scores, ties
-from llmgames.analysis.stats.sampling import fidelity
+from llmgames.stats.averages import average, net_wins, sides
+from llmgames.stats.contrasts import change, compare, slowing
+from llmgames.stats.dilemma import cooperation, strategies
+from llmgames.stats.factors import effects, matches_needed
+from llmgames.stats.frequencies import band, rolling, shares, uniformity
+from llmgames.stats.patterns import dependence, exploitability, reactions
+from llmgames.stats.results import milestones, outcomes, scores, ties
+from llmgames.stats.sampling import fidelity
 
 __all__ = [
     "average", "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",

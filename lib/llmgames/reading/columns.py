@@ -4,9 +4,9 @@ import re
 
 import pandas as pd
 
-from llmgames.analysis.reading.cells import whole_numbers
-from llmgames.analysis.reading.files import Sheet, heading_key
 from llmgames.errors import StudyError, unknown
+from llmgames.reading.cells import whole_numbers
+from llmgames.reading.files import Sheet, heading_key
 
 _SHARED = ("condition", "match", "round")
 _PER_ROUND = ("move1", "move2", "player1", "player2")

@@ -21,8 +21,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames import phrases
-from llmgames.analysis.fonts import supply_letters
 from llmgames.errors import StudyError, unknown
+from llmgames.fonts import supply_letters
 from llmgames.games import GAMES, RPS
 
 __all__ = ["effects", "intervals", "lines", "outcomes", "shares", "triangle"]
@@ -45,7 +45,7 @@ def shares(
     table: pd.DataFrame, *, title: str = "How often is each move played?", label: Columns = "condition",
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A table of `lg.stats.shares`, for any game, against uniform play. A `paper` column is drawn too.
+    """A `table` of `lg.stats.shares`, under `title`, against uniform play. A `paper` column is drawn too.
 
     `label` names the columns that label a group of rows, and `ax` is an axes to draw on in place of a new figure.
     """
@@ -64,7 +64,10 @@ def effects(
     table: pd.DataFrame, *, title: str = "What changes the move's share?", label: Columns | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A table of `lg.stats.effects`. `label` names the columns that label a row: by default, all before `effect`."""
+    """A `table` of `lg.stats.effects`, under `title`, in a new figure or on the axes `ax`.
+
+    `label` names the columns that label a row: by default, all before `effect`.
+    """
     _require(table, "effect")
     figure = intervals(
         table, "effect", title=title, xlabel="Change from the factor's first level, in points, with its interval",
@@ -80,10 +83,11 @@ def intervals(
     mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A point for each row's `value`, with its interval. Rows with one `label` stand together, told apart by `colour`.
+    """A `table`'s `value`, a point a row, with intervals. Rows with one `label` stand together, told by `colour`.
 
     `value`, `label`, `colour` and `mark` name columns. `line` is a reference for all rows, and `mark` holds one for
     each. `percent` shows shares as percentages, `limits` fixes the axis, and `ax` is an axes to draw on.
+    `title` and `xlabel` head the figure and its axis, and `line_label` and `mark_label` are for the legend.
     """
     _require(table, value, label, colour, mark)
     row, names = pd.factorize(_labels(table, label))
@@ -127,11 +131,12 @@ def lines(
     mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """`value` by round: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
+    """A `table`'s `value` by round: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
 
     `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
     `mark` one with values to set beside the lines. `percent` shows shares as percentages, `limits` fixes the axis, and
-    `ax` is an axes to draw on.
+    `ax` is an axes to draw on. `title` and `ylabel` head the figure and its axis. `line_label`, `mark_label` and
+    `band_label`, which is for the columns `low` and `high`, go in the legend.
     """
     _require(table, value, "round", colour, panel, each, dots, mark, line if isinstance(line, str) else None)
     table = table.assign(_panel=_labels(table, panel), _each=_labels(table, each))
@@ -176,7 +181,7 @@ def outcomes(
     table: pd.DataFrame, *, title: str = "How do the rounds end?", panel: Columns = "condition",
     notes: dict[str, str] | None = None, ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A heat map of `lg.stats.outcomes` for each value of the `panel` columns, or one on the axes `ax`.
+    """Under `title`, a heat map of a `table` of `lg.stats.outcomes` for each `panel`, or one on the axes `ax`.
 
     A `paper` column, and `notes` by outcome, are written in. Above five moves, only the colours are drawn.
     """
@@ -218,7 +223,7 @@ def triangle(
 ) -> Figure:  # fmt: skip
     """The path of `p_R`, `p_P` and `p_S`, as `lg.policy` gives them, in round order. A corner is one move for certain.
 
-    `colour` names a column with a path for each value, and `ax` is an axes to draw on.
+    `colour` names a column of `table` with a path for each value, `title` heads it, and `ax` is an axes to draw on.
     """
     columns = [f"p_{move}" for move in RPS.moves]
     _require(table, columns, colour)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, of_games, tabulate
-from llmgames.analysis.stats.results import tied
-from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.stats.groups import By, Play, Row, groups, labelled, of_games, tabulate
+from llmgames.stats.results import tied
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
 
 
 def shares(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:

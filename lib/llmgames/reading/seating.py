@@ -3,17 +3,15 @@
 `plays` has a row per player per round, with its `row` in the file. Its `match` counts from 0 across all conditions.
 """
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.reading.cells import joined, round_numbers, sort_keys, whole_numbers
-from llmgames.analysis.reading.columns import Fields
-from llmgames.analysis.reading.files import MAX_ROWS, check_size
-from llmgames.analysis.reading.moves import Meaning, read_cells
-from llmgames.errors import StudyError
+from llmgames.errors import StudyError, warn
 from llmgames.games import Game
+from llmgames.reading.cells import joined, round_numbers, sort_keys, whole_numbers
+from llmgames.reading.columns import Fields
+from llmgames.reading.files import MAX_ROWS, check_size
+from llmgames.reading.moves import Meaning, read_cells
 
 MOST_SEATS = 7  # more are far likelier to be a laboratory's whole session than one game
 _NAME_THE_MATCH = "Name the column, or columns, that tell matches apart, as in columns={'match': ['session', 'group']}."
@@ -137,7 +135,7 @@ def _seat_players(plays: pd.DataFrame, fields: Fields, *, symmetric: bool) -> pd
         if seats > MOST_SEATS or not fields.keys() & {"match", "seat"}:
             raise StudyError(crowd)
         if not fields.keys() >= {"match", "seat"}:
-            warnings.warn(f"{crowd} If they did all play each other, name both match and seat.", stacklevel=4)
+            warn(f"{crowd} If they did all play each other, name both match and seat.")
     return plays
 
 

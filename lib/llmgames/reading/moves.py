@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from llmgames.analysis.reading.cells import WHOLE_NUMBER
-from llmgames.analysis.reading.files import as_text
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game
+from llmgames.reading.cells import WHOLE_NUMBER
+from llmgames.reading.files import as_text
 
 MISSING = -1  # in place of a move's position in its game
 Meaning = Callable[[str], int | None]  # from a word to its move's position, or None if it is no move

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.analysis.stats.groups import By, Play, Row, codes_of, labelled, names, tabulate
-from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, exact_bounds, mean, tail_of
 from llmgames.errors import StudyError, unknown
+from llmgames.stats.groups import By, Play, Row, codes_of, labelled, names, tabulate
+from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, mean, tail_of
 
 
 def average(

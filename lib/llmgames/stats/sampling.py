@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.stats.groups import By, Play, Row, names, tabulate, warn_if_pooled
-from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, exact_bounds, simulated_p, with_holm
 from llmgames.errors import StudyError
+from llmgames.stats.groups import By, Play, Row, names, tabulate, warn_if_pooled
+from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, simulated_p, with_holm
 
 
 def fidelity(table: pd.DataFrame, by: By = "condition") -> pd.DataFrame:

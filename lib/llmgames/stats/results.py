@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
-from llmgames.analysis.stats.uncertainty import UNKNOWN, mean, share_row
 from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import GAMES, RPS, payoffs_of
+from llmgames.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
+from llmgames.stats.uncertainty import UNKNOWN, mean, share_row
 
 
 def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from llmgames import table
-from llmgames.analysis.reading.cells import joined
-from llmgames.analysis.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
-from llmgames.analysis.reading.files import Sheet, Source, as_text, heading_key, read_sheet
-from llmgames.analysis.reading.moves import MISSING, meaning_in
-from llmgames.analysis.reading.seating import MOST_SEATS, opens, seated
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
+from llmgames.reading.cells import joined
+from llmgames.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
+from llmgames.reading.files import Sheet, Source, as_text, heading_key, read_sheet
+from llmgames.reading.moves import MISSING, meaning_in
+from llmgames.reading.seating import MOST_SEATS, opens, seated
 
 # The columns that are made afresh, and the index that pandas writes, with no heading or an invented one.
 _NOT_CARRIED = re.compile("|".join([*table.COLUMNS, "legalmoves", "gametype", "quotedmove", "", r"unnamed:\d+"]))
@@ -32,7 +32,7 @@ def read_moves(
     keep: str | Sequence[str] | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, .xlsx or parquet file, or a DataFrame, into a moves table scored by `game`.
+    """Read `source`, a CSV, TSV, .xlsx or parquet file or a DataFrame, into a moves table scored by `game`.
 
     `columns` maps our names to the file's: `condition`, `match` and `round`, with `move1`, `move2`, `player1` and
     `player2` for both players on a row, or `move`, `player` and `seat` for a row per player. A list of columns may name

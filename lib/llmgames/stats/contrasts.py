@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.analysis.stats.frequencies import distance, move_shares
-from llmgames.analysis.stats.groups import By, Play, Row, groups, labelled, names, of_games, require_columns, tabulate
-from llmgames.analysis.stats.results import tied, won
-from llmgames.analysis.stats.uncertainty import Interval, mean
 from llmgames.errors import StudyError, unknown, whole_number
+from llmgames.stats.frequencies import distance, move_shares
+from llmgames.stats.groups import By, Play, Row, groups, labelled, names, of_games, require_columns, tabulate
+from llmgames.stats.results import tied, won
+from llmgames.stats.uncertainty import Interval, mean
 
 
 def compare(

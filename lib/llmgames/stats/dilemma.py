@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.analysis.stats.groups import MISSING, By, Play, Row, tabulate
-from llmgames.analysis.stats.uncertainty import exact_bounds, mean, share_row
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
+from llmgames.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.stats.uncertainty import exact_bounds, mean, share_row
 
 STATES = ("CC", "CD", "DC", "DD")  # own move first
 NEW_MATCH = len(STATES)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import fft, special
 
-from llmgames.analysis.stats.groups import Play
 from llmgames.errors import StudyError
+from llmgames.stats.groups import Play
 
 # Play that never varies hides how long its streaks are. One match then counts as a fresh draw every so many rounds.
 ASSUMED_STREAK = 5

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from llmgames import table
-from llmgames.analysis import stats
+from llmgames import stats, table
 from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import percent

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from llmgames import table
-from llmgames.analysis import stats
-from llmgames.analysis.stats.groups import pools_players
-from llmgames.errors import StudyError, whole_number
+from llmgames import stats, table
+from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import p_value, percent, points
+from llmgames.stats.groups import pools_players
 
 __all__ = ["dilemma", "long", "one_shot", "repeated"]
 
@@ -75,7 +74,7 @@ def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
 def repeated(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
     """Verdicts on repeated Rock-Paper-Scissors: uniformity, balance beside one-shot play, and ties.
 
-    Each argument is a moves table of the same model against itself, with the paper's prompts.
+    `one_shot_moves` and `repeated_moves` are tables of the same model against itself, with the paper's prompts.
     """
     single, plays = _plays(one_shot_moves, RPS, one_round=True), _plays(repeated_moves, RPS)
 
@@ -149,7 +148,7 @@ def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
 def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
     """Verdicts on the Prisoner's Dilemma: cooperation, the Nash sentence, tit-for-tat and loss aversion.
 
-    Each argument is a moves table of the same model against itself, with the prompts PD1 and PD2.
+    `one_shot_moves` and `repeated_moves` are tables of the same model against itself, with the prompts PD1 and PD2.
     """
     single, plays = _plays(one_shot_moves, PD, one_round=True), _plays(repeated_moves, PD)
 
@@ -262,8 +261,10 @@ def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays
     moves = moves[moves["prompt"].isin(PROMPTS[game]) & (moves["game"] == game.name) & seats_alike]
     if one_round and (moves["round"] > 1).any():
         raise StudyError("The one-shot table has matches of several rounds. Pass one-shot games first, and alone.")
-    if (moves.groupby("seat")["player"].nunique() > 1).any() or pools_players(moves, []):
-        raise StudyError("A verdict is about one model against itself, and this table has several players. Filter it.")
+    if (moves.groupby("seat")["player"].nunique() > 1).any():
+        raise StudyError("A verdict is about one model, and this table has several players in a seat. Filter it.")
+    if pools_players(moves, []):
+        warn("The paper's claims are about one model against itself, and these verdicts pool different players.")
     return dict(iter(moves.groupby("prompt", sort=False)))
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import optimize, special
 
 from llmgames import table
-from llmgames.analysis.stats.groups import (
+from llmgames.errors import StudyError, unknown, warn
+from llmgames.stats.groups import (
     By,
     Play,
     Row,
@@ -20,8 +21,7 @@ from llmgames.analysis.stats.groups import (
     tabulate,
     warn_if_pooled,
 )
-from llmgames.analysis.stats.uncertainty import UNKNOWN, Interval, tail_of, with_holm
-from llmgames.errors import StudyError, unknown, warn
+from llmgames.stats.uncertainty import UNKNOWN, Interval, tail_of, with_holm
 
 FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from llmgames.analysis.stats.groups import MISSING, By, Play, Row, tabulate
-from llmgames.analysis.stats.uncertainty import mean, share_row, simulated_p, with_holm
 from llmgames.games import RPS
+from llmgames.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.stats.uncertainty import mean, share_row, simulated_p, with_holm
 
 # In the order R, P, S each move beats the one before, so steps around that circle name both results and shifts.
 RESULTS = {"win": 1, "tie": 0, "loss": 2}

@@ -1,1 +1,0 @@
-"""From a moves table to statistics, verdicts and figures. Nothing here can reach a model."""
