@@ -131,7 +131,7 @@ def lines(
     mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
-    """A `table`'s `value` by round: a line for each `colour`, or for `each` match within it, and an axes for each `panel`.
+    """A `table`'s `value` by round: a line for each `colour`, or for `each` match within it, and an axes a `panel`.
 
     `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
     `mark` one with values to set beside the lines. `percent` shows shares as percentages, `limits` fixes the axis, and
