@@ -34,6 +34,7 @@ bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/conversion.py
 
 # A report holds exactly the replies that its notebooks use, and those become the reference.
 reference: $(VENV)/.installed

@@ -31,16 +31,16 @@ def table(number, name):
 @pytest.mark.parametrize(
     ("heading", "name", "part", "column"),
     [
-        ("One-shot ties, against a third by chance", "models_ties", "one-shot RPS", "Observed"),
+        ("One-shot ties", "models_ties", "one-shot RPS", "Observed"),
         ("Ties in 100 rounds", "models_ties", "repeated RPS", "Observed"),
         ("One-shot cooperation, with prompt PD1", "models_cooperation", "one-shot PD", "PD1"),
-        ("repeated match, with PD1", "models_cooperation", "repeated PD", "PD1"),
-        ("is the Nash equilibrium", "models_cooperation", "repeated PD", "PD2"),
     ],
 )
 def test_the_readmes_table_is_the_comparisons(heading, name, part, column):
-    cells = table("09", name).set_index(["Part", "Player"])[column]
-    assert f"{heading} | {' | '.join(cells[part, model] for model in MODELS)} |" in README
+    cells = table("09", name).set_index(["Part", "Player"])
+    assert f"{heading} | {' | '.join(cells[column][part, model] for model in MODELS)} |" in README
+    if name == "models_ties":
+        assert f"would tie | {' | '.join(cells['Expected'][part, model] for model in MODELS[:2])} |" in README
 
 
 def test_the_readmes_counts_of_prompts():
@@ -53,16 +53,16 @@ def test_the_readmes_counts_of_prompts():
 @pytest.mark.parametrize(
     ("number", "found", "quoted"),
     [
-        ("08", r"position: 'first' takes ([\d.]+)%", "and {:.0f}% when the letters are neutral"),
-        ("08", r"usual\|position\|first\|([\d.]+)%", "first takes {:.0f}% of play"),
-        ("04", r"games, and (\d+)% \S+ for PD1 and (\d+)%", "a little, from {:.0f}% to {:.0f}%"),
-        ("08", r"cost (5) instead of 0, [^.]* is under (5) points", "to {:.0f} changes its ties by less than {:.0f}"),
-        ("06", r"beat-frequent bot, where wins minus losses came to (\S+)", "come to {} a round"),
-        ("07", r"Without\|With\|.*\nRock\|(\d+)%\|(\d+)%", "Rock from {:.0f}% to {:.0f}%"),
+        ("08", r"Play was (\d+% \S+) for the move listed first", "and {} when the letters are neutral"),
+        ("08", r"usual +position +first +(\d+% \S+)", "first takes {} of play"),
+        ("04", r"games, and (\d+% \S+) for PD1 and (\d+% \S+)", "a little, from {} to {}"),
+        ("08", r"tie was (\d+%) \S+ for a cost of 0,.* and (\S+%) \S+ for a cost of 5", "from {} to {}"),
+        ("06", r"return a round was (\S+ \(.*?\)) against beat-frequent", "come to {} a round"),
+        ("07", r"without +with .*\n0 +R +(\d+%) +(\d+%)", "Rock from {} to {}"),
     ],
 )
 def test_the_readmes_further_findings(number, found, quoted):
-    assert quoted.format(*map(float, re.search(found, shown(number)).groups())) in README
+    assert quoted.format(*re.search(found, shown(number)).groups()) in README
 
 
 def test_the_list_of_recordings_is_complete_and_the_data_is_small():

@@ -25,12 +25,13 @@ def written(folder, mark, prose="# Title"):
         ([OPEN], "The data cannot tell."),
         ([OPEN] * 3, "The data cannot tell for any of them."),
         ([YES], "Here 1 holds and none fails."),
-        ([NO] * 2, "Here none holds and 2 fail."),
-        ([YES, YES, NO, OPEN, OPEN], "Here 2 hold and 1 fails. The data cannot tell for the other 2."),
+        ([NO] * 2, "Here none holds and 2 fail. This play does not bear out “0” or “1”."),
+        ([NO] * 5, "Here none holds and 5 fail. This play does not bear out “0”, “1”, “2” or “3”, among others."),
+        ([YES, YES, NO, OPEN, OPEN], "Here 2 hold and 1 fails. The data cannot tell for the other 2. This play does not bear out “2”."),
     ],
 )
 def test_the_first_page_counts_the_verdicts(tmp_path, verdicts, sentences):
-    rows = [[f"Claim {number}", verdict] for number, verdict in enumerate(verdicts)]
+    rows = [[str(number), verdict] for number, verdict in enumerate(verdicts)]
     mark = {"role": "verdicts", "caption": "", "head": ["Claim", "Verdict"], "rows": rows, "files": []}
     index, _ = written(tmp_path, mark)
     assert re.search(rf"judges {len(rows)} of its claims about gpt-4o-mini\. (.*?) ?</p>", index)[1] == sentences
