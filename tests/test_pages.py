@@ -27,7 +27,10 @@ def written(folder, mark, prose="# Title"):
         ([YES], "Here 1 holds and none fails."),
         ([NO] * 2, "Here none holds and 2 fail. This play does not bear out “0” or “1”."),
         ([NO] * 5, "Here none holds and 5 fail. This play does not bear out “0”, “1”, “2” or “3”, among others."),
-        ([YES, YES, NO, OPEN, OPEN], "Here 2 hold and 1 fails. The data cannot tell for the other 2. This play does not bear out “2”."),
+        (
+            [YES, YES, NO, OPEN, OPEN],
+            "Here 2 hold and 1 fails. The data cannot tell for the other 2. This play does not bear out “2”.",
+        ),
     ],
 )
 def test_the_first_page_counts_the_verdicts(tmp_path, verdicts, sentences):
