@@ -98,13 +98,23 @@ def repeated(model, root):
     report(f"{work}, after the first", seconds(lambda: lg.play_all(design, root)), "s", the_floor=100 * LATENCY)
 
 
+def disk(root):
+    return sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e6
+
+
+def conversation(model, root):
+    prompt = lg.Prompt("Play Rock Paper Scissors: R, P or S?", turn="They played {{ last.other }}. R, P or S?")
+    for rounds in (100, 1000):
+        lg.play("rps", [model, "uniform"], prompt, rounds=rounds, root=root / str(rounds))
+    report("A conversation of 1,000 rounds, disk", disk(root / "1000"), "MB", that_of_100_rounds=disk(root / "100"))
+
+
 def long_match(model, rounds, root):
     design = [lg.Experiment("rps", [model] * 2, prompt="P2", rounds=rounds)]
     lg.play_all(design, root)
     replay = seconds(lambda: lg.play_all(design, root, offline=True), repeats=5)
-    disk = sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return disk, replay, peak
+    return disk(root), replay, peak
 
 
 def growth(model, root):
@@ -141,6 +151,7 @@ if __name__ == "__main__":
         # Memory comes first, since a new process's peak starts from its parent's.
         with served_model(0) as instant:
             growth(instant, Path(folder, "growth"))
+            conversation(instant, Path(folder, "conversation"))
             crowded_store(instant, Path(folder, "store"))
         with served_model(LATENCY) as slow:
             one_shot(slow, Path(folder, "one-shot"))
