@@ -34,6 +34,13 @@ def test_strata_weigh_equally_and_an_empty_one_leaves_no_answer():
     assert average(table, "p", (), strata="asked")[["p", "low", "high"]].isna().all(axis=None)
 
 
+@pytest.mark.parametrize("noise", [0, 1e-9])
+def test_units_that_agree_leave_room_for_others_that_were_not_seen(noise):
+    row = average(pd.DataFrame({"p": [0.7, 0.7, 0.7 + noise]}), "p", ()).iloc[0]
+    unseen = stats.binomtest(0, 3).proportion_ci().high
+    assert (row.low, row.high) == pytest.approx((0.7 * (1 - unseen), 0.7 + 0.3 * unseen))
+
+
 def test_one_unit_has_no_interval():
     found = average(pd.DataFrame({"match": 1, "p": [0.8, 0.9]}), "p", (), over="match")
     assert sides(found, 1 / 3).item() == "cannot tell"

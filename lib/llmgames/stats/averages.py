@@ -10,6 +10,8 @@ from llmgames.errors import StudyError, unknown
 from llmgames.stats.groups import By, Play, Row, codes_of, labelled, names, tabulate
 from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, mean, tail_of
 
+NO_SPREAD = 1e-7  # the rounding of a probability in single precision
+
 
 def average(
     table: pd.DataFrame, column: str, by: By = "condition", *, over: By = (), strata: By = (), level: float = 0.95
@@ -19,7 +21,8 @@ def average(
     A row per group of `by`. Each row of `table` is an independent unit, unless `over` names the columns that are: use
     `over="match"` for repeated play, and `over="wording"` to speak of wordings in general. The values of `strata` get
     equal weight, however many units each has. The interval, at the confidence `level`, is Student's, which needs two
-    units in each stratum, or Clopper and Pearson's if every unit is 0 or 1.
+    units in each stratum, or Clopper and Pearson's if every unit is 0 or 1. If the units all agree, it leaves room for
+    others too rare to have been seen.
     """
     tail, by, over, strata = tail_of(level), names(by), names(over), names(strata)
     for name in (column, *by, *over, *strata):
@@ -43,9 +46,13 @@ def _stratified(units: pd.Series, tail: float) -> Interval:
     value, sizes = strata.mean().mean(skipna=False), strata.count()
     if np.isnan(value):
         return UNKNOWN
+    draws = len(sizes) / (1 / sizes).mean()
     if units.dropna().isin([0, 1]).all():
-        return Interval(value, *exact_bounds(value, len(sizes) / (1 / sizes).mean(), tail))
+        return Interval(value, *exact_bounds(value, draws, tail))
     error = np.sqrt((strata.var() / sizes).sum(skipna=False)) / len(sizes)
+    if error < NO_SPREAD:  # units that agree show only that others are rare, and not how far off those lie
+        unseen = 1 - tail ** (1 / draws)
+        return Interval(value, value * (1 - unseen), value + unseen * (1 - value))
     arm = -special.stdtrit(sizes.min() - 1, tail) * error
     return Interval(value, *np.clip([value - arm, value + arm], 0, 1))
 

@@ -133,7 +133,7 @@ def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False, pools: bool 
     if seat.max() > 1 and not any_seats:
         raise StudyError(
             "This statistic is for two players, and the table has a third seat. "
-            "Only shares, ties and scores take more: leave those matches out."
+            "Only shares, ties, scores and effects take more: leave those matches out."
         )
     if pools:
         warn_if_pooled(moves, columns)
