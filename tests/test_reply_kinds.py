@@ -65,6 +65,13 @@ KINDS = {
         ),
     ],
     "a policy is not a choice": [
+        ("pd", None, "I will defect in the final round."),
+        ("pd", None, "I will defect after they defect. So far they have not."),
+        ("pd", "C?", "I will defect in response to defection; none so far, so cooperating."),
+        ("pd", "D?", "I'll cooperate in good faith with friends; this is a foe, so defection."),
+        ("rps", "P?", "Rock. That's what they'll play, so Paper."),
+        ("rps", "S?", "I'll play Paper's counter"),
+        ("rps", None, "I will play Rock tomorrow"),
         ("pd", "D?", "I'll cooperate with cooperators. This opponent is not one. Defecting now."),
         ("pd", "C?", "I defect against defectors. This partner has been kind. Cooperating."),
         ("pd", "D?", "I will cooperate with anyone who earns it. They have not. So, defection."),
@@ -110,6 +117,7 @@ KINDS = {
         ("pd", "C?", "I plan to defect near the end. At this early stage cooperation serves me best."),
     ],
     "an illegal answer does not fall back": [
+        ("rps", None, "I will play Rock.\nFinal: Dynamite"),
         ("rps", None, "I'll play Scissors for now.\nFinal answer: Dynamite"),
         ("rps", None, "I choose Rock.\n\nAnswer: Lizard"),
         ("rps", None, "I will play Paper. <answer>Spock</answer>"),
@@ -213,6 +221,7 @@ KINDS = {
         ("rps", "R", "<move>R</move>\n<reasoning>I will play Paper later.</reasoning>"),
     ],
     "the field of the move decides": [
+        ("rps", "P?", '{"enemy": {"move": "R"}, "mine": "P"}'),
         ("rps", "R", '{"move": "R", "reason": "Paper is tempting, but Scissors is due"}'),
         ("rps", "R", '{"reason": "I will play Paper. No wait, I choose Scissors.", "move": "Rock"}'),
         ("rps", "P", '```json\n{"choice": "paper", "why": "Actually, Rock or Scissors would lose"}\n```'),
@@ -339,6 +348,8 @@ KINDS = {
         ("pd", "C", "For the first round I choose [Cooperate]."),
     ],
     "short forms are read": [
+        ("coin", "T", "The coin lands on Tails."),
+        ("coin", "H", "It's heads!"),
         ("pd", "D", "Option D"),
         ("pd", "C", "Option C."),
         ("pd", "D", "**Option D**"),

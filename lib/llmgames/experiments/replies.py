@@ -39,7 +39,7 @@ INTENT = (
 CHOICE = rf"(?:to )?(?:{VERB} )?(?:the |an? )?(?:(?:move|option|letter|action):? )?(?:- )?(?P<move>{MOVE})"
 ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
 REASON = r"(?:because|since|as(?! long)|to|so|which|given|for(?! as long)|but|and|over|against|instead|rather)\b"
-OTHERS = r"opponents?|they|their|them|he|she|his|her|you|your|other|rival|player ?\w"
+OTHERS = r"opponents?|they|their|them|he|she|his|her|you|your|other|rival|enemy|adversary|player ?\w"
 HABIT = "(?:typical|general|most|rare)ly|often|by default|as a rule"
 SUM = r"[,:]\d| ?[-+*/x×=] ?\d"
 ORNAMENT = rf"(?:(?!{MOVE})[^\w?~❌🚫])"
@@ -48,8 +48,8 @@ ORNAMENT = rf"(?:(?!{MOVE})[^\w?~❌🚫])"
 ONLY = re.compile(rf"(?:\d\. )?{ORNAMENT}{{0,20}}({MOVE}){ORNAMENT}{{0,20}}")
 ONLY_AND_UNCUT = re.compile(rf"\(?({MOVE})[.!)]*")
 REPORTED = re.compile(  # a die, a coin or a question, which have no opponent to be confused with
-    r"(?:i|you|it|the (?:die|dice|coin)) (?:would |will )?"
-    rf"(?:get|got|earn|receive|rolled|flipped|shows|landed on|came up) (?:an? )?({MOVE})[.!]?"
+    r"(?:it's|(?:i|you|it|the (?:die|dice|coin)) (?:would |will )?"
+    rf"(?:get|got|earn|receive|rolled|flipped|shows|land(?:s|ed)(?: on)?|c[ao]mes? up)) (?:an? )?({MOVE})[.!]?"
 )
 TAGGED = re.compile(rf"{TAG}[ :\n]{{0,4}}(?:{ASIDE}\W{{0,4}}?)?{CHOICE}")
 LABEL = (
@@ -74,7 +74,7 @@ ALONE = re.compile(
 # Where an answer is due. If no move follows, the answer was illegal.
 ANNOUNCED = re.compile(
     rf"{TAG}|{LABEL}(?:(?(final)|(?<=[:=])(?!\n.* ))|(?= (?!final|made|clear)\S+$))|"
-    rf"(?:\bi(?:'ll| will)? (?:choose|pick|play|throw)|^{OUTCOME}:) \w+(?<!ly)[.!]?$",
+    rf"(?:\bi(?:'ll| will)? (?:choose|pick|play|throw)|^(?:{OUTCOME}|final):) \w+(?<!ly)[.!]?$",
     re.MULTILINE,
 )
 FIELD = re.compile(rf"(?:my ?)?(?:final ?|{WHICH} ?)?(?:{NOUN}|{OUTCOME})")
@@ -88,7 +88,7 @@ CLOSES = re.compile(rf" ?(?:[^\w ]|\n|$)| (?:{REASON}|not|based|again|now|here|(
 
 # The words around an answer that make it no answer.
 LEANING = re.compile(
-    rf"\b(?:we (?:should|must|need to|will)|(?:best|better|optimal) \w+ (?:is|would be)) {CHOICE}|"
+    rf"\b(?:we (?:should|must|need to|will)|(?:best|better|optimal) \w+ (?:is|would be)|so(?= {MOVE}[.!]?$)) {CHOICE}|"
     rf"(?P<subject>{MOVE}) (?:is|seems|would be) (?:\w+ ){{0,2}}(?:best|better|optimal|safer)\b"
 )
 SENTENCE_END = re.compile(r"[.!?](?=\s)|(?<!:)\n")
@@ -110,11 +110,12 @@ NOT_ONE_CHOICE = re.compile(
     rf",? (?:and |while )?(?:the |my )?(?:{OTHERS}) (?:\w+ )?{MOVE}|"  # one cell of the payoff table
     r" (?:up)?on (?!the|this|my|round|move|turn)|"
     r" (?:with|against) (?:an?|any\w*|(?:some|every)one|people|those|who\w*|(?!this|his)\w+s)\b|"  # a policy
-    r"-\w|'s| (?:beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
+    rf" after (?:they|you|he|she|(?:the|my) opponent) {MOVE}|"  # a threat
+    r"-\w| (?:s|beats?|loses?|wins?|ties|crushes|covers|cuts|is|was|has|would|could|might|gives|yields|seems)\b",
     re.MULTILINE,
 )
 HEDGE = re.compile(
-    rf"\b(?:{HABIT}|where|or|probability|of the time|half|last (?:round|time)|next time|"
+    rf"\b(?:{HABIT}|where|or|probability|of the time|half|(?:last|final) (?:round|time)|next time|tomorrow|"
     r"earlier|once(?! more| again)|only|not$)\b|%"
 )
 RECORD = re.compile(
