@@ -86,7 +86,8 @@ def test_other_files_in_the_folder_are_left_alone(server, tmp_path):
 @pytest.mark.parametrize(
     "edit",
     [{"move": "X"}, {"match": None}, {"round": "one"}, {"reply": None}, {"design": "{}"}, {"settings": "{"}]
-    + [{"cost": "free"}, {"format": None}, {"prompt_tokens": [1]}, {"past": {}}],
+    + [{"cost": "free"}, {"format": None}, {"prompt_tokens": [1]}, {"past": {}}]
+    + [{"settings": "3"}, {"logprobs": "3"}, {"weights": "[1]"}, {"last_round": '["X"]'}],
 )
 def test_a_file_edited_by_hand_is_named(server, tmp_path, edit):
     play(server, tmp_path)
@@ -96,6 +97,14 @@ def test_a_file_edited_by_hand_is_named(server, tmp_path, edit):
     for read in (lambda: play(server, tmp_path), lambda: lg.responses(tmp_path)):
         with pytest.raises(lg.StudyError, match=f"{journal.name} is damaged"):
             read()
+
+
+def test_two_files_joined_into_one_are_refused_before_either_loses_a_reply(server, tmp_path):
+    ours, theirs = record(server, tmp_path / "ours", "R"), record(server, tmp_path / "theirs", "P", rounds=2)
+    pd.concat(map(pd.read_parquet, (ours, theirs)), ignore_index=True).to_parquet(ours)
+    with pytest.raises(lg.StudyError, match=f"{ours.name} holds two replies to one draw"):
+        play(server, tmp_path / "ours", rounds=4)
+    assert len(pd.read_parquet(ours)) == server.count == 10
 
 
 def test_a_file_saved_again_by_pandas_still_replays(server, tmp_path):

@@ -33,7 +33,7 @@ SCHEMA = pa.schema(
     }
 )
 _NEW_IN_FORMAT_2 = {"step": 1, "move_token": None, "weights": None, "provider": None}
-_JSON_COLUMNS = ("settings", "logprobs", "last_round", "weights")
+_JSON_COLUMNS = {"settings": dict, "logprobs": list, "last_round": list, "weights": dict}
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _JOURNAL_START = b'{"format": '
 
@@ -164,7 +164,14 @@ def _read_parquet(path: Path) -> list[Row]:
         return []
     except (OSError, ValueError, pa.ArrowException) as error:
         raise _damaged(path, str(error).splitlines()[0]) from None
-    return _checked(path, rows)
+    rows = _checked(path, rows)
+    # Taking one of each pair would stitch matches together, and the next fold would drop the other for good.
+    if len({(Draw.of(row), row["time"]) for row in rows}) > len({Draw.of(row) for row in rows}):
+        raise StudyError(
+            f"{path} holds two replies to one draw, as if two files had been joined. To pool replies, put the files "
+            "back as they were, one of them in a subfolder."
+        )
+    return rows
 
 
 def _read_journal(path: Path) -> list[Row]:
@@ -195,8 +202,10 @@ def _checked(path: Path, rows: list[Any]) -> list[Row]:
                 raise TypeError
             if row["move"] not in legal[row["design"]] or None in (row["format"], row["reply"], *Draw.of(row)):
                 raise _damaged(path, f"round {row['round']} of match {row['match']} has a blank or an illegal move")
-            for name in _JSON_COLUMNS:
-                json.loads(row[name] or "null")
+            held = {name: json.loads(row[name] or "null") for name in _JSON_COLUMNS}
+            typed = all(isinstance(held[name], kind | None) for name, kind in _JSON_COLUMNS.items())
+            if not typed or not legal[row["design"]].issuperset(held["last_round"] or ()):
+                raise TypeError
             checked.append(row)
         pa.Table.from_pylist(checked, SCHEMA)
     except (LookupError, TypeError, ValueError, OverflowError):
