@@ -17,8 +17,11 @@ def test_factors_label_the_rows_and_are_not_in_the_key(server, tmp_path):
     assert design[1].key == make(["C", "D"], None).key
     moves = lg.play_all(design, tmp_path)
     assert moves.groupby(["condition", "order", "wording"], sort=False).size().to_dict() == {
-        (f"order={order}, wording={wording}", order, wording): 4 for order in ("C D", "D C") for wording in (1, "none")
+        (f"order={order}, wording={wording}", order, wording): 4
+        for order in ("C D", "D C")
+        for wording in ("1", "none")
     }
+    moves.to_parquet(tmp_path / "moves.parquet")
     assert len(set(design)) == 4
 
 

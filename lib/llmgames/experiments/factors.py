@@ -26,6 +26,8 @@ def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[
     levels = {name: _levels(name, given) for name, given in factors.items()}
     if math.prod(map(len, levels.values())) > MOST_CELLS:
         raise StudyError(f"A crossed design may have {MOST_CELLS:,} cells. Use fewer factors or levels.")
+    # A column of numbers and text together, as from [0.5, None], could be neither sorted nor saved as parquet.
+    as_text = {name for name, given in levels.items() if any(isinstance(label_of(level), str) for level in given)}
     cells: dict[str, Experiment] = {}
     for combination in product(*levels.values()):
         chosen = dict(zip(levels, combination, strict=True))
@@ -34,11 +36,13 @@ def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[
             raise StudyError(f"make must return one lg.Experiment, and it returned a {type(made).__name__}.")
         named = [f"{name}={label_of(level)}" for name, level in chosen.items()]
         condition = ", ".join(named if made.condition is None else [made.title, *named])
-        cell = replace(made, factors={**made.factors, **chosen}, condition=condition)
+        labels = {name: str(label_of(level)) if name in as_text else level for name, level in chosen.items()}
+        cell = replace(made, factors={**made.factors, **labels}, condition=condition)
         if twin := cells.get(cell.key):
             raise StudyError(
                 f"The cells {twin.title!r} and {cell.title!r} are the same experiment, and would share their draws. "
-                "Use every factor in make: in the prompt, a player or the game."
+                "Use every factor in make: in the prompt, a player or the game. More rounds or matches only extend an "
+                "experiment, so give such cells each a sample= of its own."
             )
         cells[cell.key] = cell
     return as_design(list(cells.values()))
