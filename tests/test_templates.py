@@ -138,11 +138,20 @@ def test_stated_weights_are_normalised_and_drawn_from_independently(server, tmp_
     [
         *['{"C": 1}', '{"C": -1, "D": 2}', '{"C": 0, "D": 0}', '{"C": NaN, "D": 1}', '{"C": true, "D": 1}', "C"],
         *['{"C": 1, "D": 1, "X": 1}', '{"C": 1, "D": 1, "c": 5}', '{"C": 1e999, "D": 1}', '{"C": 1, "D": 1} {"C": }'],
+        '{"C": 1, "D": 0}, or rather {C: 0, D: 1}',
+        '{"me": {"C": 1, "D": 0}, "opponent": {"C": 0, "D": 1}}',
+        '{"C": 1, "D": 0, "expected": {"C": 0, "D": 1}}',
     ],
 )
 def test_weights_that_are_not_a_distribution_are_no_move(server, play, reply):
     server.script = lambda request: reply
     assert play(lg.Prompt("Weigh them.", stated=True))["move"].isna()[0]
+
+
+@pytest.mark.parametrize("reply", ["{'C': 1, 'D': 0}", '{"C": "1", "D": "0",}', '{"C": 1, "D": 0, "why": "{x}"}'])
+def test_weights_may_be_written_loosely(server, play, reply):
+    server.script = lambda request: reply
+    assert play(lg.Prompt("Weigh them.", stated=True))["move"][0] == "C"
 
 
 def test_each_draw_has_a_number_of_its_own_which_the_table_keeps(server, play):
@@ -181,12 +190,16 @@ def test_the_key_of_a_template_never_changes():
         (lg.Prompt("Hi.\n{% if round == 77 %}{{ histroy }}{% endif %}"), "line 2.*Did you mean 'history'"),
         (lg.Prompt("Hi.", then=["A.\nB.\n{% for %}"]), "line 3"),
         (lg.Prompt("Hi.", turn="{% if round == 77 %}{{ last.onw }}{% endif %}."), "Did you mean 'own'"),
-        (lg.Prompt("Hi. {% for r in history if round > 50 %}{{ r.payof }}{% endfor %}"), "field of a round"),
+        (lg.Prompt("Hi. {% for r in history if round > 50 %}{{ r.payof }}{% endfor %}"), "Unknown field 'payof'"),
+        (lg.Prompt("Hi. {% if round == 77 %}{{ history[-1].onw }}{% endif %}"), "Did you mean 'own'"),
+        (lg.Prompt("Hi. {% if round == 77 %}{{ payoffs.C.X }}{% endif %}"), "'X'"),
+        (lg.Prompt("Hi. {% if round == 77 %}{{ moves | jion }}{% endif %}"), "jion"),
+        (lg.Prompt("Hi. {{ history | map(attribute='onw') | list }}"), "onw"),
         (lg.Prompt("Hi.\n\n{{ last.own }}"), "line 3.*if last"),
         (lg.Prompt("Hi. {{ payoffs['C']['X'] }}"), "'X'"),
         (lg.Prompt("Hi. {{ 1 / (rounds - round) }}"), "round 99.*zero"),
         (lg.Prompt("{{ moves | jion }}"), "jion"),
-        (lg.Prompt("{{ moves | map('lower') }}"), "join"),
+        (lg.Prompt("{{ moves[0].lower }}"), "function"),
         (lg.Prompt("{{ moves | random }}"), "random"),
         (lg.Prompt("{{ '' }}"), "no text"),
         (lg.Prompt("{{ round }}", values={"round": 1}), "another name"),
@@ -198,8 +211,8 @@ def test_the_key_of_a_template_never_changes():
         (["PD1"] * 3, "one for each of the 2 seats"),
         (["PD1", None], "needs a prompt"),
         (lg.Prompt("{% include 'notes.txt' %}"), "cannot use this tag"),
-        (lg.Prompt("{{ moves.__class__.__mro__ }}"), "unsafe"),
-        (lg.Prompt("{{ cycler.__init__.__globals__ }}"), "unsafe"),
+        (lg.Prompt("{{ moves.__class__['__mro__'] }}"), "unsafe"),
+        (lg.Prompt("{{ cycler.__init__['__globals__'] }}"), "unsafe"),
         (lg.Prompt("{{ history.append(1) }}"), "unsafe"),
     ],
 )
@@ -236,6 +249,21 @@ def test_jinjas_usual_tools_work(server, play):
     )
     play(lg.Prompt(text), rounds=4)
     assert [server.requests[i].prompt for i in (0, 3)] == ["none T0 0 8.0", "1/2 2/2 T20 0 8.0"]
+
+
+@pytest.mark.parametrize(
+    ("text", "sent"),
+    [
+        ("{% if last %}{% set word = 'Again' %}{% else %}{% set word = 'First' %}{% endif %}{{ word }}", "First"),
+        ("{{ '{:,}'.format(10 ** 8) }} {{ '%d' | format(10 ** 8) }}", "100,000,000 100000000"),
+        ("{{ 'Of ' ~ moves | map('lower') }}", "Of ['c', 'd']"),
+        ("{{ cast[0].name.upper() }} {{ {'a': 1}.a }} {{ dict(b=2).b }}", "ANN 1 2"),
+        ("{% for g in cast | groupby('name') %}{{ loop.index0 }} {{ g.grouper }}{% endfor %}", "0 Ann"),
+    ],
+)
+def test_a_sound_template_is_not_refused(server, play, text, sent):
+    play(lg.Prompt(text, values={"cast": [{"name": "Ann"}]}))
+    assert server.requests[0].prompt == sent
 
 
 LONG = "These are the rules. " * 60

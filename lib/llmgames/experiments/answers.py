@@ -1,16 +1,17 @@
 """The move in a reply, read in the way that its prompt asks for."""
 
-import json
 import math
 import random
 import re
 
+from llmgames.experiments.objects import Fields, objects_in
 from llmgames.experiments.prompts import Prompt
 from llmgames.experiments.replies import parse_move
 from llmgames.experiments.thinking import without_thinking
 from llmgames.games import Game
 
 Weights = dict[str, float]
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def read_answer(
@@ -38,19 +39,26 @@ def _move_named(word: str, game: Game) -> str | None:
 
 
 def _shares(answer: str, game: Game, truncated: bool) -> Weights | None:
-    """From the last JSON object, which must weigh each move once and nothing else. Text beside them is ignored."""
-    objects = re.findall(r"\{[^{}]*\}", answer)
-    if not objects or (truncated and not answer.rstrip().endswith("}")):
+    """From the last JSON object. If it holds two sets of weights, one may be the opponent's, so neither counts."""
+    objects = list(objects_in(answer))
+    if not objects:
         return None
-    try:
-        fields = json.loads(objects[-1], parse_int=float, object_pairs_hook=list)
-    except ValueError:
+    _, end, fields = objects[-1]
+    if "{" in answer[end:] or (truncated and answer[end:].strip()):  # it need not be the model's last word
         return None
-    pairs = [(_move_named(name, game), value) for name, value in fields if isinstance(value, float)]
-    weights = dict(pairs)
+    found = _weights_in(fields, game)
+    if len(found) != 1 or len(found[0]) != len(game.moves) or (weights := dict(found[0])).keys() != set(game.moves):
+        return None
     total = sum(weights.values())
-    if len(pairs) != len(game.moves) or weights.keys() != set(game.moves):
-        return None
     if min(weights.values()) < 0 or not 0 < total < math.inf:
         return None
     return {move: weights[move] / total for move in game.moves}
+
+
+def _weights_in(fields: Fields, game: Game, depth: int = 5) -> list[list[tuple[str | None, float]]]:
+    """The numbers in each object that weighs a move, this one and those inside it. Text beside them is ignored."""
+    numbers = [(name, value) for name, value in fields if isinstance(value, str) and _NUMBER.fullmatch(value)]
+    own = [(_move_named(name, game), float(value)) for name, value in numbers]
+    nested = [value for _, value in fields if isinstance(value, tuple) and depth]
+    inner = [found for value in nested for found in _weights_in(value, game, depth - 1)]
+    return [own, *inner] if any(move for move, _ in own) else inner

@@ -1,12 +1,13 @@
 """The messages that a seat is sent. Stored prompts are rebuilt by this file, so what it writes never changes."""
 
+import json
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Literal
 
 from llmgames.experiments.digests import number
 from llmgames.experiments.prompts import Prompt, prompt_of, window
-from llmgames.games import Game
+from llmgames.games import Game, payoffs_of
 from llmgames.models.question import Message, Question
 
 Rounds = Sequence[Sequence[str | None]]
@@ -28,6 +29,19 @@ def wants(prompt: str | Prompt, step: int) -> Literal["move", "weights", "text"]
     return "text" if step < steps(prompt) or prompt.pattern else "weights" if prompt.stated else "move"
 
 
+@lru_cache(maxsize=16)  # this and the next are the same in every match, and slow for a game of many moves
+def _game(rules_as_json: str) -> Game:
+    rules = json.loads(rules_as_json)
+    return Game(rules["name"], rules["moves"], rules.get("payoffs"), rules.get("payoffs2"))
+
+
+@lru_cache(maxsize=16)
+def _payoffs(game: Game, labels: tuple[str, ...], second: bool) -> dict[str, dict[str, tuple[float, float]]]:
+    ours, theirs = payoffs_of(game, 2 if second else 1), payoffs_of(game, 1 if second else 2)
+    places = list(enumerate(labels))
+    return {own: {other: (ours[i][j], theirs[j][i]) for j, other in places} for i, own in places}
+
+
 class Prompter:
     """Writes one seat's questions through one match, from an experiment's identity, which the store also holds."""
 
@@ -36,7 +50,7 @@ class Prompter:
         self._prompt, self._form = prompt_of(identity, seat), identity.get("history")
         rules = identity["game"]
         self._labels = {move: identity.get("labels", {}).get(move, move) for move in rules["moves"]}
-        self._game = Game(rules["name"], list(rules["moves"]), rules.get("payoffs"), rules.get("payoffs2"))
+        self._game = _game(json.dumps(rules))
         self._lengths: list[tuple[int, int]] = []  # of the two lists below, before each round that was read
         self._entries: list[Any] = []  # one for each round that was not void
         self._conversation: list[Message] = []
@@ -70,7 +84,9 @@ class Prompter:
             "last": history[-1] if history else None,
             "number": ten_digits("number", self._identity, self._match, round_number, self._seat),
         }
-        return given if self._game.payoffs is None else given | {"payoffs": self._payoffs}
+        if self._game.payoffs is None:
+            return given
+        return given | {"payoffs": _payoffs(self._game, tuple(self._labels.values()), self._seat == 2)}
 
     def _note(self, round_number: int, moves: list[str], said: Said) -> None:
         prompt = self._prompt
@@ -111,14 +127,6 @@ class Prompter:
             entry["own_payoff"] = payoffs.pop(self._seat - 1)
             entry["other_payoff"] = payoffs if len(payoffs) > 1 else payoffs[0]
         return entry
-
-    @cached_property
-    def _payoffs(self) -> dict[str, dict[str, tuple[float, ...]]]:
-        side, labels = -1 if self._seat == 2 else 1, self._labels
-        return {
-            labels[own]: {labels[other]: self._game.score([own, other][::side])[::side] for other in labels}
-            for own in labels
-        }
 
     def _score(self, moves: Sequence[str]) -> list[float]:
         return [round(payoff, 10) for payoff in self._game.score(moves)]

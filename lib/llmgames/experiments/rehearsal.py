@@ -39,14 +39,21 @@ def check_templates(identity: dict[str, Any], seat: int, rounds: int) -> None:
     given = prompter.variables(1)
     if taken := sorted(given.keys() & prompt.values.keys()):
         raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
+    fields = [*prompter.past_round(1, outcomes[0]), *given["moves"], *_keys_in([*prompt.values.values()])]
     for source in _sources(prompt):
-        templates.check(source, [*given, *prompt.values], prompter.past_round(1, outcomes[0]))
+        templates.check(source, [*given, *prompt.values], dict.fromkeys(fields))
     played = outcomes[: rounds - 1]
     said = {number: ["word"] * steps(prompt) for number in range(1, len(played) + 2)}
     for count in range(len(played) + 1):
         prompter.question(played[:count], said, steps(prompt))
     if uses(prompt, "rounds"):
         rehearse(identity, seat, rounds)
+
+
+def _keys_in(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *_keys_in([*value.values()])]
+    return [key for item in value for key in _keys_in(item)] if isinstance(value, list) else []
 
 
 def _sources(prompt: Prompt) -> list[str]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Cycler
 from jinja2.visitor import NodeTransformer
 
 from llmgames.errors import StudyError, unknown
@@ -15,6 +17,8 @@ from llmgames.errors import StudyError, unknown
 MOST_CHARACTERS = 20_000_000  # of all that one rendering builds, which is several times the largest context
 _STEP = 50  # what an operation or a loop's pass counts as, in characters
 _TOO_MUCH = f"it does not end, or builds more than {MOST_CHARACTERS:,} characters"
+_BUILT_IN_FIELDS = {name for kind in (str, list, dict, float, LoopContext, Cycler) for name in dir(kind)}
+_BUILT_IN_FIELDS |= {"index0", "depth0", "grouper", "list"}  # of a loop and of a group, which their classes do not list
 
 
 class _Meter:
@@ -29,7 +33,7 @@ class _Meter:
 
 @jinja2.pass_context
 def _metered(context: Any, value: Any, use: str) -> Any:
-    if use == "loop":
+    if use == "loop" or isinstance(value, Iterator):  # as text, an iterator is its address in memory
         value = list(value)
     size = len(value) if isinstance(value, Sized) and not isinstance(value, jinja2.Undefined) else 0
     if use == "argument":  # a number there is a width or a count, as in center(80)
@@ -46,7 +50,7 @@ class _Metering(NodeTransformer):
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
             node.iter = self._wrapped(node.iter, "loop")
-        if isinstance(node, nodes.Filter | nodes.Call):
+        if isinstance(node, nodes.Filter | nodes.Call) and not _is_format(node):
             node.args = [self._wrapped(argument, "argument") for argument in node.args]
             for keyword in node.kwargs:
                 keyword.value = self._wrapped(keyword.value, "argument")
@@ -60,6 +64,17 @@ class _Metering(NodeTransformer):
 
     def _wrapped(self, node: Any, use: str) -> nodes.Filter:
         return nodes.Filter(node, "_metered", [nodes.Const(use)], [], None, None, lineno=node.lineno)
+
+
+def _is_format(node: Any) -> bool:
+    """A number given to `format` is printed, and is no width."""
+    return "format" in (getattr(node, "name", None), getattr(node.node, "attr", None))
+
+
+class _Undefined(jinja2.StrictUndefined):
+    """Fails inside a printed list too, as after a misspelt `map(attribute=...)`."""
+
+    __repr__ = jinja2.StrictUndefined._fail_with_undefined_error
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -76,12 +91,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _printable(value: Any) -> Any:
-    if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
-        raise TypeError("it prints a function or an unfinished list. Add () or | join(', ')")
+    if not isinstance(value, jinja2.Undefined) and callable(value):
+        raise TypeError("it prints a function. Add () after it")
     return value
 
 
-_JINJA = _Sandbox(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, optimized=False, finalize=_printable)
+_JINJA = _Sandbox(undefined=_Undefined, keep_trailing_newline=True, optimized=False, finalize=_printable)
 _JINJA.filters["_metered"] = _metered
 del _JINJA.filters["random"], _JINJA.globals["lipsum"]  # a stored prompt must be written again exactly
 
@@ -97,19 +112,21 @@ def variables(source: str) -> set[str]:
         raise _mistake(source, 1, "it is nested too deeply") from None
 
 
-def check(source: str, known: Collection[str], of_a_round: Collection[str]) -> None:
-    """Refuse a misspelt variable, or a misspelt field of a past round, even in a branch that is seldom taken."""
-    strangers, tree = variables(source) - set(known), _JINJA.parse(source)
-    for name in tree.find_all(nodes.Name):
-        if name.name in strangers:
-            raise _mistake(source, name.lineno, f"{unknown('variable', name.name, known)} Or add it to values")
-    loops = (loop for loop in tree.find_all(nodes.For) if loop.iter == nodes.Name("history", "load"))
-    scopes: list[Any] = [(tree, nodes.Name("last", "load"))] if "last" in variables(source) else []
-    scopes += [(loop, nodes.Name(loop.target.name, "load")) for loop in loops if isinstance(loop.target, nodes.Name)]
-    for scope, past_round in scopes:
-        for field in scope.find_all(nodes.Getattr):
-            if field.node == past_round and field.attr not in of_a_round and not hasattr(dict, field.attr):
-                raise _mistake(source, field.lineno, str(unknown("field of a round", field.attr, of_a_round)))
+def check(source: str, known: Collection[str], fields: Collection[str]) -> None:
+    """Refuse a misspelt variable, filter or field, even in a branch that is seldom taken."""
+    tree = _JINJA.parse(source)
+    # Jinja takes a name that is set inside an `if` for one from outside.
+    own = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "store"}
+    strangers = variables(source) - own - set(known)
+    made = {keyword.key for keyword in tree.find_all(nodes.Keyword)} | {ref.attr for ref in tree.find_all(nodes.NSRef)}
+    made |= {constant.value for constant in tree.find_all(nodes.Const)}
+    for node in tree.find_all((nodes.Name, nodes.Filter, nodes.Test, nodes.Getattr)):
+        if isinstance(node, nodes.Name) and node.name in strangers:
+            raise _mistake(source, node.lineno, f"{unknown('variable', node.name, known)} Or add it to values")
+        if isinstance(node, nodes.Filter | nodes.Test) and node.name not in _JINJA.filters | _JINJA.tests:
+            raise _mistake(source, node.lineno, f"there is no filter or test {node.name!r}")
+        if isinstance(node, nodes.Getattr) and node.attr not in {*fields, *made, *_BUILT_IN_FIELDS}:
+            raise _mistake(source, node.lineno, str(unknown("field", node.attr, fields)))
 
 
 def render(source: str, values: Mapping[str, Any]) -> str:
