@@ -20,6 +20,7 @@ PARAMETERS, DESIGN, PLAY, TIES, SAVE_TIES, PLOT, SAVE_PLOT = (
     next(cell for cell in CELLS if text in cell)
     for text in ("base_url =", "lg.Study(", "study.play(", "stats.ties(", '"ties1"', "plots.shares(", "study.figure(")
 )
+SAVE_MINE = "study.table('mine', mine, 'Mine.')"
 MOVES = {"rocky": "R", "papery": "P", "slow": "S"}
 
 
@@ -134,6 +135,27 @@ def test_what_the_design_was_made_from_counts_as_a_parameter(lab):
     assert "wording has changed" in lab.run("wording = 'P2'", SAVE_TIES)
 
 
+@pytest.mark.parametrize("way", ["%%time\n{}", "%time {}", "%%capture\n{}", "def go():\n global one_shot\n {}\ngo()"])
+def test_play_is_followed_into_a_magic_or_a_function(lab, way):
+    play = way.format("one_shot = study.play(design)")
+    assert not lab.run(lab.parameters("papery"), DESIGN, play, TIES, SAVE_TIES)
+    assert "ties is left" in lab.run(lab.parameters("rocky"), DESIGN, PLAY, f"%%time\n{SAVE_TIES}")
+    assert "ties is left" in lab.run(play, lab.parameters("papery"), DESIGN, TIES, SAVE_TIES)
+
+
+def test_a_function_cannot_carry_old_moves_into_a_new_study(lab):
+    helper = "def count(n=1):\n    return count(n - 1) if n else moves.head()"
+    assert "mine is left" in lab.run(helper, lab.parameters("papery"), DESIGN, "mine = count()", SAVE_MINE)
+    assert not lab.run(PLAY, "mine = count()", SAVE_MINE)
+
+
+def test_a_setting_whose_line_was_deleted_is_pointed_out(lab):
+    lab.run(lab.parameters("rocky", "top_p = 0.5"), DESIGN)
+    assert "del top_p" not in str(lab.outputs)
+    lab.run(lab.parameters("rocky"), DESIGN, "del top_p")
+    assert "counts as a setting until: del top_p" in str(lab.outputs)
+
+
 def test_ordinary_exploration_is_not_refused(lab):
     reuse = "for label, seed in zip(ties.prompt, ties.n): pass"
     assert not lab.run(reuse, "%time mine = ties.head(1)", "study.table('mine', mine, 'Mine.')")
@@ -141,6 +163,7 @@ def test_ordinary_exploration_is_not_refused(lab):
     assert not lab.run("study2 = study", lab.parameters("papery", "out = root + '/other'"), DESIGN)
     assert not lab.run("both = lg.stats.shares(moves).merge(lg.stats.shares(study.play(design)), on='move')")
     assert not lab.run("study.table('both', both, 'Two studies, kept on purpose.')", "del study2")
+    assert "model" not in pd.read_csv(lab.folder / "other/both.csv")
 
 
 def test_a_table_shows_once_and_under_its_own_column_names(lab):

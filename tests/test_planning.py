@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import llmgames as lg
-from command import llmgames, write_notebook
+from command import contents, llmgames, write_notebook
 from llmgames.cli import main
 from llmgames.reports.notebooks import plan
+from llmgames.reports.replacing import read_manifest
 
 PARAMETERS = '''model = base_url = root = out = None
 pays = {1: "one dollar"}
@@ -58,6 +59,27 @@ def test_planning_leaves_this_process_as_it_was(tmp_path, capsys):
 def test_a_fault_in_a_design_cell_is_named(tmp_path, code, cause):
     with pytest.raises(lg.StudyError, match=f"n failed in cell 2. {cause}"):
         plan(write_notebook(tmp_path / "n.ipynb", "x = 1", code), {})
+
+
+@pytest.mark.parametrize(
+    ("code", "warned"),
+    [("study = lg.Study(globals()); design = []", False), ("study = lg.Study(globals())", True), ("study = 'A'", True)],
+)
+def test_only_a_notebook_that_may_play_unpriced_is_pointed_out(tmp_path, capsys, code, warned):
+    path = write_notebook(tmp_path / "own.ipynb", "model = 'ollama:m'", f"import llmgames as lg\n{code}")
+    assert main(["run", str(path), "--root", str(tmp_path), "--estimate"]) == 0
+    assert ("is not counted" in capsys.readouterr().out) == warned
+
+
+def test_a_key_that_the_parameters_cell_looks_up_reaches_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-secret")
+    monkeypatch.setenv("MY_MODEL", "ollama:m")
+    parameters = "import os\nmodel = os.environ['MY_MODEL']\nkey = os.environ['MY_KEY']\nmost = 3\nroot = out = None"
+    design = "import llmgames as lg\nstudy = lg.Study(globals())\ndesign = []"
+    path = write_notebook(tmp_path / "own.ipynb", parameters, design, "assert len(key) == 9")
+    llmgames("run", path, "--root", tmp_path, cwd=tmp_path)
+    assert not [name for name, content in contents(tmp_path / "reports").items() if b"sk-secret" in content]
+    assert read_manifest(tmp_path / "reports")["notebooks"] == {"own": {"model": "ollama:m", "most": 3}}
 
 
 def test_a_notebook_may_not_take_the_first_pages_name(tmp_path, capsys):

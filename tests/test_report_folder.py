@@ -157,10 +157,10 @@ def test_a_strangers_notebook_runs_only_by_the_command_that_names_it(sent, tmp_p
     assert not (tmp_path / "rebuilt").exists()
 
     monkeypatch.chdir(tmp_path)
-    assert main(["run", "--from", "her report"]) == 1
+    assert main(["run", "--from", "her report", "--out", "hers"]) == 1
     llmgames(*shlex.split(capsys.readouterr().err.rpartition("run: llmgames")[2]), cwd=tmp_path)
     for pattern in ("*.csv", "*.tex", "methods.txt"):
-        assert contents(tmp_path / "reports", pattern) == contents(sent, pattern) != {}
+        assert contents(tmp_path / "hers", pattern) == contents(sent, pattern) != {}
 
 
 @pytest.mark.parametrize(

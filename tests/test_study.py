@@ -30,6 +30,14 @@ def test_text_that_arrives_as_a_number_is_refused(name, number):
         lg.Study({"model": "m", name: number})
 
 
+def test_what_is_no_table_or_figure_is_refused(tmp_path):
+    study = lg.Study(DEFAULT | {"root": tmp_path})
+    with pytest.raises(lg.StudyError, match="not a Styler"):
+        study.table("mine", TABLE.style, "Mine.")
+    with pytest.raises(lg.StudyError, match="a figure or its axes"):
+        study.figure("mine", TABLE, "Mine.")
+
+
 def test_settings_need_no_line_in_the_parameters_cell():
     injected = "# Parameters\n" + "".join(f"{name} = None\n" for name in SETTINGS)
     study = lg.Study({"In": ["model = 'm'", injected], "model": "m", "top_p": "0.5", "headers_env": '{"X-A": "B"}'})

@@ -85,12 +85,14 @@ def _run(options: argparse.Namespace) -> None:
     inline = "module://matplotlib_inline.backend_inline"  # any other backend would leave figures out, or open windows
     with run.environment(MPLBACKEND=inline, **({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
         if options.report:
-            plans = folder.plans_from(options.report, options.notebooks, root)
+            plans = folder.plans_from(options.report, options.notebooks, root, out)
         else:
             plans = run.plan_all(options.notebooks, chosen, root)
         for plan in plans:
-            if not plan.design:
-                print(f"{plan.path.stem} has no `design`, so any play of its own is not counted.", flush=True)
+            if not plan.priced:
+                print(
+                    f"{plan.path.stem} has no `study` and `design`, so any play of its own is not counted.", flush=True
+                )
         if options.estimate:
             print(run.estimate(plans, root))
             return

@@ -51,7 +51,7 @@ def build(plans: Sequence[Plan], out: Path) -> Path:
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
             # A notebook with no design may still play, and Ctrl-C reaches its kernel only from the main thread.
-            each: Any = threads.map if all(plan.study for plan in plans) else map
+            each: Any = threads.map if all(plan.priced for plan in plans) else map
             executed = list(each(page, plans))
         for one in executed:
             _merge(one.exports, draft)
@@ -78,7 +78,7 @@ def _merge(exports: Path, draft: Path) -> None:
             )
 
 
-def plans_from(report: Path, trusted: Sequence[str], root: Path) -> list[Plan]:
+def plans_from(report: Path, trusted: Sequence[str], root: Path, out: Path) -> list[Plan]:
     """The run that made a report, on the user's own notebooks and those that they name. Only data is read from it."""
     recorded = replacing.read_manifest(report)["notebooks"]
     own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
@@ -88,7 +88,7 @@ def plans_from(report: Path, trusted: Sequence[str], root: Path) -> list[Plan]:
     if lacking := [str(report / f"{name}.ipynb") for name in recorded if name not in own | named]:
         raise StudyError(
             f"You have no notebook like {' or '.join(lacking)}. A notebook is code, so read it first. If you trust it, "
-            f"run: {shlex.join(['llmgames', 'run', '--from', str(report), *trusted, *lacking])}"
+            f"run: {shlex.join(['llmgames', 'run', '--from', str(report), *trusted, *lacking, '--out', str(out)])}"
         )
     plans = []
     for name, chosen in recorded.items():

@@ -8,22 +8,24 @@ import dis
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.reports.parameters import INJECTED, Parameters, assigned_names
+from llmgames.reports.parameters import INJECTED, SETTINGS, Parameters, assignments
 
 _AGAIN = "Run the cells again in order, from the one that makes the study."
+_LOADS = ("LOAD_NAME", "LOAD_GLOBAL")
+_WRAPPERS = re.compile(r"^\s*%%(time|capture)\b.*|%time +")  # magics that run the code inside them
 
 
 class Lineage:
     """One for each kernel."""
 
     def __init__(self, shell: Any) -> None:
-        self._variables = shell.user_ns
+        self._shell, self._variables = shell, shell.user_ns
         self._name = uuid.uuid4().hex
         self._before = dict(self._variables)
         self._sources: dict[str, set[Parameters]] = {}
@@ -33,43 +35,67 @@ class Lineage:
         shell.events.register("post_run_cell", self._note_cell)
 
     def begin(self, study: Parameters) -> None:
-        self._latest, self._made = study, {study}
-        read = {name: self._variables.get(name) for name in self._names_in_cell(functions=True)[0]}
-        self._inputs = {name: value for name, value in read.items() if value is not None and not callable(value)}
+        self._latest, self._made, self._inputs = study, {study}, {}
 
     def _note_cell(self, result: Any) -> None:
-        read, stored = self._names_in_cell() if result and result.info.store_history else ([], set())
-        sources = self._made.union(*(self._sources.get(name, ()) for name in read))
+        if not (result and result.info.store_history):
+            return
+        read, stored = self._names_in_cell()
+        if self._made:
+            taken = {name: self._variables.get(name) for name in read}
+            self._inputs = {name: value for name, value in taken.items() if value is not None and not callable(value)}
+        sources = self._made | self.studies_read()
         for name in stored & self._variables.keys():
             value = self._variables[name]
             if result.success or value is not self._before.get(name):  # a cell that failed set only some
                 self._sources[name] = set() if callable(value) or isinstance(value, ModuleType) else sources
         self._before, self._made = dict(self._variables), set()
 
-    def _names_in_cell(self, functions: bool = False) -> tuple[list[str], set[str]]:
+    def _names_in_cell(self) -> tuple[list[str], set[str]]:
         """The variables that the running cell takes from earlier cells, and those that it sets."""
+        source = self._shell.transform_cell(_WRAPPERS.sub("", self._shell.history_manager.input_hist_raw[-1]))
         try:
-            code = compile(self._variables["In"][-1], "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            code = compile(source, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         except SyntaxError:
             return [], set()
         read, stored = [], set()
-        for step in _steps(code, functions):
+        for step in self._steps(code, followed=set()):
             if step.opname in ("STORE_NAME", "STORE_GLOBAL"):
                 stored.add(step.argval)
-            elif step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in stored:
+            elif step.opname in _LOADS and step.argval not in stored:
                 read.append(step.argval)
         return read, stored
+
+    def _steps(self, code: CodeType, followed: set[FunctionType]) -> Iterator[dis.Instruction]:
+        """The instructions in order, with those of comprehensions and of the notebook's functions that they name."""
+        for step in dis.get_instructions(code):
+            yield step
+            named = self._variables.get(step.argval) if step.opname in _LOADS else None
+            if isinstance(step.argval, CodeType) and step.argval.co_name.startswith("<"):
+                yield from self._steps(step.argval, followed)
+            elif isinstance(named, FunctionType) and named.__globals__ is self._variables and named not in followed:
+                followed.add(named)
+                yield from self._steps(named.__code__, followed)
+
+    def studies_read(self) -> set[Any]:
+        """The studies whose results the running cell uses."""
+        return {study for name in self._names_in_cell()[0] for study in self._sources.get(name, ())}
 
     def is_result(self, name: str) -> bool:
         return bool(self._sources.get(name))
 
-    def results_among(self, names: Iterable[str]) -> list[str]:
-        """Those that only happen to have these names, as a figure's `label` may."""
-        stored = self._names_in_cell()[1]
-        results = [name for name in names if name in self._variables and self.is_result(name) and name not in stored]
-        for name in results:
-            print(f"{name} came from a cell that uses results, so it is not taken as a setting.", file=sys.stderr)
-        return results
+    def results_among_settings(self) -> list[str]:
+        """Those that only happen to have a setting's name, as a figure's `label` may. Says which are in doubt."""
+        stored, cells = self._names_in_cell()[1], _since_parameters(self._variables)
+        earlier = [name for name in SETTINGS if name in self._variables and name not in stored]
+        for name in earlier:
+            if self.is_result(name):
+                print(f"{name} came from a cell that uses results, so it is not taken as a setting.", file=sys.stderr)
+            elif cells and not cells[0].startswith(INJECTED) and all(name not in assignments(c) for c in cells):
+                print(
+                    f"{name} is left from an earlier cell, and counts as a setting until: del {name}", file=sys.stderr
+                )
+        return [name for name in earlier if self.is_result(name)]
 
     def name_of_run(self) -> str:
         """Each study is a run of its own, except under papermill, where a notebook that makes two means to."""
@@ -92,21 +118,17 @@ class Lineage:
                 raise StudyError(f"{name} is left from an earlier run, with a study since replaced. {_AGAIN}")
 
 
-def _steps(code: CodeType, functions: bool) -> Iterator[dis.Instruction]:
-    """The instructions in the order that they run, with those of comprehensions, and of `functions` if asked."""
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType) and (functions or step.argval.co_name.startswith("<")):
-            yield from _steps(step.argval, functions)
-        else:
-            yield step
+def _since_parameters(variables: Mapping[str, Any]) -> list[str]:
+    """The parameters cell as it was last run, and the cells that have run since."""
+    cells = variables.get("In", [])
+    places = [place for place, cell in enumerate(cells) if re.search(r"^(model|seed) = ", cell, re.MULTILINE)]
+    return cells[places[-1] :] if places else []
 
 
 def refuse_unused(variables: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     """In JupyterLab, a misspelt name in the parameters cell leaves the right one at its default or its last value."""
-    cells = variables.get("In", [])
-    places = [place for place, cell in enumerate(cells[:-1]) if re.search(r"^(model|seed) = ", cell, re.MULTILINE)]
-    for place in places[-1:]:
-        used = {*re.findall(r"\w+", "\n".join(cells[place + 1 :])), *known}
-        for name in assigned_names(cells[place]):
-            if not {name, name.removesuffix("s")} & used and get_close_matches(name, known, cutoff=0.8):
-                raise unknown("parameter", name, known)
+    parameters, *later = _since_parameters(variables) or [""]
+    used = {*re.findall(r"\w+", "\n".join(later)), *known}
+    for name in assignments(parameters) if later else ():
+        if not {name, name.removesuffix("s")} & used and get_close_matches(name, known, cutoff=0.8):
+            raise unknown("parameter", name, known)

@@ -1,5 +1,6 @@
 """Finding notebooks, and learning what they would play without running them whole."""
 
+import ast
 import io
 import json
 import re
@@ -15,7 +16,7 @@ from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.reports.export import file_name
-from llmgames.reports.parameters import SETTINGS, assigned_names
+from llmgames.reports.parameters import SETTINGS, assignments
 from llmgames.reports.study import Study
 from llmgames.storage.store import find_root, writing_to
 
@@ -72,12 +73,13 @@ class Plan:
     parameters: dict[str, Any]
     study: Study | None
     design: list[Experiment]
+    priced: bool = False  # whether it says what it plays, even if that is nothing
 
 
 def parameter_names(path: Path) -> list[str]:
     """Those that the parameters cell sets, and the settings that any `lg.Study` reads."""
     cells = _code(path)
-    names = [name for source, tags in cells if "parameters" in tags for name in assigned_names(source)]
+    names = [name for source, tags in cells if "parameters" in tags for name in assignments(source)]
     return [*names, *SETTINGS] if names and any("Study(" in source for source, _ in cells) else names
 
 
@@ -114,7 +116,17 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
                 variables |= {name: value for name, value in chosen.items() if name in names}
                 parameters = {name: variables[name] for name in names if _survives_json(variables.get(name, ...))}
     design = variables.get("design")
-    return Plan(path, parameters, variables.get("study"), as_design(design) if design else [])
+    study = variables["study"] if isinstance(variables.get("study"), Study) else None
+    needed = {*chosen, "out", *(study._read if study else ())}
+    for name in _computed(cells) - needed:  # it may be a key, and the kernel will compute it again
+        parameters.pop(name, None)
+    return Plan(path, parameters, study, as_design(design) if design else [], bool(study) and design is not None)
+
+
+def _computed(cells: Iterable[tuple[str, Sequence[str]]]) -> set[str]:
+    """The parameters whose defaults are not plain values."""
+    defaults = (pair for source, tags in cells if "parameters" in tags for pair in assignments(source).items())
+    return {name for name, value in defaults if any(isinstance(part, ast.Name) for part in ast.walk(value))}
 
 
 def fingerprint(design: Sequence[Experiment]) -> str:

@@ -19,24 +19,29 @@ INJECTED = "# Parameters\n"  # how papermill opens its cell
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def assigned_names(source: str) -> list[str]:
+def assignments(source: str) -> dict[str, ast.AST]:
+    """The names that a cell sets, each with what stands after its equals sign."""
     from IPython.core.inputtransformer2 import TransformerManager
 
     try:
         statements = ast.parse(TransformerManager().transform_cell(source)).body
     except SyntaxError:  # running the cell says so better
-        return []
-    assignments = (node for node in statements if isinstance(node, ast.Assign | ast.AnnAssign))
-    targets = (t for node in assignments for t in (node.targets if isinstance(node, ast.Assign) else [node.target]))
-    return [target.id for target in targets if isinstance(target, ast.Name)]
+        return {}
+    return {
+        target.id: node.value
+        for node in statements
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    }
 
 
 def refuse_misspelt(cells: Sequence[str]) -> None:
     """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
     for defaults, injected in zip(cells, cells[1:], strict=False):
         if injected.startswith(INJECTED) and defaults:
-            known = [*assigned_names(defaults), *SETTINGS]
-            for name in assigned_names(injected):
+            known = [*assignments(defaults), *SETTINGS]
+            for name in assignments(injected):
                 if name not in known:
                     raise unknown("parameter", name, known)
 

@@ -23,7 +23,7 @@ from llmgames.reports.exports import Exports
 from llmgames.reports.grid import read_grid
 from llmgames.reports.lineage import Lineage, refuse_unused
 from llmgames.reports.paper_design import PARTS, recorded_ten_times
-from llmgames.reports.parameters import SETTINGS, Parameters, read_model, refuse_misspelt
+from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
 from llmgames.storage import store
 from llmgames.storage.policy import policy_of
 from llmgames.storage.replay import ExperimentState, replay
@@ -48,7 +48,7 @@ class Study(Parameters):
     def __init__(self, variables: Mapping[str, Any]) -> None:
         refuse_misspelt(variables.get("In", []))
         self._lineage = lineage = _lineage(shell) if (shell := _shell_of(variables)) else None
-        results = lineage.results_among(SETTINGS) if lineage else []
+        results = lineage.results_among_settings() if lineage else []
         super().__init__({name: value for name, value in variables.items() if name not in results})
         self.model = read_model(self)
         self.size = _size(self.text("size") or "quick")
@@ -219,13 +219,15 @@ class Study(Parameters):
         The CSV keeps every number. The page and the LaTeX have `shown`, by default `phrases.readable(data, across)`:
         with `across="move"` it has a column for each move.
         """
-        if not isinstance(data, pd.DataFrame | pd.Series):  # one of lg.paper's tables
+        if isinstance(data, pd.DataFrame | pd.Series):
+            shown = phrases.readable(pd.DataFrame(data), across) if shown is None else shown
+            display.table(self._save_table(name, data, caption, shown))
+        elif hasattr(data, "notes"):  # one of lg.paper's tables
             mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
             display.table(mark | {"replaces": export.shown_in(data)})
             self.say(data.notes)
         else:
-            shown = phrases.readable(pd.DataFrame(data), across) if shown is None else shown
-            display.table(self._save_table(name, data, caption, shown))
+            raise StudyError(f"After the table's name, study.table takes a DataFrame, not a {type(data).__name__}.")
 
     def verdicts(self, name: str, verdicts: pd.DataFrame) -> None:
         """Show `verdicts`, a table of `lg.verdicts`, with its rules, and write NAME.csv and NAME.tex.
@@ -243,7 +245,8 @@ class Study(Parameters):
         display.show(export.table_html(mark), export.table_text(mark), mark)
 
     def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
-        seated = [state.experiment.models for state in self._played.values()]
+        studies = {self, *(self._lineage.studies_read() if self._lineage else ())}
+        seated = [state.experiment.models for study in studies for state in study._played.values()]
         models = {str(seats[min(seats)]) for seats in seated if seats}
         model = models.pop() if len(models) == 1 else None  # a table of several names them itself
         return self._save(lambda draft: export.save_table(draft, name, data, caption, shown, model))
@@ -262,7 +265,9 @@ class Study(Parameters):
         """
         from matplotlib import pyplot
 
-        whole = figure.figure  # seaborn gives an axes or a grid
+        whole = getattr(figure, "figure", None)  # seaborn gives an axes or a grid
+        if not isinstance(whole, pyplot.Figure):
+            raise StudyError("After the figure's name, study.figure takes a figure or its axes, such as plt.gcf().")
         mark = self._save(lambda draft: export.save_figure(draft, name, whole, alt))
         mark["role"] = "main" if main else None
         pyplot.close(whole)
