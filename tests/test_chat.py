@@ -9,17 +9,30 @@ import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.runnables import ConfigurableField, RunnableLambda
 from langchain_openai import ChatOpenAI
 
 import llmgames as lg
 from server import answer, failure, in_turn, seeded_move
 
 KEY = "sk-made-up-0123456789"
+
+
+def asynchronous(chat):
+    async def agent(messages):
+        return (await chat.ainvoke(messages)).content
+
+    return agent
+
+
 WRAPPERS = {
     "bare": lambda chat: chat,
     "bound": lambda chat: chat.bind(stop=["."]).with_retry(),
     "chain": lambda chat: chat | StrOutputParser(),
     "function": lambda chat: lambda messages: chat.invoke(messages).content,
+    "method": lambda chat: chat.invoke,
+    "async function": asynchronous,
+    "async chain": lambda chat: RunnableLambda(asynchronous(chat)) | StrOutputParser(),
 }
 
 
@@ -95,6 +108,25 @@ def test_a_models_settings_are_kept_without_secrets_and_others_are_refused(serve
     assert server.count == 2
 
 
+def test_a_configured_value_is_a_setting(server, tmp_path):
+    chat = langchain(server).configurable_fields(temperature=ConfigurableField("heat"))
+    play(chat.with_config(configurable={"heat": 0.5}), tmp_path)
+    with pytest.raises(lg.StudyError, match="heat was 0.5, and is 0.7"):
+        play(chat.with_config(configurable={"heat": 0.7}), tmp_path)
+
+
+def test_drawing_a_chains_graph_changes_no_setting(server, tmp_path):
+    chat = langchain(server)
+
+    def agent(messages):
+        return chat.invoke(messages)
+
+    chain = RunnableLambda(agent)
+    moves = play(chain, tmp_path)
+    chain.get_graph()
+    assert play(chain, tmp_path).equals(moves)
+
+
 def test_two_unlike_objects_cannot_share_a_name(server, tmp_path):
     models = [lg.Model("my-agent", chat=langchain(server, temperature=t)) for t in (0.5, 0.7)]
     with pytest.raises(lg.StudyError, match="temperature was 0.5, and is 0.7"):
@@ -116,10 +148,20 @@ def test_a_key_that_the_server_quotes_is_in_no_message(server, tmp_path):
     assert server.count == 1
 
 
+def test_nor_is_a_header_or_the_key_of_a_model_inside_a_function(server, tmp_path, monkeypatch):
+    server.script = in_turn(failure(401, f"{KEY} of team-0123456789"))
+    with pytest.raises(lg.StudyError, match=r"\[key\] of \[key\]"):
+        play(langchain(server, default_headers={"X-Team": "team-0123456789"}), tmp_path)
+    monkeypatch.setenv("LAB_API_KEY", KEY)
+    with pytest.raises(lg.StudyError, match=r"\[key\] of"):
+        play(WRAPPERS["function"](langchain(server)), tmp_path)
+
+
+@pytest.mark.parametrize("wrap", ["chain", "method"])
 @pytest.mark.parametrize("settings", [{"seed": 1}, {"cache": InMemoryCache()}])
-def test_a_model_that_would_repeat_one_draw_is_refused(server, tmp_path, settings):
+def test_a_model_that_would_repeat_one_draw_is_refused(server, tmp_path, settings, wrap):
     with pytest.raises(lg.StudyError, match=f"Remove its {next(iter(settings))}="):
-        play(langchain(server, **settings) | StrOutputParser(), tmp_path)
+        play(WRAPPERS[wrap](langchain(server, **settings)), tmp_path)
 
 
 @pytest.mark.parametrize(

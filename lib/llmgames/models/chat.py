@@ -1,12 +1,15 @@
 """A Python object as a model: a LangChain chat model or runnable, or a function of the messages."""
 
+import asyncio
+import inspect
 import json
+import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from threading import Event
+from functools import cache, cached_property
+from threading import Event, Thread
 from typing import Any
 
 from langchain_core.caches import BaseCache, InMemoryCache
@@ -36,13 +39,19 @@ _NOT_KEPT = re.compile(r"key|secret|passw|auth|credential|header|(^|_)token$|url
 class Chat(Backend):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._parts = list(_parts(model.chat))
+        runnable = _as_runnable(model.chat)
+        self._parts = list(_parts(runnable))
+        is_async = any(isinstance(part, RunnableLambda) and not hasattr(part, "func") for part in self._parts)
+        self._invoke = runnable.ainvoke if is_async else runnable.invoke
         # A chain may add to a prompt, shorten it or choose among models, so only a bare model is held to its counts.
-        self._bare = self.may_cut_prompts = bool(self._parts) and all(map(_has_settings, self._parts))
+        self._bare = self.may_cut_prompts = all(map(_has_settings, self._parts))
         self._settings: dict[str, Any] = {}
         for place, part in enumerate(filter(_has_settings, reversed(self._parts))):
             prefix = f"{place + 1}." if place and not self._bare else ""
             self._settings |= {prefix + name: value for name, value in _settings_of(part).items()}
+        for config in (vars(part).get("config") for part in self._parts):
+            if isinstance(config, dict):
+                self._settings |= _kept(config.get("configurable", {}))
         self.own_settings, self.lesson = self._settings, "its settings"
 
     @cached_property
@@ -71,30 +80,26 @@ class Chat(Backend):
 
     @contextmanager
     def connected(self, stopping: Event, on_billed_failure: OnBilledFailure) -> Iterator[None]:
-        chat = self.model.chat
-        self._runnable = chat if isinstance(chat, Runnable) else RunnableLambda(lambda messages: chat(messages))
         self._on_billed_failure = on_billed_failure
         # A model may be hidden inside a function, where only replacing the global cache reaches it.
-        cache = get_llm_cache()
+        users_cache = get_llm_cache()
         set_llm_cache(_NoCache())
         try:
             yield
         finally:
-            set_llm_cache(cache)
+            set_llm_cache(users_cache)
 
     def ask(self, question: Question, seed: int) -> Answer:
         calls, started = _Calls(), time.perf_counter()
         try:
-            reply = self._runnable.invoke(wire.messages(self.model, question), {"callbacks": [calls]})
+            reply = _awaited(self._invoke(wire.messages(self.model, question), {"callbacks": [calls]}))
             if not isinstance(reply, str | BaseMessage):
                 raise TypeError(f"it must return text or a message, not {type(reply).__name__}")
             return self._answer(self._as_response(reply, calls.messages), question, self._settings, started)
         except Exception as error:
             if calls.messages:
                 self._on_billed_failure(self._bill(self._as_response("", calls.messages)))
-            values = (value for part in self._parts for value in vars(part).values())
-            keys = [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
-            said = without_secrets(str(error), keys)[:500].rstrip(".")
+            said = without_secrets(str(error), list(_secrets(self._parts)))[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
     def _as_response(self, reply: str | BaseMessage, calls: list[BaseMessage]) -> dict[str, Any]:
@@ -138,11 +143,40 @@ class _NoCache(InMemoryCache):
         """Keep nothing."""
 
 
+def _as_runnable(chat: Any) -> Runnable:
+    if isinstance(chat, Runnable):
+        return chat
+    if isinstance(getattr(chat, "__self__", None), Runnable) and chat.__name__ in ("invoke", "ainvoke"):
+        return chat.__self__
+    function = getattr(chat, "invoke", chat)
+    return RunnableLambda(lambda messages: _awaited(function(messages)))
+
+
+def _awaited(reply: Any) -> Any:
+    return asyncio.run_coroutine_threadsafe(reply, _loop()).result() if inspect.iscoroutine(reply) else reply
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for the process, since an async client's connections belong to the loop that opened them."""
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _secrets(parts: list[Runnable]) -> Iterator[str]:
+    """A model inside a function cannot be seen, but its key most likely came from the environment."""
+    yield from (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name))
+    for part in parts:
+        yield from (value.get_secret_value() for value in vars(part).values() if isinstance(value, SecretStr))
+        yield from map(str, (vars(part).get("default_headers") or {}).values())
+
+
 def _parts(value: object) -> Iterator[Runnable]:
     """A runnable, and those that it is made of."""
     if isinstance(value, Runnable):
         yield value
-        value = vars(value)
+        value = vars(value) | {"deps": None}  # LangChain fills this in only once it is looked at
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _parts(item)
