@@ -136,6 +136,11 @@ def test_each_models_first_request_goes_alone(server, tmp_path):
     [
         (failure(400, "Your credit balance is too low to access the Anthropic API."), "has no credit"),
         (failure(402, "Insufficient Balance"), "has no credit"),
+        (failure(429, "Your prepayment credits are depleted."), "has no credit"),
+        (failure(429, "Quota exceeded for metric: requests, limit: 0, model: gemini-2.5-pro"), "Raise the limit"),
+        (failure(400, "You have reached your specified API usage limits."), "Raise the limit"),
+        (failure(403, "Key limit exceeded (total limit)."), "Raise the limit"),
+        (failure(400, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8193"), "does not fit"),
         (google("API key not valid. Please pass a valid API key."), "refused the key"),
         (failure(400, "Incorrect API key provided"), "refused the key"),
         (google("The input token count (9) exceeds the maximum number of tokens allowed (8)."), "does not fit"),

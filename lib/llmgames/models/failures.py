@@ -24,9 +24,14 @@ _KEY_FIX = "Check the key, and that it is in the service's usual variable or in 
 # The first that matches the server's words gives the cause and the fix. None is worth another try.
 _HOPELESS = [
     (
-        r"insufficient[_ ](quota|credits|balance)|billing_hard_limit|credit balance",
+        r"insufficient[_ ](quota|credits|balance)|credit balance|credits are depleted",
         "the account has no credit",
         "Add credit.",
+    ),
+    (
+        r"billing_hard_limit|specified.{0,12} API usage limit|key limit exceeded|\blimit: 0,",
+        "the account has no credit or quota left under its limit",
+        "Raise the limit in the service's billing settings.",
     ),
     (
         r"api[_ -]key.{0,12}(not valid|invalid|expired)|(invalid|incorrect).{0,3}api.key",
@@ -34,7 +39,8 @@ _HOPELESS = [
         _KEY_FIX,
     ),
     (
-        r"context[_ ](length|size|window)|maximum model length|prompt is too long|input token count.{0,20} exceeds",
+        r"context[_ ](length|size|window)|maximum model length|prompt is too long|input token count.{0,20} exceeds"
+        r"|tokens \+ .max_new_tokens. must be",
         "the prompt does not fit the model's context",
         CONTEXT_FIX,
     ),
