@@ -83,6 +83,16 @@ def test_without_a_budget_play_stops_once_it_has_really_cost_a_dollar(server, tm
     assert server.count == 4
 
 
+@pytest.mark.parametrize("budget", [None, 1])
+def test_requests_in_flight_do_not_overshoot_the_limit(server, tmp_path, budget):
+    server.latency = 0.1
+    server.script = lambda request: answer(request, "R", usage={"cost": 0.11})
+    model = server.model(price={"input": 1, "output": 1})
+    with pytest.raises(lg.StudyError, match="budget"):
+        lg.play("rps", [model] * 2, "P1", matches=50, root=tmp_path, budget=budget)
+    assert server.count == 10
+
+
 def test_an_unknown_price_plays_is_never_zero_and_takes_no_budget(server, tmp_path):
     experiments = design(server.model("deepseek-r1"), matches=5)  # its maker's price is not this server's
     assert lg.estimate(experiments, tmp_path)["dollars"].isna().all()

@@ -46,6 +46,7 @@ class Ledger:
         self._counting = threading.Lock()
         self._file: FileIO | None = None
         self._bytes_read, self._spent, self._spent_now = 0, 0.0, 0.0
+        self._paid_now = 0  # requests
         self._unmetered: Model | None = None
         self._notes: list[Row] = []
 
@@ -63,6 +64,7 @@ class Ledger:
                 self._unmetered = model
             elif self._prices[_name(model)].known:  # play at an unknown price can take no budget, so is not stopped
                 self._spent_now += answer["cost"]
+                self._paid_now += 1
         self._write(f"{json.dumps(entry)}\n")
 
     def _write(self, line: str) -> None:
@@ -92,6 +94,11 @@ class Ledger:
                 f"This study has spent ${self._spent:,.4f} of its ${self._budget:g} budget, earlier runs included. "
                 "Raise the budget."
             )
+
+    def has_room(self, in_flight: int) -> bool:
+        """Whether money will be left once these requests are billed, at this play's average cost. Follows `check`."""
+        left = FREE_HAND - self._spent_now if self._budget is None else self._budget - self._spent
+        return not in_flight or in_flight * self._spent_now / max(1, self._paid_now) < left
 
     def spent(self) -> float:
         self._catch_up()

@@ -92,10 +92,10 @@ class Scheduler:
                 state.recording.close()
 
     def _send(self) -> None:
+        if any(queue and not live.backend.pricing.free for live, queue in self._queued.items()):
+            self._ledger.check()
         while ready := [live for live, queue in self._queued.items() if queue and self._has_room(live)]:
             live = min(ready, key=lambda live: self._queued[live][0][0])
-            if not live.backend.pricing.free:
-                self._ledger.check()
             self._in_flight[live] += 1
             self._sent.put(heapq.heappop(self._queued[live])[1])
             if len(self._workers) < self._in_flight.total():
@@ -108,10 +108,15 @@ class Scheduler:
         return self._live[job[1].player]
 
     def _has_room(self, live: LiveModel) -> bool:
+        if not (live.backend.pricing.free or self._ledger.has_room(self._paid_in_flight())):
+            return False
         # The first request goes alone, so that a mistake costs one.
         trusted = self._concurrency if live.readability.proven else _TRIAL_WIDTH if live.has_answered else 1
         at_endpoint = sum(n for other, n in self._in_flight.items() if other.model.address == live.model.address)
         return self._in_flight[live] < trusted and at_endpoint < (live.backend.slots or self._concurrency)
+
+    def _paid_in_flight(self) -> int:
+        return sum(n for live, n in self._in_flight.items() if not live.backend.pricing.free)
 
     @property
     def abandoned(self) -> int:
