@@ -149,6 +149,15 @@ def test_a_function_cannot_carry_old_moves_into_a_new_study(lab):
     assert not lab.run(PLAY, "mine = count()", SAVE_MINE)
 
 
+def test_a_loop_over_models_may_use_the_first_studys_size(lab):
+    design = f"""{DESIGN}
+games = study.count("matches", 2, 4)
+def small():
+    return study.paper_design("one-shot RPS", ["P1"], matches=games)"""
+    loop = "for model in ('rocky', 'papery'):\n    study = lg.Study(globals())\n    study.play(small())"
+    assert not lab.run(design, loop, loop)
+
+
 def test_a_setting_whose_line_was_deleted_is_pointed_out(lab):
     lab.run(lab.parameters("rocky", "top_p = 0.5"), DESIGN)
     assert "del top_p" not in str(lab.outputs)

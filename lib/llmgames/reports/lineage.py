@@ -48,7 +48,9 @@ class Lineage:
         for name in stored & self._variables.keys():
             value = self._variables[name]
             if result.success or value is not self._before.get(name):  # a cell that failed set only some
-                self._sources[name] = set() if callable(value) or isinstance(value, ModuleType) else sources
+                # A size worked out beside the study, as by `study.count`, serves the next study as well.
+                size = isinstance(value, int) and any(name not in study._read for study in self._made)
+                self._sources[name] = set() if size or callable(value) or isinstance(value, ModuleType) else sources
         self._before, self._made = dict(self._variables), set()
 
     def _names_in_cell(self) -> tuple[list[str], set[str]]:
