@@ -360,3 +360,10 @@ def test_a_conversation_takes_disk_in_step_with_its_length(server, tmp_path):
         lg.play("pd", [server.model(), "uniform"], prompt, rounds=rounds, root=tmp_path / str(rounds))
         sizes.append(sum(len(json.dumps(dict(row))) for _, row in lg.responses(tmp_path / str(rounds)).iterrows()))
     assert sizes[1] / sizes[0] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize("text", ["Choose ▲ or ■.", "Choose R\u200b or P, please, my friend.", "Wähle: 石头 ✊"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_prompt_file_with_symbols_is_sent_as_it_was_typed(tmp_path, text, encoding):
+    (file := tmp_path / "rules.txt").write_bytes(text.encode(encoding))
+    assert lg.Experiment("rps", [lg.Model("m")] * 2, file).seat_prompts[1] == text

@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from llmgames.decoding import decoded
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.games import Game
@@ -143,13 +144,11 @@ def _pattern(pattern: str) -> str:
 
 def read_text(path: Path) -> str:
     """A file that a person typed, whatever its encoding and line ends."""
-    from charset_normalizer import from_path
-
     try:
-        decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        content = decoded(path.read_bytes())
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    text = "\n".join(str(decoded or "").splitlines()).strip()
+    text = "\n".join(str(content or "").splitlines()).strip()
     if not text:
         raise StudyError(f"{path} is empty, or is not text. Save it as plain text.")
     return text

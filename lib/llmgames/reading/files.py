@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TypeAlias
 from unicodedata import normalize
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -20,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from llmgames import table
+from llmgames.decoding import decoded
 from llmgames.errors import StudyError, unknown
 
 MAX_ROWS = 5_000_000
@@ -153,10 +153,9 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
 def _encoding(path: Path) -> str:
     content = path.read_bytes()
     check_size(max(content.count(b"\n"), content.count(b"\r")) - 1, MAX_ROWS, "lines")
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
+    if (text := decoded(content)) is None:
         raise StudyError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
-    return decoded.encoding
+    return text.encoding
 
 
 def _positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:

@@ -171,7 +171,7 @@ class Study(Parameters):
         paper, player = PARTS[part], model or self.model
         chosen = {name: value for name, value in settings.items() if value is not None}
         shape: dict[str, Any] = {"seed": self.seed, "sample": paper.sample, paper.sized: getattr(paper, self.size)}
-        if paper.kind == "long" and player.is_local:  # the paper's history would not fit in its context
+        if paper.kind == "long" and player.is_local:  # the paper's history is too long, or too slow, on a CPU
             shape["history"] = "compact"
         shape |= chosen
         whole_number(paper.sized, shape[paper.sized], least=2 if paper.sized == "rounds" else 1)

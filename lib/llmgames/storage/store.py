@@ -88,7 +88,7 @@ def readable_folders(root: Path) -> list[Path]:
 def files_by_key(folder: Path) -> dict[str, list[str]]:
     """The stems of each experiment's files under a folder, as paths from it. The likeliest original comes first."""
     found: dict[str, set[str]] = {}
-    for parent, subfolders, names in os.walk(folder):
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         below = os.path.relpath(parent, folder).removeprefix(".")
         for stem, _, suffix in (name.rpartition(".") for name in names if not name.startswith(".")):
