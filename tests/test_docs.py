@@ -49,7 +49,7 @@ COMMANDS = {
 def test_each_command_gets_as_far_as_its_estimate(study, command, capsys):
     Path("sweep.toml").write_text(blocks(PAGES["docs/sweeps.md"], "toml")[0])
     assert main([*shlex.split(command)[1:], "--estimate"]) == 0
-    assert re.search(r"Nothing to play|To play: [\d,]+", capsys.readouterr().out)
+    assert re.search(r"Nothing to play|Total +([\d,]+) (?s:.*)To play: \1 ", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES)

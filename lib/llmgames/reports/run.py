@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from llmgames.playing.consent import announce
-from llmgames.playing.estimates import ASSUMPTIONS, describe
+from llmgames.playing.estimates import ASSUMPTIONS, describe, estimate_rest
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import check_affordable, complete
 from llmgames.reports import notebooks
@@ -36,15 +38,22 @@ def replayed(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[Experime
 
 
 def estimate(plans: Sequence[Plan], root: Path) -> str:
-    states = [state for _, _, own in replayed(plans) for state in own]
+    parts = {plan.path.stem: states for plan, _, states in replayed(plans)}
     study = next((plan.study for plan in plans if plan.study), None)
-    return describe_rest(states, root, study.concurrency if study else 1, study.budget if study else None)
+    return describe_rest(parts, root, study.concurrency if study else 1, study.budget if study else None)
 
 
-def describe_rest(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> str:
-    if rest := describe(states, root, concurrency, budget):
-        return "\n".join([*near_misses(states, root), rest, ASSUMPTIONS])
-    return "Nothing to play: the store holds every reply that the designs need."
+def describe_rest(
+    parts: Mapping[str, Sequence[ExperimentState]], root: Path, concurrency: int, budget: float | None
+) -> str:
+    """What is still to play: a row for each notebook or cell, and then the whole in words."""
+    states = [state for own in parts.values() for state in own]
+    if not (whole := describe(states, root, concurrency, budget)):
+        return "Nothing to play: the store holds every reply that the designs need."
+    rests = {name: estimate_rest(own)[["draws", "tokens", "dollars"]].sum(skipna=False) for name, own in parts.items()}
+    rows = pd.DataFrame(rests | {"Total": sum(rests.values())}).T.set_axis(["Requests", "Tokens", "Dollars"], axis=1)
+    table = rows.to_string(formatters=["{:,.0f}".format, "{:,.0f}".format, "{:,.4f}".format], na_rep="unknown")
+    return "\n".join([table, *near_misses(states, root), whole, ASSUMPTIONS])
 
 
 def play(plans: Sequence[Plan]) -> None:

@@ -36,21 +36,21 @@ import llmgames.__main__
 def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
     cells, jobs = read_grid(file), whole_number("jobs", jobs)
     failures: dict[str, str] = {}
-    states: list[ExperimentState] = []
+    parts: dict[str, list[ExperimentState]] = {}
     unbudgeted, concurrency = 0.0, 1
     for cell in cells:
         try:
             for _, study, own in run.replayed(run.plan_all(cell.notebooks, cell.parameters, root)):
                 unbudgeted += estimate_rest(own)["dollars"].sum() if study.budget is None else 0
-                states, concurrency = states + own, study.concurrency * jobs
+                parts[cell.name], concurrency = parts.get(cell.name, []) + own, study.concurrency * jobs
         except StudyError as error:
             failures[cell.name] = str(error)
     # Each cell keeps its own budget, so the whole has none to be measured against.
     if estimate_only:
-        print(run.describe_rest(states, root, concurrency, None))
+        print(run.describe_rest(parts, root, concurrency, None))
     elif len(failures) < len(cells):
         require_budget(unbudgeted, None)
-        announce(states, root, concurrency, None)
+        announce([state for own in parts.values() for state in own], root, concurrency, None)
         with _executor(jobs, scheduler) as executor:
             failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
     if failures:
