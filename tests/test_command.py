@@ -94,7 +94,8 @@ def test_a_mistake_gets_one_line_before_any_request(server, study, capsys, argum
 def test_the_estimate_sends_nothing_and_counts_a_shared_experiment_once(study, capsys):
     assert main(["run", "--model", "anthropic:m", "--size", "paper", "--estimate"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].startswith("To play: 11,600 requests")
+    assert [line.split()[1] for line in lines[1:6]] == ["3,400", "1,400", "6,000", "800", "11,600"]
+    assert lines[6].startswith("To play: 11,600 requests")
     assert "one request a draw" in lines[-1]
     assert [path.name for path in study.iterdir()] == ["notebooks"]
 

@@ -121,7 +121,7 @@ def test_reasoning_is_billed_once_however_the_server_counts_it(server, tmp_path,
 
 def test_a_failure_that_was_billed_counts_against_the_budget(server, tmp_path):
     server.script = lambda r: "R" if r.number else answer(r, "", "error", usage={"completion_tokens": 300})
-    with pytest.raises(lg.StudyError, match=r"spent \$3.01"):
+    with pytest.raises(lg.StudyError, match=r"spent \$3\.0[01]"):  # play may stop before the second try, or after
         lg.play_all(design(server.model(price=CENT_A_REPLY)), tmp_path, concurrency=1, budget=2)
 
 
