@@ -39,9 +39,10 @@ bench: $(VENV)/.installed-extras
 # A report holds exactly the replies that its notebooks use, and those become the reference.
 reference: $(VENV)/.installed
 	$(BIN)/llmgames run --model local:HuggingFaceTB/SmolLM2-1.7B-Instruct --out reports/reference-1.7B
+	$(BIN)/llmgames run 04 --model local:ibm-granite/granite-3.3-2b-instruct --out reports/reference-granite
 	$(BIN)/llmgames run notebooks/*.ipynb --out reports/reference
 	rm -f data/reference/*.parquet figures/*.png
-	cp reports/reference-1.7B/data/reference/*.parquet data/reference/
+	cp reports/reference-*/data/reference/*.parquet data/reference/
 	cp reports/reference/data/reference/*.parquet data/reference/
 	cp reports/reference/*.png figures/
 	ls notebooks/*.ipynb | LLMGAMES_REFERENCE_ONLY=1 PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 \
