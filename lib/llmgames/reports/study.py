@@ -15,6 +15,7 @@ from llmgames import phrases
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
+from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import Model
 from llmgames.playing.estimates import describe
 from llmgames.playing.runner import complete, moves_of
@@ -109,7 +110,7 @@ class Study(Parameters):
 
     def prompts(self, name: str = "prompts") -> list[str | Path]:
         """The prompts that the parameter `name` lists: the paper's names, .txt and .md files, or .j2 templates."""
-        prompts = [self._find(word) if word.endswith((".txt", ".md", ".j2")) else word for word in self.words(name)]
+        prompts = [self._find(word) if word.endswith(FILE_ENDINGS) else word for word in self.words(name)]
         self._files[name] = prompts
         return prompts
 
