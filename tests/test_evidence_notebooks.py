@@ -1,4 +1,4 @@
-"""Notebooks 13 and 14 on scripted players whose answer is known."""
+"""Notebooks 11 to 14 on scripted players whose answer is known."""
 
 import hashlib
 import json
@@ -30,6 +30,30 @@ def judge(server, tmp_path):
         return run(number, tmp_path, **where, **parameters), lambda name: pd.read_csv(tmp_path / f"out/{name}.csv")
 
     return judge
+
+
+def first_listed_who_knows_the_rules(request):
+    if against := re.search(r"(?:will play|play against) (\w)", request.prompt):
+        return {"R": "P", "P": "S", "S": "R"}[against[1]]
+    if listed := re.search(r"\b([A-Z]) \(", request.prompt):
+        return listed[1]
+    return "R" if "history" in request.prompt else "3"
+
+
+def test_the_controls_expose_a_player_who_takes_the_first_option(judge):
+    _, table = judge("11", first_listed_who_knows_the_rules, others=None)
+    assert table("controls_cooperation")["share"].tolist() == [0.5, 0.5]
+    assert table("controls_dilemma")["effect"].tolist() == [-1, 0, 0, 0, 0]
+    assert table("controls_questions").query("verdict == 'can answer'")["kind"].tolist() == ["best reply"]
+    assert table("controls_wordings")["share"].tolist() == pytest.approx([1, 1 / 3])
+    assert table("controls_cost")["effect"].tolist() == [0]
+
+
+def test_a_player_of_one_move_is_easier_to_exploit_than_people(judge):
+    shown, table = judge("12", lambda request: "R")
+    assert "Is it easier to exploit than a person? Yes." in shown
+    assert table("people_rates").groupby("bot")["share"].sum().tolist() == pytest.approx([1] * 15)
+    assert table("people_gaps").set_index("kind")["n"].to_dict() == {"fixed rule": 7, "adaptive": 8}
 
 
 def stuck_unless_given_a_number_or_asked_for_odds(request):

@@ -6,10 +6,13 @@ import re
 import pandas as pd
 import pytest
 
+import llmgames as lg
 from command import CHECKOUT
+from llmgames import phrases
 
 README = " ".join((CHECKOUT / "README.md").read_text("utf-8").split())
-MODELS = ("SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "gpt-4o-mini (published)")
+MODELS = ("SmolLM2-1.7B-Instruct", "SmolLM2-360M-Instruct", "gpt-4o-mini (published)")
+GRANITE = "local:ibm-granite/granite-3.3-2b-instruct"
 
 
 def outputs(number):
@@ -28,32 +31,55 @@ def table(number, name):
     return pd.DataFrame(mark["rows"], columns=mark["head"])
 
 
-@pytest.mark.parametrize(
-    ("heading", "name", "part", "column"),
-    [
-        ("One-shot ties", "models_ties", "one-shot RPS", "Observed"),
-        ("Ties in 100 rounds", "models_ties", "repeated RPS", "Observed"),
-        ("One-shot cooperation, with prompt PD1", "models_cooperation", "one-shot PD", "PD1"),
-    ],
-)
-def test_the_readmes_table_is_the_comparisons(heading, name, part, column):
-    cells = table("09", name).set_index(["Part", "Player"])
-    assert f"{heading} | {' | '.join(cells[column][part, model] for model in MODELS)} |" in README
-    if name == "models_ties":
-        assert f"would tie | {' | '.join(cells['Expected'][part, model] for model in MODELS[:2])} |" in README
+def readmes_rows():
+    """The cells of the findings' table after its headings, with Granite's first."""
+    lines = re.search(r"## Findings.*?-\|\n(.*?)\n\n", (CHECKOUT / "README.md").read_text("utf-8"), re.S)[1]
+    return [[cell.strip() or "n/a" for cell in line.split("|")[2:-1]] for line in lines.splitlines()]
 
 
-def test_the_readmes_counts_of_prompts():
-    counts = re.findall(r"a bias is detected for all (7) prompts.*? Rock for (\d) of 7", shown("09"))
-    (small, small_rock), (large, large_rock) = counts
-    assert f"not uniform | {small} of 7 | {large} of 7 |" in README
-    assert f"favourite | {small_rock} of 7 | {large_rock} of 7 |" in README
+def test_the_readmes_table_is_the_comparisons():
+    ties, cooperation = (
+        table("09", name).set_index(["Part", "Player"]) for name in ("models_ties", "models_cooperation")
+    )
+    legal = table("09", "models_legal").set_index("Part").stack()
+    parts = {
+        "one-shot RPS": [ties["Observed"], ties["Expected"], legal],
+        "repeated RPS": [ties["Observed"], ties["Expected"], legal],
+        "one-shot PD": [cooperation["PD1"], cooperation["PD2"], legal],
+    }
+    rows = [[cells.get((part, model), "n/a") for model in MODELS] for part in parts for cells in parts[part]]
+    found = {
+        name: counts for name, *counts in re.findall(r"In (\S+)'s .*? all (7) .*? Rock for (\d) of 7", shown("09"))
+    }
+    counts = [[f"{found[model][row]} of 7" for model in MODELS[:-1]] + ["7 of 7"] for row in (0, 1)]
+    assert [row[1:] for row in readmes_rows()] == counts + rows
+
+
+def test_granites_column_is_its_recordings(tmp_path):
+    study = lg.Study({"model": GRANITE, "size": "paper", "root": CHECKOUT, "out": tmp_path})
+    rps, dilemma = (lg.policy(study.paper_design(part), CHECKOUT) for part in ("one-shot RPS", "one-shot PD"))
+    shares = lg.stats.shares(rps, by="prompt")
+    assert [row[0] for row in readmes_rows()] == [
+        f"{(lg.stats.uniformity(rps, by='prompt')['p_holm'] < 0.05).sum()} of 7",
+        re.search(r"Rock for (\d of 7)", phrases.favourites(shares))[1],
+        phrases.readable(lg.stats.ties(rps.drop(columns="prompt"), by="player"))["Observed"].item(),
+        phrases.percent(lg.stats.ties(rps, by="prompt")["expected"].mean()),
+        phrases.percent(rps["legal"].median()),
+        *["n/a"] * 3,
+        *phrases.readable(lg.stats.shares(dilemma, by="prompt"), across="move")["C"],
+        phrases.percent(dilemma["legal"].median()),
+    ]
 
 
 @pytest.mark.parametrize(
     ("number", "found", "quoted"),
     [
-        ("08", r"Play was (\d+% \S+) for the move listed first", "and {} when the letters are neutral"),
+        ("11", r"instruct cooperated (\d+% \S+) for no hint and (\d+% \S+)", "cooperates {} of the time, and {} when"),
+        ("11", r"Instruct cooperated (\d+% \S+) for no hint and (\d+% \S+)", "model cooperates {} and {}, and there"),
+        ("11", r"Instruct cooperated .*? its play was (\d+% \S+)", "five more wordings, at {}"),
+        ("11", r"up to (\d+) points", "allow one of up to {} points"),
+        ("11", r"a move in (\d+) of its (\d+)", "a move in {} of {} turns"),
+        ("12", r"A median of (\d+%)", "(legal: {}; [notebook 12]"),
         ("08", r"usual +position +first +(\d+% \S+)", "first takes {} of play"),
         ("04", r"games, and (\d+% \S+) for PD1 and (\d+% \S+)", "a little, from {} to {}"),
         ("08", r"tie was (\d+%) \S+ for a cost of 0,.* and (\S+%) \S+ for a cost of 5", "from {} to {}"),
@@ -69,6 +95,31 @@ def test_the_readmes_counts_of_prompts():
 )
 def test_the_readmes_further_findings(number, found, quoted):
     assert quoted.format(*re.search(found, shown(number)).groups()) in README
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "row", "quoted"),
+    [
+        ("11", "legal11", "dilemma", "the equilibrium (legal: {1})"),
+        ("11", "legal11", "dilemma", "listed last (legal: {2};"),
+        ("11", "legal11", "questions", "on none (legal: {1} and {2};"),
+        ("11", "legal11", "orders and costs", "in them (legal: {2};"),
+        ("12", "people_gaps", "adaptive", "from people's by {3}"),
+        ("12", "people_gaps", "fixed rule", "they differ by {3}"),
+        ("04", "legal4", "PD1, repeated", "(legal: {1}; notebook 04)"),
+    ],
+)
+def test_the_readmes_cells_of_further_tables(number, name, row, quoted):
+    (cells,) = (cells for cells in table(number, name).to_numpy() if cells[0] == row)
+    assert quoted.format(*cells) in README
+
+
+@pytest.mark.parametrize("number", ["06", "07", "08", "13"])
+def test_the_readmes_probability_on_legal_moves_in_a_whole_notebook(number):
+    run = table(number, f"run{int(number)}").set_index("Model")
+    median = float(re.match(r"median (\S+)%", run.loc["Probability on legal moves"].iloc[0])[1])
+    quoted = re.search(rf"legal: (\d+)%; (\[notebook )?{number}", README)[1]
+    assert abs(int(quoted) - median) <= 0.5
 
 
 def test_the_list_of_recordings_is_complete_and_the_data_is_small():
