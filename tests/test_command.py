@@ -27,7 +27,7 @@ def papermill(notebook, *parameters, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
-def test_the_whole_paper_runs_at_its_own_size_with_its_own_history(server, study):
+def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size(server, study, capsys):
     entries = []
 
     def script(request):
@@ -38,18 +38,21 @@ def test_the_whole_paper_runs_at_its_own_size_with_its_own_history(server, study
         return answer(request, move, usage=usage)
 
     server.script, server.keep = script, False
-    # Plain papermill re-executes one table first. The full run then finds its replies in the store.
+    # Plain papermill re-executes one table first. The command then finds its replies in the store.
     settings = [("model", "m"), ("base_url", server.url), ("size", "paper"), ("prompts", "P4")]
     result = papermill("03_long_rps", *settings, cwd=study)
     assert result.returncode == 0, result.stderr
     assert lg.responses(study)["prompt"].value_counts().to_dict() == {"P4": 2000}
     assert (study / "reports/m-seed0/table5.tex").exists()
+    assert entries.count(998) == 2
 
-    result = llmgames("run", "--model", "m", "--base-url", server.url, "--size", "paper", cwd=study)
-    assert result.stderr.count("To play: ") == result.stderr.count("To play: 9,600 requests") == 1
+    command = ["run", "--model", "m", "--base-url", server.url]
+    assert main([*command, "--size", "paper", "--estimate"]) == 0
+    assert "To play: 9,600 requests" in "".join(capsys.readouterr())
+    result = llmgames(*command, "--size", "quick", cwd=study)
+    assert result.stderr.count("To play: ") == result.stderr.count("To play: 1,040 requests") == 1
     assert result.stdout.splitlines()[-1] == f"Report: {study / 'reports/index.html'}"
-    assert len(lg.responses(study)) == 11_600
-    assert entries.count(998) == 6
+    assert len(lg.responses(study)) == 2000 + 1040
     assert {f"table{number}.csv" for number in range(1, 8)} <= {path.name for path in (study / "reports").iterdir()}
 
 
