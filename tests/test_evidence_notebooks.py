@@ -1,4 +1,4 @@
-"""Notebooks 11 to 14 on scripted players whose answer is known."""
+"""Notebooks 11 to 15 on scripted players whose answer is known."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import tuning
 from llmgames.reports import provenance
+from server import seeded_move
 from test_further_notebooks import run
 
 
@@ -54,6 +55,19 @@ def test_a_player_of_one_move_is_easier_to_exploit_than_people(judge):
     assert "Is it easier to exploit than a person? Yes." in shown
     assert table("people_rates").groupby("bot")["share"].sum().tolist() == pytest.approx([1] * 15)
     assert table("people_gaps").set_index("kind")["n"].to_dict() == {"fixed rule": 7, "adaptive": 8}
+
+
+def locks_on_the_papers_history(request):
+    if "'round'" in request.prompt:
+        return "R" if request.prompt.count("'round'") >= 25 else seeded_move(request)
+    return seeded_move(request)
+
+
+def test_a_stalemate_that_only_the_papers_history_brings(judge):
+    shown, table = judge("15", locks_on_the_papers_history, rounds=100)
+    assert table("stalemate_ties")["verdict"].tolist() == ["a stalemate", "no stalemate"]
+    assert "A rise in ties is detected for 1 of 2 forms (paper)" in shown
+    assert "Late play tied less often with compact than with the paper's form." in shown
 
 
 def stuck_unless_given_a_number_or_asked_for_odds(request):

@@ -106,6 +106,12 @@ def test_the_readmes_further_findings(number, found, quoted):
         ("11", "legal11", "orders and costs", "in them (legal: {2};"),
         ("12", "people_gaps", "adaptive", "from people's by {3}"),
         ("12", "people_gaps", "fixed rule", "they differ by {3}"),
+        ("15", "stalemate_ties", "paper", "ties {1} of the rounds after the 100th"),
+        ("15", "stalemate_ties", "paper", "would tie {2}. That"),
+        ("15", "stalemate_ties", "compact", "late ties are {1}"),
+        ("15", "stalemate_change", "paper", "is {4} points on the early rounds"),
+        ("15", "legal15", "P4, long, form=paper", "(legal: {1} and 98%; [notebook 15]"),
+        ("15", "legal15", "P4, long, form=compact", "and {1}; [notebook 15]"),
         ("04", "legal4", "PD1, repeated", "(legal: {1}; notebook 04)"),
     ],
 )
