@@ -58,9 +58,7 @@ def test_a_player_of_one_move_is_easier_to_exploit_than_people(judge):
 
 
 def locks_on_the_papers_history(request):
-    if "'round'" in request.prompt:
-        return "R" if request.prompt.count("'round'") >= 25 else seeded_move(request)
-    return seeded_move(request)
+    return "R" if request.prompt.count("'round'") >= 25 else seeded_move(request)
 
 
 def test_a_stalemate_that_only_the_papers_history_brings(judge):

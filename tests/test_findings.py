@@ -53,6 +53,10 @@ def test_the_readmes_table_is_the_comparisons():
     }
     counts = [[f"{found[model][row]} of 7" for model in MODELS[:-1]] + ["7 of 7"] for row in (0, 1)]
     assert [row[1:] for row in readmes_rows()] == counts + rows
+    headings = ["not uniform", "favourite", "One-shot ties", "would tie", "*Legal*", "Ties in 100 rounds", "would tie"]
+    headings += ["*Legal*", "One-shot cooperation, with prompt PD1", "Nash equilibrium", "*Legal*"]
+    for heading, row in zip(headings, readmes_rows(), strict=True):
+        assert " ".join(" | ".join([heading, *row]).replace("n/a", "").split()) in README
 
 
 def test_granites_column_is_its_recordings(tmp_path):
