@@ -30,6 +30,15 @@ def test_text_that_arrives_as_a_number_is_refused(name, number):
         lg.Study({"model": "m", name: number})
 
 
+def test_other_models_share_a_server_and_its_key_unless_they_name_their_own_place():
+    ours = {"base_url": "http://127.0.0.1:9/v1", "api_key_env": "LAB_KEY", "top_p": 0.9, "temperature": 0.5}
+    study = lg.Study({"model": "one", "label": "first", "others": "mistral:7b, local:a/b"} | ours)
+    assert study.models() == [study.model, lg.Model("mistral:7b", **ours), lg.Model("local:a/b", temperature=0.5)]
+    study = lg.Study({"model": "one", "api_key_env": "LAB_KEY", "others": ["one", "mistral:small"]})
+    assert study.models() == [study.model, lg.Model("mistral:small")]
+    assert lg.Study({"model": "one", "others": "None"}).models() == [lg.Model("one")]
+
+
 def test_what_is_no_table_or_figure_is_refused(tmp_path):
     study = lg.Study(DEFAULT | {"root": tmp_path})
     with pytest.raises(lg.StudyError, match="not a Styler"):
@@ -152,3 +161,12 @@ def test_the_exports_of_a_data_file_are_named_for_it(tmp_path):
         b"a\n1\n",
     )
     assert study.out.name == "lab-3-csv"
+
+
+def test_a_crossed_design_is_shown_by_its_levels(tmp_path, capsys):
+    def bots(rival, seed_number):
+        return lg.Experiment("rps", ["uniform", rival], seed=seed_number)
+
+    design = lg.cross(bots, rival=["beat-last"], seed_number=[1, 2, 3])
+    lg.Study(DEFAULT | {"root": tmp_path}).show_design(design)
+    assert "|rival=beat-last; seed_number=1, 2, 3 (3 in all)" in capsys.readouterr().out

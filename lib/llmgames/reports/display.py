@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from itertools import chain
 from textwrap import shorten
 from typing import Any
 
@@ -53,18 +54,26 @@ def picture(figure: Any, mark: Mark) -> None:
 
 def experiments(design: Sequence[Experiment]) -> None:
     """A row for each set of experiments that have the same players, game and size."""
-    alike: dict[tuple[str, str, int, int], list[str]] = {}
+    alike: dict[tuple[str, str, int, int], list[Experiment]] = {}
     for one in design:
-        name = one.title if one.factors else one.prompt_name or one.title
-        alike.setdefault((" v ".join(one.player_names), one.rules.name, one.matches, one.rounds), []).append(name)
+        alike.setdefault((" v ".join(one.player_names), one.rules.name, one.matches, one.rounds), []).append(one)
     rows = pd.DataFrame(
-        [
-            (*shape, shorten("; ".join(names), 300, placeholder=f" … {len(names):,} in all"))
-            for shape, names in alike.items()
-        ],
+        [(*shape, _named(group)) for shape, group in alike.items()],
         columns=["Players", "Game", "Matches each", "Rounds", "Experiments"],
     )
     show(rows.to_html(index=False, border=0), rows.to_csv(sep="|", index=False))
+
+
+def _named(group: Sequence[Experiment]) -> str:
+    """Crossed experiments are told by their factors' levels, which is far shorter than their titles."""
+    crossed = [one.factors for one in group if one.factors]
+    names = [one.prompt_name or one.title for one in group if not one.factors]
+    for factor in dict.fromkeys(chain(*crossed)):
+        levels = dict.fromkeys(str(cell[factor]) for cell in crossed if factor in cell)
+        names.append(f"{factor}={', '.join(levels)}")
+    count = f"{len(group):,} in all"
+    text = "; ".join(names) + (f" ({count})" if len(crossed) > 1 else "")
+    return shorten(text, 300, placeholder=f" … {count}")
 
 
 def transcript(state: ExperimentState, round_number: int) -> None:

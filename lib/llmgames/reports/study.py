@@ -114,6 +114,19 @@ class Study(Parameters):
         self._files[name] = prompts
         return prompts
 
+    def models(self, name: str = "others") -> list[Model]:
+        """The study's model, and then any others that the parameter `name` lists.
+
+        They share its server and settings. One that names its own place, as `local:` does, shares only the temperature.
+        """
+        models = [self.model]
+        for other in self.words(name) if self.text(name) else []:
+            alone = Model(other, temperature=self.model.temperature)
+            # Where a server is named, "mistral:7b" is that server's name for a model.
+            elsewhere = alone.is_local or (alone.base_url and not self.text("base_url"))
+            models.append(alone if elsewhere else replace(self.model, name=other, label=None))
+        return list(dict.fromkeys(models))
+
     def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
         """The model and seed of each cell of the sweep whose file the parameter `name` gives.
 
@@ -280,15 +293,23 @@ class Study(Parameters):
         (state,) = replay([experiment], self.root, whole=True)
         display.transcript(state, min(whole_number("round_number", round_number), experiment.rounds))
 
-    def show_legal(self, name: str, design: Sequence[Experiment]) -> None:
-        """Show how much probability the model put on legal moves in `design`, and write NAME.csv and NAME.tex."""
-        policy = policy_of(replay(design, self.root, whole=True)).dropna(subset="legal")
-        if policy.empty:
-            self.say("No probabilities were stored with these replies.")
+    def show_legal(self, name: str, design: Sequence[Experiment] | Mapping[str, Sequence[Experiment]]) -> None:
+        """Show how much probability the model put on legal moves in `design`, and write NAME.csv and NAME.tex.
+
+        For several models, `design` can be a dict of named parts. Each part then has a row, and each model a column.
+        """
+        parts = design if isinstance(design, Mapping) else {"": design}
+        policy = pd.concat(policy_of(replay(parts[part], self.root, whole=True)).assign(part=part) for part in parts)
+        if policy["legal"].isna().all():
+            return self.say("No probabilities were stored with these replies.")
+        if isinstance(design, Mapping):
+            legal = policy.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
+            caption, rows = "The median probability on legal moves.", "Part"
         else:
-            legal = policy.groupby("condition", sort=False)["legal"].agg(Median="median", Lowest="min", Highest="max")
+            known = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
+            legal, rows = known.agg(Median="median", Lowest="min", Highest="max"), "Condition"
             caption = "The share of the model's probability that was on a legal move, over the replies."
-            self.table(name, legal, caption, legal.map(phrases.percent).rename_axis("Condition"))
+        return self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(rows))
 
     def show_differences(self) -> None:
         """List how the play so far differs from the paper's. The list also goes on the report's first page."""
