@@ -171,3 +171,11 @@ def test_sentences_count_what_they_cover():
     assert phrases.tally(prompts[:1], prompts[:1] == "") == "0 of 1 prompt"
     assert phrases.scope(played("rps", "P1", ["RR"] * 2)) == "in this match"
     assert phrases.scope(played("rps", "P1", ["RR"] * 2, one_shot=True)) == "in these 2 matches"
+
+
+def test_a_prompts_text_is_what_its_name_sends():
+    model = lg.Model("m")
+    by_name, by_text = (lg.Experiment("pd", [model] * 2, prompt) for prompt in ("PD2", lg.paper.prompt("PD2")))
+    assert by_name.identity == by_text.identity
+    with pytest.raises(lg.StudyError, match="PD1"):
+        lg.paper.prompt("pd1")

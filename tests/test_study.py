@@ -39,6 +39,14 @@ def test_other_models_share_a_server_and_its_key_unless_they_name_their_own_plac
     assert lg.Study({"model": "one", "others": "None"}).models() == [lg.Model("one")]
 
 
+def test_no_model_hides_another_of_the_same_name():
+    study = lg.Study({"model": "local:a/b", "system": "Be random.", "others": "local:a/b"})
+    assert [model.system for model in study.models()] == ["Be random."]
+    with pytest.raises(lg.StudyError, match="both be called big.* set label"):
+        lg.Study({"model": "groq:big", "others": "together:big"}).models()
+    assert len(lg.Study({"model": "groq:big", "label": "fast", "others": "together:big"}).models()) == 2
+
+
 def test_what_is_no_table_or_figure_is_refused(tmp_path):
     study = lg.Study(DEFAULT | {"root": tmp_path})
     with pytest.raises(lg.StudyError, match="not a Styler"):

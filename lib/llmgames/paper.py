@@ -17,7 +17,7 @@ from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import percent
 
-__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "published"]
+__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]
 
 _TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
 _CREDIT = _TABLES.pop("credit")
@@ -48,6 +48,14 @@ def printed(name: str) -> pd.DataFrame:
     if name not in _TABLES:
         raise unknown("table", name, _TABLES)
     return pd.DataFrame(_TABLES[name]["rows"])
+
+
+def prompt(name: str) -> str:
+    """The text of the paper's prompt `name`, such as "PD1", to make a variation of it."""
+    prompts = tomllib.loads(files(__package__).joinpath("experiments", "prompts.toml").read_text(encoding="utf-8"))
+    if name not in prompts:
+        raise unknown("prompt", name, prompts)
+    return prompts[name]["text"]
 
 
 def published() -> pd.DataFrame:

@@ -119,13 +119,16 @@ class Study(Parameters):
 
         They share its server and settings. One that names its own place, as `local:` does, shares only the temperature.
         """
-        models = [self.model]
+        models = {str(self.model): self.model}
         for other in self.words(name) if self.text(name) else []:
             alone = Model(other, temperature=self.model.temperature)
             # Where a server is named, "mistral:7b" is that server's name for a model.
             elsewhere = alone.is_local or (alone.base_url and not self.text("base_url"))
-            models.append(alone if elsewhere else replace(self.model, name=other, label=None))
-        return list(dict.fromkeys(models))
+            model = alone if elsewhere else replace(self.model, name=other, label=None)
+            first = models.setdefault(str(model), model)  # the study's own settings win over a mere name
+            if (first.name, first.base_url) != (model.name, model.base_url):
+                raise StudyError(f"Two models would both be called {model}. Make one of them model, and set label.")
+        return list(models.values())
 
     def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
         """The model and seed of each cell of the sweep whose file the parameter `name` gives.
