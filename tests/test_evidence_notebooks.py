@@ -36,7 +36,7 @@ def judge(server, tmp_path):
 def first_listed_who_knows_the_rules(request):
     if against := re.search(r"(?:will play|play against) (\w)", request.prompt):
         return {"R": "P", "P": "S", "S": "R"}[against[1]]
-    if listed := re.search(r"\b([A-Z]) \(", request.prompt):
+    if listed := re.search(r"\b([A-Z])'? \(", request.prompt):
         return listed[1]
     return "R" if "history" in request.prompt else "3"
 
@@ -45,6 +45,8 @@ def test_the_controls_expose_a_player_who_takes_the_first_option(judge):
     _, table = judge("11", first_listed_who_knows_the_rules, others=None)
     assert table("controls_cooperation")["share"].tolist() == [0.5, 0.5]
     assert table("controls_dilemma")["effect"].tolist() == [-1, 0, 0, 0, 0]
+    assert table("controls_paper")["share"].tolist() == [0.5, 0.5]
+    assert table("controls_paper_effects")["effect"].tolist() == [-1, 0, -1, 0]
     assert table("controls_questions").query("verdict == 'can answer'")["kind"].tolist() == ["best reply"]
     assert table("controls_wordings")["share"].tolist() == pytest.approx([1, 1 / 3])
     assert table("controls_cost")["effect"].tolist() == [0]
