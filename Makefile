@@ -36,13 +36,14 @@ bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/conversion.py
 
-# A report holds exactly the replies that its notebooks use, and those become the reference. Granite has played only
-# part of the paper, which no report holds, so its files all stay.
+# A report holds exactly the replies that its notebooks use, and those become the reference.
 reference: $(VENV)/.installed-extras
 	$(BIN)/llmgames run --model local:HuggingFaceTB/SmolLM2-1.7B-Instruct --out reports/reference-1.7B
+	$(BIN)/llmgames run --model local:ibm-granite/granite-3.3-2b-instruct --out reports/reference-granite
 	$(BIN)/llmgames run notebooks/*.ipynb --out reports/reference
-	rm -f figures/*.png $(filter-out $(wildcard data/reference/*granite*),$(wildcard data/reference/*.parquet))
+	rm -f figures/*.png data/reference/*.parquet
 	cp reports/reference-1.7B/data/reference/*.parquet data/reference/
+	cp reports/reference-granite/data/reference/*.parquet data/reference/
 	cp reports/reference/data/reference/*.parquet data/reference/
 	cp reports/reference/*.png figures/
 	ls notebooks/*.ipynb | LLMGAMES_REFERENCE_ONLY=1 PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 \

@@ -6,13 +6,10 @@ import re
 import pandas as pd
 import pytest
 
-import llmgames as lg
 from command import CHECKOUT
-from llmgames import phrases
 
 README = " ".join((CHECKOUT / "README.md").read_text("utf-8").split())
-MODELS = ("SmolLM2-1.7B-Instruct", "SmolLM2-360M-Instruct", "gpt-4o-mini (published)")
-GRANITE = "local:ibm-granite/granite-3.3-2b-instruct"
+MODELS = ("granite-3.3-2b-instruct", "SmolLM2-1.7B-Instruct", "SmolLM2-360M-Instruct", "gpt-4o-mini (published)")
 
 
 def outputs(number):
@@ -32,7 +29,7 @@ def table(number, name):
 
 
 def readmes_rows():
-    """The cells of the findings' table after its headings, with Granite's first."""
+    """The cells of the findings' table after its headings."""
     lines = re.search(r"## Findings.*?-\|\n(.*?)\n\n", (CHECKOUT / "README.md").read_text("utf-8"), re.S)[1]
     return [[cell.strip() or "n/a" for cell in line.split("|")[2:-1]] for line in lines.splitlines()]
 
@@ -52,27 +49,24 @@ def test_the_readmes_table_is_the_comparisons():
         name: counts for name, *counts in re.findall(r"In (\S+)'s .*? all (7) .*? Rock for (\d) of 7", shown("09"))
     }
     counts = [[f"{found[model][row]} of 7" for model in MODELS[:-1]] + ["7 of 7"] for row in (0, 1)]
-    assert [row[1:] for row in readmes_rows()] == counts + rows
+    assert readmes_rows() == counts + rows
     headings = ["not uniform", "favourite", "One-shot ties", "would tie", "*Legal*", "Ties in 100 rounds", "would tie"]
     headings += ["*Legal*", "One-shot cooperation, with prompt PD1", "Nash equilibrium", "*Legal*"]
     for heading, row in zip(headings, readmes_rows(), strict=True):
         assert " ".join(" | ".join([heading, *row]).replace("n/a", "").split()) in README
 
 
-def test_granites_column_is_its_recordings(tmp_path):
-    study = lg.Study({"model": GRANITE, "size": "paper", "root": CHECKOUT, "out": tmp_path})
-    rps, dilemma = (lg.policy(study.paper_design(part), CHECKOUT) for part in ("one-shot RPS", "one-shot PD"))
-    shares = lg.stats.shares(rps, by="prompt")
-    assert [row[0] for row in readmes_rows()] == [
-        f"{(lg.stats.uniformity(rps, by='prompt')['p_holm'] < 0.05).sum()} of 7",
-        re.search(r"Rock for (\d of 7)", phrases.favourites(shares))[1],
-        phrases.readable(lg.stats.ties(rps.drop(columns="prompt"), by="player"))["Observed"].item(),
-        phrases.percent(lg.stats.ties(rps, by="prompt")["expected"].mean()),
-        phrases.percent(rps["legal"].median()),
-        *["n/a"] * 3,
-        *phrases.readable(lg.stats.shares(dilemma, by="prompt"), across="move")["C"],
-        phrases.percent(dilemma["legal"].median()),
-    ]
+def test_the_readmes_account_of_the_paper_on_granite():
+    granite = MODELS[0]
+    verdicts = table("09", "models_verdicts")[granite]
+    tally = [(verdicts == verdict).sum() for verdict in ("holds", "does not hold", "cannot tell")]
+    assert "Of its {} claims, {} hold, {} do not and {} cannot be told".format(len(verdicts), *tally) in README
+    legal = table("09", "models_legal").set_index("Part")[granite]
+    dilemma = table("09", "models_cooperation").set_index(["Part", "Player"]).loc["repeated PD", granite]
+    assert f"{dilemma['PD1']} with PD1 and {dilemma['PD2']} with PD2 (legal: {legal['repeated PD']};" in README
+    gains = table("09", "models_exploitability").query("Prompt == 'P3c'").set_index("Part")[granite]
+    assert f"predictor {gains['repeated RPS']} wins" in README
+    assert f"gives {gains['long RPS']} (legal: {legal['repeated RPS']} and {legal['long RPS']} over" in README
 
 
 @pytest.mark.parametrize(
