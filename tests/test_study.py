@@ -178,3 +178,12 @@ def test_a_crossed_design_is_shown_by_its_levels(tmp_path, capsys):
     design = lg.cross(bots, rival=["beat-last"], seed_number=[1, 2, 3])
     lg.Study(DEFAULT | {"root": tmp_path}).show_design(design)
     assert "|rival=beat-last; seed_number=1, 2, 3 (3 in all)" in capsys.readouterr().out
+
+
+def test_a_design_keeps_the_conditions_that_its_author_named(tmp_path, capsys):
+    design = [
+        lg.Experiment("rps", [lg.Model("one"), "cycle"], "P1", seed=seed, condition=name, factors={"tagged": False})
+        for seed, name in enumerate(["cold", "warm"])
+    ]
+    lg.Study(DEFAULT | {"root": tmp_path}).show_design(design)
+    assert "|cold; warm" in capsys.readouterr().out

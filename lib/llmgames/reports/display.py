@@ -65,9 +65,15 @@ def experiments(design: Sequence[Experiment]) -> None:
 
 
 def _named(group: Sequence[Experiment]) -> str:
-    """Crossed experiments are told by their factors' levels, which is far shorter than their titles."""
-    crossed = [one.factors for one in group if one.factors]
-    names = [one.prompt_name or one.title for one in group if not one.factors]
+    """Titles that `cross` made of factors are told by their levels, which is far shorter. The author's own stay."""
+    crossed, names = [], []
+    for one in group:
+        if not one.factors:
+            names.append(one.prompt_name or one.title)
+        elif one.condition is None or one.condition.partition("=")[0] in one.factors:
+            crossed.append(one.factors)
+        else:
+            names.append(one.title)
     for factor in dict.fromkeys(chain(*crossed)):
         levels = dict.fromkeys(str(cell[factor]) for cell in crossed if factor in cell)
         names.append(f"{factor}={', '.join(levels)}")
