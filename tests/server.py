@@ -1,10 +1,12 @@
 """A scripted OpenAI-compatible server on loopback, for tests and benchmarks. Nothing that it says is a model's."""
 
 import json
+import os
 import random
 import re
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -78,6 +80,9 @@ def refusing(*fields, together=False, say=None):
     return script
 
 
+_PORTS = range(20_000, 32_000)  # below those that the system hands out
+
+
 class Server(ThreadingHTTPServer):
     """`script` takes a Request and returns a reply's text, a Raw or DROP."""
 
@@ -91,6 +96,15 @@ class Server(ThreadingHTTPServer):
         self.count = self.in_flight = self.most_in_flight = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def server_bind(self):
+        """A test gets the same port on every run, since the address is part of the key that seeds every draw."""
+        first = random.Random(os.environ.get("PYTEST_CURRENT_TEST")).choice(_PORTS)
+        for port in range(first, first + 100):
+            self.server_address = ("127.0.0.1", port)
+            with suppress(OSError):  # in use, as by this test's other server
+                return super().server_bind()
+        raise OSError(f"The 100 ports from {first} are all in use.")
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

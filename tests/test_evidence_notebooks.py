@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+from itertools import cycle
 from random import Random
 
 import nbformat
@@ -15,7 +16,6 @@ import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import tuning
 from llmgames.reports import provenance
-from server import seeded_move
 from test_further_notebooks import run
 
 
@@ -59,12 +59,20 @@ def test_a_player_of_one_move_is_easier_to_exploit_than_people(judge):
     assert table("people_gaps").set_index("kind")["n"].to_dict() == {"fixed rule": 7, "adaptive": 8}
 
 
-def locks_on_the_papers_history(request):
-    return "R" if request.prompt.count("'round'") >= 25 else seeded_move(request)
+def locks_on_the_papers_history():
+    """One round in five is a tie, until the paper's history holds 25. So few random draws would often not tell."""
+    by_form = {True: cycle("RRPSP"), False: cycle("RRPSP")}
+
+    def script(request):
+        past = request.prompt.count("'round'")
+        return "R" if past >= 25 else next(by_form[past > 0])
+
+    return script
 
 
 def test_a_stalemate_that_only_the_papers_history_brings(judge):
-    shown, table = judge("15", locks_on_the_papers_history, rounds=100)
+    shown, table = judge("15", locks_on_the_papers_history(), rounds=100)
+    assert table("stalemate_ties")["observed"].tolist() == pytest.approx([1, 0.2], abs=0.03)
     assert table("stalemate_ties")["verdict"].tolist() == ["a stalemate", "no stalemate"]
     assert "A rise in ties is detected for 1 of 2 forms (paper)" in shown
     assert "Late play tied less often with compact than with the paper's form." in shown

@@ -85,6 +85,15 @@ def test_another_endpoint_misses_unless_both_bear_one_name(server, tmp_path):
             assert moved.count - before == requests
 
 
+def test_the_scripted_server_draws_one_sample_on_every_run_of_a_test(tmp_path):
+    samples = []
+    for run in ("first", "second"):
+        with Server() as server:
+            samples.append(lg.play("rps", [server.model()] * 2, "P1", matches=20, root=tmp_path / run)["move"].tolist())
+    assert samples[0] == samples[1]
+    assert set(samples[0]) == set("RPS")
+
+
 def test_keys_and_file_names_never_change():
     hosted, local = lg.Model("gpt-4o-mini"), lg.Model("local:HuggingFaceTB/SmolLM2-360M-Instruct")
     tuned = lg.Model("../m", "http://127.0.0.1:8000/v1", temperature=0.5, max_tokens=9, extra_body={"top_k": 0})
