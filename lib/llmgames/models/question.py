@@ -11,12 +11,14 @@ class Question(NamedTuple):
 
     `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
     `locate` gives the place of the move in an answer's reply, if it can be told.
+    A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one.
     """
 
     messages: Sequence[Message]
     labels: Sequence[str]
     wants: Literal["move", "weights", "text"] = "move"
     locate: Callable[[dict[str, Any]], int | None] = lambda answer: None
+    reading: bool = False
 
     @property
     def text(self) -> str:
