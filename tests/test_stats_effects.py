@@ -40,7 +40,7 @@ def test_unequal_cells_weigh_alike_and_the_interval_is_that_of_a_robust_regressi
     chances, sizes = np.array([[0.3, 0.5], [0.4, 0.7]]), np.array([[20, 90], [60, 30]])
     moves = crossed(np.random.default_rng(0), chances[None], sizes, rounds=10, keep=0.8)
     rows = stats.effects(moves, "C", ["order", "wording"])
-    assert list(rows) == ["factor", "level", "effect", "low", "high", "p_holm", "units"]
+    assert list(rows) == ["factor", "level", "baseline", "move", "effect", "low", "high", "p_holm", "units"]
     assert rows[["factor", "level", "units"]].to_numpy().tolist() == [["order", 1, 200], ["wording", 1, 200]]
     fit = ols("y ~ I(order - 0.5) * I(wording - 0.5)", match_shares(moves, "order", "wording")).fit(cov_type="HC2")
     assert rows["effect"].tolist() == approx(fit.params[1:3].tolist())
@@ -115,6 +115,7 @@ def test_levels_keep_their_values_and_the_first_in_the_table_is_the_baseline():
     moves["who"] = moves["who"].map(lambda who: list(who) if isinstance(who, tuple) else who)
     rows = stats.effects(moves, "C", ["cost", "who"])
     assert list(map(repr, rows["level"])) == ["0", "None", "['a', 'b']"] and (rows["effect"] == 0).all()
+    assert rows["baseline"].tolist() == [5, "monk", "monk"] and set(rows["move"]) == {"C"}
 
 
 def test_a_group_that_lacks_a_level_has_no_effect():

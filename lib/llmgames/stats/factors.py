@@ -31,8 +31,8 @@ def effects(
 ) -> pd.DataFrame:
     """How each of `factors`, which are columns, changes the share of `move`, averaged over the other factors.
 
-    A row for each `factor` and `level` but the level that comes first in the table, which is the baseline: `effect`,
-    `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
+    A row for each `factor` and `level` but its `baseline`, which is the level that comes first in the table: `move`,
+    `effect`, `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
     `over="wording"` they are that column's values, and the interval speaks of wordings in general, not only of those
     tried. A level with one unit is untested, and has no `p_holm`.
     """
@@ -61,7 +61,9 @@ def effects(
                 pair = _comparable(placed[placed["side"].isin([0, code])], factor, by_unit=over is not None)
                 effect, p_value = _difference(pair, tail)
                 test = {"p_value": p_value, "units": pair["unit"].nunique()}
-                yield {"factor": factor, "level": code} | effect.named("effect") | test
+                yield (
+                    {"factor": factor, "level": code, "baseline": 0, "move": str(move)} | effect.named("effect") | test
+                )
 
     found = tabulate(moves, by, rows, any_seats=True, pools=False)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:
@@ -70,8 +72,9 @@ def effects(
                 f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
                 "If it is confounded with one of those, leave that one out, or play the cells that are missing."
             )
-    named = [levels[factor][code] for factor, code in zip(found["factor"], found["level"], strict=True)]
-    found["level"] = pd.Series(named, dtype=object).where(pd.notna, None)  # as objects, so that 2 does not become 2.0
+    for column in ("level", "baseline"):
+        named = [levels[factor][code] for factor, code in zip(found["factor"], found[column], strict=True)]
+        found[column] = pd.Series(named, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     return with_holm(found).drop(columns="p_value")
 
 
