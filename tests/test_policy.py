@@ -42,6 +42,19 @@ def test_moves_that_the_first_token_cannot_tell_apart_get_no_probability(server,
     assert table.loc[0, ["p_Scissors", "p_Spock"]].isna().all()
 
 
+def test_moves_that_the_server_did_not_list_leave_the_others_unknown(server, tmp_path):
+    ten, prompt = lg.Game("ten", list("ABCDEFGHIJ"), [[0] * 10] * 10), "Choose a letter from A to J."
+    table = policy(server, tmp_path, dict.fromkeys("ABC", 0.1), ten, prompt)
+    assert table.loc[0, ["p_A", "p_J", "legal"]].isna().all()
+    table = policy(server, tmp_path / "other", {"A": 0.6, "B": 0.399, "x": 0.0001}, ten, prompt)
+    assert table.loc[0, ["p_A", "p_J", "temperature"]].tolist() == pytest.approx([0.6, 0, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize("candidates", [{"R": 1}, {"R": 1, "P": 1, "S": 1}])
+def test_a_placeholder_is_no_certainty(server, tmp_path, candidates):
+    assert policy(server, tmp_path, candidates).loc[0, ["p_R", "legal"]].isna().all()
+
+
 def test_a_server_that_gives_none_leaves_them_missing(server, tmp_path):
     design = [lg.Experiment("pd", [server.model()] * 2, prompt="PD1")]
     lg.play_all(design, tmp_path)

@@ -12,6 +12,7 @@ from llmgames.errors import StudyError, warn
 from llmgames.games import GAMES, Game
 
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
+ORIGIN = ["draw", "player_id", "void", "attempts", "other_move"]
 MATCH = ["condition", "match"]
 ROUND = [*MATCH, "round"]
 SYMMETRIC, ASYMMETRIC, ONE_PLAYER = "symmetric", "asymmetric", "one-player"

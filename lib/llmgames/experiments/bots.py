@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments import brockbank
 from llmgames.experiments.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
-from llmgames.games import PD, RPS, Game
+from llmgames.games import PD, RPS, Game, payoffs_of
 
 # The match's rounds that were not void, oldest first. In each, the bot's own move comes first.
 History = Sequence[tuple[str, ...]]
@@ -79,7 +79,7 @@ def is_recorded(name: str) -> bool:
     return name.startswith(("openspiel:", "axelrod:"))
 
 
-def check_bot(name: str, game: Game, seats: int) -> None:
+def check_bot(name: str, game: Game, seats: int, seat: int = 1) -> None:
     """Refuse a bot that cannot take a seat in this game. Imports neither extra."""
     library, _, strategy = name.partition(":")
     home = _HOME_GAME.get(f"{library}:NAME" if strategy else name)
@@ -92,6 +92,11 @@ def check_bot(name: str, game: Game, seats: int) -> None:
             f"The bot {name!r} plays games whose moves are {', '.join(home.moves)}, and those of {game.name!r} are "
             f"{', '.join(game.moves)}. Choose from {', '.join(_built_in(game))}, or give a function of your own."
         )
+    if (belief := _mistaken_belief(name, game, seat)) is not None:
+        raise StudyError(
+            f"The bot {name!r} takes it that {belief}, and the payoffs of {game.name!r} say otherwise. "
+            "Choose another bot, or give a function of your own."
+        )
     if seats > 2 and (name in _ANSWERS_ONE_OPPONENT or strategy):
         others = [other for other in _built_in(game) if other not in _ANSWERS_ONE_OPPONENT]
         raise StudyError(
@@ -100,9 +105,24 @@ def check_bot(name: str, game: Game, seats: int) -> None:
         )
 
 
+def _mistaken_belief(name: str, game: Game, seat: int) -> str | None:
+    """Some bots know what wins without reading the payoffs."""
+
+    def earns(own: str, other: str) -> float:
+        return payoffs_of(game, seat)[game.moves.index(own)][game.moves.index(other)]
+
+    if name.startswith(("beat-", "brockbank:", "openspiel:")):
+        usual = all(
+            earns(best, move) > earns(own, move) for move, best in BEATEN_BY.items() for own in BEATEN_BY if own != best
+        )
+        return None if usual else "P beats R, S beats P and R beats S"
+    if name == "win-stay-lose-shift" and any(earns(move, "C") < earns(move, "D") for move in PD.moves):
+        return "it wins when the other plays C"
+    return None
+
+
 def make_bot(name: str, game: Game, rounds: int) -> Bot:
-    """A fresh bot for one seat of one match of `rounds` rounds."""
-    check_bot(name, game, seats=2)
+    """A fresh bot, which has passed `check_bot`, for one seat of one match of `rounds` rounds."""
     library, _, strategy = name.partition(":")
     if library == "brockbank":
         return brockbank.BrockbankBot(strategy)

@@ -1,7 +1,7 @@
 """An experiment: who plays what, for how long. Making one checks it, and plays nothing."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property, partial
 from numbers import Real
@@ -10,16 +10,16 @@ from typing import Any
 
 from llmgames import table
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, prompts, rehearsal
+from llmgames.experiments import bots, functions, players, prompts, rehearsal
 from llmgames.experiments.digests import digest
+from llmgames.experiments.players import Player
 from llmgames.experiments.prompts import Prompt
 from llmgames.games import Game, as_game, check_players, relabelled
 from llmgames.models.model import Model
 
-Player = Model | str | Callable[..., str]
 AnyPrompt = str | Path | Prompt | None
 MOST_MATCHES, MOST_ROUNDS = 1_000_000, 5_000_000  # an experiment is replayed in memory
-_TAKEN_COLUMNS = {*table.COLUMNS, "legal_moves", "game_type", "quoted_move", "number", "legal"}
+_TAKEN_COLUMNS = {*table.COLUMNS, *table.ORIGIN, "legal_moves", "game_type", "quoted_move", "number", "legal"}
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class Experiment:
         if isinstance(self.players, str) or not isinstance(self.players, Sequence):
             raise StudyError("players must be a list with one for each seat, such as [model, 'uniform'].")
         check_players(self.rules, len(self.players))
-        for player in self.players:
+        for seat, player in enumerate(self.players, 1):
             if isinstance(player, str):
-                bots.check_bot(player, self.rules, len(self.players))
+                bots.check_bot(player, self.rules, len(self.players), seat)
             elif not isinstance(player, Model) and not callable(player):
                 raise StudyError(f"{player!r} cannot play. A player is an lg.Model, a bot's name or a function.")
         return tuple(self.players)
@@ -107,7 +107,7 @@ class Experiment:
 
     @property
     def player_names(self) -> list[str]:
-        return [getattr(p, "__name__", type(p).__name__) if callable(p) else str(p) for p in self.players]
+        return [players.name_of(player) for player in self.players]
 
     @cached_property
     def _named_prompts(self) -> list[tuple[str | None, prompts.Kept | None]]:
@@ -152,10 +152,7 @@ class Experiment:
         history = self.history if plain or self.history != "compact" else "paper"  # a template has its own form
         chosen = {
             "game": {name: value for name, value in asdict(self.rules).items() if value is not None},
-            "players": [
-                player.identity if isinstance(player, Model) else {"function" if callable(player) else "bot": name}
-                for player, name in zip(self.players, self.player_names, strict=True)
-            ],
+            "players": [players.identity_of(player) for player in self.players],
             "prompt": kept[0] if all(each == kept[0] for each in kept) else kept,
             "history": history if self.rounds > 1 else None,
             "identifier": bool(self.identifier) if self.rounds == 1 and plain else None,
@@ -179,13 +176,16 @@ class Experiment:
         words = [self.rules.name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
         return "_".join(filter(None, (re.sub(r"[^A-Za-z0-9]+", "-", word)[:28].strip("-") for word in words)))
 
-    @property
+    @cached_property
     def title(self) -> str:
         """The value of the `condition` column."""
         if self.condition is not None:
             return str(self.condition)
         sides = " v ".join(self.player_names)
-        return f"{self.prompt_name or self.rules.name}, {sides}, {self.matches}x{self.rounds} [{self.key[:8]}]"
+        # The key knows a function by its name, which two partials, lambdas or closures can share.
+        unnamed = [functions.described(p) for p in self.players if callable(p) and not functions.is_named(p)]
+        mark = digest(self.key, unnamed) if unnamed else self.key
+        return f"{self.prompt_name or self.rules.name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 
 
 def label_of(level: object) -> str | Real:

@@ -1,6 +1,5 @@
 """A match: turns over players. It knows no model and no store."""
 
-import copy
 import random
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -53,7 +52,7 @@ class BotSeat:
 
     def __init__(self, name: str, bot: Callable[..., str], game: Game, seat: int, seed: str) -> None:
         self._name, self._game, self._index = name, game, seat - 1
-        self._bot = copy.deepcopy(bot)  # a bot with a memory starts every match afresh
+        self._bot = bot
         self._generator = random.Random(seed)
         self._history: list[tuple[str | None, ...]] = []
         self._rounds_read = 0

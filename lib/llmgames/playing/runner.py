@@ -25,6 +25,7 @@ from llmgames.playing.live import LiveModel, follow_store, unstored
 from llmgames.playing.scheduler import Scheduler
 from llmgames.storage.replay import ExperimentState, replay, stored_seats
 from llmgames.storage.store import find_root, reference_only
+from llmgames.storage.tables import moves_of
 
 MOST_CONCURRENCY = 1000  # each request in flight has a thread and a connection
 RESUME = "Every reply so far is stored: run the same command again to resume."
@@ -66,10 +67,6 @@ def play_all(
     `concurrency` caps the requests in flight to each endpoint. `budget` caps, in dollars, all play under `root`.
     """
     return moves_of(complete(design, find_root(root), offline, concurrency, budget))
-
-
-def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    return pd.concat([state.moves() for state in states], ignore_index=True)
 
 
 def checked_concurrency(concurrency: object) -> int:

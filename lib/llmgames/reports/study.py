@@ -18,7 +18,7 @@ from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import Model
 from llmgames.playing.estimates import describe
-from llmgames.playing.runner import complete, moves_of
+from llmgames.playing.runner import complete
 from llmgames.reports import display, export, provenance
 from llmgames.reports.exports import Exports
 from llmgames.reports.grid import read_grid
@@ -28,6 +28,7 @@ from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
 from llmgames.storage import store
 from llmgames.storage.policy import policy_of
 from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.tables import moves_of
 
 if TYPE_CHECKING:
     from llmgames.paper import Table

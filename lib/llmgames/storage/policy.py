@@ -4,6 +4,7 @@ import json
 import math
 import string
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -12,30 +13,46 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.games import Game
 from llmgames.storage.replay import ExperimentState, StoredSeat, replay, stored_seats
 from llmgames.storage.store import Draw, Row
+from llmgames.storage.tables import moves_of
+
+_NEGLIGIBLE = 0.01
+_NEUTRAL = {"top_p": (1,), "top_k": (0, -1), "min_p": (0,), "repeat_penalty": (1,), "repetition_penalty": (1,)}
+_NEUTRAL |= dict.fromkeys(["presence_penalty", "frequency_penalty"], (0,))
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
     """The moves table of `design`, as played into the store under `root`, with each draw's probabilities.
 
     `p_R` and its like are the probabilities among the legal moves at the token that holds the move, as at temperature
-    1, and `legal` is the share of all probability that was on those. They are missing for bots, and where that token's
-    candidates were not stored. A reply that was no move has only `legal`, for its first token. A `stated` prompt has
-    the stated shares and no `legal`. Nothing is sent.
+    1, and `legal` is the share of all probability that was on those. `temperature` is that of the draw.
+    They are missing for bots, and where that token's stored candidates leave out more than 1%. A reply that was no move
+    has only `legal`, for its first token. A `stated` prompt has the stated shares and no `legal`. Nothing is sent.
     """
     return policy_of(replay(design, root, whole=True))
 
 
 def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    return pd.concat([_with_probabilities(state) for state in states], ignore_index=True)
+    moves = moves_of(states)
+    found = pd.concat([_of_experiment(state) for state in states], ignore_index=True)
+    return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
 
 
-def _with_probabilities(state: ExperimentState) -> pd.DataFrame:
-    moves, legal = state.moves(), state.experiment.rules.moves
-    seats = [seat for match in state.matches for seat in stored_seats(match)]
-    last = {(row["match"], row["round"], row["seat"]): (seat, row) for seat in seats for row in seat.used}
-    draws = zip(moves["match"], moves["round"], moves["seat"], strict=True)
-    values = [_probabilities(*last[draw]) if draw in last else {} for draw in draws]
-    return moves.join(pd.DataFrame(values, columns=[*(f"p_{move}" for move in legal), "legal"], dtype=float))
+def _of_experiment(state: ExperimentState) -> pd.DataFrame:
+    values = []
+    for match in state.matches:
+        last = {(row["round"], row["seat"]): (seat, row) for seat in stored_seats(match) for row in seat.used}
+        for place in product(range(1, len(match.rounds) + 1), range(1, len(match.seats) + 1)):
+            found = _probabilities(*last[place]) if place in last else {}
+            values.append(found and found | {"temperature": _temperature(last[place][1])})
+    columns = [*(f"p_{move}" for move in state.experiment.rules.moves), "legal", "temperature"]
+    return pd.DataFrame(values, columns=columns, dtype=float)
+
+
+def _temperature(row: Row) -> float | None:
+    """Unknown, too, if another sampler bent the probabilities. The package draws from stated shares as they are."""
+    settings = json.loads(row["settings"] or "{}")
+    bent = any(settings.get(name, neutral[0]) not in neutral for name, neutral in _NEUTRAL.items())
+    return 1 if row["weights"] is not None else None if bent else settings.get("temperature")
 
 
 def _probabilities(seat: StoredSeat, row: Row) -> dict[str, float]:
@@ -46,19 +63,32 @@ def _probabilities(seat: StoredSeat, row: Row) -> dict[str, float]:
         return {}
     if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(seat, row):
         return {}
-    experiment, constrained = seat.state.experiment, "grammar" in json.loads(row["settings"])
-    mass, shared = dict.fromkeys(experiment.as_shown.moves, 0.0), 0.0
-    for token, logprob in json.loads(row["logprobs"]):
-        started = _moves_started(token, experiment.as_shown, constrained)
+    candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
+    listed = sum(chance for _, chance in candidates)
+    if listed > 1 + _NEGLIGIBLE or [chance for _, chance in candidates] == [1]:  # a server's placeholders
+        return {}
+    experiment, settings = seat.state.experiment, json.loads(row["settings"])
+    mass, shared, unlisted = dict.fromkeys(experiment.as_shown.moves, 0.0), 0.0, set(experiment.as_shown.moves)
+    for token, chance in candidates:
+        started = _moves_started(token, experiment.as_shown, "grammar" in settings)
+        unlisted.difference_update(started if chance else ())
         if len(started) == 1:
-            mass[started[0]] += math.exp(logprob)
+            mass[started[0]] += chance
         elif started:
-            shared += math.exp(logprob)
+            shared += chance
     legal = sum(mass.values()) + shared
-    if row["move"] is None or not legal or shared > 0.01 * legal:  # the token may not tell the moves apart
-        return {"legal": min(legal, 1)}
+    # A move that is not listed is no likelier than the last that is, and such moves share what is left.
+    cut_off = min((chance for _, chance in candidates if chance), default=1)
+    if experiment.models[
+        seat.number
+    ].is_local:  # of its many candidates, the store keeps only the moves and the first few
+        cut_off = min(cut_off, (1 - listed) / max(settings["top_logprobs"] - len(candidates), 1))
+    unseen = min(1 - listed, len(unlisted) * cut_off)
+    known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
+    if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
+        return known
     shares = zip(experiment.rules.moves, mass.values(), strict=True)
-    return {f"p_{move}": share / (legal - shared) for move, share in shares} | {"legal": min(legal, 1)}
+    return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
 
 
 def _first_token_holds_move(seat: StoredSeat, row: Row) -> bool:

@@ -5,17 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-import pandas as pd
-
-from llmgames import table
 from llmgames.errors import StudyError
-from llmgames.experiments import bots
+from llmgames.experiments import bots, functions
 from llmgames.experiments.answers import read_answer
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.match import BotSeat, Match, Seat, Wait
-from llmgames.experiments.prompter import Prompter, steps, ten_digits
-from llmgames.experiments.rehearsal import uses
+from llmgames.experiments.prompter import Prompter, steps
 from llmgames.experiments.replies import place_of_move
 from llmgames.models.model import Model
 from llmgames.models.question import Question
@@ -112,7 +108,7 @@ class StoredSeat:
 
     @cached_property
     def bot(self) -> BotSeat:
-        return _bot_seat(self.state.experiment, self._match, self.number)
+        return self.state.bot_seat(self._match, self.number)
 
     def columns(self, match: Match, draw: Draw) -> Row:
         """What the store keeps of a draw besides its answer. It is enough to rebuild the prompt."""
@@ -133,13 +129,6 @@ class StoredSeat:
         }
 
 
-def _bot_seat(experiment: Experiment, match: int, seat: int) -> BotSeat:
-    player = experiment.players[seat - 1]
-    bot = player if callable(player) else bots.make_bot(str(player), experiment.rules, experiment.rounds)
-    seed = digest("bot", experiment.key, match, seat)
-    return BotSeat(experiment.player_names[seat - 1], bot, experiment.rules, seat, seed)
-
-
 def stored_seats(match: Match) -> list[StoredSeat]:
     return [seat for seat in match.seats if isinstance(seat, StoredSeat)]
 
@@ -151,6 +140,7 @@ class ExperimentState:
         self.experiment = experiment
         self.recording = Recording(root, experiment.file_stem, files)
         seats = range(1, len(experiment.players) + 1)
+        self._bots = {seat: functions.renewer(bot) for seat, bot in enumerate(experiment.players, 1) if callable(bot)}
         self.matches = [
             Match(number, experiment.rounds, [self._seat(number, seat) for seat in seats])
             for number in range(1, experiment.matches + 1)
@@ -162,7 +152,13 @@ class ExperimentState:
         player = self.experiment.players[seat - 1]
         if isinstance(player, Model) or (isinstance(player, str) and bots.is_recorded(player)):
             return StoredSeat(self, match, seat)
-        return _bot_seat(self.experiment, match, seat)
+        return self.bot_seat(match, seat)
+
+    def bot_seat(self, match: int, seat: int) -> BotSeat:
+        experiment = self.experiment
+        name = experiment.player_names[seat - 1]
+        bot = self._bots[seat]() if seat in self._bots else bots.make_bot(name, experiment.rules, experiment.rounds)
+        return BotSeat(name, bot, experiment.rules, seat, digest("bot", experiment.key, match, seat))
 
     @property
     def finished(self) -> bool:
@@ -195,25 +191,6 @@ class ExperimentState:
 
     def where(self, match: int, round_number: int) -> str:
         return f"Round {round_number} of match {match} of {self.experiment.title!r} ({self.experiment.rules.name})"
-
-    def moves(self) -> pd.DataFrame:
-        experiment, game, names = self.experiment, self.experiment.rules, self.experiment.player_names
-        title, void = experiment.title, [None] * len(names)
-        rows = []
-        for match in self.matches:
-            for round_number, moves in enumerate(match.rounds, 1):
-                payoffs = void if None in moves else game.score([str(move) for move in moves])
-                for seat, seated in enumerate(zip(names, moves, payoffs, strict=True), 1):
-                    rows.append((game.name, title, match.number, round_number, seat, *seated))
-        played = pd.DataFrame(rows, columns=table.COLUMNS)
-        played["prompt"] = experiment.prompt_names * (len(rows) // len(names))
-        played = played.assign(sample=experiment.identity.get("sample"), seed=experiment.seed)
-        played = table.typed(played.astype({"prompt": "str", "sample": "str"}), game)
-        if numbered := {seat for seat, prompt in experiment.seat_prompts.items() if uses(prompt, "number")}:
-            draws = (row[2:5] for row in rows)
-            numbers = [ten_digits("number", experiment.identity, *d) if d[2] in numbered else None for d in draws]
-            played["number"] = pd.Series(numbers, dtype="str")
-        return played.assign(**experiment.factors)
 
 
 def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[ExperimentState]:
