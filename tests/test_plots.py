@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import warnings
 
 import matplotlib
@@ -102,7 +103,7 @@ DRAWINGS = {
     "intervals": lambda **more: plots.intervals(
         shares(condition=AWKWARD), "share", colour="condition", xlabel=AWKWARD, **more
     ),
-    "lines": lambda **more: plots.lines(shares(condition=AWKWARD), "share", colour="condition", ylabel="y", **more),
+    "lines": lambda **more: plots.lines(shares("R", AWKWARD), "share", colour="condition", ylabel="y", **more),
     "outcomes": lambda **more: plots.outcomes(outcomes(AWKWARD), **more),
     "triangle": lambda **more: plots.triangle(
         pd.DataFrame({"p_R": [1], "p_P": 0, "p_S": 0, "who": AWKWARD}), colour="who", **more
@@ -224,3 +225,76 @@ def test_jupyter_draws_each_figure_once():
     NotebookClient(notebook).execute(env=os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"})
     pictures = [sum("image/png" in output.get("data", {}) for output in cell.outputs) for cell in notebook.cells]
     assert pictures == [0, 1, 1, 1]
+
+
+def row_names(figure):
+    return [" ".join(label.get_text().split()) for label in figure.axes[0].get_yticklabels()]
+
+
+def test_effects_name_the_move_and_each_baseline():
+    arms = [written("CC", "CD", game=PD, condition=name).assign(persona=name) for name in ("plain", "monk")]
+    table = lg.stats.effects(pd.concat(arms), "C", "persona")
+    assert "the share of Cooperate" in plots.effects(table).get_suptitle()
+    figure = plots.effects(table, title="Mine", label="level")
+    assert row_names(figure) == ["monk (from plain)"] and "share of Cooperate" in figure.axes[0].get_xlabel()
+    both = pd.concat([table, lg.stats.effects(pd.concat(arms), "D", "persona")])
+    assert row_names(plots.effects(both)) == [f"persona, monk (from plain), share of {move}" for move in "CD"]
+
+
+@pytest.mark.parametrize("label", [{}, {"label": "condition"}])
+def test_seats_get_rows_of_their_own(label):
+    table = lg.stats.shares(written("RRP", "SSS", condition="a"), by=["condition", "seat"])
+    assert row_names(plots.shares(table, **label)) == ["a, seat 1", "a, seat 2"]
+    assert row_names(plots.intervals(table, "share", colour="move", title="?", xlabel="x", **label)) == [
+        "a, seat 1",
+        "a, seat 2",
+    ]
+    assert row_names(plots.shares(pd.concat([table, shares(condition="b")]), **label))[2] == "b"
+
+
+def test_any_column_keeps_groups_apart_and_a_copy_is_refused():
+    assert row_names(plots.shares(pd.concat(shares().assign(lab=name) for name in "xy"))) == ["a, x", "a, y"]
+    maps = plots.outcomes(pd.concat(outcomes().assign(lab=name) for name in "xy"))
+    assert [axes.get_title() for axes in maps.axes] == ["a, x", "a, y"]
+    with pytest.raises(lg.StudyError, match=r"one place \(a, R\)"):
+        plots.shares(pd.concat([shares(), shares()]))
+
+
+def test_no_line_joins_two_seats_or_matches():
+    table = lg.stats.rolling(written("RRP", "SSS"), by=["condition", "seat"], window=1)
+    figure = plots.lines(table, "share", colour="measure", title="?", ylabel="y")
+    assert [axes.get_title("left") for axes in figure.axes] == ["seat 1", "seat 2"]
+    assert [list(axes.lines[0].get_ydata()) for axes in figure.axes] == [[1, 1, 0], [0, 0, 0]]
+    assert list(legend(plots.lines(table.query("measure == 'R'"), "share", title="?", ylabel="y"))) == [
+        "seat 1",
+        "seat 2",
+    ]
+    policy = pd.DataFrame({"match": [1, 1, 2, 2], "round": [1, 2, 1, 2], "p_R": 0.5, "p_P": 0.5, "p_S": 0})
+    assert [len(line.get_xdata()) for line in plots.triangle(policy).axes[0].lines[:4:2]] == [2, 2]
+
+
+def test_a_hundred_moves_stand_along_the_bottom_of_a_small_figure():
+    guess = lg.Game("guess", [str(number) for number in range(101)])
+    table = lg.stats.shares(lg.read_moves(pd.DataFrame({"condition": [*"aabb"], "move": [33, 50, 0, 100]}), guess))
+    figure = plots.shares(table)
+    assert figure.get_figheight() < 6 and [axes.get_title("left") for axes in figure.axes] == ["a", "b"]
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == [str(n) for n in range(0, 101, 10)]
+    assert figure.axes[0].lines[0].get_xydata()[33].tolist() == [33, 0.5]
+    first, second, _ = plots.shares(table, ax=pyplot.subplots()[1]).axes[0].lines
+    assert (first.get_xdata() < second.get_xdata()).all()
+
+
+@pytest.mark.parametrize("moves", ["RPS", "ABCDEFGH"])
+def test_a_missing_interval_is_not_drawn(moves):
+    (axes,) = plots.shares(shares(moves).assign(low=pd.NA, high=None).astype({"low": "Float64"})).axes
+    assert not [bar for bars in axes.collections for bar in bars.get_segments() if len(bar)]
+    assert sum(len(line.get_xdata()) for line in axes.lines if line.get_linestyle() == "None") == len(moves)
+
+
+def test_no_pdf_has_a_type_3_font(tmp_path):
+    plots.shares(shares()).savefig(tmp_path / "ours.pdf")
+    pickle.loads(pickle.dumps(plots.shares(shares(), ax=pyplot.subplots()[1]))).savefig(tmp_path / "axes.pdf")
+    lg.Study({"model": "m", "root": tmp_path, "out": tmp_path}).figure("theirs", pyplot.subplots()[0], "Empty.")
+    for name in "ours", "axes", "theirs":
+        content = (tmp_path / f"{name}.pdf").read_bytes()
+        assert b"/Type3" not in content and b"/FontFile2" in content

@@ -1,14 +1,24 @@
-"""Fonts for the letters that Matplotlib's own lacks, such as those of Chinese and Japanese."""
+"""A figure's fonts: those for letters that Matplotlib's own lacks, and how a PDF embeds them."""
 
 from contextlib import suppress
+from typing import Any
 
-from matplotlib import font_manager, ft2font
+from matplotlib import font_manager, ft2font, rc_context
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from llmgames.errors import warn
 
 # It draws a box for any letter. Naming it stops Matplotlib from warning of each letter whenever the figure is saved.
 BOXES = "Last Resort High-Efficiency"
+
+
+def save_with_fonts(figure: Figure, fname: Any, **options: Any) -> None:
+    """`Figure.savefig`, with TrueType fonts in place of the Type 3 that journals refuse."""
+    # PdfPages embeds its fonts when it is closed, under the user's settings, and its pages must agree with them.
+    with rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
 
 
 def supply_letters(texts: list[Text]) -> None:

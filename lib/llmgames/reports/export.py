@@ -89,10 +89,12 @@ def _defused(value: Any) -> Any:
 def save_figure(folder: Path, name: str, figure: Any, alt: str) -> Mark:
     from matplotlib.text import Text
 
+    from llmgames.fonts import save_with_fonts
+
     png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
     for text in figure.findobj(Text):
         text.set_parse_math(False)
     figure.savefig(folder / png, dpi=200, metadata={"Software": None})
     figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save
-    figure.savefig(folder / pdf, metadata={"CreationDate": None})
+    save_with_fonts(figure, folder / pdf, metadata={"CreationDate": None})
     return {"alt": alt, "files": [png, pdf], "replaces": shown_in(figure)}
