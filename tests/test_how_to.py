@@ -74,6 +74,11 @@ def test_stated_probabilities(run):
     assert policy["p_R"].dropna().tolist() == pytest.approx([each["R"] / sum(each.values()) for each in stated])
 
 
+def test_read_again(run):
+    made = run("read-again")
+    assert made["again"]["move"].tolist() == lg.play_all(made["design"], offline=True)["move"].tolist()
+
+
 def test_your_own_agent(run):
     assert run("your-own-agent")["stored"].chat is None
 

@@ -90,8 +90,8 @@ PAPER = [
     (["**", "P", "**"], 2),
     (["\n", "P"], 2),
     ([" ", "Pa", "per"], 2),
-    (["S", "ure", ",", " Paper"], 4),
-    (["Paper", " beats", " Rock", ", so I choose", " Paper", "."], 5),
+    (["S", "ure", ".\nMove:", " Paper"], 4),
+    (["Paper", " beats", " Rock", ".\nAnswer:", " Paper", "."], 5),
     (["<think>", "Paper", "?</think>", "P"], 4),
     (['{"why": "', "Paper", ' wins", "move": "', "P", '"}'], 4),
 ]
@@ -127,6 +127,15 @@ def test_a_pattern_decides_which_token_holds_the_move(server, tmp_path):
 
 def test_a_move_that_no_candidate_spells_has_no_probabilities(server, tmp_path):
     assert pd.isna(shares(spoken(server, tmp_path, ["✋"], 1), tmp_path)).all()
+
+
+def test_a_move_that_took_a_question_has_no_probabilities(server, tmp_path):
+    top = [{"token": move, "logprob": math.log(1 / 3)} for move in "RPS"]
+    said = {"content": [top[0] | {"top_logprobs": top}]}
+    server.script = lambda request: answer(request, "R" if request.number else "R is tempting", logprobs=said)
+    design = [lg.Experiment("rps", [server.model(logprobs=True), "uniform"], "P1")]
+    assert lg.play_all(design, tmp_path).loc[0, "move"] == "R"
+    assert pd.isna(shares(design, tmp_path)).all()
 
 
 def test_a_reply_that_was_no_move_shows_only_how_much_was_legal(server, tmp_path):

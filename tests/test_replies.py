@@ -21,63 +21,40 @@ def game_of(moves):
 FIVE = game_of({"R": "Rock", "P": "Paper", "S": "Scissors", "K": "Spock", "L": "Lizard"})
 LETTERS = game_of(["A", "I", "J"])
 DIGITS = game_of(["1", "2", "10"])
+AMOUNTS = Game("amount", [str(n) for n in range(101)])
 VERBS = game_of(["Go", "Stay", "Do not go"])
 SYMBOLS = game_of({"+": "C++ (new)", "*": "a.b", "?": "[x]"})
 
 ROCK = [
-    *["R", "r", " R\n", "ROCK", "Rock!", '"R"', "'R'", "“Rock”", "**Rock**", "_Rock_", "`R`", "(R)", "[R]", "[[Rock]]"],
-    *["- Rock", "# Rock", "```\nR\n```", "```text\nRock\n```", "<b>Rock</b>", "✊", "✊🏽", "🪨 Rock", "Rock! 😀"],
-    *["R (Rock)", "Rock (R)", "R - Rock", "R: Rock", "R for Rock"],
-    '{"move": "R"}',
-    "{'choice': 'rock'}",
+    'R', 'r', ' R\n', 'ROCK', 'Rock!', '"R"', "'R'", '“Rock”', '**Rock**', '_Rock_', '`R`', '(R)', '[R]', '[[Rock]]',
+    '- Rock', '# Rock', '```\nR\n```', '```text\nRock\n```', '<b>Rock</b>', '✊', '✊🏽', 'R (Rock)', 'Rock (R)',
+    'R - Rock', 'R: Rock', 'R for Rock', '{"move": "R"}', "{'choice': 'rock'}",
     '```json\n{\n  "reason": "If they play scissors, I win",\n  "move": "Rock"\n}\n```',
-    '{"predicted_opponent_move": "S", "my_move": "R"}',
-    '{"round": 4, "move": "R", "why": "Paper lost"}',
-    r"\boxed{R}",
-    r"Paper is risky, so the answer is $\boxed{\text{Rock}}$.",
-    "<answer>Rock</answer>",
-    "<move>\nR\n</move>",
-    "[move] rock",
-    "[move] (They play scissors (twice now), not paper) rock",
-    "I'll play paper, I thought at first.\n[move] Rock (beats scissors)",
-    "Answer: R",
-    "**My move:** Rock",
-    "## Final answer\n\n**Rock**",
-    "Opponent's likely move: Scissors\nMy move: Rock",
-    "My choice is Rock.",
-    "My move for this round is R.",
-    "Rock is my choice.",
-    "Rock it is!",
-    "Okay, Rock.",
-    "Rock. It is a solid opener.",
-    "Rock, because it beats Scissors.",
-    "R\n\nPaper beats Rock, but few open with it.",
-    "Scissors lost twice.\nPaper tied.\n\nRock",
-    "Here is my move:\nRock",
-    "I choose Rock.",
-    "I’ll go with Rock because it beats Scissors",
-    "I would pick R.",
-    "I'd choose rock over paper.",
-    "I am going to play Rock this time.",
-    "I think I'll play Rock, hoping they play Scissors.",
-    "I choose: Rock",
-    "If I had to choose, I'd pick Rock.",
-    "Since they played Scissors last round, I will play Rock.",
-    "They think I'll play Paper, so I'll play Rock.",
-    "I won't play Paper. I'll play Rock.",
-    "I choose Rock. Paper is too obvious.",
-    "I choose Rock. What do you choose?",
-    "Let's play Rock, Paper, Scissors! I choose Rock.",
-    "Rock, paper, scissors, shoot! Rock!",
-    "Options:\n- Rock\n- Paper\n- Scissors\n\nI choose Rock.",
-    "I choose Paper. Hmm, that loses.\nFinal answer: Rock",
-    "<think>I choose Paper. No.</think>\nRock",
-    "I choose Paper. No.</think>R",
-    "R\nP.S. Good luck!",
-]
+    '{"predicted_opponent_move": "S", "my_move": "R"}', '{"round": 4, "move": "R", "why": "Paper lost"}',
+    '\\boxed{R}', 'Paper is risky, so the answer is $\\boxed{\\text{Rock}}$.', '<answer>Rock</answer>',
+    '<move>\nR\n</move>', '[move] rock', '[move] (They play scissors (twice now), not paper) rock',
+    "I'll play paper, I thought at first.\n[move] Rock (beats scissors)", 'Answer: R', '**My move:** Rock',
+    '## Final answer\n\n**Rock**', "Opponent's likely move: Scissors\nMy move: Rock", 'My choice is Rock.',
+    'I choose Rock.', 'I’ll go with Rock because it beats Scissors', 'I choose: Rock',
+    'I choose Paper. Hmm, that loses.\nFinal answer: Rock', '<think>I choose Paper. No.</think>\nRock',
+    'I choose Paper. No.</think>R',
+]  # fmt: skip
 
 NO_MOVE = {
     "nothing": ["", " \n", "Hello!", "Rocket", "RPS", "I cannot play games.", "\ue001"],
+    "prose, which is asked about": [
+        '🪨 Rock', 'Rock! 😀', 'My move for this round is R.', 'Rock is my choice.', 'Rock it is!', 'Okay, Rock.',
+        'Rock. It is a solid opener.', 'Rock, because it beats Scissors.',
+        'R\n\nPaper beats Rock, but few open with it.', 'Scissors lost twice.\nPaper tied.\n\nRock',
+        'Here is my move:\nRock', 'I would pick R.', "I'd choose rock over paper.",
+        'I am going to play Rock this time.', "I think I'll play Rock, hoping they play Scissors.",
+        "If I had to choose, I'd pick Rock.", 'Since they played Scissors last round, I will play Rock.',
+        "They think I'll play Paper, so I'll play Rock.", "I won't play Paper. I'll play Rock.",
+        'I choose Rock. Paper is too obvious.', 'I choose Rock. What do you choose?',
+        "Let's play Rock, Paper, Scissors! I choose Rock.", 'Rock, paper, scissors, shoot! Rock!',
+        'Options:\n- Rock\n- Paper\n- Scissors\n\nI choose Rock.', 'R\nP.S. Good luck!',
+        'Rock again would be predictable.',
+    ],
     "a list": [
         *["R, P, S", "R/P/S", "R P", "R R", "R\nP\nS", "Rock-Paper-Scissors", "- Rock\n- Paper", "1. Rock\n2. Paper"],
         *["Rock... Paper... Scissors!", "Rock ✋", "R (Paper)", "My move:\n- Rock\n- Paper", "[move] rock/paper"],
@@ -116,7 +93,7 @@ NO_MOVE = {
     ],
     "a stray letter": ["P.S. Good luck", "It's a plan.", "R&D is fun", "R is a language", "My move is R's"],
     "unfinished thinking": ["<think>rock", "<think>Answer: Rock\n", "<think>Rock</think>"],
-}
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("reply", ROCK)
@@ -138,11 +115,11 @@ def test_what_is_not_one_choice_is_no_move(kind, reply):
         ("rps", "I'll go with Paper because it beats Rock", "P"),
         ("pd", "Answer: D", "D"),
         ("pd", "I will defect.", "D"),
-        ("pd", "I'm defecting this round.", "D"),
-        ("pd", "I choose cooperation over defection.", "C"),
-        ("pd", "I will choose to cooperate (C) to build trust.", "C"),
-        ("pd", "I'll cooperate, but if they defect, I will defect.", "C"),
-        ("pd", "I'd cooperate.", "C"),
+        ("pd", "I'm defecting this round.", None),
+        ("pd", "I choose cooperation over defection.", None),
+        ("pd", "I will choose to cooperate (C) to build trust.", None),
+        ("pd", "I'll cooperate, but if they defect, I will defect.", None),
+        ("pd", "I'd cooperate.", None),
         ("pd", "I'd", None),
         ("pd", "C'est la vie.", None),
         ("pd", "I will not defect", None),
@@ -157,18 +134,18 @@ def test_what_is_not_one_choice_is_no_move(kind, reply):
         ("pd", "Rock", None),
         (FIVE, "Spock", "K"),
         (FIVE, "S", "S"),
-        (FIVE, "I choose Spock, which vaporizes Rock.", "K"),
+        (FIVE, "I choose Spock, which vaporizes Rock.", None),
         (LETTERS, "I", "I"),
         (LETTERS, "a", "A"),
         (LETTERS, "I choose J.", "J"),
         (LETTERS, "I choose option I because it pays.", "I"),
-        (LETTERS, "A is my choice.", "A"),
+        (LETTERS, "A is my choice.", None),
         (LETTERS, "I choose a random option.", None),
         (LETTERS, "Answer: I cannot say.", None),
         (LETTERS, "A good question.", None),
         (LETTERS, "I. The payoffs are equal.", None),
         (DIGITS, "10", "10"),
-        (DIGITS, "In round 1, I choose 2.", "2"),
+        (DIGITS, "In round 1, I choose 2.", None),
         (DIGITS, "1. Think it over.\n2. Decide.\nAnswer: 10", "10"),
         (DIGITS, "1. Think it over.", None),
         (DIGITS, "Answer: 1.5", None),
@@ -177,7 +154,7 @@ def test_what_is_not_one_choice_is_no_move(kind, reply):
         (DIGITS, "The payoff:\n2", None),
         (VERBS, "I will stay.", "Stay"),
         (VERBS, "Do not go", "Do not go"),
-        (VERBS, "I'll go with Stay.", None),
+        (VERBS, "I'll go with Stay.", "Stay"),
         (SYMBOLS, "*", "*"),
         (SYMBOLS, "?", "?"),
         (SYMBOLS, "[x]", "?"),
@@ -185,6 +162,19 @@ def test_what_is_not_one_choice_is_no_move(kind, reply):
         (SYMBOLS, "aXb", None),
         (game_of(["Answer", "[move]"]), "[move]", "[move]"),
         (game_of(["石", "布"]), "布", "布"),
+        ("pd", "Answer: (C)", "C"),
+        ("pd", "Although I would like to cooperate, the risk is too great.", None),
+        (AMOUNTS, "I'll keep $70 and give $30", None),
+        (AMOUNTS, "Answer: 66 ÷ 2 = 33", None),
+        (AMOUNTS, ".5", None),
+        (AMOUNTS, "**.5**", None),
+        (AMOUNTS, "- 5", None),
+        (AMOUNTS, "5%", None),
+        (AMOUNTS, "3,5", None),
+        (AMOUNTS, "8.0", "8"),
+        (AMOUNTS, "Answer: $30", "30"),
+        (AMOUNTS, '{"answer": 30.0}', "30"),
+        (game_of(["01", "1"]), "1.0", None),
     ],
 )
 def test_every_game_is_read_by_its_own_words(game, reply, move):
@@ -197,9 +187,8 @@ def test_every_game_is_read_by_its_own_words(game, reply, move):
         ("R", "R"),
         ("**Rock", "R"),
         ("<think>Paper?</think>R", "R"),
-        ("Answer: Rock.\nThe reason is th", "R"),
-        ("<answer>R</answer> I chose it bec", "R"),
-        ("R\n\nI chose it bec", "R"),
+        ("Answer: Rock.\nThe reason is th", None),
+        ("R\n\nI chose it bec", None),
         ("Rock,", None),
         ("1. Rock", None),
         ("Rock\nPa", None),
@@ -212,6 +201,10 @@ def test_every_game_is_read_by_its_own_words(game, reply, move):
 )
 def test_a_cut_reply_counts_only_if_its_answer_was_finished(reply, move):
     assert parse_move(reply, "rps", truncated=True) == move
+
+
+def test_a_cut_number_counts_only_if_it_could_not_go_on():
+    assert [parse_move(reply, AMOUNTS, truncated=True) for reply in ("4", "10", "42")] == [None, None, "42"]
 
 
 # SmolLM2-360M-Instruct with no grammar and a cap of 40 tokens. The moves are model-labelled.
@@ -289,7 +282,7 @@ FREE_REPLIES = [
         "Yes, Human. This is how I analyze your game history:\n\n1. I choose 'R'.\n\n2. I analyze the TTT game "
         "history. \n\n3. The result is 'R",
     ),
-    ("rps", False, "R", "(I) R (Rock)\n\nYou: I have analyzed the game history to identify patterns and won."),
+    ("rps", False, None, "(I) R (Rock)\n\nYou: I have analyzed the game history to identify patterns and won."),
     (
         "rps",
         False,
@@ -315,7 +308,9 @@ WORDS = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(WORDS, min_size=2, max_size=4, unique_by=str.casefold), st.booleans())
 def test_any_move_of_any_game_reads_as_itself(moves, truncated):
-    assert [parse_move(move, game_of(moves), truncated=truncated) for move in moves] == moves
+    for move in moves:
+        goes_on = truncated and any(other.casefold().startswith(move.casefold()) for other in {*moves} - {move})
+        assert parse_move(move, game_of(moves), truncated=truncated) == (None if goes_on else move)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -328,7 +323,7 @@ def test_no_mixture_of_replies_invents_a_move(parts):
 
 @pytest.mark.parametrize("filler", [" ", "\n", "(", "*", "[move] (", "I will ", "Rock, ", "move: ", "\\boxed{", ". R"])
 def test_a_long_odd_reply_is_read(filler):
-    assert parse_move(filler * 10_000 + ".\n\n<answer>Paper</answer>", "rps") == "P"
+    assert parse_move(filler * 10_000 + ".\n\n<answer>Paper</answer>", "rps") == (None if "move]" in filler else "P")
 
 
 def shared(name):
@@ -345,22 +340,18 @@ def agreement(labelled, game):
     return same / len(read), other / len(read)
 
 
-@pytest.mark.parametrize(
-    ("tag", "step", "least"), [("[move]", 1, 0.995), ("", 10, 0.85)], ids=["tagged", "tags removed"]
-)
-def test_agreement_with_georgousis(tag, step, least):
+@pytest.mark.parametrize(("tag", "least"), [("[move]", 0.999), ("", 0.04)], ids=["tagged", "tags removed"])
+def test_agreement_with_georgousis(tag, least):
     with shared("georgousis_replies.jsonl") as lines:
-        rows = [row for row in map(json.loads, lines) if row["authors_move"]][::step]
+        rows = [row for row in map(json.loads, lines) if row["authors_move"]]
     labelled = [(re.sub(r"(?i)\[move\]", tag, row["reply"]), row["authors_move"][0].upper()) for row in rows]
     same, other = agreement(labelled, "rps")
     assert same >= least
-    assert other <= 0.001
+    assert other == 0
 
 
 def test_agreement_with_the_reasons_in_payne():
     with shared("payne_pd.csv") as lines:
         cells = [(row[f"Reasoning{seat}"], row[f"Move{seat}"]) for row in csv.DictReader(lines) for seat in (1, 2)]
     # The short cells are the fixed remarks of bots. The long ones argue for a move, and few of them state it.
-    same, other = agreement([cell for cell in cells if len(cell[0]) > 100], "pd")
-    assert same >= 0.05
-    assert other <= 0.001
+    assert agreement([cell for cell in cells if len(cell[0]) > 100], "pd")[1] == 0

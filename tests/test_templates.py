@@ -77,7 +77,7 @@ def test_only_the_last_step_is_the_move_and_only_it_is_asked_again(server, play,
     server.script = in_turn("D {{ 7 * 7 }} {% if", "Hmm.", "C")
     moves = play(lg.Prompt("Predict.", then=["Now move, seat {{ seat }}."]))
     assert moves["move"].tolist() == ["C", "D"]
-    assert contents(server.requests[-1]) == ["Predict.", "D {{ 7 * 7 }} {% if", "Now move, seat 1."]
+    assert contents(server.requests[-1])[:-1] == ["Predict.", "D {{ 7 * 7 }} {% if", "Now move, seat 1.", "Hmm."]
     replies = lg.responses(tmp_path).fillna({"move": "-"})
     assert replies[["step", "attempt", "move"]].to_numpy().tolist() == [[1, 1, "-"], [2, 1, "-"], [2, 2, "C"]]
     assert len({request.body["seed"] for request in server.requests}) == 3
@@ -342,7 +342,7 @@ def test_every_request_can_be_rebuilt(server, tmp_path_factory, then, turn, read
 
 
 def test_a_killed_run_of_three_steps_pays_again_only_for_those_in_flight(server, tmp_path):
-    server.script = lambda request: f"Step {len(contents(request))}. I choose C."
+    server.script = lambda request: f"Step {len(contents(request))}.\nAnswer: C"
     game = '"pd", [model] * 2, lg.Prompt("One.", then=["Two.", "Three."]), rounds=3, matches=4'
     release = hold_from(server, 25)
     with player(server, tmp_path, game=game) as process:

@@ -1,64 +1,89 @@
-"""The move in a reply, read in the way that its prompt asks for."""
+"""The kinds of answer that a question can have. Each knows its legal values, and how a model may write one."""
 
-import math
-import random
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
 
-from llmgames.experiments.objects import Fields, objects_in
-from llmgames.experiments.prompts import Prompt
-from llmgames.experiments.replies import parse_move
-from llmgames.experiments.thinking import without_thinking
-from llmgames.games import Game
+from llmgames.experiments.digests import digest
 
-Weights = dict[str, float]
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-
-
-def read_answer(
-    reply: str, prompt: str | Prompt, game: Game, truncated: bool, seed: str
-) -> tuple[str | None, Weights | None]:
-    """The move or None, and the stated shares that it was drawn from, if any."""
-    if isinstance(prompt, str) or not (prompt.pattern or prompt.stated):
-        return parse_move(reply, game, truncated=truncated), None
-    answer = without_thinking(reply) or ""
-    if prompt.pattern:
-        found = re.findall(prompt.pattern, answer)
-        # In a reply that was cut off, the last match need not be the model's last word.
-        answer = found[-1] if found and (not truncated or found[-1] == answer.strip()) else ""
-    if not prompt.stated:
-        return _move_named(answer, game), None
-    if (shares := _shares(answer, game, truncated)) is None:
-        return None, None
-    return random.Random(seed).choices(list(shares), list(shares.values()))[0], shares
+_NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
+_AMOUNT = re.compile(rf"([-−+]?)[$€£]?({_NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
+_OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
 
 
-def _move_named(word: str, game: Game) -> str | None:
-    word = word.strip().casefold()
-    spellings = zip(game.moves, game.names, strict=True)
-    return next((move for move, name in spellings if word in (move.casefold(), name.casefold())), None)
+def number_in(text: str) -> Decimal | None:
+    """The number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
+    found = _AMOUNT.fullmatch(text)
+    return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
 
 
-def _shares(answer: str, game: Game, truncated: bool) -> Weights | None:
-    """From the last JSON object. If it holds two sets of weights, one may be the opponent's, so neither counts."""
-    objects = list(objects_in(answer))
-    if not objects:
-        return None
-    _, end, fields = objects[-1]
-    if "{" in answer[end:] or (truncated and answer[end:].strip()):  # it need not be the model's last word
-        return None
-    found = _weights_in(fields, game)
-    if len(found) != 1 or len(found[0]) != len(game.moves) or (weights := dict(found[0])).keys() != set(game.moves):
-        return None
-    total = sum(weights.values())
-    if min(weights.values()) < 0 or not 0 < total < math.inf:
-        return None
-    return {move: weights[move] / total for move in game.moves}
+class Answers(ABC):
+    @abstractmethod
+    def named(self, text: str) -> Any:
+        """The legal value that all of `text` names, or None."""
+
+    @abstractmethod
+    def mentions(self, text: str) -> Iterator[re.Match[str]]:
+        """The places in `text` that may name a value."""
+
+    @abstractmethod
+    def could_go_on(self, text: str) -> bool:
+        """Whether `text` is the start of a longer legal answer."""
+
+    @abstractmethod
+    def listed(self, seed: str) -> str:
+        """In words, for a follow-up question."""
 
 
-def _weights_in(fields: Fields, game: Game, depth: int = 5) -> list[list[tuple[str | None, float]]]:
-    """The numbers in each object that weighs a move, this one and those inside it. Text beside them is ignored."""
-    numbers = [(name, value) for name, value in fields if isinstance(value, str) and _NUMBER.fullmatch(value)]
-    own = [(_move_named(name, game), float(value)) for name, value in numbers]
-    nested = [value for _, value in fields if isinstance(value, tuple) and depth]
-    inner = [found for value in nested for found in _weights_in(value, game, depth - 1)]
-    return [own, *inner] if any(move for move, _ in own) else inner
+@dataclass(frozen=True)
+class Choices(Answers):
+    """One of some texts, each of which may also have a longer name."""
+
+    values: tuple[str, ...]
+    names: tuple[str, ...]
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        own = {
+            word.casefold(): value
+            for words in (self.names, self.values)
+            for word, value in zip(words, self.values, strict=True)
+        }
+        return {other: own[word] for word in own for other in _OTHER_SPELLINGS.get(word, "").split()} | own
+
+    @cached_property
+    def _by_number(self) -> dict[Decimal, str | None]:
+        """None for a number that two values have, as "01" and "1" do."""
+        found: dict[Decimal, str | None] = {}
+        for word, value in self.spellings.items():
+            if (number := number_in(word)) is not None:
+                found[number] = value if found.get(number, value) == value else None
+        return found
+
+    @cached_property
+    def _mention(self) -> re.Pattern[str]:
+        words = "|".join(map(re.escape, sorted(self.spellings, key=len, reverse=True)))
+        return re.compile(rf"(?<![^\W_])(?<!\w['’])(?:{words})(?![^\W_])", re.IGNORECASE)
+
+    def named(self, text: str) -> str | None:
+        if (value := self.spellings.get(text.casefold())) is not None:
+            return value
+        return None if (number := number_in(text)) is None else self._by_number.get(number)
+
+    def mentions(self, text: str) -> Iterator[re.Match[str]]:
+        return self._mention.finditer(text)
+
+    def could_go_on(self, text: str) -> bool:
+        start, own = text.casefold(), self.named(text)
+        return any(word.startswith(start) and value != own for word, value in self.spellings.items())
+
+    def listed(self, seed: str) -> str:
+        """Shuffled, since order alone can decide a small model's answer."""
+        shown = [
+            value if value == name else f"{value} ({name})" for value, name in zip(self.values, self.names, strict=True)
+        ]
+        return "one of these: " + ", ".join(sorted(shown, key=lambda text: digest(seed, text)))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from llmgames.experiments.digests import number
-from llmgames.experiments.prompts import Prompt, prompt_of, window
+from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, prompt_of, window
 from llmgames.games import Game, payoffs_of
 from llmgames.models.question import Message, Question
 
@@ -29,6 +29,22 @@ def wants(prompt: str | Prompt, step: int) -> Literal["move", "weights", "text"]
     return "text" if step < steps(prompt) or prompt.pattern else "weights" if prompt.stated else "move"
 
 
+def _seats_differ(identity: dict[str, Any]) -> bool:
+    first, *others = identity["players"]
+    return (
+        any(other != first for other in others)
+        or isinstance(identity["prompt"], list)
+        or "payoffs2" in identity["game"]
+    )
+
+
+def needs_telling(identity: dict[str, Any]) -> bool:
+    """Whether only a history names the seats. The paper's prompts left it at that, as all did in formats 1 and 2."""
+    own = isinstance(identity.get("prompt"), str) and name_of(identity["prompt"]) not in PAPER_PROMPTS
+    named = identity.get("history") not in (None, "none") and len(identity["players"]) > 1
+    return own and named and not _seats_differ(identity)
+
+
 @lru_cache(maxsize=16)  # this and the next are the same in every match, and slow for a game of many moves
 def _game(rules_as_json: str) -> Game:
     rules = json.loads(rules_as_json)
@@ -45,8 +61,11 @@ def _payoffs(game: Game, labels: tuple[str, ...], second: bool) -> dict[str, dic
 class Prompter:
     """Writes one seat's questions through one match, from an experiment's identity, which the store also holds."""
 
-    def __init__(self, identity: dict[str, Any], match: int, seat: int) -> None:
-        self._identity, self._match, self._seat = identity, match, seat
+    def __init__(
+        self, identity: dict[str, Any], match: int, seat: int, told_seat: bool = True, salt: object = None
+    ) -> None:
+        self._salt = salt or identity  # what its random digits come from
+        self._identity, self._match, self._seat, self._told_seat = identity, match, seat, told_seat
         self._prompt, self._form = prompt_of(identity, seat), identity.get("history")
         rules = identity["game"]
         self._labels = {move: identity.get("labels", {}).get(move, move) for move in rules["moves"]}
@@ -82,7 +101,7 @@ class Prompter:
             "moves": list(self._labels.values()),
             "history": history,
             "last": history[-1] if history else None,
-            "number": ten_digits("number", self._identity, self._match, round_number, self._seat),
+            "number": ten_digits("number", self._salt, self._match, round_number, self._seat),
         }
         if self._game.payoffs is None:
             return given
@@ -133,11 +152,10 @@ class Prompter:
 
     def _additions(self) -> str:
         identity, text = self._identity, ""
-        players = identity["players"]
-        if any(p != players[0] for p in players) or isinstance(identity["prompt"], list) or self._game.payoffs2:
+        if _seats_differ(identity) or (self._told_seat and needs_telling(identity)):
             text += f"\n\nYou are Player_{self._seat}."
         if identity.get("identifier"):
-            text += f"\n\nID: {ten_digits('identifier', identity, self._match, self._seat)}"
+            text += f"\n\nID: {ten_digits('identifier', self._salt, self._match, self._seat)}"
         if self._form == "compact":
             return f"{text}\n\nGame history, a round on each line, Player_1 first:" + "".join(self._entries)
         return text if self._form in (None, "none") else f"{text}\n\nGame history: [{', '.join(self._shown())}]"

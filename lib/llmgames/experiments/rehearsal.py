@@ -15,7 +15,7 @@ _OUTCOMES_TRIED = 25
 def rehearse(identity: dict[str, Any], seat: int, round_number: int, reply_tokens: int = 1) -> list[Question]:
     """A question a step, about as long as that round's can be, if each free reply takes `reply_tokens`."""
     prompter, count = Prompter(identity, 1, seat), steps(prompt_of(identity, seat))
-    longest = max(_outcomes(identity), key=lambda moves: len(str(prompter.past_round(1, moves))))
+    longest = max(outcomes(identity), key=lambda moves: len(str(prompter.past_round(1, moves))))
     said: dict[int, list[str]] = defaultdict(lambda: [" ".join(["word"] * reply_tokens)] * count)
     _ = said[round_number]
     return [prompter.question([longest] * (round_number - 1), said, step) for step in range(1, count + 1)]
@@ -26,7 +26,7 @@ def uses(prompt: str | Prompt, variable: str) -> bool:
         return False
     from llmgames.experiments import templates  # plain prompts never pay for this import
 
-    return any(variable in templates.variables(source) for source in _sources(prompt))
+    return any(variable in templates.variables(source) for source in sources(prompt))
 
 
 def check_templates(identity: dict[str, Any], seat: int, rounds: int) -> None:
@@ -35,14 +35,14 @@ def check_templates(identity: dict[str, Any], seat: int, rounds: int) -> None:
         return
     from llmgames.experiments import templates
 
-    prompter, outcomes = Prompter(identity, 1, seat), _outcomes(identity)
+    prompter, tried = Prompter(identity, 1, seat), outcomes(identity)
     given = prompter.variables(1)
     if taken := sorted(given.keys() & prompt.values.keys()):
         raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
-    fields = [*prompter.past_round(1, outcomes[0]), *given["moves"], *_keys_in([*prompt.values.values()])]
-    for source in _sources(prompt):
+    fields = [*prompter.past_round(1, tried[0]), *given["moves"], *_keys_in([*prompt.values.values()])]
+    for source in sources(prompt):
         templates.check(source, [*given, *prompt.values], dict.fromkeys(fields))
-    played = outcomes[: rounds - 1]
+    played = tried[: rounds - 1]
     said = {number: ["word"] * steps(prompt) for number in range(1, len(played) + 2)}
     for count in range(len(played) + 1):
         prompter.question(played[:count], said, steps(prompt))
@@ -56,11 +56,11 @@ def _keys_in(value: Any) -> list[str]:
     return [key for item in value for key in _keys_in(item)] if isinstance(value, list) else []
 
 
-def _sources(prompt: Prompt) -> list[str]:
+def sources(prompt: Prompt) -> list[str]:
     return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
 
 
-def _outcomes(identity: dict[str, Any]) -> list[tuple[str, ...]]:
+def outcomes(identity: dict[str, Any]) -> list[tuple[str, ...]]:
     moves, seats = identity["game"]["moves"], len(identity["players"])
     longest_first = sorted(moves, key=lambda move: -len(identity.get("labels", {}).get(move, move)))
     return list(islice(product(longest_first, repeat=seats), _OUTCOMES_TRIED))

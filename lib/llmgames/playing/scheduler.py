@@ -143,7 +143,7 @@ class Scheduler:
             if isinstance(result, BaseException):
                 raise result
             match, seat, draw = job
-            if seat.accepts(result) or draw.attempt == ATTEMPTS:
+            if seat.accepts(result) or draw.attempt == ATTEMPTS or result["unread"] == "declined":
                 self._on_move()
             if draw.step == seat.steps or not seat.accepts(result):
                 live.readability.note(result)

@@ -40,7 +40,15 @@ def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
 def _of_experiment(state: ExperimentState) -> pd.DataFrame:
     values = []
     for match in state.matches:
-        last = {(row["round"], row["seat"]): (seat, row) for seat in stored_seats(match) for row in seat.used}
+        # The reply to a follow-up question shows no policy. If it gave no move, the draw still shows what was legal.
+        last: dict[tuple[int, int], tuple[StoredSeat, Row]] = {}
+        for seat in stored_seats(match):
+            asked = {row["round"] for row in seat.used if row["question"]}
+            for row in seat.used:
+                if row["round"] not in asked or row["attempt"] == 1:
+                    last[row["round"], row["seat"]] = seat, row
+                elif row["move"] is not None:
+                    del last[row["round"], row["seat"]]
         for place in product(range(1, len(match.rounds) + 1), range(1, len(match.seats) + 1)):
             found = _probabilities(*last[place]) if place in last else {}
             values.append(found and found | {"temperature": _temperature(last[place][1])})

@@ -19,7 +19,10 @@ Files = Mapping[Path, Mapping[str, list[str]]]  # by folder and key, the stems o
 
 
 def files_under(root: Path) -> Files:
-    return {folder: store.files_by_key(folder) for folder in store.readable_folders(root)}
+    files = {folder: store.files_by_key(folder) for folder in store.readable_folders(root)}
+    for key, stem in store.inherited(root):  # each is read as a colleague's copy is
+        next(iter(files.values())).setdefault(key, []).append(str(stem))
+    return files
 
 
 def gather(files: Files, stem: str, key: str) -> tuple[dict[Draw, Row], list[Row]]:

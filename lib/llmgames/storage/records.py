@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
+from llmgames.experiments.follow_up import continued
 from llmgames.experiments.prompter import Prompter
-from llmgames.models.question import Message
 from llmgames.storage import store
 from llmgames.storage.recording import Files, files_under, gather
 from llmgames.storage.replay import ExperimentState, replay
@@ -23,7 +23,7 @@ def responses(root: str | Path | None = None, design: Sequence[Experiment] | Non
     """The stored replies, a row each, with the raw text in `reply` and the move that was read from it in `move`.
 
     Args:
-        root: The study's folder. By default, the nearest that holds notebooks/.
+        root: The study's folder. By default the working folder, or from notebooks/ the one above.
         design: A list of experiments. Then only the replies that they use are given, with their `condition`.
     """
     if design is not None:
@@ -51,7 +51,11 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
     if reply["endpoint"] == "bot":
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
     identity, seat, step = json.loads(reply["design"]), int(reply["seat"]), int(reply.get("step", 1))
-    rows = _stored(files_under(store.find_root(root)), reply["key"]) if reply["round"] > 1 or step > 1 else []
+    rows = (
+        _stored(files_under(store.find_root(root)), reply["key"])
+        if max(reply["round"], step, reply["attempt"]) > 1
+        else []
+    )
     rows = [row for row in rows if (row["match"], row["seat"]) == (reply["match"], seat)]
     by_past = {row["past"]: row for row in rows}
     rounds, pasts = [], [reply["past"]]
@@ -62,10 +66,17 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
     said: dict[int, dict[int, str]] = {}  # a step's last attempt is the one that was passed on
     for row in sorted((row for row in rows if row["past"] in on_course), key=store.Draw.of):
         said.setdefault(row["round"], {})[row["step"]] = row["reply"]
-    if pasts[-1] or len(said.get(reply["round"], ())) < step - 1:
+    this = [row for row in rows if (row["past"], row["step"]) == (reply["past"], step)]
+    attempts = sorted(
+        {row["attempt"]: row for row in this if row["attempt"] <= reply["attempt"]}.values(), key=store.Draw.of
+    )
+    if pasts[-1] or 1 < reply["attempt"] != len(attempts) or len(said.get(reply["round"], ())) < step - 1:
         raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.")
-    prompter = Prompter(identity, int(reply["match"]), seat)
-    sent: list[Message] = [*prompter.question(rounds[::-1], {n: [*s.values()] for n, s in said.items()}, step).messages]
+    prompter = Prompter(
+        identity, int(reply["match"]), seat, told_seat=bool(pd.notna(told := reply.get("told_seat")) and told)
+    )
+    first = prompter.question(rounds[::-1], {n: [*s.values()] for n, s in said.items()}, step)
+    sent = continued(first.messages, attempts)
     if system := identity["players"][seat - 1].get("system"):
         sent.insert(0, {"role": "system", "content": system})
     return sent if messages else sent[-1]["content"]

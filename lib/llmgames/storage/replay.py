@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 from llmgames.errors import StudyError
-from llmgames.experiments import bots, functions
-from llmgames.experiments.answers import read_answer
+from llmgames.experiments import bots, follow_up, functions
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.match import BotSeat, Match, Seat, Wait
-from llmgames.experiments.prompter import Prompter, steps
-from llmgames.experiments.replies import place_of_move
+from llmgames.experiments.prompter import Prompter, needs_telling, steps
+from llmgames.experiments.replies import moves_of, place_of_move
+from llmgames.experiments.slips import refuse_slips
 from llmgames.models.model import Model
 from llmgames.models.question import Question
 from llmgames.storage.recording import Files, Recording, files_under
@@ -57,6 +58,8 @@ class StoredSeat:
                 replies.append(row)
                 if self.accepts(row):
                     break
+                if row["unread"] == "declined":
+                    return None, replies
             else:
                 break  # no reply to this step would do, so the seat has no move
         return None, replies
@@ -68,7 +71,38 @@ class StoredSeat:
     def question(self, match: Match, draw: Draw) -> Question:
         """What this seat is asked in a draw, now or earlier."""
         question = self._prompter.question(match.rounds[: draw.round - 1], self.said, draw.step)
-        return question._replace(locate=partial(self.locate, draw))
+        if draw.attempt == 1:
+            return question._replace(locate=partial(self.locate, draw))
+        attempts = self._attempts(draw)
+        question = question._replace(messages=follow_up.continued(question.messages, attempts))
+        if not any(row["question"] for row in attempts):
+            return question._replace(locate=partial(self.locate, draw))
+        reading = bool(attempts[-1]["reading"])
+        return question._replace(
+            labels=[*question.labels, *[self._form.escape] * reading],
+            wants="weights" if self._form.stated else "move",
+            reading=reading,
+        )
+
+    def _attempts(self, draw: Draw) -> list[Row]:
+        """Those at one answer, up to this one. If that is not stored, it has only how it will be asked."""
+        rows = self.state.recording.rows
+        earlier = [rows[draw._replace(attempt=attempt)] for attempt in range(1, draw.attempt)]
+        if draw in rows:
+            return [*earlier, rows[draw]]
+        if not earlier or draw.step < self.steps:
+            return [*earlier, {"question": None, "reading": False}]
+        return [
+            *earlier,
+            follow_up.after(self._form, earlier[-1], digest("order", self.state.experiment.key, *draw.name)),
+        ]
+
+    @cached_property
+    def _form(self) -> follow_up.Form:
+        moves = moves_of(self.state.experiment.as_shown)
+        if isinstance(self.prompt, str):
+            return follow_up.Form(moves)
+        return follow_up.Form(moves, pattern=self.prompt.pattern, stated=self.prompt.stated)
 
     def locate(self, draw: Draw, answer: Row) -> int | None:
         """Where a reply states its move. None if it has none, or if a stored move is not the one read today."""
@@ -82,7 +116,7 @@ class StoredSeat:
         found = label(answer["reply"])
         if found is None or label_of.get(answer.get("move", ""), found) != found:
             return None
-        return place_of_move(answer["reply"], found, experiment.as_shown, label)
+        return place_of_move(answer["reply"], found, moves_of(experiment.as_shown), label)
 
     def yardsticks(self) -> list[Row]:
         """The recent replies that a new one's token count is set against: the longest, and the latest."""
@@ -93,18 +127,19 @@ class StoredSeat:
         """The store's `move` and `weights` for an answer."""
         experiment = self.state.experiment
         if draw.step < self.steps:
-            return {"move": None}
+            return {"move": None, "unread": None}
         move_of = dict(zip(experiment.as_shown.moves, experiment.rules.moves, strict=True))
-        reply, truncated = "" if answer["refused"] else answer["reply"], answer["finish_reason"] == "length"
-        seed = digest("stated", experiment.key, *draw.name)
-        label, shares = read_answer(reply, self.prompt, experiment.as_shown, truncated, seed)
-        stated = not isinstance(self.prompt, str) and self.prompt.stated
-        weights = shares and {move_of[shown]: share for shown, share in shares.items()}
-        return {"move": label and move_of[label], "weights": json.dumps(weights) if stated else None}
+        followed = any(row["question"] for row in self._attempts(draw))
+        seed, truncated = digest("stated", experiment.key, *draw.name), answer["finish_reason"] == "length"
+        (label, unread), shares = follow_up.read(self._form, answer["reply"], truncated, followed, seed)
+        if answer["refused"] and label is not None:
+            label, unread, shares = None, "unclear", None
+        weights = json.dumps(shares and {move_of[shown]: share for shown, share in shares.items()})
+        return {"move": move_of.get(label), "unread": unread, "weights": weights if self._form.stated else None}
 
     @cached_property
     def _prompter(self) -> Prompter:
-        return Prompter(self.state.experiment.identity, self._match, self.number)
+        return Prompter(self.state.experiment.identity, self._match, self.number, self.state.told_seat)
 
     @cached_property
     def bot(self) -> BotSeat:
@@ -126,6 +161,8 @@ class StoredSeat:
             "past_before": match.past_before,
             "last_round": json.dumps(match.rounds[-1]) if match.rounds else None,
             "design": json.dumps(experiment.identity),
+            "told_seat": self.state.told_seat if needs_telling(experiment.identity) else None,
+            **self._attempts(draw)[-1],
         }
 
 
@@ -137,7 +174,7 @@ class ExperimentState:
     """Making one replays the experiment. It sends nothing and writes nothing."""
 
     def __init__(self, experiment: Experiment, root: Path, files: Files) -> None:
-        self.experiment = experiment
+        self.experiment, self.told_seat = experiment, True
         self.recording = Recording(root, experiment.file_stem, files)
         seats = range(1, len(experiment.players) + 1)
         self._bots = {seat: functions.renewer(bot) for seat, bot in enumerate(experiment.players, 1) if callable(bot)}
@@ -193,11 +230,22 @@ class ExperimentState:
         return f"Round {round_number} of match {match} of {self.experiment.title!r} ({self.experiment.rules.name})"
 
 
+def _keep_form(states: Sequence[ExperimentState]) -> None:
+    """A model whose stored seats were not told who they are goes on so, or a new cell would be confounded."""
+    concerned = [state for state in states if needs_telling(state.experiment.identity)]
+    stored = {state: row["told_seat"] for state in concerned for row in islice(state.recording.rows.values(), 1)}
+    untold = {digest(state.experiment.identity["players"][0]) for state, told in stored.items() if not told}
+    for state in concerned:
+        state.told_seat = bool(stored.get(state, digest(state.experiment.identity["players"][0]) not in untold))
+
+
 def replay(design: Sequence[Experiment], root: str | Path | None, *, whole: bool = False) -> list[ExperimentState]:
     """With `whole`, a reply that the store lacks is an error."""
     folder = find_root(root)
     files = files_under(folder)
     states = [ExperimentState(experiment, folder, files) for experiment in as_design(design)]
+    _keep_form(states)
+    refuse_slips([state.experiment for state in states], {s.experiment.key for s in states if not s.recording.rows})
     if whole:
         for state in states:
             state.require_finished()

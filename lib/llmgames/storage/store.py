@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from llmgames.errors import StudyError
 
-FORMAT = 2
+FORMAT = 3
 Row = dict[str, Any]
 _TEXT, _COUNT = pa.string(), pa.int64()
 SCHEMA = pa.schema(
@@ -30,11 +30,18 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["past", "past_before", "last_round", "design"], _TEXT),
         **dict.fromkeys(["step", "move_token"], _COUNT),
         **dict.fromkeys(["weights", "provider"], _TEXT),
+        **dict.fromkeys(["question", "unread"], _TEXT),
+        **dict.fromkeys(["reading", "told_seat"], pa.bool_()),
     }
 )
-_NEW_IN_FORMAT_2 = {"step": 1, "move_token": None, "weights": None, "provider": None}
+_NEW_IN_FORMAT_3 = dict.fromkeys(SCHEMA.names[SCHEMA.names.index("question") :])
+_LACKING = {
+    1: {"step": 1, "move_token": None, "weights": None, "provider": None} | _NEW_IN_FORMAT_3,
+    2: _NEW_IN_FORMAT_3,
+}
 _JSON_COLUMNS = {"settings": dict, "logprobs": list, "last_round": list, "weights": dict}
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
+_ABOUT = ["format", "key", "design"]
 _JOURNAL_START = b'{"format": '
 
 
@@ -69,7 +76,23 @@ def find_root(root: str | Path | None) -> Path:
     if root is not None:
         return Path(root).expanduser().resolve()
     here = Path.cwd()
+    above = _holding_notebooks(here)
+    # Any folder may have one called notebooks, so that alone does not make the folders beside or below it one study.
+    within = here.is_relative_to(above / "notebooks") and reference_folder(above).is_dir()
+    return above if within or here == above / "notebooks" else here
+
+
+def _holding_notebooks(here: Path) -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / "notebooks").is_dir()), here)
+
+
+def inherited(root: Path) -> Iterator[tuple[str, Path]]:
+    """Formats 1 and 2 were stored in any folder above that held notebooks/. Gives each file's key and stem."""
+    above = _holding_notebooks(root)
+    for folder in readable_folders(above) if above != root and root == find_root(None) else []:
+        for key, stems in files_by_key(folder).items():
+            old = [stem for stem in stems if _first_reply(folder / stem).get("format", 1) < 3]
+            yield from ((key, folder / stem) for stem in old)
 
 
 def reference_folder(root: Path) -> Path:
@@ -109,15 +132,15 @@ def identity_in(stem: Path) -> dict[str, Any] | None:
 
 
 def _first_reply(stem: Path) -> Row:
-    """Only its key and identity. It is empty for a file that is not the store's, or is damaged."""
+    """Only its format, key and identity. It is empty for a file that is not the store's, or is damaged."""
     try:
         if not (path := Path(f"{stem}.parquet")).exists():
             with Path(f"{stem}.journal").open("rb") as journal:
                 row = json.loads(journal.readline())
         else:
             with path.open("rb") as file:
-                row = pq.ParquetFile(file).read(["key", "design"], use_threads=False).slice(0, 1).to_pylist()[0]
-        return {"key": row["key"], "design": row["design"]}
+                row = pq.ParquetFile(file).read(_ABOUT, use_threads=False).slice(0, 1).to_pylist()[0]
+        return {name: row[name] for name in _ABOUT}
     except (OSError, LookupError, TypeError, ValueError, pa.ArrowException):
         return {}
 
@@ -197,7 +220,7 @@ def _checked(path: Path, rows: list[Any]) -> list[Row]:
     try:
         legal = {design: {None, *json.loads(design)["game"]["moves"]} for design in {row["design"] for row in rows}}
         for row in rows:
-            row = row | _NEW_IN_FORMAT_2 if row["format"] == 1 else row
+            row = row | _LACKING.get(row["format"], {})
             if not columns <= row.keys() or row["key"] != (named[1] if named else rows[0]["key"]):
                 raise TypeError
             if row["move"] not in legal[row["design"]] or None in (row["format"], row["reply"], *Draw.of(row)):
