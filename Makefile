@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: study test lint lab bench reference tuning
 
 study: $(VENV)/.installed
-	$(BIN)/llmgames run --size quick --seed 1
+	$(BIN)/llmgames run --size quick --seed 1 --model local:HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
 
 test: $(VENV)/.installed-extras
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -36,6 +36,7 @@ bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/conversion.py
 
+# The recordings are Q8_0 under the plain names, and what is added to their designs follows them.
 # A report holds exactly the replies that its notebooks use, and those become the reference.
 reference: $(VENV)/.installed-extras
 	$(BIN)/llmgames run --model local:HuggingFaceTB/SmolLM2-1.7B-Instruct --out reports/reference-1.7B

@@ -22,7 +22,7 @@ def among_legal(pairs, labels):
 
 
 def stored_and_fresh(reply):
-    engine, design = engine_for(reply["model"]), json.loads(reply["design"])
+    engine, design = engine_for(reply["model"], "Q8_0"), json.loads(reply["design"])
     if not engine.same_weights(reply["served_model"]):
         sys.exit(f"The recording is of {reply['served_model']}, and this is {engine.served_model}.")
     messages = lg.rebuild_prompt(reply, CHECKOUT, messages=True)
@@ -57,7 +57,7 @@ def main(model, size, experiments):
     shuffled = replies.sample(frac=1, random_state=0)
     turns = shuffled.groupby("key").cumcount().to_numpy().argsort(kind="stable")
     sample = shuffled.iloc[turns[:size]].sort_values(["key", "match", "round"])
-    engine_for(model).make_room(int(sample["prompt_tokens"].max()) + 256)
+    engine_for(model, "Q8_0").make_room(int(sample["prompt_tokens"].max()) + 256)
     late = np.where(sample["round"] > EARLY_ROUNDS, f" after round {EARLY_ROUNDS}", "")
     parts = sample.groupby(["key", sample["experiment"] + late], sort=False)
     changes = np.concatenate([compare(name, part) for (_, name), part in parts])

@@ -42,7 +42,7 @@ AWKWARD = [
 def convert_afresh(folder):
     """The peak memory of this process in GB, torch's libraries included."""
     with tempfile.TemporaryDirectory() as scratch:
-        convert(folder, Path(scratch) / "model.gguf")
+        convert(folder, Path(scratch) / "model.gguf", "Q8_0")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
@@ -107,11 +107,9 @@ def main(repository):
     same = [our_tokens(engine_for(model.name), text) == their_tokens(tokenizer, text) for text in texts]
     print(f"The same tokens for {sum(same)} of {len(texts)} texts.", flush=True)
     draws = their_draws(folder, tokenizer)
-    compare("Q8_0", model, draws)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        convert(folder, copy := Path(scratch) / "model.gguf", "F16")
-        if compare("F16", lg.Model(f"local:{copy}"), draws) > TOLERANCE or not all(same):
-            sys.exit("The converted model does not agree with transformers.")
+    compare("Q8_0", lg.Model(f"{model.name}:Q8_0"), draws)
+    if compare("As published", model, draws) > TOLERANCE or not all(same):
+        sys.exit("The converted model does not agree with transformers.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from llmgames.models import weights
 from llmgames.models.engine import engine_for
 from speed import report, seconds
 
-MODEL = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct")
+MODEL = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")
 # One prompt's part of Tables 1 and 2.
 WORK = {
     "100 one-shot games": [lg.Experiment("rps", [MODEL] * 2, prompt="P1", matches=100)],

@@ -137,7 +137,9 @@ def test_two_unlike_objects_cannot_share_a_name(server, tmp_path):
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_a_reply_cut_off_by_the_cap_is_no_move(server, tmp_path, wrap):
     server.script = lambda request: answer(request, "Rock would be a", "length")
-    play(wrap(langchain(server)), tmp_path)
+    with pytest.raises(lg.StudyError, match="cap that you did not set"):
+        play(wrap(langchain(server)), tmp_path / "uncapped")
+    play(wrap(langchain(server, max_tokens=4)), tmp_path)
     assert lg.responses(tmp_path)[["finish_reason", "move"]].fillna("-").values.tolist() == [["length", "-"]] * 3
 
 

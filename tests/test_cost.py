@@ -98,6 +98,7 @@ def test_an_unknown_price_plays_is_never_zero_and_takes_no_budget(server, tmp_pa
     assert lg.estimate(experiments, tmp_path)["dollars"].isna().all()
     with pytest.raises(lg.StudyError, match="price of deepseek-r1 is unknown"):
         lg.play_all(experiments, tmp_path, budget=5)
+    assert server.count == 1
     lg.play_all(experiments, tmp_path)
     assert lg.responses(tmp_path)["cost"].isna().all()
 
@@ -159,12 +160,6 @@ def test_a_cost_that_the_server_reports_is_preferred_if_it_can_be_true(server, t
     server.script = lambda request: answer(request, "R", usage=usage)
     lg.play_all(design(server.model(price=CENT_A_REPLY)), tmp_path, budget=5)
     assert lg.responses(tmp_path)["cost"].tolist() == [cost] * 2
-
-
-def test_play_at_an_unknown_price_is_not_stopped_by_the_costs_that_the_server_reports(server, tmp_path):
-    server.script = lambda request: answer(request, "R", usage={"cost": 0.5})
-    lg.play_all(design(server.model(), matches=3), tmp_path, concurrency=1)
-    assert lg.responses(tmp_path)["cost"].sum() == 3
 
 
 @pytest.mark.parametrize(

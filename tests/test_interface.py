@@ -27,6 +27,7 @@ def pinned(heading):
 
 def signature(name, function):
     parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    parameters = [parameter for parameter in parameters if not parameter.name.startswith("_")]
     return f"{name}{inspect.Signature([p for p in parameters if p.name != 'self'])}"
 
 
@@ -91,7 +92,8 @@ def test_shift_tab_names_every_argument():
         name = line.removeprefix("llmgames.").removeprefix("lg.").partition("(")[0]
         function = attrgetter(name)(lg) if not name.startswith("phrases") else getattr(phrases, name.split(".")[1])
         words = re.findall(r"\w+", f"self {inspect.getdoc(function)}".lower())
-        if lacking := [argument for argument in inspect.signature(function).parameters if argument not in words]:
+        arguments = [argument for argument in inspect.signature(function).parameters if not argument.startswith("_")]
+        if lacking := [argument for argument in arguments if argument not in words]:
             unexplained[name] = lacking
     assert unexplained == {}
 

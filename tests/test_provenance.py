@@ -22,7 +22,7 @@ def test_steps_are_not_re_asking_and_one_player_is_not_void(server, tmp_path):
     server.script = in_turn("Hmm", "no", "H", "Hmm", "no", "no", "no", "Hmm", "T")
     prompt = lg.Prompt("Think about a coin.", then=["Now say H or T."])
     facts, methods, _ = described([lg.Experiment(COIN, [server.model()], prompt, matches=3)], tmp_path)
-    assert facts[["Replies", "Replies asked again", "Void rounds"]].tolist() == ["9", "3", "1 of 3"]
+    assert facts[["Replies", "Void rounds"]].tolist() == ["9", "1 of 3"]
     assert "In the game “coin”, the model played alone: 3 one-shot games" in methods
     assert "several steps" in methods
 
@@ -32,7 +32,8 @@ def test_a_dropped_field_is_listed_and_one_left_out_by_choice_is_not(server, tmp
     server.script = lambda request: refusal if "top_p" in request.body else seeded_move(request)
     model = server.model(extra_body={"seed": None})
     facts, methods, notes = described([lg.Experiment("rps", [model, "uniform"], "P1", rounds=2)], tmp_path)
-    assert facts[["Settings sent", "Refused, and dropped"]].tolist() == ["temperature 1.0", "top_p"]
+    assert facts["Settings sent"].startswith("temperature 1.0; top_k 0;")
+    assert facts["Refused, and dropped"] == "top_p"
     assert "Refused by the server, and so not sent: top_p." in methods
     assert "against the bot uniform: 1 match of 2 rounds (prompt P1, with the history “paper”)." in methods
     assert any(note.endswith("dropped: top_p.") for note in notes)

@@ -1,6 +1,7 @@
 """What goes over the wire, read by a scripted server."""
 
 import ast
+import json
 import re
 
 import pytest
@@ -12,6 +13,7 @@ from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import GAMES
 from llmgames.models.backend import backend_for
 from llmgames.models.question import Question
+from llmgames.models.services import NEUTRAL
 from server import in_turn
 
 P1 = (
@@ -33,7 +35,7 @@ def test_one_shot_games_send_the_exact_prompt_with_an_identifier_and_a_seed_of_t
     assert len({prompt[2] for prompt in prompts}) == 40
     assert len({request.body["seed"] for request in server.requests}) == 40
     for request in server.requests:
-        assert request.body.keys() == {"model", "messages", "stream", "temperature", "top_p", "seed"}
+        assert request.body.keys() == {"model", "messages", "stream", "temperature", "top_p", "seed", *NEUTRAL}
         assert (request.body["temperature"], request.body["top_p"]) == (1, 1)
         assert [message["role"] for message in request.body["messages"]] == ["user"]
 
@@ -90,15 +92,16 @@ def test_each_prompt_starts_with_the_last_so_that_prefix_caches_hit(server, tmp_
 
 
 def test_every_setting_is_sent_as_given_and_stored_as_sent(server, tmp_path):
-    settings = {"temperature": 0.3, "top_p": None, "max_tokens": 5, "extra_body": {"top_k": 0, "seed": None}}
+    settings = {"temperature": 0.3, "top_p": None, "max_tokens": 5, "extra_body": {"top_k": 7, "seed": None}}
     # LangChain would drop this model's temperature, rename its cap, and send it to another route.
     model = server.model("gpt-5-pro", system="Be brief.", **settings)
     lg.play("rps", [model, "uniform"], prompt="P1", root=tmp_path)
 
     body = server.requests[0].body
     assert body.pop("messages")[0] == {"role": "system", "content": "Be brief."}
-    assert body == {"model": "gpt-5-pro", "stream": False, "temperature": 0.3, "max_tokens": 5, "top_k": 0}
-    assert lg.responses(tmp_path)["settings"][0] == '{"temperature": 0.3, "max_tokens": 5, "top_k": 0}'
+    sent = {"temperature": 0.3, "max_tokens": 5, **{name: values[0] for name, values in NEUTRAL.items()}, "top_k": 7}
+    assert body == {"model": "gpt-5-pro", "stream": False, **sent}
+    assert json.loads(lg.responses(tmp_path)["settings"][0]) == sent
 
 
 @pytest.mark.parametrize("url", [None, "https://example.openai.azure.com/openai/v1"])

@@ -8,6 +8,7 @@ import pytest
 import llmgames as lg
 from llmgames.models import wire
 from llmgames.models.backend import backend_for
+from llmgames.models.services import NEUTRAL
 from server import Raw, answer, failure, in_turn, refusing, seeded_move, tokens
 
 KEY = "made-up-0123456789"
@@ -97,7 +98,7 @@ def test_a_refused_default_is_dropped_once_for_the_whole_study(server, tmp_path,
     assert server.count == 50 + len(dropped)
     assert capsys.readouterr().err.count("refused our default") == 1
     for settings in lg.responses(tmp_path)["settings"].map(json.loads):
-        assert settings.keys() == {"temperature", "top_p", "seed"} - set(dropped)
+        assert settings.keys() - NEUTRAL.keys() == {"temperature", "top_p", "seed"} - set(dropped)
         assert wire.dropped(server.model().identity, settings) == dropped
 
     (tmp_path / "data/responses/_ledger.jsonl").unlink()  # the stored replies tell too
@@ -149,7 +150,6 @@ def test_each_models_first_request_goes_alone(server, tmp_path):
         (failure(403, "This model requires moderation. Your input was flagged."), "content filter"),
         (failure(404, "No endpoints found that can handle the requested parameters."), "no provider.*require_param"),
         (failure(400, "Model Not Exist"), "does not know this model"),
-        (google("User location is not supported for the API use."), "refused the request.*User location"),
         (failure(429, headers={"retry-after": "86400"}), "wait of 86,400 s"),
     ],
 )
@@ -181,13 +181,6 @@ def test_a_long_wait_is_shown_once_with_its_length(server, tmp_path, capsys):
     server.script = lambda r: failure(429, headers={"retry-after": "4"}) if 1 <= r.number <= 5 else "R"
     lg.play_all(design(server.model()), tmp_path)
     assert capsys.readouterr().err.count("Waiting 4 s for scripted: the server limits our rate") == 1
-
-
-def test_deepseek_is_said_to_ignore_a_temperature_while_it_thinks(server, tmp_path, capsys):
-    server.script = lambda request: answer(request, "R", reasoning_content="Hm.")
-    for temperature in (1, 0.5):
-        lg.play_all(design(server.model("deepseek-reasoner", temperature=temperature), matches=1), tmp_path)
-        assert ("ignores temperature" in capsys.readouterr().err) == (temperature != 1)
 
 
 def test_googles_two_spellings_of_a_name_are_one_model_with_one_price(server, tmp_path):

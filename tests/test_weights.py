@@ -25,7 +25,7 @@ def own_conversions(monkeypatch, tmp_path):
 
 def play(source, root, matches=1):
     """The stored replies after play by a fresh engine, as in a new process."""
-    engine._running.pop(f"local:{source}", None)
+    engine._running.pop((f"local:{source}", None), None)
     weights.unchanged.cache_clear()
     design = [lg.Experiment("rps", [lg.Model(f"local:{source}")] * 2, "P1", matches=matches, identifier=False)]
     lg.play_all(design, root)
@@ -41,7 +41,7 @@ def as_gguf(folder, parts=1, **settings):
     write(folder, tiny_files(**settings))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gguf, "GGUFWriter", partial(gguf.GGUFWriter, split_max_tensors=-(-11 // parts)))
-        convert.convert(folder, folder / "tiny.gguf")
+        convert.convert(folder, folder / "tiny.gguf", "Q8_0")
     return {file.name: file.read_bytes() for file in sorted(folder.glob("*.gguf"))}
 
 
@@ -121,7 +121,7 @@ def test_a_gguf_files_prompt_is_the_same_on_two_dates(tmp_path, monkeypatch, wri
     as_gguf(tmp_path, template=writing + TEMPLATE)
     name = f"local:{tmp_path / 'tiny.gguf'}"
     assert prompts_on_two_dates(name) == [f"{written}<s>?<s>"] * 2
-    assert engine.Engine(name).kept == {"template_date": "2025-07-01"}
+    assert engine.Engine(name).kept["template_date"] == "2025-07-01"
 
     monkeypatch.setattr(dates, "fixed", str)
     monkeypatch.setattr(dates, "VARIABLES", {})

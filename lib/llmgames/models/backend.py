@@ -5,19 +5,31 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from threading import Event
 from typing import Any
 
+from llmgames.errors import StudyError
 from llmgames.models import wire
 from llmgames.models.logprobs import read_logprobs
+from llmgames.models.manner import schema_order
 from llmgames.models.model import PYTHON, Model
 from llmgames.models.prices import Pricing
 from llmgames.models.question import Question
 
 Answer = dict[str, Any]  # columns of the store
 OnBilledFailure = Callable[[Answer], None]
+
+
+@dataclass
+class Way:
+    """How one model is played in all of a design, at whatever temperature and with whatever prompt."""
+
+    fields: dict[str, Any] = field(default_factory=dict)  # in place of our defaults. None leaves one out
+    refused: list[str] = field(default_factory=list)  # those that are left out since the server refused them
+    proven: bool = False  # whether the server has ever answered to these fields
 
 
 class Backend(ABC):
@@ -33,14 +45,38 @@ class Backend(ABC):
     _trims_logprobs = False
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.way = model, Way()
 
     @cached_property
     def pricing(self) -> Pricing:
-        return Pricing(self.model.price, self.model.name, self.model.address)
+        model = self.model
+        return Pricing(model.price, model.bare_name, model.address, (model.extra_body or {}).get("service_tier"))
+
+    @property
+    def capped_by_user(self) -> bool:
+        return bool(self.model.max_tokens or any((self.model.extra_body or {}).get(name) for name in wire.CAPS))
+
+    def recognise(self, settings: dict[str, Any]) -> None:
+        """Refuse a stored reply of this seat, if its settings show that it is another player's."""
+        ours = self.model.extra_body or {}
+        shared = ours.keys() & settings.keys()
+        then, now = (schema_order({name: fields[name] for name in shared}) for fields in (settings, ours))
+        if then != now:
+            raise StudyError(
+                f"The stored replies of {self.model} had a JSON schema's properties in the order {then}, and now it "
+                f"is {now}. A model writes them in that order, so it plays differently. Restore the order, or give "
+                "the experiment a new sample or seed."
+            )
 
     def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:  # noqa: B027
-        """Learn from the settings of a reply that is stored under this name, or refuse to go on from it."""
+        """Set `way` to that of a reply that the design holds, from this model under any `identity`."""
+
+    def resume(self, settings: dict[str, Any]) -> None:  # noqa: B027
+        """Learn from a reply with this identity, anywhere in the study, or refuse to go on from it."""
+
+    def departures(self) -> list[str]:
+        """How following the stored replies differs from playing afresh."""
+        return []
 
     def check(self) -> None:  # noqa: B027
         """Raise if something that play needs is missing, such as a key."""
@@ -65,6 +101,9 @@ class Backend(ABC):
     def _answer(self, body: Any, question: Question, settings: dict[str, Any], started: float) -> Answer:
         """The columns for a response in the chat-completions format. Raises wire.NoAnswer if it holds none."""
         answer = wire.read_answer(body)
+        cut = answer["finish_reason"] == "length"
+        if cut and wire.completes_a_constraint(answer["reply"], question.labels, settings):
+            answer["finish_reason"] = "stop"
         return {
             **answer,
             **self._bill(body),
@@ -77,7 +116,8 @@ class Backend(ABC):
     def _bill(self, body: Any) -> Answer:
         usage = wire.read_usage(body)
         if usage["cost"] is None and (usage["prompt_tokens"] or self.pricing.free):
-            usage["cost"] = self.pricing.dollars(*(usage[name] or 0 for name in wire.PRICED_TOKENS))
+            prompt, cached, completion, written = (usage[name] or 0 for name in wire.PRICED_TOKENS)
+            usage["cost"] = self.pricing.dollars(prompt, cached, completion, written, body.get("service_tier"))
         return usage | {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}
 
 

@@ -1,7 +1,12 @@
-"""One request to an OpenAI-compatible server, through langchain-openai."""
+"""Requests to an OpenAI-compatible server, through langchain-openai."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+import socket
+import ssl
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,82 +16,146 @@ from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from llmgames.errors import StudyError
-from llmgames.models.failures import TransientFailure
+from llmgames.models.failures import TimedOut, TransientFailure
 from llmgames.models.model import Model
 from llmgames.models.question import Message
 from llmgames.models.services import SERVICES, service_at, without_secrets
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+_clients: dict[str, "Client"] = {}
+_users: Counter[str] = Counter()
+_counting = threading.Lock()
 
 
 class _RawChat(ChatOpenAI):
-    def post(self, messages: list[Message], fields: dict[str, Any]) -> str:
+    def post(self, messages: list[Message], fields: dict[str, Any], timeout: float) -> str:
         """The response as it came. LangChain's result doubles the call's CPU time, and lacks the reasoning."""
         # Fields are added afterwards, since LangChain renames or drops them for some models.
         body = self._get_request_payload(messages) | fields
-        return self.root_client.post(f"{self.openai_api_base}/chat/completions", body=body, cast_to=str)
+        options: Any = {"timeout": openai.Timeout(timeout, connect=min(10, timeout))}
+        return self.root_client.post(
+            f"{self.openai_api_base}/chat/completions", body=body, cast_to=str, options=options
+        )
+
+
+@contextmanager
+def client_for(url: str) -> Iterator["Client"]:
+    """The one client of a server, which all its models share. The last to leave closes it."""
+    with _counting:
+        client = _clients.setdefault(url, Client(url))
+        _users[url] += 1
+    try:
+        yield client
+    finally:
+        with _counting:
+            _users[url] -= 1
+            if not _users[url]:
+                _clients.pop(url).close()
 
 
 class Client:
-    """Safe to share between threads. `secrets` are headers, whose values appear in nothing that it returns."""
+    """Safe to share between threads. It has as many connections as it has had requests in flight."""
 
-    def __init__(self, model: Model, url: str, secrets: dict[str, str]) -> None:
-        self._model, self._url, self._secrets = model, url, secrets
-        self._hidden = [value.removeprefix("Bearer ") for value in secrets.values()]
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._connections: list[_Connection] = []
+        self._idle: list[_Connection] = []
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx2.create_ssl_context()
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.http.close()
+
+    def post(
+        self, model: Model, secrets: dict[str, str], messages: list[Message], fields: dict[str, Any]
+    ) -> tuple[int, Mapping[str, str], str]:
+        """The response's status, its headers if it is a failure, and its text.
+
+        `secrets` are headers, whose values appear in nothing that is returned.
+        """
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            self._connections.append(connection := _Connection(self._url, self._tls))
+        connection.secrets, hidden = secrets, [value.removeprefix("Bearer ") for value in secrets.values()]
+        try:
+            with connection.deadline(model.timeout):
+                text = connection.chat.post(messages, {"model": model.bare_name, **fields}, model.timeout)
+            return 200, {}, without_secrets(text, hidden)
+        except openai.APIStatusError as error:
+            return error.status_code, error.response.headers, without_secrets(error.response.text, hidden)
+        except openai.APIConnectionError as error:
+            raise _failure(model, error, connection.expired) from None
+        finally:
+            self._idle.append(connection)
+
+
+class _Connection:
+    """One request at a time, since a shared pool looks through all its connections at every request."""
+
+    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
+        self.secrets: dict[str, str] = {}
+        self.expired = False
         self._is_openai = service_at(url) is SERVICES["openai"]
-        self._tls = httpx2.create_ssl_context()
-        self._connections: list[httpx2.Client] = []
-        self._idle: list[_RawChat] = []
-
-    def _take(self) -> _RawChat:
-        """A chat with a connection of its own, since a shared pool looks through all of them at every request."""
-        with suppress(IndexError):
-            return self._idle.pop()
-        http = openai.DefaultHttpxClient(
-            event_hooks={"request": [self._set_headers]},
+        self._socket: socket.socket | None = None
+        self.http = openai.DefaultHttpxClient(
+            event_hooks={"request": [self._prepare]},
             follow_redirects=False,
-            verify=self._tls,
-            trust_env=urlsplit(self._url).hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            verify=tls,
+            trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
         )
-        self._connections.append(http)
-        return _RawChat(
-            model=self._model.name,
-            base_url=self._url,
-            api_key=SecretStr("set in _set_headers"),  # so that no trace or log of LangChain's can hold the key
-            http_client=http,
+        self.chat = _RawChat(
+            model="set by each request",
+            base_url=url,
+            api_key=SecretStr("set in _prepare"),  # so that no trace or log of LangChain's can hold the key
+            http_client=self.http,
             openai_proxy=None,
-            timeout=openai.Timeout(self._model.timeout, connect=min(10, self._model.timeout)),
             max_retries=0,  # two retry loops would multiply
             use_responses_api=False,
         )
 
-    def close(self) -> None:
-        for http in self._connections:
-            http.close()
-
-    def post(self, messages: list[Message], fields: dict[str, Any]) -> tuple[int, Mapping[str, str], str]:
-        """The response's status, its headers if it is a failure, and its text."""
-        chat = self._take()
+    @contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        """The library's time-out starts again with every byte, so a timer cuts the socket."""
+        self.expired = False
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._expire)
+        timer.daemon = True
+        timer.start()
         try:
-            return 200, {}, without_secrets(chat.post(messages, fields), self._hidden)
-        except openai.APIStatusError as error:
-            return error.status_code, error.response.headers, without_secrets(error.response.text, self._hidden)
-        except openai.APIConnectionError as error:
-            raise self._connection_failure(error) from None
+            yield
         finally:
-            self._idle.append(chat)
+            timer.cancel()
+            if self.expired:
+                timer.join()  # it must not cut the next request
 
-    def _connection_failure(self, error: openai.APIConnectionError) -> StudyError:
-        kind = type(error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error).__name__
-        if "Connect" in kind:
-            message = f"cannot connect to {self._model.address}. Check base_url, and that the server is running."
-            return TransientFailure(message, unreachable=True)
-        if isinstance(error, openai.APITimeoutError):
-            return TransientFailure(f"no answer came within {self._model.timeout:g} s. Raise timeout.")
-        return TransientFailure("the server keeps dropping the connection. Check the server.")
+    def _expire(self) -> None:
+        self.expired = True
+        if self._socket:
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
 
-    def _set_headers(self, request: httpx2.Request) -> None:
+    def _prepare(self, request: httpx2.Request) -> None:
         """The SDK adds an organisation, a project and more from the environment, which are OpenAI's alone."""
         if not self._is_openai:
             request.headers = httpx2.Headers([pair for pair in request.headers.items() if pair[0] in _PLAIN_HEADERS])
-        request.headers.update(self._secrets)
+        request.headers.update(self.secrets)
+        request.extensions["trace"] = self._trace
+
+    def _trace(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._socket = details["return_value"].get_extra_info("socket")
+            if self.expired:
+                self._expire()
+
+
+def _failure(model: Model, error: openai.APIConnectionError, expired: bool) -> StudyError:
+    kind = type(error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error).__name__
+    if "Connect" in kind and "Reset" not in kind:
+        message = f"cannot connect to {model.address}. Check base_url, and that the server is running."
+        return TransientFailure(message, unreachable=True)
+    if expired or isinstance(error, openai.APITimeoutError):
+        return TimedOut(f"no whole answer came within {model.timeout:g} s. Raise timeout.")
+    return TransientFailure("the server keeps dropping the connection. Check the server.")

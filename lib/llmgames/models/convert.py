@@ -1,6 +1,7 @@
-"""Llama or Granite safetensors to a Q8_0 GGUF file, with NumPy alone."""
+"""Llama or Granite safetensors to a GGUF file, with NumPy alone."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,13 +34,23 @@ def check_convertible(folder: Path) -> None:
         raise StudyError("The model has no chat template. Choose its instruction-tuned version.")
 
 
-def convert(folder: Path, target: Path, precision: str = "Q8_0") -> None:
-    """Write the model in `folder`, which has passed `check_convertible`, to `target`. "F16" hardly rounds it."""
+def published_precision(folder: Path) -> str:
+    """The type in which most of the weights are stored."""
+    sizes: Counter[str] = Counter()
+    for file in folder.glob("*.safetensors"):
+        with SafetensorsLocal(file) as tensors:
+            for tensor in tensors.values():
+                sizes[_checked(tensor.dtype)] += int(np.prod(tensor.shape))
+    return max(sizes, key=sizes.__getitem__)
+
+
+def convert(folder: Path, target: Path, precision: str) -> None:
+    """Write the model in `folder`, which has passed `check_convertible`, to `target`, as Q8_0, BF16, F16 or F32."""
     config = _read(folder, "config.json")
     heads = config["num_attention_heads"]
     shared_heads = config.get("num_key_value_heads", heads)
     writer = gguf.GGUFWriter(target, config["model_type"])
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{precision}"])
+    writer.add_file_type(gguf.LlamaFileType["ALL_F32" if precision == "F32" else f"MOSTLY_{precision}"])
     _add_shape(writer, config, heads, shared_heads)
     _add_tokenizer(writer, folder, config["vocab_size"])
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
@@ -123,10 +134,14 @@ def _tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     for file in sorted(folder.glob("*.safetensors")):
         with SafetensorsLocal(file) as tensors:
             for name, tensor in tensors.items():
-                if tensor.dtype not in ("BF16", "F16", "F32"):
-                    raise StudyError(f"The model's weights are {tensor.dtype}, which cannot be converted. {_USE_GGUF}")
-                values = gguf.dequantize(np.asarray(tensor.mmap_bytes()), kinds[tensor.dtype])
+                values = gguf.dequantize(np.asarray(tensor.mmap_bytes()), kinds[_checked(tensor.dtype)])
                 yield name, values.reshape(tensor.shape)
+
+
+def _checked(kind: str) -> str:
+    if kind not in ("BF16", "F16", "F32"):
+        raise StudyError(f"The model's weights are {kind}, which cannot be converted. {_USE_GGUF}")
+    return kind
 
 
 def _interleave(weights: np.ndarray, heads: int) -> np.ndarray:

@@ -9,7 +9,8 @@ from llmgames.models import wire
 from llmgames.models.backend import Answer
 from llmgames.models.endpoint import Endpoint
 from llmgames.models.failures import CONTEXT_FIX
-from llmgames.models.model import Model, path_of
+from llmgames.models.manner import ROUNDED, manner_of
+from llmgames.models.model import Model, path_of, split_precision
 from llmgames.models.notes import TUNED, tuning_in
 from llmgames.models.prices import Pricing
 from llmgames.models.question import Question
@@ -18,7 +19,9 @@ from llmgames.models.question import Question
 _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
 # A constrained model's moves can rank far below the words that it would rather say.
 _CANDIDATES = {"logprobs": True, "top_logprobs": 200}
-_FREE_REPLY_TOKENS, _STEP_TOKENS = 256, 512
+# A small model may never end a reply, so free ones have a cap, and one that reaches it stops play.
+_FREE_TOKENS, _USUAL_TOKENS = 2048, 512
+_FIRST_CAPS = {"move": 256, "weights": 256, "text": 512}  # which stored replies may have been played with
 
 
 class Embedded(Endpoint):
@@ -31,7 +34,25 @@ class Embedded(Endpoint):
         super().__init__(model)
         self.pricing = Pricing(model.price or {"input": 0, "output": 0})
         self.pricing.source = "your price" if model.price else "free, on this computer"
-        self.room_for_text = model.max_tokens or _STEP_TOKENS
+        self.room_for_text = model.max_tokens or _USUAL_TOKENS
+        self._defaults = {}
+
+    def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
+        if manner_of(identity, settings).get("precision") == ROUNDED:
+            self.way.fields["precision"] = ROUNDED
+        chosen = identity.keys() | identity.get("extra_body", {}).keys()
+        free = "grammar" in chosen or "grammar" not in settings
+        if free and chosen.isdisjoint(wire.CAPS) and settings.get("max_tokens") in _FIRST_CAPS.values():
+            self.way.fields["caps"] = _FIRST_CAPS
+
+    def departures(self) -> list[str]:
+        rounded = "precision" in self.way.fields and not split_precision(self.model.name)[1]
+        capped = "caps" in self.way.fields and not self.capped_by_user
+        notes = {
+            f"rounded to {ROUNDED}, where new studies have the published precision": rounded,
+            f"with free replies capped at 256 or 512 tokens, where new studies allow {_FREE_TOKENS:,}": capped,
+        }
+        return [note for note, applies in notes.items() if applies]
 
     def load(self) -> None:
         with warnings.catch_warnings():  # the Hub's client imports this, which in Jupyter asks for widgets
@@ -39,7 +60,7 @@ class Embedded(Endpoint):
             import tqdm.auto  # noqa: F401
         from llmgames.models.engine import engine_for
 
-        self._engine = engine_for(self.model.name)
+        self._engine = engine_for(self.model.name, self.way.fields.get("precision"))
         self.served_model, self.slots = self._engine.served_model, self._engine.slots
 
     @property
@@ -60,29 +81,34 @@ class Embedded(Endpoint):
 
     def make_room(self, longest: Question) -> None:
         engine = self._engine
-        needed = engine.count_tokens(wire.messages(self.model, longest))
-        needed += (self.fields(longest, 0)["max_tokens"] or 0) + 1
+        prompt = engine.count_tokens(wire.messages(self.model, longest)) + 1
+        cap = self.fields(longest, 0)["max_tokens"] or 0
+        needed = prompt + (cap if self.capped_by_user else min(cap, _USUAL_TOKENS))
         if needed > engine.longest_context:
             raise StudyError(
                 f"it needs {needed:,} tokens, and the model's context holds {engine.longest_context:,}. {CONTEXT_FIX}"
             )
-        engine.make_room(needed)
+        # A follow-up question comes after the reply.
+        engine.make_room(min(prompt + cap + _USUAL_TOKENS, engine.longest_context))
 
     def same_model(self, stored: str, served: str) -> bool:
         return self._engine.same_weights(stored)
 
     def fields(self, question: Question, seed: int) -> dict[str, Any]:
         model, extra = self.model, dict(self.model.extra_body or {})
-        if question.wants == "text":
+        if question.reading:
+            question, extra = question._replace(wants="move"), wire.for_reading(extra)
+        elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
-        grammar, longest = (None, _FREE_REPLY_TOKENS) if "grammar" in extra else _grammar(question)
+        free = self.way.fields.get("caps", {}).get(question.wants, _FREE_TOKENS)
+        grammar, longest = (None, free) if "grammar" in extra or question.wants == "text" else _grammar(question)
         return {
             "temperature": model.temperature,
             "top_p": model.top_p,
             "seed": seed,
-            "max_tokens": model.max_tokens or longest,
+            "max_tokens": longest if question.reading else model.max_tokens or longest,
             **_NEUTRAL,
-            **(_CANDIDATES if question.wants == "move" else {}),
+            **(_CANDIDATES if question.wants == "move" and not question.reading else {}),
             "grammar": grammar,
             "chat_template_kwargs": None if "grammar" in extra else {"enable_thinking": False},  # it would use the cap
             **extra,
@@ -93,10 +119,8 @@ class Embedded(Endpoint):
         return answer | {"served_model": self.served_model, "fingerprint": None}
 
 
-def _grammar(question: Question) -> tuple[str | None, int]:
+def _grammar(question: Question) -> tuple[str, int]:
     """llama.cpp's grammar for the wanted form of reply, and the most tokens that such a reply can take."""
-    if question.wants == "text":
-        return None, _STEP_TOKENS
     if question.wants == "move":
         longest = max(len(label.encode()) for label in question.labels)
         return "root ::= " + " | ".join(map(_quoted, question.labels)), longest

@@ -13,32 +13,35 @@ import xllamacpp
 
 from llmgames.errors import StudyError
 from llmgames.models import dates, weights
-from llmgames.models.model import path_of
+from llmgames.models.model import path_of, split_precision
 from llmgames.models.notes import tuning_in
 
 # A context is allocated whole, and some models allow tens of gigabytes. A match that needs more asks for it.
 _USUAL_CONTEXT = 8192
-_running: dict[str, "Engine"] = {}
+_running: dict[tuple[str, str | None], "Engine"] = {}
 atexit.register(_running.clear)  # dropping a server stops it
 
 
-def engine_for(name: str) -> "Engine":
-    """This process's one engine for a `local:` name."""
-    if name not in _running or _running[name].tuning != tuning_in(path_of(name)):
+def engine_for(name: str, precision: str | None = None) -> "Engine":
+    """This process's one engine for a `local:` name, at the precision that the name asks for unless one is given."""
+    key = name, precision or split_precision(name)[1]
+    if key not in _running or _running[key].tuning != tuning_in(path_of(name)):
         print(f"Loading {name}. The first time, this downloads it.", file=sys.stderr)
-        _running[name] = Engine(name)
-    return _running[name]
+        _running[key] = Engine(*key)
+    return _running[key]
 
 
 class Engine:
     """A running model. `kept` is what its replies depend on that no request states."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str | None = None) -> None:
         self._name, self.tuning, self.slots = name, tuning_in(path_of(name)), _chosen("LLMGAMES_SLOTS") or 1
-        self._path, self._revision = weights.fetch(name)
+        self._path, self._revision, precision = weights.fetch(name, precision)
         self.served_model = f"{name}@{self._revision}"  # llama.cpp's own name for it is a path
         self.key = secrets.token_urlsafe()  # without one, any web page could call the server
-        self.kept: dict[str, str | int] = {"slots": self.slots} if self.slots > 1 else {}
+        self.kept: dict[str, str | int] = {"precision": precision, "gpu": _gpu()}
+        if self.slots > 1:
+            self.kept["slots"] = self.slots
         self._template = ""  # the model's own
         self._start(_USUAL_CONTEXT)
         if dates.is_dated(template := self._call("/props")["chat_template"]):
@@ -54,7 +57,7 @@ class Engine:
     def same_weights(self, served_model: str) -> bool:
         """Whether a stored reply's `served_model` has these weights, and this tokenizer and template."""
         name, _, revision = served_model.rpartition("@")
-        return name == self._name and weights.unchanged(name, revision, self._revision)
+        return name == self._name and weights.unchanged(split_precision(name)[0], revision, self._revision)
 
     def count_tokens(self, messages: list[dict[str, str]]) -> int:
         """The length of the prompt that the chat template makes of `messages`."""
@@ -89,6 +92,12 @@ class Engine:
         request = Request(self._server.listening_address + route, content, {"Authorization": f"Bearer {self.key}"})
         with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
             return json.load(response)
+
+
+def _gpu() -> str | bool:
+    """The GPUs that this build can use, and so does, or False. They sum in another order than a CPU."""
+    found = [device["description"] for device in xllamacpp.get_device_info() if device["type"].name.endswith("GPU")]
+    return ", ".join(found) or False
 
 
 def _chosen(variable: str) -> int:

@@ -3,7 +3,8 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from threading import Event
 from typing import Any
@@ -12,15 +13,19 @@ import tenacity
 from tqdm import tqdm
 
 from llmgames.errors import StudyError
+from llmgames.models.wire import CAPS
 
 _ATTEMPTS = 10
 _ATTEMPTS_IF_NEVER_REACHED = 3
+_TIME_OUTS = 3  # each may be billed
 _RATE_LIMIT_PATIENCE = 3600  # seconds
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)
 _LONG_WAIT = 3  # seconds
 
 CONTEXT_FIX = 'Use history="compact" or "last-K", play fewer rounds, or give the model a larger context.'
 _KEY_FIX = "Check the key, and that it is in the service's usual variable or in the one that api_key_env names."
+_TOO_LARGE_FIX = 'Raise the limit, or use history="compact".'
+_DAILY = re.compile(r"per[-_ ]?day|daily.{0,20}(quota|limit)", re.IGNORECASE)
 # The first that matches the server's words gives the cause and the fix. None is worth another try.
 _HOPELESS = [
     (
@@ -47,7 +52,7 @@ _HOPELESS = [
     (
         r"request too large",
         "one request is over the account's rate limit",
-        'Raise the limit, or use history="compact".',
+        _TOO_LARGE_FIX,
     ),
     (
         r"content[_ ](filter|policy|management policy|exists risk)|prohibited_content|was flagged",
@@ -84,15 +89,25 @@ class TransientFailure(StudyError):
         self.status, self.wait, self.unreachable = status, wait, unreachable
 
 
-class RefusedFields(StudyError):
-    """The server's refusal names these fields of the request."""
+class TimedOut(TransientFailure):
+    """The whole reply did not come in time."""
 
-    def __init__(self, message: str, fields: Collection[str] = ()) -> None:
+
+class RefusedFields(StudyError):
+    """The server refused the request, and points to these of its fields, if to any."""
+
+    def __init__(self, message: str, fields: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.fields = fields
 
 
-def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collection[str] = ()) -> StudyError:
+def diagnose(
+    status: int,
+    headers: Mapping[str, str],
+    body: Any,
+    sent: Collection[str] = (),
+    service: Mapping[str, Any] | None = None,
+) -> StudyError:
     """The error for a response that holds no answer. `body` is its JSON or its text, and `sent` our fields."""
     body = body[0] if isinstance(body, list) and body else body  # Google's comes in a list
     error = body.get("error") or body if isinstance(body, dict) else body
@@ -106,19 +121,35 @@ def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collectio
     elif status != 200 or not isinstance(body, str):  # a 200 that reports no error is empty, whatever its words
         for pattern, cause, fix in _HOPELESS:
             if re.search(pattern, words, re.IGNORECASE):
-                return StudyError(f"{cause} ({said}). {fix}")
+                # The room that a cap asks for counts against a context and a rate limit.
+                caps = [name for name in CAPS if name in sent and fix in (CONTEXT_FIX, _TOO_LARGE_FIX)]
+                return (
+                    RefusedFields(f"{cause} ({said}). {fix}", caps) if caps else StudyError(f"{cause} ({said}). {fix}")
+                )
+    wait = _retry_after(headers) or _retry_delay(details)
+    if status == 429 and _DAILY.search(words):
+        when = (service or {}).get("quota_resets") or _reset(wait)
+        return StudyError(f"the daily quota is spent ({said}). Resume {when}, or raise the quota.")
     if status in (200, 408, 409, 425, 429, 498) or status >= 500:
-        wait = _retry_after(headers)
         cause = {429: "the server limits our rate", 498: "the server has no capacity"}.get(status, "the server fails")
         asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
         fix = "Lower concurrency, or wait for the limit to reset." if status == 429 else "Check the server, or wait."
         return TransientFailure(f"{cause}{asks} ({said}). {fix}", status, wait)
-    named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE)]
+    places = {name: re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE) for name in sent}
+    # In the server's order, since it may go on to list the fields that it does take.
+    named = [name for _, name in sorted((place.start(), name) for name, place in places.items() if place)]
     if named and status in (400, 422):
         fix = "Change it, or leave it out by setting it to None, which for logprobs is False."
         return RefusedFields(f"the server rejected a setting, {' or '.join(named)} ({said}). {fix}", named)
     cause, fix = _BY_STATUS.get(status, _REDIRECTED if status < 400 else _REFUSED)
-    return StudyError(f"{cause} ({said}). {fix}")
+    return (RefusedFields if status in (400, 422) else StudyError)(f"{cause} ({said}). {fix}")
+
+
+def _reset(wait: float) -> str:
+    """A wait of seconds is the server's stock answer, and tells nothing of a day's quota."""
+    if not 60 <= wait <= 86_400:
+        return "when it resets, by this time tomorrow"
+    return f"in {wait / 60:,.0f} minutes, after {datetime.now(UTC) + timedelta(seconds=wait + 60):%H:%M} UTC"
 
 
 def _words(error: Any) -> Iterator[str]:
@@ -141,13 +172,16 @@ class Retries:
         self._told_until = 0.0
 
     def call(self, request: Callable[..., Any], *arguments: Any) -> Any:
-        faults = 0
+        faults = time_outs = 0
 
         def give_up(state: tenacity.RetryCallState) -> bool:
-            nonlocal faults
+            nonlocal faults, time_outs
             failure = _failure(state)
             self._reached |= not failure.unreachable
             faults += failure.status not in (429, 498)  # these ask us to slow down, and are no fault
+            time_outs += isinstance(failure, TimedOut)
+            if time_outs >= _TIME_OUTS:
+                return True
             allowed = _ATTEMPTS if self._reached else _ATTEMPTS_IF_NEVER_REACHED
             return self._stopping.is_set() or faults >= allowed or state.idle_for + failure.wait > _RATE_LIMIT_PATIENCE
 
@@ -176,6 +210,12 @@ class Retries:
 
 def _failure(state: Any) -> TransientFailure:
     return state.outcome.exception()
+
+
+def _retry_delay(error: dict[str, Any]) -> float:
+    """Google gives the wait in the body."""
+    found = re.search(r"'retryDelay': '(\d+(\.\d+)?)s'", str(error))
+    return float(found[1]) if found else 0
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

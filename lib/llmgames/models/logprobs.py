@@ -16,7 +16,8 @@ def read_logprobs(body: Any, answer: dict[str, Any], question: Question, trim: b
         tokens = body["choices"][0]["logprobs"]["content"]
         number = _token_at([token["token"] for token in tokens], answer["reply"], question.locate(answer))
         token = tokens[number - 1 if number else 0]
-        entries = token["top_logprobs"]
+        if not (entries := token["top_logprobs"]):  # the drawn token alone would pass for a certainty
+            raise LookupError
         entries = entries if any(entry["token"] == token["token"] for entry in entries) else [*entries, token]
         ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
     except (LookupError, TypeError):

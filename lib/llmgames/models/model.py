@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.models.manner import ROUNDED, schema_order
 from llmgames.models.notes import tuning_in
 from llmgames.models.services import OPENAI, SERVICES
 
@@ -18,6 +19,14 @@ LOCAL = "local:"
 PYTHON = "python"
 _RATES = ("input", "cached", "output", "cache_write")
 _OF_A_SERVER = ("base_url", "temperature", "top_p", "max_tokens", "extra_body", "api_key_env", "headers_env")
+CONSTRAINTS = {"grammar", "response_format", "structured_outputs", "json_schema", "format"} | {
+    f"guided_{kind}" for kind in ("choice", "json", "regex", "grammar")
+}
+_SECRET_NAME = re.compile(
+    r"(api|access|secret|private|subscription).?key$|secret$|password|authorization|credential"
+    r"|(access|api|auth|bearer|hf|refresh|session).?token$|^(key|token)$",
+    re.IGNORECASE,
+)
 _RESERVED = {
     "model": "the model's name is the first argument",
     "messages": "the experiment writes the prompt, and system= adds to it",
@@ -32,7 +41,8 @@ class Model:
     """A language model, where it is served and how it is sampled.
 
     name: the server's name for the model. A prefix such as `anthropic:` or `ollama:` stands for that service's
-        address and key. `local:` and a Hub repository, GGUF file or folder plays on this computer.
+        address and key. `local:` and a Hub repository, GGUF file or folder plays on this computer, at its
+        published precision, or rounded and faster with `:Q8_0` after the name.
     base_url: any OpenAI-compatible server. With no prefix, the default is OpenAI.
     temperature, top_p, max_tokens: sent with each request, unless None.
     system: a system prompt.
@@ -43,7 +53,7 @@ class Model:
     endpoint: a stable name for a server whose address moves. A model from `lg.tune` has its id here.
     label: what tables call the model.
     price: dollars per million tokens, as `{"input": 0.15, "output": 0.6}`, and optionally `cached` and `cache_write`.
-    timeout: seconds to wait for a server's reply.
+    timeout: the most seconds that a server may take over one whole reply.
     chat: a LangChain chat model or runnable, or a function from a list of `{"role", "content"}` dicts to text,
         which answers in place of a server. `Model(name, endpoint="python")` replays its stored replies.
     """
@@ -64,16 +74,17 @@ class Model:
     timeout: float = 600.0
     headers_env: Mapping[str, str] | None = None
     chat: Any = field(default=None, repr=False)  # its repr may hold a key
+    _prefix: str = field(default="", repr=False)  # a field, so that `replace` can move the model to another server
+    _schema_order: str = field(init=False, repr=False)  # a field, so that `==` sees it
 
     def __post_init__(self) -> None:
         if self.chat is not None:
             self._adopt_chat()
-        prefix, colon, rest = str(self.name).partition(":")
-        # Where a server is named, "mistral:7b" is that server's name for a model.
-        if colon and prefix in SERVICES and self.base_url is None and not self.endpoint:
-            object.__setattr__(self, "name", rest)
-            object.__setattr__(self, "base_url", SERVICES[prefix]["url"])
-        if not isinstance(self.name, str) or not self.name.removeprefix(LOCAL).strip():
+        if self.base_url is not None:
+            object.__setattr__(self, "base_url", _address(self.base_url))
+        if isinstance(self.name, str):
+            self._adopt_service()
+        if not isinstance(self.name, str) or not self.bare_name.removeprefix(LOCAL).strip():
             raise StudyError(f"A model needs a name, such as 'ollama:llama3.2', not {self.name!r}.")
         if self.is_local and self.base_url:
             raise StudyError(f"{self.name} runs on this computer. To use base_url, set model to the server's model.")
@@ -83,7 +94,6 @@ class Model:
             raise StudyError("timeout must be more than 0 seconds.")
         # Settings are brought to one form, since 1 and 1.0 must find the same stored replies.
         forms: dict[str, Any] = {
-            "base_url": _address,
             "temperature": partial(amount, "temperature"),
             "top_p": partial(amount, "top_p", most=1),
             "max_tokens": partial(whole_number, "max_tokens"),
@@ -96,6 +106,22 @@ class Model:
         for name, form in forms.items():
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, form(getattr(self, name)))
+        object.__setattr__(self, "_schema_order", str(schema_order(self.extra_body)))
+
+    def _adopt_service(self) -> None:
+        """A service's model has both its prefix and its address, so that `name` alone finds the service again."""
+        prefix, colon, rest = self.name.partition(":")
+        name, url = self.name, self.base_url
+        if colon and prefix in SERVICES:
+            if url is None and not self.endpoint:
+                url = SERVICES[prefix]["url"]
+            # Where another server is named, "mistral:7b" is that server's name for a model.
+            if url == SERVICES[prefix]["url"] or self._prefix == f"{prefix}:":
+                name = rest
+        owners = (f"{prefix}:" for prefix, service in SERVICES.items() if service["url"] == url)
+        prefix = "" if self.is_local else next(owners, "")
+        for attribute, value in {"name": prefix + name, "base_url": url, "_prefix": prefix}.items():
+            object.__setattr__(self, attribute, value)
 
     def _adopt_chat(self) -> None:
         if isinstance(self.chat, type) or not (callable(self.chat) or hasattr(self.chat, "invoke")):
@@ -108,13 +134,19 @@ class Model:
         object.__setattr__(self, "endpoint", PYTHON)
 
     def __hash__(self) -> int:
-        return hash((self.name, self.base_url))
+        settings = (self.temperature, self.top_p, self.max_tokens, self.system, self.endpoint, self.label)
+        return hash((self.name, self.base_url, *settings, _frozen(self.extra_body)))
 
     def __str__(self) -> str:
         if self.label or not self.is_local:
-            return self.label or self.name
+            return self.label or self.bare_name
         name = re.sub(r"@refs/(\w+)/", r"@\1-", self.name)  # a revision such as refs/pr/1 is no folder
         return re.split(r"[/\\]", name.rstrip("/\\"))[-1]
+
+    @property
+    def bare_name(self) -> str:
+        """The name without a service's prefix, as the server and the store know it."""
+        return self.name.removeprefix(self._prefix)
 
     @property
     def is_local(self) -> bool:
@@ -126,16 +158,34 @@ class Model:
         return "local" if self.is_local else self.base_url or (PYTHON if self.endpoint == PYTHON else OPENAI)
 
     @property
+    def place(self) -> tuple[str, str]:
+        """Which model this is, however it is sampled: the store's `model` and `endpoint`."""
+        return self.bare_name, self.endpoint or self.address
+
+    @property
     def identity(self) -> dict[str, Any]:
         """What can change this model's answers. Unset settings are left out, so that a new one rekeys nothing."""
         settings = ("temperature", "top_p", "max_tokens", "system", "extra_body")
         chosen = {name: getattr(self, name) for name in settings if getattr(self, name) is not None}
-        return {"model": self.name, "endpoint": self.endpoint or self.address, **chosen}
+        return {"model": self.bare_name, "endpoint": self.endpoint or self.address, **chosen}
+
+
+def split_precision(name: str) -> tuple[str, str | None]:
+    """A `local:` name without `:Q8_0`, and that precision if it asks for it."""
+    source = re.sub(rf":{ROUNDED}(?=@|$)", "", name)
+    return source, ROUNDED if source != name else None
 
 
 def path_of(name: str) -> Path:
     """Where a `local:` model would be, if it is on this computer."""
-    return Path(expanduser(name.removeprefix(LOCAL)))  # noqa: PTH111  Path's own raises for an unknown ~name
+    source = split_precision(name)[0].removeprefix(LOCAL)
+    return Path(expanduser(source))  # noqa: PTH111  Path's own raises for an unknown ~name
+
+
+def _frozen(value: Any) -> object:
+    if isinstance(value, dict):
+        return frozenset((name, _frozen(item)) for name, item in value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _address(base_url: object) -> str:
@@ -172,7 +222,22 @@ def _extra_fields(fields: Any) -> dict[str, Any] | None:
     for name, reason in _RESERVED.items():
         if name in copy and (name, copy[name]) != ("seed", None):
             raise StudyError(f"extra_body may not set {name!r}: {reason}.")
+    _refuse_secrets({name: value for name, value in copy.items() if name not in {*CONSTRAINTS, "tools"}})
     return copy or None
+
+
+def _refuse_secrets(value: Any, name: str = "") -> None:
+    if isinstance(value, str) and (_SECRET_NAME.search(name) or re.match(r"(Bearer |sk-)\S{8}", value)):
+        raise StudyError(
+            f"extra_body is stored and exported, so its {name!r} may not hold a key. Put the key in an environment "
+            "variable, and name that in api_key_env, or in headers_env for another header."
+        )
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            _refuse_secrets(item, name if _SECRET_NAME.search(name) else inner)
+    elif isinstance(value, list):
+        for item in value:
+            _refuse_secrets(item, name)
 
 
 def _rates(price: object) -> dict[str, float]:

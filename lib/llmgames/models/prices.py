@@ -13,19 +13,21 @@ _CLOSED_MODELS = re.compile(r"gpt-\d|o\d|claude-|gemini-")
 
 
 class Pricing:
-    """One model's price: its `rates` if it has any, or else the list price of that name at that address."""
+    """One model's price: its `rates` if it has any, or else the list price of that name at that address and tier."""
 
-    def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "") -> None:
+    def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "", tier: Any = None) -> None:
         self._rates, self._name = rates, name.removeprefix("models/")  # Google writes its names both ways
+        self._tier = "priority" if tier == "fast" else tier
         self._address = service_at(address).get("url", address)
         self.free = rates is not None and not any(rates.values())
 
-    def dollars(self, prompt: int, cached: int, completion: int, written: int = 0) -> float | None:
-        """The cost of one request. Tokens read from the cache, or written to it, are among the prompt's."""
+    def dollars(self, prompt: int, cached: int, completion: int, written: int = 0, tier: Any = None) -> float | None:
+        """The cost of one request, at the `tier` that served it. The cache's tokens are among the prompt's."""
         cached = min(cached, prompt)
         written = min(written, prompt - cached)
         if self._rates is None:
-            listed = self.known and _listed(self._name, self._address, prompt, cached, completion, written)
+            tier = str(tier or self._tier or "")
+            listed = self.known and _listed(self._name, self._address, tier, prompt, cached, completion, written)
             return float(listed.total_price) if listed else None
         tokens = {"input": prompt - cached - written, "cached": cached, "cache_write": written, "output": completion}
         cost = sum(self._rates.get(rate, self._rates["input"]) * count for rate, count in tokens.items()) / 1e6
@@ -44,7 +46,9 @@ class Pricing:
 
 
 @lru_cache(maxsize=4096)  # searching the table is slow, and one-shot replies are much alike
-def _listed(name: str, address: str, prompt: int = 1, cached: int = 0, completion: int = 0, written: int = 0) -> Any:
+def _listed(
+    name: str, address: str, tier: str = "", prompt: int = 1, cached: int = 0, completion: int = 0, written: int = 0
+) -> Any:
     import genai_prices
 
     usage = genai_prices.Usage(
@@ -52,7 +56,7 @@ def _listed(name: str, address: str, prompt: int = 1, cached: int = 0, completio
     )
     for url in [address, None] if _CLOSED_MODELS.match(name) else [address]:
         try:
-            return genai_prices.calc_price(usage, name, provider_api_url=url)
+            return genai_prices.calc_price(usage, name, provider_api_url=url, price_context={"service_tier": tier})
         except LookupError:
             continue
     return None

@@ -1,7 +1,10 @@
-"""The services that a prefix names, and the secrets that go to an endpoint."""
+"""The services that a prefix names, what they are known to do, and the secrets that go to an endpoint."""
 
 import os
+import re
 import tomllib
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +12,7 @@ from urllib.parse import urlsplit
 from llmgames.errors import StudyError
 
 SERVICES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+NEUTRAL: dict[str, list[int]] = SERVICES.pop("neutral")
 OPENAI = SERVICES["openai"]["url"]
 
 
@@ -20,6 +24,21 @@ def service_at(url: str) -> dict[str, Any]:
         if address.scheme == "https" and service["keys"] and f".{address.hostname}".endswith(hosts):
             return service
     return {}
+
+
+def check_honoured(service: dict[str, Any], name: str, fields: Mapping[str, Any]) -> None:
+    """Refuse a sampling value that the service of the model `name` would change with no error."""
+    name = name.rpartition("/")[2]  # a gateway puts the maker first
+    for limit in (limit for owner in SERVICES.values() for limit in owner.get("limits", [])):
+        holds = (limit in service.get("limits", []) or re.match(limit["anywhere"], name)) and re.match(
+            limit.get("models", ""), name
+        )
+        if not holds or any(fields.get(field) == value for field, value in limit.get("unless", {}).items()):
+            continue
+        least, most = limit["range"]
+        for field in limit["fields"]:
+            if isinstance(value := fields.get(field), int | float) and not least <= value <= most:
+                raise StudyError(f"{name} would not play at {field} {value:g}: {limit['say']}")
 
 
 def secret(variables: list[str], needed_by: object) -> str:
@@ -36,5 +55,17 @@ def without_secrets(text: str, secrets: list[str]) -> str:
     """Servers quote a wrong key back. A short key is a placeholder, and may well be a word."""
     for value in secrets:
         if len(value) >= 8:
-            text = text.replace(value, "[key]")
+            text = _spellings(value).sub("[key]", text)
     return text
+
+
+@lru_cache(maxsize=256)
+def _spellings(value: str) -> re.Pattern[str]:
+    """Any character may come back escaped: for JSON, even within JSON, for an address or for a page."""
+
+    def forms(character: str) -> str:
+        code = ord(character)
+        plain = character if character.isalnum() else rf"\\{{0,7}}{re.escape(character)}"
+        return rf"(?:\\{{1,4}}u(?i:{code:04x})|%(?i:{code:02x})|&#(?i:x{code:x}|{code});|{plain})"
+
+    return re.compile("".join(map(forms, value)))

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from llmgames.errors import StudyError, amount, whole_number
-from llmgames.models.model import LOCAL, Model
+from llmgames.models.model import LOCAL, Model, split_precision
 from llmgames.models.notes import NOTE, TUNED
 
 Lesson = tuple[str, dict[str, float]]
@@ -43,6 +43,8 @@ def tune(
         raise StudyError('Tuning needs PyTorch and PEFT. In the project\'s folder: pip install -e ".[tune]"')
     from llmgames.models import training, weights
 
+    precision = split_precision(base.name)[1]  # the two must differ in their training alone
+    name = f"{LOCAL}{Path(folder).as_posix()}" + (f":{precision}" if precision else "")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as scratch:
@@ -53,7 +55,7 @@ def tune(
                 shutil.copyfile(file, draft / file.name)  # as they were, so that only the weights differ
             taught = "".join(json.dumps(lesson) + "\n" for lesson in checked).encode()
             note = {
-                "model": f"{LOCAL}{Path(folder).as_posix()}", "id": TUNED + weights.folder_checksum(draft)[:12],
+                "model": name, "id": TUNED + weights.folder_checksum(draft)[:12],
                 "base": base.name, "revision": revision, "system": base.system, "seed": seed,
                 "lessons": len(checked), "lessons_sha256": hashlib.sha256(taught).hexdigest(),
                 **measured, "versions": {name: version(name) for name in ("llmgames", *_EXTRA)},
@@ -64,7 +66,7 @@ def tune(
             draft.rename(target)
     except OSError as error:
         raise StudyError(f"Cannot write the model to {folder}: {error}. Choose another folder, or make room.") from None
-    return replace(base, name=str(note["model"]), endpoint=None, label=None)
+    return replace(base, name=name, endpoint=None, label=None)
 
 
 def _require_free(target: Path) -> None:

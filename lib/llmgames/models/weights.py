@@ -14,27 +14,35 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 from huggingface_hub.utils import disable_progress_bars, filter_repo_objects
 
 from llmgames.errors import StudyError
-from llmgames.models.convert import check_convertible, convert
-from llmgames.models.model import LOCAL, path_of
+from llmgames.models.convert import check_convertible, convert, published_precision
+from llmgames.models.model import LOCAL, path_of, split_precision
 
 DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+_OF_THE_FILE = "the GGUF file's"
 _SAFETENSORS = [*DESCRIPTION, "model*.safetensors"]
 _ON_HUB = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(?<!\.gguf)(/(?P<file>[^@]+\.gguf))?(@(?P<revision>.+))?")
 
 
-def fetch(name: str) -> tuple[Path, str]:
-    """The model's GGUF file, and the revision of its weights: a commit on the Hub, or a checksum of local files."""
+def fetch(name: str, precision: str | None = None) -> tuple[Path, str, str]:
+    """The model's GGUF file, the revision of its weights, and their precision.
+
+    A revision is a commit on the Hub, or a checksum of local files. Safetensors are converted to `precision`, or to
+    the one in the name, or else are kept as they were published.
+    """
+    name, asked = split_precision(name)
     path = path_of(name)
+    if path.is_dir() or not (path.is_file() or _on_hub(name)[1]):
+        folder, revision = safetensors(name)
+        precision = precision or asked or published_precision(folder)
+        return _converted(folder, revision, precision), revision, precision
+    if asked:
+        raise StudyError(f"{name} is a GGUF file, which is played as it is. Remove :{asked} from its name.")
     if path.is_file():
         parts = _whole(path)
-        return parts[0], _checksum(parts)
-    if not path.is_dir():
-        repository, file, revision = _on_hub(name)
-        if file:
-            folder = _download(repository, revision, _parts(file))
-            return _whole(folder / file)[0], folder.name
-    folder, revision = safetensors(name)
-    return _converted(folder, revision), revision
+        return parts[0], _checksum(parts), precision or _OF_THE_FILE
+    repository, file, revision = _on_hub(name)
+    folder = _download(repository, revision, _parts(file))
+    return _whole(folder / file)[0], folder.name, _OF_THE_FILE
 
 
 def safetensors(name: str) -> tuple[Path, str]:
@@ -70,11 +78,12 @@ def unchanged(name: str, then: str, now: str) -> bool:
 
 
 def _on_hub(name: str) -> tuple[str, str, str]:
-    source = name.removeprefix(LOCAL)
+    source = split_precision(name)[0].removeprefix(LOCAL)
     if not (found := _ON_HUB.fullmatch(source)):
         raise StudyError(
             f"There is no model at {source}. Check the path, or name a Hub repository, as "
-            "local:OWNER/REPOSITORY or local:OWNER/REPOSITORY/FILE.gguf, with any @REVISION last."
+            "local:OWNER/REPOSITORY or local:OWNER/REPOSITORY/FILE.gguf, with any @REVISION last. "
+            "The one precision that may follow a name is :Q8_0."
         )
     return found["repository"], found["file"] or "", found["revision"] or "main"
 
@@ -129,12 +138,12 @@ def _checksum(files: Iterable[Path]) -> str:
     return total.hexdigest()[:40]
 
 
-def _converted(folder: Path, revision: str) -> Path:
-    target = huggingface_hub.cached_assets_path("llmgames", "gguf", revision) / "model-q8_0.gguf"
+def _converted(folder: Path, revision: str, precision: str) -> Path:
+    target = huggingface_hub.cached_assets_path("llmgames", "gguf", revision) / f"model-{precision.lower()}.gguf"
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             print("Converting the model for llama.cpp. This is done once.", file=sys.stderr)
             draft = target.with_suffix(".part")
-            convert(folder, draft)
+            convert(folder, draft, precision)
             draft.replace(target)
     return target

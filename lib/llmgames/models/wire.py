@@ -1,11 +1,16 @@
 """The chat-completions format: what we send, and what we keep of the answer."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
-from llmgames.models.model import PYTHON, Model
+from llmgames.models.model import CONSTRAINTS, PYTHON, Model
 from llmgames.models.question import Message, Question
 
 PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
+CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
+_READING_TOKENS = 256
+_TEXT_FIELDS = ("text", "thinking", "reasoning", "reasoning_content", "summary")  # of a block in a content list
 # Why a reply ended, in each service's words.
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _CAPPED = ("length", "max_tokens", "model_length")
@@ -29,7 +34,28 @@ def defaults(identity: dict[str, Any]) -> list[str]:
 
 def dropped(identity: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     """The fields that the server refused, from a model's identity and the settings stored with its reply."""
-    return [] if identity["endpoint"] == PYTHON else [name for name in defaults(identity) if name not in settings]
+    if identity["endpoint"] == PYTHON:
+        return []
+    return [name for name in defaults(identity) if name not in settings] + settings.get("refused", [])
+
+
+def for_reading(fields: dict[str, Any]) -> dict[str, Any]:
+    """A draw's fields, without what would keep a model from saying what it chose."""
+    free = {name: value for name, value in fields.items() if name not in {*CONSTRAINTS, "logit_bias"}}
+    low = [name for name in CAPS if isinstance(free.get(name), int) and 0 < free[name] < _READING_TOKENS]
+    return free | dict.fromkeys(low, _READING_TOKENS)
+
+
+def completes_a_constraint(reply: str, labels: Sequence[str], sent: dict[str, Any]) -> bool:
+    """Whether a grammar or schema had nothing to add to a reply, so that reaching the cap did not cut it."""
+    if not CONSTRAINTS & sent.keys():
+        return False
+    if [label for label in labels if label.startswith(reply)] == [reply]:
+        return True
+    try:
+        return isinstance(json.loads(reply), dict | list | str)
+    except (ValueError, RecursionError):
+        return False
 
 
 def read_answer(body: Any) -> dict[str, Any]:
@@ -38,8 +64,10 @@ def read_answer(body: Any) -> dict[str, Any]:
         choice = body["choices"][0]
         message = choice.get("message") or {}
         content = message.get("content") or message.get("refusal") or ""
+        reasoning = message.get("reasoning_content") or message.get("reasoning")
         if isinstance(content, list):
-            content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
+            content, thinking = _blocks(content)
+            reasoning = thinking or reasoning
         ending = str(choice.get("finish_reason") or "").lower()
     except (LookupError, TypeError, AttributeError):
         raise NoAnswer("the response holds no answer") from None
@@ -49,13 +77,31 @@ def read_answer(body: Any) -> dict[str, Any]:
     return {
         "reply": _text(content),
         "refused": bool(message.get("refusal")) or withheld,
-        "reasoning": _text(message.get("reasoning_content") or message.get("reasoning")),
+        "reasoning": _text(_words(reasoning) or None),
         "finish_reason": "length" if ending in _CAPPED else _text(choice.get("finish_reason")),
         "served_model": _text(body.get("model")),
         "provider": _text(body.get("provider")),
         "fingerprint": _text(body.get("system_fingerprint")),
         "response_id": _text(body.get("id")),
     }
+
+
+def _blocks(content: list[Any]) -> tuple[str, str]:
+    """The answer and the thinking in a content list."""
+    answer, thinking = [], []
+    for block in content:
+        kind = "text" if isinstance(block, str) else "thinking" if block.get("thought") else block.get("type")
+        if kind == "text":
+            answer.append(block)
+        elif kind in _TEXT_FIELDS:
+            thinking.append(block)
+    return _words(answer), "\n\n".join(filter(None, map(_words, thinking)))
+
+
+def _words(block: Any) -> str:
+    if isinstance(block, dict):
+        block = [block.get(name) for name in _TEXT_FIELDS]
+    return "".join(map(_words, block)) if isinstance(block, list) else block if isinstance(block, str) else ""
 
 
 def read_usage(body: Any) -> dict[str, Any]:
@@ -67,12 +113,13 @@ def read_usage(body: Any) -> dict[str, Any]:
     if prompt and completion is not None:
         apart = completion + reasoning if reasoning and reasoning > completion else 0
         completion = max(completion, apart, (_count(body, "total_tokens") or 0) - prompt)
+    cached = _count(body, "prompt_tokens_details", "cached_tokens")
     cost = _number(body, "cost")
     if cost is not None and _number(body, "is_byok"):  # on the user's own key, OpenRouter's cost is only its fee
         cost += _number(body, "cost_details", "upstream_inference_cost") or 0
     return {
         "prompt_tokens": prompt,
-        "cached_tokens": _count(body, "prompt_tokens_details", "cached_tokens"),
+        "cached_tokens": cached or _count(body, "prompt_cache_hit_tokens") or _count(body, "cached_tokens") or cached,
         "cache_write_tokens": _count(body, "prompt_tokens_details", "cache_write_tokens"),
         "completion_tokens": completion,
         "reasoning_tokens": reasoning,

@@ -1,5 +1,6 @@
 """Saying what play will take before it starts. This is the one place that asks a question."""
 
+import builtins
 import os
 import sys
 from collections.abc import Sequence
@@ -14,17 +15,28 @@ _MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 
 def announce(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> None:
-    """No budget can guard play at an unknown price, so a person at a terminal is asked before much of it."""
+    """Much play at an unknown cost needs the user's word: a budget, a price, or at a terminal a yes."""
     for sentence in filter(None, [*near_misses(states, root), describe(states, root, concurrency, budget)]):
         print(sentence, file=sys.stderr)
-    if not states or not _person_at_terminal():
+    if not states or budget is not None or not (_in_notebook() or _person_at_terminal()):
         return
     rest = estimate_rest(states)
     unpriced = rest[rest["dollars"].isna()]
-    if unpriced["draws"].sum() > _MANY_REQUESTS or unpriced["tokens"].sum() > _MANY_TOKENS:
-        print("No budget can limit an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().casefold() not in ("y", "yes"):
-            raise StudyError('Nothing was sent. With a price, even {"input": 0, "output": 0}, you are not asked.')
+    if unpriced["draws"].sum() <= _MANY_REQUESTS and unpriced["tokens"].sum() <= _MANY_TOKENS:
+        return
+    if not _in_notebook():
+        print("Nothing limits an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().casefold() in ("y", "yes"):
+            return
+    raise StudyError(
+        "Nothing was sent, since this is much play at an unknown cost. Give the model a price, which is "
+        '{"input": 0, "output": 0} if it is free, or set a budget if its server reports each cost.'
+    )
+
+
+def _in_notebook() -> bool:
+    """A notebook may be run with nobody there, so it is refused and not asked."""
+    return hasattr(builtins, "get_ipython") and getattr(builtins.get_ipython(), "kernel", None) is not None
 
 
 def _person_at_terminal() -> bool:

@@ -1,10 +1,10 @@
 """What a design will still cost. Nothing is sent."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +15,19 @@ from llmgames.experiments.prompter import steps, wants
 from llmgames.experiments.prompts import window
 from llmgames.experiments.rehearsal import rehearse
 from llmgames.models.backend import Backend, backend_for
+from llmgames.models.model import Model
+from llmgames.playing.experience import Experience
 from llmgames.playing.ledger import Ledger
 from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
-    "The estimate takes one request a draw and no discount for cached prompts. It counts tokens by rule of thumb, and "
-    "takes a reply to be as long as this model's stored ones, or else 2 tokens for a move and 200 for free text. "
-    "A model that reasons or explains will cost more. A budget counts real usage."
+    "The estimate takes one request a draw, with no follow-up question and no discount for cached prompts. It counts "
+    "tokens by rule of thumb, and takes a reply to be as long as this model's stored ones, to any prompt, or else 2 "
+    "tokens for a move and 200 for free text. A model that reasons or explains will cost more. "
+    "A budget counts real usage."
 )
 # Tokenizers split text this way before they merge, and the pieces of a game's prompt are nearly all single tokens.
 _PIECES = re.compile(r" ?[A-Za-z]{1,10}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s+|.")
-_REPLY_TOKENS = {"move": 2, "weights": 30, "text": 200}
 _MEASURED_ROUNDS = (1, 2, 11, 101)
 _REPLY_SECONDS = 1.0
 
@@ -38,6 +40,16 @@ class _Load(NamedTuple):
     tokens: int
     dollars: float  # NaN at an unknown price
     in_a_row: int  # the seat's requests in its longest match, each of which waits for the last
+    pace: float | None  # the seconds that its stored replies took
+
+    @property
+    def priced(self) -> bool:
+        return not math.isnan(self.dollars)
+
+    @property
+    def source(self) -> str:
+        reported = self.priced and not self.backend.pricing.known
+        return "the cost of its stored replies" if reported else self.backend.pricing.source
 
 
 def count_tokens(text: str) -> int:
@@ -73,15 +85,15 @@ def describe(states: Sequence[ExperimentState], root: Path, concurrency: int, bu
     loads = [load for own in _loads(states) for load in own]
     if not (requests := sum(load.requests for load in loads)):
         return ""
-    priced = [load for load in loads if load.backend.pricing.known]
+    priced = [load for load in loads if load.priced]
     dollars = sum(load.dollars for load in priced)
     costs = [f"about {_money(dollars)} ({_sources(priced)})"] if dollars else []
-    if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.backend.pricing.known):
+    if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.priced):
         costs.append(f"unknown for {', '.join(unpriced)}")
     sentences = [
         f"To play: {requests:,} request{'s' * (requests > 1)} and about {sum(load.tokens for load in loads):,} tokens.",
         f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
-        _time(states, loads, concurrency),
+        _time(loads, concurrency),
     ]
     if budget is not None and dollars:
         left = max(0.0, budget - Ledger(root, budget, [load.backend.model for load in loads]).spent())
@@ -98,41 +110,33 @@ def _money(dollars: float) -> str:
 
 
 def _sources(loads: Sequence[_Load]) -> str:
-    return "; ".join(dict.fromkeys(load.backend.pricing.source for load in loads))
+    return "; ".join(dict.fromkeys(load.source for load in loads))
 
 
-def _time(states: Sequence[ExperimentState], loads: Sequence[_Load], concurrency: int) -> str:
+def _time(loads: Sequence[_Load], concurrency: int) -> str:
     """Play lasts as long as its busiest endpoint, or its longest match."""
-    stored = defaultdict(list)
-    for row in (row for state in states for row in state.recording.rows.values() if row["latency"] is not None):
-        stored[row["model"]].append(row["latency"])
-    pace = {name: fmean(latencies) for name, latencies in stored.items()}
     busy: dict[str, float] = defaultdict(float)
     longest = 0.0
     for load in loads:
         model = load.backend.model
-        each = pace.get(model.name, _REPLY_SECONDS)
+        each = _REPLY_SECONDS if load.pace is None else load.pace
         busy[model.address] += load.requests * each / (load.backend.slots or concurrency)
         longest = max(longest, load.in_a_row * each)
     seconds = max(longest, *busy.values())
     size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "s")
-    measured = all(load.backend.model.name in pace for load in loads)
+    measured = all(load.pace is not None for load in loads)
     basis = "at the pace of the stored replies" if measured else f"if a reply takes {_REPLY_SECONDS:g} s"
     return f"It will take about {max(1, seconds / size):,.0f} {unit}, {basis}."
 
 
 def _loads(states: Sequence[ExperimentState]) -> list[list[_Load]]:
-    lengths: dict[tuple[str, str], list[int]] = {}
-    for state in states:
-        for row in state.recording.rows.values():
-            if row["completion_tokens"] is not None:
-                form = wants(state.experiment.seat_prompts[row["seat"]], row["step"])
-                lengths.setdefault((row["model"], form), []).append(row["completion_tokens"])
-    reply_tokens = {kind: round(fmean(counts)) for kind, counts in lengths.items()}
-    return [list(_loads_of(state, reply_tokens)) for state in states]
+    wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
+    backends = {model: backend_for(model) for model in wanted}
+    experience = Experience(states, [model for model in wanted if not backends[model].pricing.free])
+    return [list(_loads_of(state, backends, experience)) for state in states]
 
 
-def _loads_of(state: ExperimentState, reply_tokens: dict[tuple[str, str], int]) -> Iterator[_Load]:
+def _loads_of(state: ExperimentState, backends: dict[Model, Backend], experience: Experience) -> Iterator[_Load]:
     experiment = state.experiment
     wanted: dict[tuple[int, int], list[int]] = {}  # by seat and step, the round of each request
     for _, seat, rounds in state.still_to_draw():
@@ -143,18 +147,25 @@ def _loads_of(state: ExperimentState, reply_tokens: dict[tuple[str, str], int]) 
         if not requests:
             continue
         model, seat_prompt = experiment.models[number], experiment.seat_prompts[number]
-        backend = backend_for(model)
-        usual = {
-            form: reply_tokens.get((model.name, form), min(count, model.max_tokens or count))
-            for form, count in _REPLY_TOKENS.items()
-        }
-        sizes = _prompt_tokens(experiment, number, step, usual["text"], requests)
+        backend = backends[model]
+        sizes = _prompt_tokens(experiment, number, step, experience.reply_tokens(model, "text"), requests)
         prompt = round(backend.template_tokens + count_tokens(model.system or "") + sizes.mean())
-        reply = usual[wants(seat_prompt, step)]
-        cost = backend.pricing.dollars(prompt, 0, reply)
+        reply = experience.reply_tokens(model, wants(seat_prompt, step))
+        cost = (
+            backend.pricing.dollars(prompt, 0, reply)
+            if backend.pricing.known
+            else experience.dollars(model, prompt + reply)
+        )
         dollars = float("nan") if cost is None else len(requests) * cost
         in_a_row = (experiment.rounds - min(requests) + 1) * steps(seat_prompt)
-        yield _Load(backend, len(requests), len(requests) * (prompt + reply), dollars, in_a_row)
+        yield _Load(
+            backend,
+            len(requests),
+            len(requests) * (prompt + reply),
+            dollars,
+            in_a_row,
+            experience.pace.get(model.place),
+        )
 
 
 def _prompt_tokens(experiment: Experiment, seat: int, step: int, reply_tokens: int, rounds: list[int]) -> np.ndarray:

@@ -16,6 +16,15 @@ def repeated_ids(response_ids: Iterable[object]) -> int:
     return len(long_ids) - len(set(long_ids))
 
 
+def cut_by_another_cap(answer: Row) -> StudyError:
+    length = f" after {answer['completion_tokens']:,} tokens" if answer["completion_tokens"] else ""
+    return StudyError(
+        f"the reply was cut{length} by a cap that you did not set, and is kept in the ledger. Drawing again would "
+        "lose the moves that take longest to reach. Raise the server's own cap or context, or set a max_tokens that "
+        "leaves room for the thinking, which starts a new experiment."
+    )
+
+
 class Readability:
     """Watches one model's latest replies."""
 
@@ -39,4 +48,9 @@ class Readability:
         said = f"{row['model']} said {row['reply'][:200]!r}."
         if row["finish_reason"] == "length":
             return f"{said} The token cap cut it off: raise max_tokens, since thinking counts against it."
+        if row["reasoning"] and not row["reply"].strip():
+            return (
+                f"{said} All that it wrote is in the reasoning field, which is never read as a move. "
+                "Turn the model's thinking off, or mend the server's reasoning parser."
+            )
         return f"{said} Ask for a single move in a system prompt, or choose another model."

@@ -5,14 +5,15 @@ import math
 import os
 import threading
 from collections.abc import Sequence
-from io import FileIO
 from pathlib import Path
+
+from filelock import FileLock
 
 from llmgames.errors import StudyError
 from llmgames.models.backend import backend_for
-from llmgames.models.model import Model
+from llmgames.models.model import PYTHON, Model
 from llmgames.models.wire import PRICED_TOKENS
-from llmgames.storage.store import Row, cannot_write, responses_folder, writing_to
+from llmgames.storage.store import Row, responses_folder, writing_to
 
 FREE_HAND = 1.0  # dollars that one play may spend without a budget
 _BILLED = ("time", *PRICED_TOKENS, "cost")
@@ -24,14 +25,6 @@ def require_budget(dollars: float, budget: float | None) -> None:
         raise StudyError(f"This play is estimated at ${dollars:,.2f}. Above $1 it needs a budget first: set {_HOW}.")
 
 
-def require_price(model: Model, budget: float | None) -> None:
-    if budget is not None and not backend_for(model).pricing.known:
-        raise StudyError(
-            f"The price of {model} is unknown, so no budget can be kept. "
-            'Give price={"input": ..., "output": ...} in dollars per million tokens, or set no budget.'
-        )
-
-
 class Ledger:
     """It also keeps, whole, each paid reply that is no draw: a probe's, or one that was set aside.
 
@@ -41,14 +34,15 @@ class Ledger:
     def __init__(self, root: Path, budget: float | None, models: Sequence[Model]) -> None:
         self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
         self._budget = budget
-        self._prices = {_name(model): backend_for(model).pricing for model in models}
+        self._prices = {model.place: backend_for(model).pricing for model in models}
         self._account = os.environ.get("LLMGAMES_ACCOUNT")  # each cell of a sweep has a budget of its own
         self._counting = threading.Lock()
-        self._file: FileIO | None = None
+        self._writing = threading.Lock()
+        self._lock = FileLock(self._path.parent / ".locks" / "_ledger.lock", thread_local=False)
         self._bytes_read, self._spent, self._spent_now = 0, 0.0, 0.0
         self._paid_now = 0  # requests
         self._unmetered: Model | None = None
-        self._notes: list[Row] = []
+        self._notes: dict[tuple[str, ...], list[Row]] = {}
 
     def check_writable(self) -> None:
         if not all(pricing.free for pricing in self._prices.values()):
@@ -57,29 +51,25 @@ class Ledger:
     def enter(self, model: Model, answer: Row, **notes: object) -> None:
         if answer["cost"] == 0 and not notes:
             return
-        entry: Row = {"model": model.name, "endpoint": _name(model)[1], "account": self._account}
+        entry: Row = {"model": model.bare_name, "endpoint": model.place[1], "account": self._account}
         entry |= {**answer, **notes} if notes else {name: answer[name] for name in _BILLED}
         with self._counting:
             if answer["cost"] is None:
                 self._unmetered = model
-            elif self._prices[_name(model)].known:  # play at an unknown price can take no budget, so is not stopped
+            else:
                 self._spent_now += answer["cost"]
                 self._paid_now += 1
         self._write(f"{json.dumps(entry)}\n")
 
     def _write(self, line: str) -> None:
-        with self._counting:
-            if self._file is None:
-                with writing_to(self._path):
-                    self._file = self._path.open("ab", buffering=0)
-        try:
-            self._file.write(f"\n{line}".encode())  # the break ends a line that a crash left open
-        except OSError as error:
-            raise cannot_write(self._path, error) from None
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+        """Windows and NFS promise no atomic append, and NFS finds the end of a file only on opening it."""
+        with (
+            self._writing,
+            writing_to(self._path),
+            self._lock.acquire(poll_interval=0.002),
+            self._path.open("ab") as file,
+        ):
+            file.write(f"\n{line}".encode())  # the break ends a line that a crash left open
 
     def check(self) -> None:
         """Raise if no further request may be paid for."""
@@ -88,7 +78,14 @@ class Ledger:
                 raise StudyError(f"This play has cost ${self._spent_now:,.2f}, more than estimated. Set {_HOW}.")
             return
         if self._unmetered:
-            raise StudyError(f"The server of {self._unmetered} reports no usage, so no budget can be kept. Set none.")
+            if self._prices[self._unmetered.place].known:
+                raise StudyError(
+                    f"The server of {self._unmetered} reports no usage, so no budget can be kept. Set none."
+                )
+            raise StudyError(
+                f"The price of {self._unmetered} is unknown and its replies state no cost, so no budget can be kept. "
+                'Give price={"input": ..., "output": ...} in dollars per million tokens, or set no budget.'
+            )
         if self.spent() >= self._budget:
             raise StudyError(
                 f"This study has spent ${self._spent:,.4f} of its ${self._budget:g} budget, earlier runs included. "
@@ -106,7 +103,7 @@ class Ledger:
 
     def notes(self, model: Model, kind: str) -> list[Row]:
         self._catch_up()
-        return [note for note in self._notes if kind in note and (note["model"], note["endpoint"]) == _name(model)]
+        return self._notes.get(_shelf(kind, *model.place, model.identity), [])
 
     def _catch_up(self) -> None:
         try:
@@ -137,13 +134,15 @@ class Ledger:
             cost = pricing.dollars(*tokens)
         if self._account in (entry["account"], None):
             self._spent += cost or 0
-        if "probe" in entry or "identity" in entry:
+        for kind in entry.keys() & {"probe", "identity"}:
             sent, size = dict(json.loads(entry["settings"])), int(entry["prompt_characters"])
-            self._notes.append(entry | {"settings": sent, "prompt_characters": size})
+            shelf = _shelf(kind, entry["model"], entry["endpoint"], entry.get("identity"))
+            self._notes.setdefault(shelf, []).append(entry | {"settings": sent, "prompt_characters": size})
 
 
-def _name(model: Model) -> tuple[str, str]:
-    return model.name, model.endpoint or model.address
+def _shelf(kind: str, name: str, endpoint: str, identity: object) -> tuple[str, ...]:
+    """What a server refuses depends on the other settings. A context, and a Python object, go with the name alone."""
+    return kind, name, endpoint, "" if kind == "probe" or endpoint == PYTHON else json.dumps(identity, sort_keys=True)
 
 
 def _cut_short(line: bytes) -> bool:

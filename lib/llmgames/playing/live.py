@@ -1,8 +1,7 @@
 """Drawing from one model: the checks before the first request, then one stored reply at a time."""
 
-import json
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from llmgames.experiments.digests import number
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.match import Match
 from llmgames.experiments.rehearsal import rehearse
-from llmgames.models.backend import Backend, backend_for
+from llmgames.models.backend import Backend
 from llmgames.models.model import Model
 from llmgames.models.question import Question
 from llmgames.playing import guards
@@ -29,13 +28,6 @@ _PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
 unstored: dict[tuple[Path, Draw], Row] = {}
 
 
-def follow_store(backend: Backend, states: Iterable[ExperimentState]) -> None:
-    """Show a backend the settings of its model's latest reply in each experiment."""
-    for state in states:
-        if row := next(_stored_replies(backend.model, state), None):
-            backend.follow(backend.model.identity, json.loads(row["settings"] or "{}"))
-
-
 def _stored_replies(model: Model, state: ExperimentState) -> Iterator[Row]:
     seats = [seat for seat, seated in state.experiment.models.items() if seated.identity == model.identity]
     return (row for row in reversed(state.recording.rows.values()) if row["seat"] in seats)
@@ -44,17 +36,16 @@ def _stored_replies(model: Model, state: ExperimentState) -> Iterator[Row]:
 class LiveModel:
     """Making one does the checks that need no request."""
 
-    def __init__(self, model: Model, states: Sequence[ExperimentState], ledger: Ledger) -> None:
-        self.model, self._ledger = model, ledger
-        self.backend = backend = backend_for(model)
+    def __init__(self, backend: Backend, states: Sequence[ExperimentState], ledger: Ledger) -> None:
+        self.backend, self._ledger = backend, ledger
+        self.model = model = backend.model
         self.readability = guards.Readability()
         self.has_answered = False
         self._cuts = CutWatch(self._trial, model.system or "")
         self._served: dict[str, str] = {}  # by experiment: the model that its stored replies came from
         self._probe: Row | None = None
-        follow_store(backend, states)
         for note in ledger.notes(model, "identity"):
-            backend.follow(note["identity"], note["settings"])
+            backend.resume(note["settings"])
         self._noted: object = None
         # Of all that this model will be asked, the longest question and whose it is.
         finals = [
@@ -105,12 +96,12 @@ class LiveModel:
 
     def _trial(self, question: Question) -> Row:
         answer = self.backend.ask(question, number(2**31, "probe", self._longest.key))
-        self._enter(answer, probe="sent")
+        self._enter(question, answer, probe="sent")
         return answer
 
-    def _enter(self, answer: Row, **notes: object) -> None:
+    def _enter(self, question: Question, answer: Row, **notes: object) -> None:
         self.has_answered = True
-        if (lesson := self.backend.lesson) and lesson != self._noted:
+        if (lesson := self.backend.lesson) and lesson != self._noted and not question.reading:
             self._noted, notes["identity"] = lesson, self.model.identity
         self._ledger.enter(self.model, answer, **notes)
 
@@ -125,11 +116,11 @@ class LiveModel:
             try:
                 self._check(match, seat, draw, question, answer)
             except StudyError as error:
-                self._enter(answer, set_aside=str(error), key=experiment.key, **draw._asdict())
+                self._enter(question, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise
         row = columns | answer | seat.read(draw, answer)
         try:
-            self._enter(answer)
+            self._enter(question, answer)
         finally:
             _store(state, draw, row)
         return row
@@ -137,6 +128,8 @@ class LiveModel:
     def _check(self, match: Match, seat: StoredSeat, draw: Draw, question: Question, answer: Row) -> None:
         experiment = seat.state.experiment
         self._check_same_model(experiment, answer["served_model"])
+        if answer["finish_reason"] == "length" and not self.backend.capped_by_user:
+            raise guards.cut_by_another_cap(answer)
         if self.backend.may_cut_prompts:
             self._cuts.check(match, seat, question, answer)
         due = experiment is self._longest and seat.number == self._longest_seat and draw.round >= _PROBE_REVIEW_ROUND

@@ -1,6 +1,7 @@
 """Play a design: replay what the store holds, draw the rest, and return the moves table."""
 
 import builtins
+import json
 import sys
 import threading
 from collections.abc import Sequence
@@ -20,8 +21,9 @@ from llmgames.models.model import Model
 from llmgames.playing.consent import announce
 from llmgames.playing.estimates import estimate_rest
 from llmgames.playing.guards import repeated_ids
-from llmgames.playing.ledger import Ledger, require_budget, require_price
-from llmgames.playing.live import LiveModel, follow_store, unstored
+from llmgames.playing.ledger import Ledger, require_budget
+from llmgames.playing.live import LiveModel, unstored
+from llmgames.playing.precedent import Precedent
 from llmgames.playing.scheduler import Scheduler
 from llmgames.storage.replay import ExperimentState, replay, stored_seats
 from llmgames.storage.store import find_root, reference_only
@@ -86,9 +88,8 @@ def complete(
     budget = None if budget is None else amount("budget", budget)
     offline = offline or reference_only()
     states = replay(design, root, whole=offline)
-    for state in states:
-        for model in set(state.experiment.models.values()):
-            follow_store(backend_for(model), [state])  # another object must not be given this one's replies
+    precedent = Precedent(states)
+    _point_out_missing_logprobs(states)
     if offline:
         return states
     for state in states:
@@ -96,25 +97,26 @@ def complete(
             state.recording.close()  # a crash came between the last reply and the fold
     if unfinished := [state for state in states if not state.finished]:
         draws = int(check_affordable(states, budget)["draws"].sum())
+        needed = _models_needed(unfinished)
+        precedent.require_one_manner(needed)
+        for notice in precedent.notices(needed):
+            print(notice, file=sys.stderr)
         if not announced:
             announce(states, root, concurrency, budget)
-        _draw_the_rest(unfinished, root, concurrency, budget, draws)
+        _draw_the_rest(unfinished, precedent, root, concurrency, budget, draws)
     return states
 
 
 def check_affordable(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
     """The estimate, if play may start with this budget and these keys."""
     rest = estimate_rest(states)
-    models = _models_needed(states)
-    for model in models:
-        require_price(model, budget)
     require_budget(rest["dollars"].sum(), budget)
     settings: dict[str, dict[str, Any]] = {}
-    for model in models:
+    for model in _models_needed(states):
         backend = backend_for(model)
         backend.check()
         if backend.own_settings is not None:  # two objects in one design may bear one name
-            backend.follow(model.identity, settings.setdefault(model.name, backend.own_settings))
+            backend.resume(settings.setdefault(model.name, backend.own_settings))
     return rest
 
 
@@ -127,7 +129,7 @@ def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[Experi
 
 
 def _draw_the_rest(
-    states: list[ExperimentState], root: Path, concurrency: int, budget: float | None, draws: int
+    states: list[ExperimentState], precedent: Precedent, root: Path, concurrency: int, budget: float | None, draws: int
 ) -> None:
     for state in states:
         if any(map(callable, state.experiment.players)) and state.left_a_stored_match():
@@ -145,9 +147,8 @@ def _draw_the_rest(
     scheduler = Scheduler(ledger, concurrency, stopping)
     try:
         with ExitStack() as cleanup:
-            cleanup.callback(ledger.close)
             ledger.check_writable()
-            live = {model: LiveModel(model, played, ledger) for model, played in needed.items()}
+            live = {model: LiveModel(precedent.backends[model], played, ledger) for model, played in needed.items()}
             for model in live.values():
                 cleanup.enter_context(model.connected(stopping))
             # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
@@ -184,12 +185,27 @@ def _point_out(states: Sequence[ExperimentState], live: Sequence[LiveModel]) -> 
             "draws: turn that off, and choose a new seed.",
             file=sys.stderr,
         )
-    thinkers = {row["model"] for state in states for row in state.replies() if row["reasoning"]}
-    for model in live:
-        name = model.model.name
-        if name in thinkers and "deepseek" in name.lower() and model.model.temperature not in (1, None):
-            print(
-                f"{name} thought before it answered, and DeepSeek's service then ignores temperature.", file=sys.stderr
-            )
-        if model.readability.unreadable:
-            print(f"Some replies were not moves, and were asked again. {model.readability.advice()}", file=sys.stderr)
+    watches = {model.model.place: model.readability for model in live if model.readability.unreadable}
+    for watch in watches.values():
+        print(
+            "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new draw if "
+            f"it was empty. {watch.advice()}",
+            file=sys.stderr,
+        )
+
+
+def _point_out_missing_logprobs(states: Sequence[ExperimentState]) -> None:
+    lacking = {
+        str(model): None
+        for state in states
+        for seat, model in state.experiment.models.items()
+        if model.logprobs and not model.is_local and model.chat is None
+        for row in state.recording.rows.values()
+        if row["seat"] == seat and not row["logprobs"] and "logprobs" not in json.loads(row["settings"] or "{}")
+    }
+    if lacking:
+        print(
+            f"Stored replies of {', '.join(lacking)} were drawn before logprobs=True was set, and are not asked for "
+            "again, so they have no probabilities. To draw new ones, choose a new seed or sample.",
+            file=sys.stderr,
+        )

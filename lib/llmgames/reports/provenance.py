@@ -12,7 +12,11 @@ import pandas as pd
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.models import wire
+from llmgames.models.manner import manner_of
+from llmgames.models.model import CONSTRAINTS
+from llmgames.models.services import SERVICES
 from llmgames.playing.guards import repeated_ids
+from llmgames.playing.precedent import Precedent
 from llmgames.reports.export import TEMPLATES
 from llmgames.storage.policy import policy_of
 from llmgames.storage.records import replies_of
@@ -20,7 +24,7 @@ from llmgames.storage.replay import ATTEMPTS, ExperimentState
 
 _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
-_CONSTRAINTS = {"grammar", "response_format", "structured_outputs"}
+_NOT_SENT = {"precision", "gpu", "refused", "signature"}  # stored among the settings, and reported apart
 _ROUND = ["key", "match", "round"]
 # Each entry is one sampler, under the names that servers give it.
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
@@ -82,24 +86,31 @@ def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 def _facts(replies: pd.DataFrame) -> dict[str, str]:
     sent: dict[str, dict[str, None]] = {}
-    for settings in replies["settings"].unique():
+    for settings in _draws(replies)["settings"].unique():
         for name, value in json.loads(settings).items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
             sent.setdefault(name, {})[shown] = None
     endpoint = replies["endpoint"].iloc[0]
-    left = ", ".join(names[0] for names in _SAMPLERS if not sent.keys() & names)
+    sent = {name: values for name, values in sent.items() if name not in _NOT_SENT}
+    ignored = _ignored(replies)
+    left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - ignored) & {*names})
+    followed_up = _column(replies, "question").notna()
+    redrawn, older = (replies["attempt"] > 1) & ~followed_up, replies["format"] < 3
     systems = {player.get("system") for player, _ in _players(replies)}
     rounds, days = replies.drop_duplicates(_ROUND), replies["time"].str[:10]
     legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
     return {
         "Endpoint": endpoint,
         "Served as": ", ".join(replies["served_model"].dropna().unique()) or "not reported",
+        **_engine(replies),
         "Settings sent": "; ".join(f"{name} {' or '.join(values)}" for name, values in sent.items()) or "none",
         "Left to the server": "not known" if endpoint == "python" else left or "no sampler",
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
-        "Replies asked again": f"{(replies['attempt'] > 1).sum():,}",
+        "Moves that needed a follow-up question": f"{len(replies[followed_up].drop_duplicates([*_ROUND, 'seat'])):,}",
+        "Empty replies drawn again": f"{(redrawn & ~older).sum():,}",
+        **({"Unread replies drawn again": f"{unread:,}"} if (unread := (redrawn & older).sum()) else {}),
         "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
         "Void rounds": f"{rounds['void'].sum():,} of {len(rounds):,}",
         "Probability on legal moves": _legal_share(legal),
@@ -110,6 +121,34 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
     } | ({"Refused, and dropped": dropped} if (dropped := _dropped(replies)) else {})
 
 
+def _column(replies: pd.DataFrame, name: str) -> pd.Series:
+    return replies.get(name, pd.Series(None, replies.index, dtype=object))
+
+
+def _draws(replies: pd.DataFrame) -> pd.DataFrame:
+    """Without the readings, whose settings are not the player's."""
+    return replies[~_column(replies, "reading").isin([True])]
+
+
+def _engine(replies: pd.DataFrame) -> dict[str, str]:
+    """The precision and the processor of an embedded model."""
+    if not replies["model"].iloc[0].startswith("local:"):
+        return {}
+    precisions, processors = set(), set()
+    for player, own in _players(replies):
+        for settings in map(json.loads, own["settings"]):
+            precisions.add(manner_of(player, settings).get("precision", "the GGUF file's"))
+            processors.add(settings.get("gpu", "not recorded") or "none")
+    return {"Precision": " or ".join(sorted(precisions)), "GPU": " or ".join(sorted(processors))}
+
+
+def _ignored(replies: pd.DataFrame) -> set[str]:
+    """The fields that the server of these replies is known to take, and not to use."""
+    marks, endpoints = {*replies["fingerprint"].dropna()}, {*replies["endpoint"]}
+    known = (each for each in SERVICES.values() if each.get("fingerprint") in marks or each["url"] in endpoints)
+    return {name for service in known for name in service.get("ignores", [])}
+
+
 def _players(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     """Each seat of each experiment: its model's settings as they were asked for, and its replies."""
     for (design, seat), own in replies.groupby(["design", "seat"]):
@@ -118,6 +157,7 @@ def _players(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFra
 
 def _dropped(replies: pd.DataFrame) -> str:
     """The fields that a model would have been sent, and was not, since its server refused them."""
+    replies = _draws(replies)
     rows = ((player, json.loads(settings)) for player, own in _players(replies) for settings in own["settings"])
     missing = Counter(name for player, settings in rows for name in wire.dropped(player, settings))
     return ", ".join(name if n == len(replies) else f"{name} ({n:,} of the replies)" for name, n in missing.items())
@@ -141,7 +181,8 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
     histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
     prompts = {experiment.prompt_name for experiment in design if experiment.models}
     rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
-    constrained = any(_CONSTRAINTS & json.loads(settings).keys() for settings in replies["settings"])
+    constrained = any(CONSTRAINTS & json.loads(settings).keys() for settings in _draws(replies)["settings"])
+    ignored = ", ".join(names[0] for names in _SAMPLERS if names[0] in _ignored(replies))
     dropped = _dropped(replies)
     notes = {
         f"Another model: {others}. The paper's is {_PAPER_MODEL}, so no result here tests its numbers.": others,
@@ -153,6 +194,8 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
             (model.temperature, model.top_p, model.system) != (1, 1, None) or model.extra_body for model in models
         ),
         f"Settings that the server refused, and that were dropped: {dropped}.": dropped,
+        f"Samplers that no request can set on this server, and that may delete rare moves: {ignored}.": ignored,
+        **dict.fromkeys(Precedent(states).notices(models), True),
         "A Python object played, and what it sent to any model is not recorded.": "python" in {*replies["endpoint"]},
         f"Another history ({', '.join(histories)}). That changes play, so these matches cannot be compared with "
         "those played on the paper's full history.": histories,
