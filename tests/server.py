@@ -29,11 +29,12 @@ class Request:
 
 @dataclass
 class Raw:
-    """A response exactly as given. `body` is JSON data, or text."""
+    """A response exactly as given. `body` is JSON data, or text. It `trickles` from its "head" or "body", for ever."""
 
     status: int
     body: object
     headers: dict = field(default_factory=dict)
+    trickles: str | None = None
 
 
 def failure(status, message="failed", headers=None, **details):
@@ -93,7 +94,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.latency, self.keep = script, latency, keep
         self.requests = []
-        self.count = self.in_flight = self.most_in_flight = 0
+        self.connections = self.count = self.in_flight = self.most_in_flight = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
@@ -113,6 +114,10 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def verify_request(self, request, client_address):
+        self.connections += 1
+        return True
 
     def handle_error(self, request, client_address):
         """Clients are killed on purpose."""
@@ -144,6 +149,12 @@ class _Handler(BaseHTTPRequestHandler):
                 server.in_flight -= 1
         if reply is DROP:
             self.close_connection = True
+            return
+        if reply.trickles:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + (b"x-wait: " if reply.trickles == "head" else b"\r\n"))
+            while server.socket.fileno() >= 0:
+                self.wfile.write(b" ")
+                time.sleep(0.05)
             return
         content = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)

@@ -8,8 +8,10 @@ import threading
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.language_models import SimpleChatModel
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.runnables import ConfigurableField, RunnableLambda
+from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
+from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
 from langchain_openai import ChatOpenAI
 
 import llmgames as lg
@@ -200,3 +202,93 @@ lg.play("rps", [lg.Model("my-agent", chat=chat), "cycle"], "P1", matches=40, roo
     moves = play(langchain(server), tmp_path, matches=40)
     assert server.count <= 40 + 4
     assert play(None, tmp_path, lg.Model("my-agent", endpoint="python"), matches=40, offline=True).equals(moves)
+
+
+AGENT = """
+import functools
+WORD = "Paper"
+calls = 0
+def helper(word=WORD):
+    return word.upper()
+def agent(messages, suffix=""):
+    global calls
+    calls += 1
+    return helper() + suffix if WORD in {"Paper", "Rock"} else "S"
+class Agent:
+    def __call__(self, messages):
+        return self.move(messages)
+    def move(self, messages):
+        return agent(messages)
+"""
+
+
+def defined(source, expression):
+    exec(source, variables := {"RunnableLambda": RunnableLambda})
+    return eval(expression, variables)
+
+
+@pytest.mark.parametrize("chat", ["agent", "functools.partial(agent)", "Agent()", "RunnableLambda(agent)"])
+def test_an_edited_function_is_refused_and_a_commented_one_is_not(tmp_path, chat):
+    play(first := defined(AGENT, chat), tmp_path)
+    play(first, tmp_path, matches=2)
+    play(defined("# Mine.\n" + AGENT.replace("    global", '    "It moves."\n\n    global'), chat), tmp_path)
+    for edit in [('WORD = "Paper"', 'WORD = "Rock"'), ("upper", "lower"), (" in {", " not in {"), ('x=""', 'x="."')]:
+        with pytest.raises(lg.StudyError, match="its code was edited.*another name"):
+            play(defined(AGENT.replace(*edit), chat), tmp_path)
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_model_inside_any_wrapper_is_known_by_its_settings(server, tmp_path, wrap):
+    for matches in (1, 2):
+        play(wrap(langchain(server, temperature=0.5)), tmp_path, matches=matches)
+    with pytest.raises(lg.StudyError, match="another name"):
+        play(wrap(langchain(server, temperature=0.7)), tmp_path)
+
+
+def test_a_chains_edited_prompt_is_refused(server, tmp_path):
+    def chain(persona):
+        return ChatPromptTemplate([("system", persona), MessagesPlaceholder("all")]) | langchain(server)
+
+    play({"all": RunnablePassthrough()} | chain("Be bold."), tmp_path)
+    with pytest.raises(lg.StudyError, match="its prompt was edited"):
+        play({"all": RunnablePassthrough()} | chain("Be meek."), tmp_path)
+
+
+class Thinker(SimpleChatModel):
+    """Like ChatOllama, it declares none of its settings."""
+
+    reasoning: bool | None = None
+    _llm_type = property(lambda self: "thinker")
+
+    def _call(self, *_, **__):
+        return "R"
+
+
+class Upgraded(Thinker):
+    novelty: int = 3
+    _identifying_params = property(lambda self: {"novelty": self.novelty})
+
+
+@pytest.mark.parametrize(("first", "other"), [(None, True), (True, None), (False, True)])
+def test_a_setting_that_the_class_does_not_declare_counts_and_an_upgrade_does_not(tmp_path, first, other):
+    play(Thinker(reasoning=first), tmp_path)
+    with pytest.raises(lg.StudyError, match=f"reasoning was {first}, and is {other}"):
+        play(Thinker(reasoning=other), tmp_path)
+    play(Upgraded(reasoning=first), tmp_path, matches=2)
+
+
+@pytest.mark.parametrize("wrap", ["bare", "bound", "chain"])
+@pytest.mark.parametrize("takes_zero", [True, False])
+def test_a_reading_is_cold_and_free_where_the_model_can_be_reached(server, tmp_path, wrap, takes_zero):
+    def script(request):
+        if request.body["temperature"] == 0 and not takes_zero:
+            return failure(400, "Unsupported value: 'temperature'")
+        return "It is a hard matter to settle." if len(request.body["messages"]) == 1 else "P"
+
+    server.script = script
+    chat = WRAPPERS[wrap](langchain(server, temperature=0.7, max_tokens=9, extra_body={"grammar": "root"}))
+    for matches in (1, 2):
+        assert play(chat, tmp_path, matches=matches)["move"].notna().all()
+    sent = [(r.body["temperature"], r.body["max_completion_tokens"], "grammar" in r.body) for r in server.requests]
+    assert sent[:2] == [(0.7, 9, True), (0, 256, False)]
+    assert sent[-1] == sent[takes_zero]

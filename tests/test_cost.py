@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+import threading
+from collections import defaultdict
 
 import pytest
+from filelock import FileLock
 
 import llmgames as lg
 from llmgames.playing.ledger import Ledger
@@ -245,3 +248,70 @@ play(600)
 def test_concurrency_has_a_limit(server, tmp_path):
     with pytest.raises(lg.StudyError, match="concurrency may be at most 1,000"):
         lg.play_all(design(server.model()), tmp_path, concurrency=100_000)
+
+
+def test_reported_costs_count_at_an_unknown_price(server, tmp_path):
+    server.script = lambda request: answer(request, "R", usage={"cost": 0.4})
+    with pytest.raises(lg.StudyError, match=r"has cost \$1.20"):
+        lg.play_all(design(server.model(), matches=20), tmp_path, concurrency=1)
+    with pytest.raises(lg.StudyError, match=r"estimated at \$1\d\.\d\d.*needs a budget"):
+        lg.play_all(design(server.model(), matches=20, prompt="P2"), tmp_path)
+    with pytest.raises(lg.StudyError, match=r"spent \$2.0000 of its \$1.9 budget"):
+        lg.play_all(design(server.model(), matches=20), tmp_path, concurrency=1, budget=1.9)
+    assert server.count == 5
+
+
+def test_much_play_at_an_unknown_cost_needs_the_users_word_in_a_notebook(server, tmp_path):
+    from jupyter_client.manager import run_kernel
+
+    server.script = in_turn(failure(402))
+    code = f"lg.play('rps', [lg.Model('m', {server.url!r}, %s)] * 2, 'P1', matches=600, root={str(tmp_path)!r}, %s)"
+    with run_kernel() as kernel:
+        for price, budget, said in [
+            ("", "", "Nothing was sent"),
+            ("price={'input': 0, 'output': 0}", "", "no credit"),
+            ("", "budget=1", "no credit"),
+        ]:
+            cell = "import llmgames as lg; " + code % (price, budget)
+            reply = kernel.execute_interactive(cell, timeout=100, output_hook=lambda _: None)
+            assert said in reply["content"]["evalue"]
+    assert server.count == 2
+
+
+@pytest.mark.parametrize("prompt", ["P2", lg.Prompt("Think.", then=["Now R, P or S."])])
+def test_the_estimate_learns_from_a_models_replies_to_other_prompts(server, tmp_path, prompt):
+    server.script = lambda request: answer(request, "R", usage={"completion_tokens": 900})
+    model = server.model(price={"input": 0, "output": 10})
+    lg.play_all(design(model), tmp_path)
+    estimate = lg.estimate(design(model, prompt=prompt, matches=10), tmp_path).iloc[0]
+    assert estimate["dollars"] == pytest.approx(estimate["draws"] * 900 * 10 / 1e6, rel=0.15)
+    assert lg.estimate(design(server.model("other", price=model.price)), tmp_path)["dollars"][0] < 1e-4
+
+
+def test_the_tier_that_served_a_reply_sets_its_price(server, tmp_path):
+    tiers = ["priority", "default"]
+    server.script = lambda r: Raw(200, answer(r, "R").body | {"service_tier": tiers[r.number]})
+    usual, fast = (design(server.model("gpt-5", extra_body=extra)) for extra in (None, {"service_tier": "priority"}))
+    assert lg.estimate(fast, tmp_path)["dollars"][0] == pytest.approx(2 * lg.estimate(usual, tmp_path)["dollars"][0])
+    lg.play_all(fast, tmp_path, concurrency=1)
+    first, second = lg.responses(tmp_path)["cost"]
+    assert first == pytest.approx(2 * second)
+
+
+def test_deepseeks_cache_hits_cost_their_own_price(server, tmp_path):
+    server.script = lambda r: answer(r, "R", usage={"prompt_tokens": 200, "prompt_cache_hit_tokens": 150})
+    lg.play_all(design(server.model(price={"input": 10, "cached": 1, "output": 0})), tmp_path)
+    assert lg.responses(tmp_path)["cost"][0] == pytest.approx((50 * 10 + 150) / 1e6)
+
+
+def test_the_ledger_is_appended_to_only_under_its_lock(server, tmp_path):
+    folder = tmp_path / "data/responses"
+    (folder / ".locks").mkdir(parents=True)
+    ledger, model = Ledger(tmp_path, 1, []), server.model()
+    writer = threading.Thread(target=ledger.enter, args=(model, defaultdict(int, cost=0.5)))
+    with FileLock(folder / ".locks/_ledger.lock"):
+        writer.start()
+        writer.join(0.3)
+        assert writer.is_alive() and ledger.spent() == 0
+    writer.join()
+    assert ledger.spent() == 0.5

@@ -252,3 +252,25 @@ def test_a_slow_match_holds_up_no_other(server, tmp_path):
     design = [lg.Experiment("rps", [server.model(name), "cycle"], prompt="P1", rounds=10) for name in ("slow", "fast")]
     lg.play_all(design, tmp_path)
     assert waited == [True] * 10
+
+
+@pytest.mark.parametrize("part", ["head", "body"])
+def test_timeout_is_a_deadline_for_a_server_that_trickles(server, tmp_path, part):
+    server.script = in_turn("R", Raw(200, "", trickles=part))
+    with pytest.raises(lg.StudyError, match="within 1 s. Raise timeout"):
+        play(server.model(timeout=1), tmp_path, rounds=2)
+    assert server.count == 1 + 3
+
+
+def test_many_models_share_a_servers_connections_and_keep_their_own_keys(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    models = [server.model(f"m{n}", api_key_env="MY_KEY" if n % 2 else None) for n in range(300)]
+    lg.play_all([lg.Experiment("rps", [model, "cycle"], "P1") for model in models], tmp_path, concurrency=4)
+    assert server.connections <= 4
+    keyed = {request.body["model"]: "authorization" in request.headers for request in server.requests}
+    assert keyed == {f"m{n}": bool(n % 2) for n in range(300)}
+
+
+def test_models_that_differ_in_one_setting_hash_apart():
+    assert len({hash(lg.Model("m", system=f"You are {n}.")) for n in range(100)}) == 100
+    assert len({hash(lg.Model("m", extra_body={"top_k": n})) for n in range(100)}) == 100

@@ -226,3 +226,56 @@ def test_a_cut_is_still_found_behind_a_gateway(server, tmp_path, named):
     with pytest.raises(lg.StudyError, match="silently cuts.*1,000 tokens"):
         lg.play("rps", [server.model(), "cycle"], "P1", rounds=60, root=tmp_path)
     assert (lg.responses(tmp_path)["prompt_tokens"] == 1000).sum() <= 3
+
+
+def google_quota(quota, delay):
+    details = [{"violations": [{"quotaId": f"GenerateRequests{quota}PerProjectPerModel"}]}, {"retryDelay": delay}]
+    return Raw(429, [{"error": {"code": 429, "message": "You exceeded your current quota.", "details": details}}])
+
+
+@pytest.mark.parametrize(
+    ("fault", "endpoint", "when"),
+    [
+        (google_quota("PerDay", "1s"), HOSTED["google"][0], "at midnight Pacific time"),
+        (google_quota("PerDay", "7200s"), None, r"in 120 minutes, after \d\d:\d\d UTC"),
+        (failure(429, "Rate limit reached on tokens per day (TPD)", {"retry-after": "600"}), None, "in 10 minutes"),
+        (failure(429, "Rate limit exceeded: free-models-per-day"), None, "when it resets"),
+    ],
+)
+def test_a_spent_daily_quota_stops_at_once_and_says_when_to_resume(server, tmp_path, fault, endpoint, when):
+    server.script = in_turn(fault, failure(402))
+    with pytest.raises(lg.StudyError, match=f"daily quota is spent.*Resume {when}"):
+        lg.play_all(design(server.model(endpoint=endpoint)), tmp_path)
+    assert server.count == 1
+
+
+def test_googles_wait_is_read_from_the_body(server, tmp_path):
+    server.script = in_turn(google_quota("PerMinute", "5000s"), failure(402))
+    with pytest.raises(lg.StudyError, match="wait of 5,000 s"):
+        lg.play_all(design(server.model()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"api_key": KEY}, {"apiKey": KEY}, {"extra_headers": {"Authorization": KEY}}, {"a": [{"b": f"sk-{KEY}"}]}],
+)
+def test_a_key_in_extra_body_is_refused(extra):
+    with pytest.raises(lg.StudyError, match="api_key_env") as error:
+        lg.Model("m", extra_body=extra)
+    assert KEY not in str(error.value)
+
+
+def test_fields_that_only_sound_like_a_key_are_taken():
+    extra = {"prompt_cache_key": "a", "chat_template_kwargs": {"eos_token": "b"}, "json_schema": {"key": "c"}}
+    assert lg.Model("m", extra_body=extra).extra_body == extra
+
+
+@pytest.mark.parametrize("escaped", [r"made\/up+01234=", r"made/up\u002B01234\u003d", r"made\\\/up\\u002b01234%3D"])
+def test_a_key_that_comes_back_escaped_is_hidden(server, tmp_path, monkeypatch, escaped):
+    monkeypatch.setenv("MY_KEY", "made/up+01234=")
+    reply = '{"choices": [{"message": {"content": "R", "reasoning": "Sent KEY."}, "finish_reason": "stop"}]}'
+    bodies = [(200, reply), (401, '{"error": {"message": "Sent KEY."}}')]
+    server.script = in_turn(*(Raw(status, body.replace("KEY", escaped)) for status, body in bodies))
+    with pytest.raises(lg.StudyError, match=r"Sent \[key\]\."):
+        lg.play_all(design(server.model(api_key_env="MY_KEY")), tmp_path)
+    assert lg.responses(tmp_path)["reasoning"].tolist() == ["Sent [key]."]

@@ -17,7 +17,8 @@ from langchain_core.globals import get_llm_cache, set_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 from llmgames.errors import StudyError
@@ -189,7 +190,7 @@ def _for_reading(part: Any) -> Any:
     """A copy at temperature 0 and with no constraint on its reply, as far as its models can be reached."""
     if isinstance(part, RunnableSequence):
         return RunnableSequence(*map(_for_reading, part.steps))
-    if isinstance(part, RunnableBinding):
+    if isinstance(part, RunnableBindingBase):
         return part.model_copy(update={"bound": _for_reading(part.bound), "kwargs": _at_zero({**part.kwargs})})
     if isinstance(part, BaseLanguageModel):
         fields = {name: getattr(part, name) for name in type(part).model_fields}

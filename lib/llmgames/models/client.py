@@ -84,6 +84,8 @@ class Client:
         try:
             with connection.deadline(model.timeout):
                 text = connection.chat.post(messages, {"model": model.bare_name, **fields}, model.timeout)
+            if connection.expired and not text.rstrip().endswith("}"):  # a body of no stated length ends at the cut
+                raise _timed_out(model)
             return 200, {}, without_secrets(text, hidden)
         except openai.APIStatusError as error:
             return error.status_code, error.response.headers, without_secrets(error.response.text, hidden)
@@ -151,11 +153,15 @@ class _Connection:
                 self._expire()
 
 
+def _timed_out(model: Model) -> TimedOut:
+    return TimedOut(f"no whole answer came within {model.timeout:g} s. Raise timeout.")
+
+
 def _failure(model: Model, error: openai.APIConnectionError, expired: bool) -> StudyError:
     kind = type(error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error).__name__
     if "Connect" in kind and "Reset" not in kind:
         message = f"cannot connect to {model.address}. Check base_url, and that the server is running."
         return TransientFailure(message, unreachable=True)
     if expired or isinstance(error, openai.APITimeoutError):
-        return TimedOut(f"no whole answer came within {model.timeout:g} s. Raise timeout.")
+        return _timed_out(model)
     return TransientFailure("the server keeps dropping the connection. Check the server.")

@@ -97,7 +97,8 @@ class Embedded(Endpoint):
     def fields(self, question: Question, seed: int) -> dict[str, Any]:
         model, extra = self.model, dict(self.model.extra_body or {})
         if question.reading:
-            question, extra = question._replace(wants="move"), wire.for_reading(extra)
+            extra = wire.for_reading(extra)
+            question = question._replace(wants="move") if question.wants == "text" else question
         elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
         free = self.way.fields.get("caps", {}).get(question.wants, _FREE_TOKENS)
