@@ -45,7 +45,17 @@ def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
         "move": ["C", "D", "D", None],
         "payoff": [0, 10, None, None],
     }
-    pd.testing.assert_frame_equal(moves, table.typed(pd.DataFrame(expected), PD))
+    pd.testing.assert_frame_equal(moves.drop(columns=table.ORIGIN), table.typed(pd.DataFrame(expected), PD))
+    assert moves["void"].tolist() == [False, False, True, True]
+    assert moves["other_move"].fillna("-").tolist() == list("DC-D")
+    assert moves[["draw", "player_id", "attempts"]].isna().all(axis=None)
+
+
+def test_only_a_game_of_two_has_an_other_move():
+    moves = read("match,round,player,move 1,1,A,R 1,1,B,S 1,1,C, 2,1,A,R 2,1,B,P", "rps")
+    assert moves["other_move"].fillna("-").tolist() == list("---PR")
+    assert moves["void"].tolist() == [True] * 3 + [False] * 2
+    assert read("move 3 4", DIE)["other_move"].isna().all()
 
 
 @pytest.mark.parametrize(
@@ -83,9 +93,35 @@ def test_layouts(text, matches):
     assert played(read(text)) == matches
 
 
-def test_counts_start_at_one_and_a_gap_in_the_rounds_stays():
-    moves = read("condition,match,round,move1,move2 a,7,5,C,C a,7,8,C,C a,9,0,C,C b,12,3,C,C")
-    assert moves.query("seat == 1")[table.ROUND].values.tolist() == [["a", 1, 1], ["a", 1, 4], ["a", 2, 1], ["b", 1, 1]]
+@pytest.mark.parametrize(
+    ("matches", "expected"),
+    [
+        ({"a1": [11, 12, 15], "a2": [11, 12]}, [11, 12, 15, 11, 12]),
+        ({"a1": [1, 2], "a2": [5, 6]}, [1, 2, 5, 6]),
+        ({"a1": [0, 1], "a2": [0, 1, 2], "a3": [5], "b4": [10]}, [1, 2, 1, 2, 3, 6, 11]),
+        ({"a1": [0], "a2": [1, 2], "a3": [1, 2]}, [1, 1, 2, 1, 2]),
+        ({"a1": [0, 1], "a2": [0, 1], "b3": [1, 2]}, [1, 2, 1, 2, 1, 2]),
+        ({"a1": [1, 2], "a2": [3, 4, 5], "a3": [6]}, [1, 2, 1, 2, 3, 1]),
+        ({"a1": [0, 1], "a2": [2, 3]}, [1, 2, 1, 2]),
+        ({"a1": [6, 7], "a2": [8, 9]}, [6, 7, 8, 9]),
+        ({"a1": [1, 2], "b1": [3, 4]}, [1, 2, 3, 4]),
+    ],
+)
+def test_rounds_keep_their_numbers_unless_they_count_from_0_or_run_on(matches, expected):
+    rows = " ".join(f"{name[0]},{name[1]},{number},C,C" for name, rounds in matches.items() for number in rounds)
+    assert read(f"condition,match,round,move1,move2 {rows}").query("seat == 1")["round"].tolist() == expected
+
+
+def test_our_own_table_keeps_its_rounds_however_it_was_filtered(tmp_path):
+    moves = lg.play("pd", ["uniform"] * 2, rounds=4, matches=2, root=tmp_path).query("(round > 2) == (match == 2)")
+    assert lg.read_moves(moves, "pd")["round"].tolist() == moves["round"].tolist()
+
+
+@pytest.mark.parametrize("cell", ["150", "101", "2,5", "1,000", "1 000", "１５０"])
+def test_a_number_that_is_no_move_is_not_split_into_digits(cell):
+    guess = lg.Game("guess", [str(number) for number in range(101)], np.eye(101))
+    with pytest.raises(lg.StudyError, match=f"Row 1 has '{cell}'.*not one move of 'guess'"):
+        lg.read_moves(pd.DataFrame({"move1": [cell], "move2": cell}), guess)
 
 
 def test_a_list_of_columns_names_one_thing():
@@ -149,7 +185,7 @@ def test_a_word_for_nothing_is_never_a_move(word):
 def test_keep_carries_columns_along_and_never_over_ours():
     data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
     moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
-    assert list(moves) == [*table.COLUMNS, "paid", "source_game", "legal_moves", "game_type"]
+    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.ORIGIN, "legal_moves", "game_type"]
     assert moves["paid"].tolist() == [False, False, True, True]
     assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
 
@@ -337,7 +373,7 @@ def test_unlike_seats_are_never_guessed(text):
         ("round,player,move 1,Ann,3 1,Bo,6 2,Ann,1 2,Bo,2", ["3 1", "6 2"]),
         ("match,player,move 1,Ann,3 1,Bo,6 1,Ann,1", ["3 1", "6"]),
         ("move [3;6] [1]", ["3 6", "1"]),
-        ("move 361 112", ["3 6 1", "1 1 2"]),
+        ("move 3;6;1 1;1;2", ["3 6 1", "1 1 2"]),
     ],
 )
 def test_one_player(text, matches):
@@ -377,11 +413,12 @@ def tables(draw, most_seats, games=(RPS, PD, HUNT)):
 
 @settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(tables(most_seats=4), st.integers(0, 99), st.integers(-3, 50))
-def test_neither_the_order_of_rows_nor_the_first_number_matters(drawn, seed, shift):
+def test_neither_the_order_of_rows_nor_counting_from_0_matters(drawn, seed, shift):
     game, moves = drawn
     theirs = moves.drop(columns=["game", "payoff"]).sample(frac=1, random_state=seed)
-    theirs[["match", "round", "seat"]] += shift
-    pd.testing.assert_frame_equal(lg.read_moves(theirs, game), moves)
+    theirs[["match", "seat"]] += shift
+    theirs["round"] -= shift % 2
+    pd.testing.assert_frame_equal(lg.read_moves(theirs, game)[list(moves)], moves)
 
 
 @settings(derandomize=True, deadline=None, max_examples=15, database=None)
@@ -390,10 +427,10 @@ def test_all_layouts_give_one_table_with_no_match_column(drawn):
     game, moves = drawn
     per_round = moves.pivot(index=["match", "round"], columns="seat", values=["player", "move"])
     per_round.columns = [f"{name}{seat}" for name, seat in per_round.columns]
-    pd.testing.assert_frame_equal(lg.read_moves(per_round.droplevel("match"), game), moves)
-    pd.testing.assert_frame_equal(lg.read_moves(moves[["round", "seat", "player", "move"]], game), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(per_round.droplevel("match"), game)[list(moves)], moves)
+    pd.testing.assert_frame_equal(lg.read_moves(moves[["round", "seat", "player", "move"]], game)[list(moves)], moves)
     whole = moves.astype({"move": object}).groupby(["match", "seat", "player"], as_index=False)["move"].agg(list)
-    pd.testing.assert_frame_equal(lg.read_moves(whole, game), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(whole, game)[list(moves)], moves)
     per_match = whole.astype({"move": "str"}).pivot(index="match", columns="seat", values=["player", "move"])
     per_match.columns = [f"{name}{seat}" for name, seat in per_match.columns]
-    pd.testing.assert_frame_equal(lg.read_moves(per_match.reset_index(drop=True), game), moves)
+    pd.testing.assert_frame_equal(lg.read_moves(per_match.reset_index(drop=True), game)[list(moves)], moves)

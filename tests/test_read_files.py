@@ -13,7 +13,7 @@ import large_file
 import llmgames as lg
 from llmgames import table
 from llmgames.games import PD
-from llmgames.reading import files
+from llmgames.reading import extracts, files
 
 HEADER = "round,player1,player2,move1,move2\n"
 CLEAN = HEADER + "1,José,NA,C,D\n2,José,NA,D,\n1,Zoë Müller,007,C,C\n"
@@ -120,18 +120,106 @@ def test_our_own_export_reads_back_equal(read):
     ]
     moves = table.typed(pd.DataFrame(rows, columns=[*table.COLUMNS, "prompt", "sample", "seed"]), PD)
     moves = moves.assign(order="DC", wording=[1, 1, 2, 2], heat=1e-05, persona=True, number="1234567890")
+    expected = lg.read_moves(moves, "pd")
+    pd.testing.assert_frame_equal(expected[list(moves)], moves)
     exported = moves.replace(r"^([=+\-@])", r"'\1", regex=True).to_csv(index=False)
     assert "'@bot" in exported
-    pd.testing.assert_frame_equal(read(exported), moves)
-    pd.testing.assert_frame_equal(lg.read_moves(moves, "pd"), moves)
-    pd.testing.assert_frame_equal(read(moves.to_csv()), moves)
+    pd.testing.assert_frame_equal(read(exported), expected)
+    pd.testing.assert_frame_equal(read(moves.to_csv()), expected)
     released = moves.drop(columns=["legal_moves", "game_type"])
-    pd.testing.assert_frame_equal(read(released.to_csv(index=False)), moves, check_like=True)
+    pd.testing.assert_frame_equal(read(released.to_csv(index=False)), expected, check_like=True)
 
 
-def test_a_played_table_reads_back_equal(read, tmp_path):
-    moves = lg.play("pd", ["uniform", "uniform"], "PD1", rounds=3, matches=2, root=tmp_path)
-    pd.testing.assert_frame_equal(read(moves.to_csv(index=False)), moves)
+def test_a_played_table_reads_back_equal_but_for_its_draws(read, tmp_path):
+    moves = lg.play("pd", [lg.Model("m", chat=lambda _: "C"), "uniform"], "PD1", rounds=3, matches=2, root=tmp_path)
+    again = read(moves.to_csv(index=False))
+    assert again["draw"].isna().all() and again["attempts"].count() == 6
+    pd.testing.assert_frame_equal(again.drop(columns="draw"), moves.drop(columns="draw"))
+    again.to_stata(tmp_path / "moves.dta")
+    same = [*table.COLUMNS, *table.ORIGIN]
+    pd.testing.assert_frame_equal(lg.read_moves(tmp_path / "moves.dta", "pd")[same], again[same])
+
+
+@pytest.mark.parametrize("game", ["pd", lg.Game("own", ["C", "D"])])
+def test_a_table_that_was_read_goes_to_stata(tmp_path, game):
+    data = pd.DataFrame({"round": [1, 1], "seat": [1, 2], "player": ["A", "B"], "move": ["C", "D"]})
+    lg.read_moves(data, game).to_stata(tmp_path / "moves.dta")
+    assert pd.read_stata(tmp_path / "moves.dta")["move"].tolist() == ["C", "D"]
+
+
+WRITERS = {
+    "play.csv": lambda data, path: data.to_csv(path, index=False, sep=";", encoding="utf-16"),
+    "play.parquet": pd.DataFrame.to_parquet,
+    "play.xlsx": lambda data, path: workbook(
+        path, subjects=[["ann@example.org"]], play=[list(data), *data.values.tolist()]
+    ),
+    "play.json": lambda data, path: data.to_json(path, orient="records"),
+    "columns.JSON": pd.DataFrame.to_json,
+    "play.jsonl": lambda data, path: data.to_json(path, orient="records", lines=True),
+    "play.ndjson": lambda data, path: data.to_json(path, orient="records", lines=True, force_ascii=False),
+    "play.dta": lambda data, path: data.astype({"round": "float32", "move1": "category"}).to_stata(path, version=118),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_reads_and_its_extract_has_only_what_was_read(tmp_path, name):
+    data = pd.DataFrame(ROWS[1:], columns=ROWS[0]).assign(arm="-x", email="ann@example.org", condition="Ann's clinic")
+    WRITERS[name](data, source := tmp_path / name)
+    assert_clean(moves := lg.read_moves(source, "pd", columns={"condition": None}, keep="arm"))
+    extracts.write(source, extract := tmp_path / f"sent {name}")
+    pd.testing.assert_frame_equal(lg.read_moves(extract, "pd", columns={"condition": None}, keep="arm"), moves)
+    assert files.read_sheet(extract, {"round", "move1"}).header == [*ROWS[0], "arm"]
+    assert name != "play.xlsx" or openpyxl.load_workbook(extract).sheetnames == ["play"]
+
+
+def test_an_extract_holds_no_formula(tmp_path):
+    (tmp_path / "play.csv").write_text("round,player1,move1,move2\n1,=1+1,-1,1\n")
+    book = openpyxl.load_workbook(workbook(tmp_path / "play.xlsx", play=[ROWS[0], [1, "=1+1", "Bo", -1, 1]]))
+    book["play"]["B2"].data_type = "s"
+    book.save(tmp_path / "play.xlsx")
+    for name in "play.csv", "play.xlsx":
+        lg.read_moves(tmp_path / name, "pd", labels={1: "C", -1: "D"})
+        extracts.write(tmp_path / name, tmp_path / f"sent {name}")
+        assert lg.read_moves(tmp_path / f"sent {name}", "pd", labels={1: "C", -1: "D"})["player"][0] == "=1+1"
+    assert (tmp_path / "sent play.csv").read_text().endswith("1,'=1+1,-1,1\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", '{"move": "C"}\n{"move": "D"}', r"\.jsonl \(a record a line\)"),
+        ("a.json", '{"rounds": [{"move1": "C", "move2": "D"}]}', "json_normalize"),
+        ("a.json", "3", "not a table"),
+        ("a.json", "[]", "empty"),
+        ("a.jsonl", "", "empty"),
+        ("a.dta", "round,move", "not a table"),
+        ("a.dta", "", "not a table"),
+        ("a.xls", "240105_1030\t1\tglobals\tPeriod\tNumPeriods\n", "no subjects table"),
+    ],
+)
+def test_what_is_no_table_in_its_format_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(lg.StudyError, match=message):
+        lg.read_moves(tmp_path / name, "pd")
+
+
+def test_a_session_as_ztree_writes_it(tmp_path):
+    lines = []
+    for period, choices in enumerate(["00", "10", "1-"]):
+        lines += ["1 globals Period NumPeriods", f"1 globals {period} 2", "1 subjects Period Subject Group Choice"]
+        lines += [f"1 subjects {period} {subject} 1 {choice}" for subject, choice in enumerate(choices, 1)]
+    lines += ["2 subjects Period Subject Group Age", "2 subjects 1 1 1 23", "2 session Subject FinalProfit"]
+    path = tmp_path / "240105_1030.xls"
+    path.write_bytes("".join(f"240105_1030 {line}\r\n" for line in lines).replace(" ", "\t").encode())
+    layout = {"match": ["Session", "Treatment", "Group"], "round": "Period", "player": "Subject", "move": "Choice"}
+    moves = lg.read_moves(path, "pd", columns=layout, labels={1: "C", 0: "D"})
+    assert (moves["move"].fillna("-").tolist(), moves["round"].tolist()) == (list("CDC-"), [1, 1, 2, 2])
+    extracts.write(path, sent := tmp_path / "sent.xls")
+    pd.testing.assert_frame_equal(lg.read_moves(sent, "pd", columns=layout, labels={1: "C", 0: "D"}), moves)
+    with pytest.raises(lg.StudyError, match="Row 9 has '1' in column 'Choice'"):
+        lg.read_moves(path, "pd", columns=layout)
+    with pytest.raises(lg.StudyError, match=r"among \['Session', 'Treatment', 'Table', 'Period'"):
+        lg.read_moves(path, "pd")
 
 
 @pytest.mark.parametrize("spellings", [["None", "NA", "Some"], ["01", "1", "true"], ["a,b", 'say "hi"', "[x]"]])
@@ -202,7 +290,7 @@ def test_what_is_not_a_file_of_play_is_refused(tmp_path):
     for source, message in [
         (tmp_path / "absent.csv", "Check the path"),
         (tmp_path, "Check the path"),
-        (tmp_path / "play.zip", "not CSV, .xlsx or parquet"),
+        (tmp_path / "play.zip", "not a table in CSV"),
         (ROWS, "not a list"),
     ]:
         with pytest.raises(lg.StudyError, match=message):

@@ -44,6 +44,8 @@ def find_fields(found: Sheet, named: dict[str, list[str]], *, alone: bool) -> Fi
         raise StudyError(
             f"Cannot tell which columns hold the moves, among {str(found.header)[:600]}. For a row per round, pass "
             "columns={'move1': ..., 'move2': ...}. For a row per player, pass columns={'move': ...}, but not both."
+            + " Records that are nested need pd.json_normalize first."
+            * found.kind.startswith("json")
         )
     if "move" not in fields:
         if alone:

@@ -2,10 +2,12 @@
 
 import csv
 import re
+import struct
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -27,6 +29,14 @@ MAX_BYTES = 500_000_000
 HEADER_WITHIN = 100  # rows from the top
 _ROWS_AT_ONCE = 20_000  # as Python strings, a whole file would take ten times its size
 
+_ZTREE = re.compile(rb"\d{6}_\d{4}\t\d+\t\w+\t(Period|Subject)\t")  # the session, the treatment, the table, a heading
+_json = partial(pd.read_json, dtype=False, convert_axes=False, encoding="utf-8-sig")
+_BY_ENDING: dict[str, Callable[[Path], pd.DataFrame]] = {
+    "json": _json,
+    "jsonl": partial(_json, lines=True),
+    "dta": pd.read_stata,
+}
+
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 
@@ -37,6 +47,8 @@ class Sheet:
     header: list[str]
     text: pd.DataFrame  # trimmed, and "" where blank
     originals: pd.DataFrame | None = None  # the same cells, from a source that has types of its own
+    kind: str = ""  # the file's format, or the separator of a text file
+    name: str | None = None  # in a workbook
 
     @property
     def keys(self) -> set[str]:
@@ -63,23 +75,29 @@ def read_sheet(source: Source, wanted: Collection[str], sheet: str | None = None
     if not isinstance(source, str | PathLike):
         raise StudyError(f"Give the path of a file, or a DataFrame, not a {type(source).__name__}.")
     path = Path(source).expanduser()
+    ending = path.suffix[1:].lower().replace("ndjson", "jsonl")
     try:
         with path.open("rb") as file:
-            signature = file.read(4)
+            start = file.read(100)
         check_size(path.stat().st_size, MAX_BYTES, "bytes")
-        if signature == b"PAR1":
+        if start.startswith(b"PAR1"):
             check_size(pq.read_metadata(path).num_rows, MAX_ROWS, "rows")
-            return _from_frame(pd.read_parquet(path), wanted)
-        if signature == b"PK\x03\x04":
+            return replace(_from_frame(pd.read_parquet(path), wanted), kind="parquet")
+        if start.startswith(b"PK\x03\x04"):
             return _from_workbook(path, wanted, sheet)
-        if signature == b"\xd0\xcf\x11\xe0":
+        if start.startswith(b"\xd0\xcf\x11\xe0"):
             raise StudyError(f"{path} is an old or password-protected workbook. Save it as plain .xlsx, or as CSV.")
-        return _from_delimited(path, wanted)
+        if ending in _BY_ENDING:
+            return replace(_from_frame(_BY_ENDING[ending](path), wanted), kind=ending)
+        return (_from_ztree if _ZTREE.match(start) else _from_delimited)(path, wanted)
     except OSError as error:
         raise StudyError(f"Cannot read {path.absolute()}: {error.strerror or error}. Check the path.") from error
     # SyntaxError is the base of both XML parsers' errors.
-    except (pa.ArrowException, zipfile.BadZipFile, KeyError, SyntaxError, UnicodeError) as error:
-        raise StudyError(f"{path} is damaged, or is not CSV, .xlsx or parquet ({error}). Save it as one.") from error
+    except (pa.ArrowException, zipfile.BadZipFile, KeyError, SyntaxError, ValueError, struct.error) as error:
+        raise StudyError(
+            f"{path} is damaged, or is not a table in CSV, .xlsx, parquet, Stata's .dta, .json (a list of records) or "
+            f".jsonl (a record a line), with its name ending so ({str(error)[:200]}). Save it as one."
+        ) from error
 
 
 def check_size(size: int, limit: int, unit: str) -> None:
@@ -122,7 +140,7 @@ def _from_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Sh
         if len(rivals := [name for name, header in headers.items() if header[0] >= enough]) > 1:
             raise StudyError(f"The sheets {rivals} all look like play. Choose one, as in sheet={rivals[0]!r}.")
         name = max(headers, key=headers.__getitem__)
-        return _from_rows(rows(name), -headers[name][-1], wanted)
+        return replace(_from_rows(rows(name), -headers[name][-1], wanted), kind="xlsx", name=name)
 
 
 def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
@@ -147,7 +165,27 @@ def _from_delimited(path: Path, wanted: Collection[str]) -> Sheet:
     for position, cells in sheet.text.items():
         if cells.str.startswith("'").any():  # as an export marks text that a spreadsheet would run as a formula
             sheet.text[position] = cells.str.replace(r"^'([=+\-@])", r"\1", regex=True)
-    return sheet
+    return replace(sheet, kind=separator)
+
+
+def _from_ztree(path: Path, wanted: Collection[str]) -> Sheet:
+    """The subjects table of z-Tree's own file, in which all tables take turns, each under a header of its own."""
+    header: list[str] = []
+    rows: dict[int, dict[str, str]] = {}
+    for number, line in enumerate(path.read_text(_encoding(path)).split("\n"), 1):
+        cells = line.split("\t")
+        if cells[2:4] == ["subjects", "Period"]:
+            header = ["Session", "Treatment", "Table", *cells[3:]]
+        elif cells[2:3] == ["subjects"] and re.fullmatch("[1-9][0-9]*", "".join(cells[3:4])):  # practice is 0 or less
+            rows[number] = dict(zip(header, cells, strict=False))
+    if not rows:
+        raise StudyError(f"{path} is z-Tree's, and has no subjects table. Read the session's own .xls file.")
+    found = pd.DataFrame.from_dict(rows, orient="index", dtype="str")
+    header = list(found)
+    text = found.set_axis(range(len(header)), axis=1)[_positions(header, wanted)]
+    # A treatment that lacks some of the columns is another task, such as a questionnaire.
+    filled = text.notna().sum(axis=1)
+    return Sheet(header, text[filled == filled.max()].fillna("").replace("-", ""), kind="\t")
 
 
 def _encoding(path: Path) -> str:

@@ -18,6 +18,7 @@ MISSING = -1  # in place of a move's position in its game
 Meaning = Callable[[str], int | None]  # from a word to its move's position, or None if it is no move
 _NOT_ONE = "That is not one move. Mend it, or if it is a whole match,"
 _LIST = re.compile(r"c?[\[(](.+)[\])]", re.DOTALL)  # as Python, JSON, numpy and R write one
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+|([ ,.']\d{3})+)?")
 
 
 def _key(label: object) -> str:
@@ -74,13 +75,19 @@ def read_cells(cells: pd.Series, meaning: Meaning, game: Game, *, counted_by: st
     codes, distinct = pd.factorize(cells)
     matches = {cell: list(map(meaning, _words(cell, meaning))) for cell in distinct}
     lengths = set(map(len, matches.values()))
+    numeric = any(map(_NUMBER.fullmatch, game.moves))  # then 150 is an amount, and never the moves 1, 5 and 0
     for cell, match in matches.items():
+        if numeric and len(match) > 1 and _NUMBER.fullmatch(cell):
+            raise fault(
+                f"That is not one move of {game.name!r}. Mend it, pass labels={{{cell[:60]!r}: None}} if no move was "
+                "made, or if it is a whole match, write it as a list in brackets."
+            )
         if None in match:
             word = _words(cell, meaning)[match.index(None)] if _LIST.fullmatch(cell) else cell
             raise fault(f"{word[:60]!r} is not one of {', '.join(game.moves)}. {_advice(word[:60], matches)}")
         if len(match) > 1 and counted_by:
             raise fault(f"{_NOT_ONE} pass columns={{{counted_by!r}: None}}.")
-        # 12 among die rolls is a slip, and a spreadsheet drops the 0 of 011.
+        # HH among single tosses is a slip, and a spreadsheet drops the 0 of 011.
         doubtful = len(lengths) > 1 and (cell[:1].isdigit() or (game.payoffs is None and 1 in lengths))
         if doubtful and len(match) > 1 and not _LIST.fullmatch(cell):
             raise fault(f"{_NOT_ONE} write it as a list in brackets.")

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ import pyarrow as pa
 from llmgames import table
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
-from llmgames.reading.cells import joined
+from llmgames.reading import extracts
+from llmgames.reading.cells import joined, whole_numbers
 from llmgames.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
 from llmgames.reading.files import Sheet, Source, as_text, heading_key, read_sheet
 from llmgames.reading.moves import MISSING, meaning_in
+from llmgames.reading.rounds import from_one
 from llmgames.reading.seating import MOST_SEATS, opens, seated
 
 # The columns that are made afresh, and the index that pandas writes, with no heading or an invented one.
@@ -32,8 +35,9 @@ def read_moves(
     keep: str | Sequence[str] | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read `source`, a CSV, TSV, .xlsx or parquet file or a DataFrame, into a moves table scored by `game`.
+    """Read `source`, a file or a DataFrame, into a moves table scored by `game`.
 
+    The file may be CSV, TSV, .xlsx, parquet, .json, .jsonl, Stata's .dta or z-Tree's .xls.
     `columns` maps our names to the file's: `condition`, `match` and `round`, with `move1`, `move2`, `player1` and
     `player2` for both players on a row, or `move`, `player` and `seat` for a row per player. A list of columns may name
     one thing. With no round column, a cell may hold a whole match, as `CCDC` or `['C', 'D']`. `labels` maps the file's
@@ -54,25 +58,36 @@ def read_moves(
     fields = find_fields(found, named, alone=game.payoffs is None)
     check_rows(fields)
     ours = found.header if found.keys >= set(table.COLUMNS) else []
+    origin: dict[str, pd.Series] = {}
     if ours:  # one of our own tables, in which every column and spelling is meant
         _check_game(found, game, translated=bool(labels))
-        kept = [*(name for name in ours if not _NOT_CARRIED.fullmatch(heading_key(name))), *kept]
+        others = [name for name in ours if name not in table.ORIGIN]
+        kept = [*(name for name in others if not _NOT_CARRIED.fullmatch(heading_key(name))), *kept]
+        origin = _origin(found)
         if "quotedmove" in found.keys and not named:  # on the way, pandas may have lost a move such as "None"
             quoted = found.text[position_of(found, "quoted_move")].str[1:-1]
             fields["move"] = fields["move"].mask(quoted != "", quoted, axis=0)
     else:
         check_spellings(fields)
     plays = seated(fields, meaning, game)
+    if not ours or "round" not in fields or plays["round"].min() < 1:
+        plays["round"] = from_one(plays)
     conditions = joined(fields["condition"]).astype("category") if "condition" in fields else None
     extras = {name: _kept_column(found, name) for name in kept}
+    if not isinstance(source, pd.DataFrame):
+        used = [*ours, *kept, *(heading for field in fields.values() for heading in field)]
+        extracts.note(Path(source).expanduser(), found.name, used)
     del found, fields  # the file's text is as large as the table that is about to be built
     pa.default_memory_pool().release_unused()
 
     moves = _moves_table(plays, conditions, game)
     rows = moves.pop("row")
     carried = {f"source_{name}" if name in moves else name: cells.reindex(rows).array for name, cells in extras.items()}
+    moves = moves.assign(**{name: cells.reindex(rows).array for name, cells in origin.items()})
     order = dict.fromkeys([*table.COLUMNS, *ours, *carried, *moves])
-    return moves.join(pd.DataFrame(carried)).filter(order)
+    moves = moves.join(pd.DataFrame(carried)).filter(order)
+    # Stata has no place for a column of text that holds none.
+    return moves.astype({name: "category" for name in moves.select_dtypes("str") if moves[name].isna().all()})
 
 
 def _listed(names: object) -> list[str]:
@@ -91,6 +106,15 @@ def _check_game(found: Sheet, game: Game, *, translated: bool) -> None:
         with suppress(ValueError, TypeError):  # a blank, or a cell that was edited, says nothing
             if not set(json.loads(legal)) <= set(game.moves):
                 raise StudyError(f"The data's game has the moves {legal}. Pass that game, or translate with labels=.")
+
+
+def _origin(found: Sheet) -> dict[str, pd.Series]:
+    """What one of our own tables knows of its players. Its draws are left out, since a file may have been edited."""
+    text = {name: found.text[position_of(found, name)] for name in ("player_id", "attempts") if name in found.header}
+    return {
+        name: whole_numbers(cells).astype("Int64") if name == "attempts" else cells.mask(cells == "")
+        for name, cells in text.items()
+    }
 
 
 def _kept_column(found: Sheet, name: str) -> pd.Series:
@@ -126,18 +150,26 @@ def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) 
     move, row = by_seat(round_id, plays["move"], MISSING), by_seat(round_id, plays["row"], 0)
     at, seat = np.nonzero(taken)
     match = rounds["match"].to_numpy()[at]
+    other = np.where(taken.sum(axis=1)[at] == 2, move[at, np.minimum(seat ^ 1, move.shape[1] - 1)], MISSING)
+    unknown_text = pd.array([], dtype="str").take(np.full(len(at), -1), allow_fill=True)
     moves = {
         "game": game.name,
         "condition": "all" if conditions is None else conditions.loc[matches["row"]].astype("str").array.take(match),
         "match": matches.groupby("condition").cumcount().to_numpy()[match] + 1,
-        "round": rounds["round"].to_numpy()[at] - matches["round"].to_numpy()[match] + 1,
+        "round": rounds["round"].to_numpy()[at],
         "seat": seat + 1,
         "player": pd.array(names, dtype="str").take(player[match, seat]),
         "move": pd.array(game.moves, dtype="str").take(move[taken], allow_fill=True),
         "payoff": _payoffs(game, move, taken)[taken],
+        "draw": unknown_text,
+        "player_id": unknown_text,
+        "void": (taken & (move == MISSING)).any(axis=1)[at],
+        "attempts": pd.arrays.IntegerArray(np.zeros(len(at), dtype="int64"), mask=np.ones(len(at), dtype=bool)),
+        "other_move": pd.array(game.moves, dtype="str").take(other, allow_fill=True),
         "row": row[taken],
     }
-    return table.typed(pd.DataFrame(moves, copy=False), game)
+    typed = table.typed(pd.DataFrame(moves, copy=False), game)
+    return typed.astype({"other_move": typed["move"].dtype})
 
 
 def _payoffs(game: Game, move: np.ndarray, taken: np.ndarray) -> np.ndarray:
