@@ -4,12 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import llmgames as lg
-from command import contents, empty_study, error_outputs, llmgames, tiny_study
+from command import contents, empty_study, error_outputs, llmgames, tiny_study, write_notebook
 from llmgames.cli import main
 from llmgames.reports import notebooks
 from server import answer, failure, seeded_move
@@ -51,7 +52,8 @@ def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size
     assert "To play: 9,600 requests" in "".join(capsys.readouterr())
     result = llmgames(*command, "--size", "quick", cwd=study)
     assert result.stderr.count("To play: ") == result.stderr.count("To play: 1,040 requests") == 1
-    assert result.stdout.splitlines()[-1] == f"Report: {study / 'reports/index.html'}"
+    (own,) = study.glob("reports/runs/m-seed0-*/index.html")
+    assert result.stdout.splitlines()[-1] == f"Report: {own}"
     assert len(lg.responses(study)) == 2000 + 1040
     assert {f"table{number}.csv" for number in range(1, 8)} <= {path.name for path in (study / "reports").iterdir()}
 
@@ -128,6 +130,39 @@ def test_a_failed_run_leaves_the_last_report_in_place(server, tmp_path):
     path.write_text(json.dumps(notebook))
     assert "ZeroDivisionError" in llmgames(*arguments, "-p", "label", "new", cwd=study, succeeds=False).stderr
     assert contents(study / "reports") == report
+
+
+def test_each_run_keeps_its_own_report_and_the_latest_is_on_top(server, tmp_path):
+    study = tiny_study(tmp_path)
+    arguments = ["run", "10", "--model", "m", "--base-url", server.url]
+    llmgames(*arguments, "--out", "reports", cwd=study)  # so it has no folder of its own, as in the first release
+    first = (study / "reports/moves.csv").read_bytes()
+    for same in [], ["-p", "concurrency", 1]:
+        said = llmgames(*arguments, "-p", "temperature", 0.5, *same, cwd=study).stdout
+    latest = Path(said.splitlines()[-1].removeprefix("Report: ")).with_name("moves.csv").read_bytes()
+    assert (study / "reports/moves.csv").read_bytes() == latest != first
+    assert sorted(contents(study / "reports/runs", "moves.csv").values()) == sorted([first, latest])
+
+
+def test_a_report_holds_only_the_columns_that_were_read_and_rebuilds(tmp_path):
+    play = pd.DataFrame({"round": [1, 2], "a": "C", "b": "D", "arm": "x", "email": "ann@example.org"})
+    with pd.ExcelWriter(tmp_path / "lab.xlsx") as book:
+        play.to_excel(book, sheet_name="play", index=False)
+        play[["email"]].to_excel(book, sheet_name="subjects")
+    design = "import llmgames as lg\nstudy = lg.Study(globals())\nsource, design = study.file('file'), []"
+    read = "moves = lg.read_moves(source, 'pd', columns={'move1': 'a', 'move2': 'b'}, keep='arm')"
+    parameters = "model = 'm'\nfile = 'lab.xlsx'\nroot = out = offline = None"
+    write_notebook(
+        tmp_path / "notebooks/10_lab.ipynb", parameters, design, read, "study.table('t', moves, source.name)"
+    )
+    llmgames("run", "10", "--out", "sent", cwd=tmp_path)
+    copy = pd.read_excel(tmp_path / "sent/inputs/10_lab/file/lab.xlsx", sheet_name=None)
+    assert {name: list(sheet) for name, sheet in copy.items()} == {"play": ["round", "a", "b", "arm"]}
+    assert not [name for name, content in contents(tmp_path / "sent").items() if str(tmp_path).encode() in content]
+
+    (tmp_path / "lab.xlsx").unlink()
+    llmgames("run", "--from", "sent", "--out", "rebuilt", cwd=tmp_path)
+    assert contents(tmp_path / "rebuilt", "t.*") == contents(tmp_path / "sent", "t.*") != {}
 
 
 def test_init_copies_a_study_and_overwrites_nothing(tmp_path):

@@ -158,6 +158,12 @@ def small():
     assert not lab.run(design, loop, loop)
 
 
+def test_a_changed_parameter_gets_its_own_default_folder(lab):
+    for matches in 3, 4, 3:
+        assert not lab.run(lab.parameters("rocky", f"out = None\nmatches = {matches}"), DESIGN, PLAY, TIES, SAVE_TIES)
+    assert len({*contents(lab.folder / "reports", "ties1.csv").values()}) == len([*lab.folder.glob("reports/*")]) == 2
+
+
 def test_a_setting_whose_line_was_deleted_is_pointed_out(lab):
     lab.run(lab.parameters("rocky", "top_p = 0.5"), DESIGN)
     assert "del top_p" not in str(lab.outputs)

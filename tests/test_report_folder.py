@@ -144,7 +144,7 @@ def sent(tmp_path_factory):
     """The report of a notebook that its reader lacks."""
     author = tiny_study(tmp_path_factory.mktemp("author"))
     with Server() as server:
-        llmgames("run", "10", "--model", "m", "--base-url", server.url, cwd=author)
+        llmgames("run", "10", "--model", "m", "--base-url", server.url, "--out", "reports", cwd=author)
     return author / "reports"
 
 

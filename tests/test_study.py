@@ -7,6 +7,7 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT, contents
+from llmgames.reports import inputs
 from llmgames.reports.parameters import SETTINGS, refuse_misspelt
 
 DEFAULT = {"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "paper"}
@@ -39,6 +40,13 @@ def test_other_models_share_a_server_and_its_key_unless_they_name_their_own_plac
     assert lg.Study({"model": "one", "others": "None"}).models() == [lg.Model("one")]
 
 
+def test_other_models_take_nothing_that_is_one_models_alone():
+    priced = {"model": "one", "price": {"input": 1, "output": 2}, "others": "two"}
+    assert lg.Study(priced).models()[1] == lg.Model("two")
+    for first in lg.Model("one", chat=repr), lg.Model("local:a/b", endpoint="tuned-1"):
+        assert lg.Study({"model": first, "others": "two"}).models()[1] == lg.Model("two")
+
+
 def test_no_model_hides_another_of_the_same_name():
     study = lg.Study({"model": "local:a/b", "system": "Be random.", "others": "local:a/b"})
     assert [model.system for model in study.models()] == ["Be random."]
@@ -68,7 +76,7 @@ def test_a_template_file_is_found_and_copied(tmp_path):
     study = lg.Study({"model": "m", "root": tmp_path, "prompts": "P1,mine.j2"})
     conditions = [experiment.title for experiment in study.paper_design("one-shot RPS", study.prompts())]
     assert conditions == ["P1, one-shot", "mine.j2, one-shot"]
-    assert study._copy_files(tmp_path / "report", "in") == {"prompts": ["P1", "in/prompts/mine.j2"]}
+    assert inputs.places(study._files, "in")[0] == {"prompts": ["P1", "in/prompts/mine.j2"]}
 
 
 @pytest.mark.parametrize(
@@ -135,11 +143,23 @@ def test_files_that_are_not_ours_are_never_overwritten(server, tmp_path, files):
     assert server.count == 0 or files != ["run.json"]
 
 
-def test_a_folder_from_before_the_ledger_is_written_to_again(server, tmp_path):
+@pytest.mark.parametrize("change", [{"temperature": 0.5}, {"system": "Hi."}, {"size": "paper"}, {"rounds": 3}])
+def test_by_default_a_run_with_other_settings_keeps_its_own_folder(server, tmp_path, change):
+    first = played(server, tmp_path, out=None)
+    first.table("a", TABLE, "First.")
+    before = contents(first.out)
+    second = played(server, tmp_path, out=None, **change)
+    second.table("a", TABLE, "Second.")
+    assert first.out == tmp_path / "reports/one-seed0" and contents(first.out) == before
+    assert "Second." in (second.out / "a.tex").read_text()
+    assert played(server, tmp_path, out=None, offline=True, **change).out == second.out
+
+
+def test_files_that_no_ledger_lists_are_never_replaced(server, tmp_path):
     played(server, tmp_path).table("a", TABLE, "Old.")
     (tmp_path / "out/.exports.json").unlink()
-    played(server, tmp_path).table("a", TABLE, "New.")
-    assert "New." in (tmp_path / "out/a.tex").read_text()
+    with pytest.raises(lg.StudyError, match="not as a notebook wrote it"):
+        played(server, tmp_path).table("a", TABLE, "New.")
 
 
 @pytest.mark.parametrize("ledger", ["{", "[]", '{"a.csv": 3}'])

@@ -39,6 +39,14 @@ def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
     assert cells[-1].model.price["output"] == 2
 
 
+def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
+    names = []
+    for line in "", "budget = 3", "size = 'quick'", "notebooks = ['04']":
+        (tmp_path / "s.toml").write_text(f"models = ['m']\n{line}")
+        names += [cell.name for cell in read_grid(tmp_path / "s.toml")]
+    assert names[0] == names[1] and len({*names}) == 3
+
+
 def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
     (tmp_path / "s.toml").write_text('models = ["m", {model = "m", system = "Be bold.", seed = 7}]')
     first, second = read_grid(tmp_path / "s.toml")

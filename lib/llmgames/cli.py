@@ -42,7 +42,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--budget", type=float, metavar="DOLLARS", help="the most that all play under the root may cost")
     run.add_argument("--from", dest="report", type=Path, metavar="DIR", help="rebuild the report in this folder")
     run.add_argument("--root", metavar="DIR", help="the study's folder (default: the nearest that holds notebooks/)")
-    run.add_argument("--out", type=Path, metavar="DIR", help="where the report goes (default: reports/)")
+    run.add_argument(
+        "--out", type=Path, metavar="DIR", help="where the report goes (default: reports/, and reports/runs/)"
+    )
     run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set any parameter")
     run.set_defaults(command=_run)
 
@@ -75,7 +77,8 @@ def _run(options: argparse.Namespace) -> None:
     root = find_root(options.root or chosen.pop("root", None))
     if not root.is_dir():
         print(f"There is no folder {root} yet, so it holds no stored replies.")
-    out = Path(options.out or chosen.pop("out", root / "reports"))
+    named = options.out or chosen.pop("out", None)
+    out = Path(named or root / "reports")
     if out.resolve() == root or (out / "notebooks").is_dir():
         raise StudyError(
             f"{out} is a study's folder, whose data a report would replace. Give --out a folder of its own."
@@ -98,7 +101,7 @@ def _run(options: argparse.Namespace) -> None:
             return
         folder.check_room(plans, out)
         run.play(plans)
-        print(f"Report: {folder.build(plans, out).resolve()}")
+        print(f"Report: {folder.build(plans, out, keep=not named).resolve()}")
 
 
 def _sweep(options: argparse.Namespace) -> None:

@@ -19,7 +19,6 @@ from llmgames.storage import store
 from llmgames.storage.replay import ExperimentState
 
 _REPLIES = "replies of "  # notebooks share these, so they outlast the run that copied them
-_TWINS = {".csv": ".tex", ".tex": ".csv", ".png": ".pdf", ".pdf": ".png"}
 
 
 class _Entry(NamedTuple):
@@ -28,16 +27,17 @@ class _Entry(NamedTuple):
     checksum: str
 
 
+def require_no_report(folder: Path) -> None:
+    if (folder / "run.json").exists():
+        raise StudyError(f"{folder} holds a report, which this run would mix with. Choose another out.")
+
+
 class Exports:
     """One run's way into its folder."""
 
     def __init__(self, folder: Path, root: Path, subject: str | None, run: str) -> None:
         self._folder, self._root, self._subject, self._run = folder, root, subject, run
         self._ledger = folder / ".exports.json"
-
-    def require_no_report(self) -> None:
-        if (self._folder / "run.json").exists():
-            raise StudyError(f"{self._folder} holds a report, which this run would mix with. Choose another out.")
 
     def add(self, draft: Path) -> None:
         """Move in the files of `draft`. If they replace any of an earlier run's, the rest of that run's go too."""
@@ -71,7 +71,7 @@ class Exports:
     @contextmanager
     def _opened(self) -> Iterator[dict[str, _Entry]]:
         """Our files, under a lock and cleared of another subject's."""
-        self.require_no_report()
+        require_no_report(self._folder)
         with store.writing_to(self._ledger), FileLock(self._folder / ".exports.lock"):
             ours = self._ours()
             earlier = [name for name in ours if not ours[name].run.endswith(self._run)]
@@ -93,7 +93,7 @@ class Exports:
     def _ours(self) -> dict[str, _Entry]:
         """The ledger's entries for the files that nobody has changed since."""
         if not self._ledger.exists():
-            return self._written_without_a_ledger()
+            return {}
         try:
             listed = {name: _Entry(*entry) for name, entry in json.loads(self._ledger.read_bytes()).items()}
         except (ValueError, AttributeError, TypeError):
@@ -101,13 +101,6 @@ class Exports:
         files = [*self._folder.iterdir(), *store.reference_folder(self._folder).glob("*.parquet")]
         found = {path.relative_to(self._folder).as_posix(): path for path in files if path.is_file()}
         return {name: e for name, e in listed.items() if name in found and e.checksum == _checksum(found[name])}
-
-    def _written_without_a_ledger(self) -> dict[str, _Entry]:
-        """Version 0.1 left pairs of files beside its replies. Each may be replaced, and none is removed."""
-        if self._folder.resolve() == self._root or not store.reference_folder(self._folder).is_dir():
-            return {}
-        files = [path for path in self._folder.iterdir() if path.is_file() and path.suffix in _TWINS]
-        return {p.name: _Entry(p.name, None, _checksum(p)) for p in files if p.with_suffix(_TWINS[p.suffix]) in files}
 
 
 def _checksum(path: Path) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.reports import notebooks, provenance, replacing
+from llmgames.reports import inputs, notebooks, provenance, replacing, runs
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.replacing import MANIFEST
 from llmgames.storage import store
@@ -22,6 +22,7 @@ from llmgames.storage.replay import replay
 
 _MOST_KERNELS = 4
 _CHECK = "from llmgames.reports.notebooks import require_as_planned\nrequire_as_planned(design, {!r})"
+_COPY = "from llmgames.reports.inputs import copy\ncopy({!r}, {!r})"
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
@@ -33,21 +34,23 @@ def check_room(plans: Sequence[Plan], out: Path) -> None:
             raise StudyError(f"The page of {plan.path} would have the name of another. Rename the notebook.")
         names += [f"{plan.path.stem}.{kind}" for kind in ("html", "prompts.html", "ipynb")]
         names += [f"data/reference/{experiment.file_stem}.parquet" for experiment in plan.design]
-    inputs = [f"inputs/{glob.escape(plan.path.stem)}/*/*" for plan in plans]
+    copies = [f"inputs/{glob.escape(plan.path.stem)}/*/*" for plan in plans]
     exports = [pattern for plan in plans for pattern in notebooks.export_patterns(plan.path)]
-    replacing.refuse_clashes(out, [*map(glob.escape, names), *inputs, *exports])
+    replacing.refuse_clashes(out, [*map(glob.escape, names), *copies, *exports])
 
 
-def build(plans: Sequence[Plan], out: Path) -> Path:
-    """Write the report and return its first page. Until all has worked, the last report stays as it is."""
+def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
+    """Write the report and return its first page. Until all has worked, the last report stays as it is.
+
+    With `keep`, it also gets a folder of its own inside `out`, and so does the last report if it has none.
+    """
     from llmgames.reports import pages  # slow to load, and a refusal should be quick
 
     with store.writing_to(out / MANIFEST), replacing.draft_for(out) as draft:
-        recorded = {plan.path.stem: _portable(plan, draft) for plan in plans}
 
         def page(plan: Plan) -> pages.Page:
             exports = draft.with_name("exports") / plan.path.name
-            return pages.Page(plan, _execute(plan, exports, recorded[plan.path.stem]), exports)
+            return pages.Page(plan, _execute(plan, exports), exports)
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
             # A notebook with no design may still play, and Ctrl-C reaches its kernel only from the main thread.
@@ -56,9 +59,14 @@ def build(plans: Sequence[Plan], out: Path) -> Path:
         for one in executed:
             _merge(one.exports, draft)
         pages.write(executed, draft)
+        recorded = {plan.path.stem: _portable(plan)[0] for plan in plans}
         manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": replacing.files_in(draft)}
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-    return out / "index.html"
+        if keep and (out / MANIFEST).exists() and not ((last := runs.report_folder(out, out)) / MANIFEST).exists():
+            runs.keep(out, last)
+        if keep:
+            runs.keep(draft, own := runs.report_folder(draft, out))
+    return (own if keep else out) / "index.html"
 
 
 def _merge(exports: Path, draft: Path) -> None:
@@ -103,15 +111,14 @@ def plans_from(report: Path, trusted: Sequence[str], root: Path, out: Path) -> l
     return plans
 
 
-def _portable(plan: Plan, draft: Path) -> dict[str, Any]:
-    """The parameters as the report records them, with each file that they name copied into it."""
+def _portable(plan: Plan) -> tuple[dict[str, Any], dict[str, str]]:
+    """The parameters as the report records them, and the source of each file that they name in it."""
     parameters = {name: value for name, value in plan.parameters.items() if name not in _PLACES}
-    if plan.study:
-        parameters |= plan.study._copy_files(draft, f"inputs/{plan.path.stem}")
-    return parameters
+    copies, sources = inputs.places(plan.study._files if plan.study else {}, f"inputs/{plan.path.stem}")
+    return parameters | copies, sources
 
 
-def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
+def _execute(plan: Plan, exports: Path) -> Any:
     import nbformat
     import papermill
     from jupyter_client import AsyncKernelManager
@@ -132,6 +139,10 @@ def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
     check = _CHECK.format(notebooks.fingerprint(plan.design)) if plan.design else None
     if designs and check:
         notebook.cells.insert(designs[-1] + 1, nbformat.v4.new_code_cell(check))
+    recorded, sources = _portable(plan)
+    copying = _COPY.format(sources, str(exports))
+    if sources:
+        notebook.cells.append(nbformat.v4.new_code_cell(copying))
     try:
         notebook = papermill.execute_notebook(
             notebook,
@@ -149,7 +160,7 @@ def _execute(plan: Plan, exports: Path, recorded: dict[str, Any]) -> Any:
         cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {error.evalue}"
         raise StudyError(f"{plan.path.stem} failed in cell {error.exec_count}. {cause}") from None
     notebook.metadata.pop("papermill", None)
-    notebook.cells = [cell for cell in notebook.cells if cell.source != check]
+    notebook.cells = [cell for cell in notebook.cells if cell.source not in (check, copying)]
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)
         if "injected-parameters" in cell.metadata.get("tags", []):

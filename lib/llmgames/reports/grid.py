@@ -12,7 +12,7 @@ from llmgames.experiments.digests import digest
 from llmgames.experiments.prompts import read_text
 from llmgames.models.model import Model
 from llmgames.reports.export import file_name
-from llmgames.reports.parameters import Parameters, read_model
+from llmgames.reports.parameters import Parameters, deciding, read_model
 
 _EXAMPLE = 'A sweep needs at least a line such as: models = ["openai:NAME"]'
 
@@ -33,7 +33,9 @@ class Cell:
 
     @property
     def name(self) -> str:
-        return f"{file_name(str(self.model))}-seed{self.seed}-{self.account[:4]}"
+        """Its report's folder, which a sweep with other settings does not share."""
+        settings = digest(self.account, self.notebooks, deciding(self.parameters))
+        return f"{file_name(str(self.model))}-seed{self.seed}-{settings[:6]}"
 
 
 def read_grid(path: Path) -> list[Cell]:

@@ -44,7 +44,7 @@ class Lineage:
         if self._made:
             taken = {name: self._variables.get(name) for name in read}
             self._inputs = {name: value for name, value in taken.items() if value is not None and not callable(value)}
-        sources = self._made | self.studies_read()
+        sources = self._made | {study for name in read for study in self._sources.get(name, ())}
         for name in stored & self._variables.keys():
             value = self._variables[name]
             if result.success or value is not self._before.get(name):  # a cell that failed set only some
@@ -79,9 +79,10 @@ class Lineage:
                 followed.add(named)
                 yield from self._steps(named.__code__, followed)
 
-    def studies_read(self) -> set[Any]:
-        """The studies whose results the running cell uses."""
-        return {study for name in self._names_in_cell()[0] for study in self._sources.get(name, ())}
+    def parameter_names(self) -> list[str]:
+        """Those that the parameters cell sets, with any that papermill added."""
+        cells = [cell for cell in self._variables["In"] if _is_parameters(cell) or cell.startswith(INJECTED)]
+        return [name for cell in cells for name in assignments(cell) if not self.is_result(name)]
 
     def is_result(self, name: str) -> bool:
         return bool(self._sources.get(name))
@@ -120,10 +121,14 @@ class Lineage:
                 raise StudyError(f"{name} is left from an earlier run, with a study since replaced. {_AGAIN}")
 
 
+def _is_parameters(cell: str) -> bool:
+    return bool(re.search(r"^(model|seed) = ", cell, re.MULTILINE))
+
+
 def _since_parameters(variables: Mapping[str, Any]) -> list[str]:
     """The parameters cell as it was last run, and the cells that have run since."""
     cells = variables.get("In", [])
-    places = [place for place, cell in enumerate(cells) if re.search(r"^(model|seed) = ", cell, re.MULTILINE)]
+    places = [place for place, cell in enumerate(cells) if _is_parameters(cell)]
     return cells[places[-1] :] if places else []
 
 

@@ -15,6 +15,8 @@ SETTINGS = (
     "top_p", "max_tokens", "system", "extra_body", "logprobs", "api_key_env", "headers_env", "endpoint", "label",
     "price", "timeout", "concurrency",
 )  # fmt: skip
+# How and where a run is made. Its results are the same whatever these are.
+_INCIDENTAL = ("root", "out", "offline", "budget", "concurrency", "timeout", "price", "api_key_env", "headers_env")
 INJECTED = "# Parameters\n"  # how papermill opens its cell
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -34,6 +36,11 @@ def assignments(source: str) -> dict[str, ast.AST]:
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         if isinstance(target, ast.Name)
     }
+
+
+def deciding(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """Those that can change a result, as text, so that 2 in a cell and "2" on a command line are one setting."""
+    return {name: str(value) for name, value in parameters.items() if name not in _INCIDENTAL and value is not None}
 
 
 def refuse_misspelt(cells: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """What a notebook needs around its argument: its parameters, its play, and a way to show and keep its results."""
 
-import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -16,15 +16,17 @@ from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.prompts import FILE_ENDINGS
-from llmgames.models.model import Model
+from llmgames.models.model import PYTHON, Model
+from llmgames.origin import noted
 from llmgames.playing.estimates import describe
 from llmgames.playing.runner import complete
-from llmgames.reports import display, export, provenance
-from llmgames.reports.exports import Exports
+from llmgames.reports import display, export, provenance, runs
+from llmgames.reports.exports import Exports, require_no_report
 from llmgames.reports.grid import read_grid
 from llmgames.reports.lineage import Lineage, refuse_unused
 from llmgames.reports.paper_design import PARTS, recorded_ten_times
-from llmgames.reports.parameters import Parameters, read_model, refuse_misspelt
+from llmgames.reports.parameters import Parameters, deciding, read_model, refuse_misspelt
+from llmgames.reports.roster import Roster
 from llmgames.storage import store
 from llmgames.storage.policy import policy_of
 from llmgames.storage.replay import ExperimentState, replay
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from llmgames.paper import Table
 
 _SIZES = ("quick", "paper")
+_PLAIN = str | int | float | list | tuple | dict | Path
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
 
 
@@ -69,19 +72,26 @@ class Study(Parameters):
         self._played: dict[str, ExperimentState] = {}
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._files: dict[str, Path | list[str | Path]] = {}
+        self._roster = Roster()
+        plain = {name: variables.get(name) for name in (lineage.parameter_names() if lineage else variables)}
+        chosen = {name: value for name, value in plain.items() if isinstance(value, _PLAIN) and name[:1] != "_"}
+        self._settings = digest(deciding(chosen), self.model.identity, str(self.model), self.seed, self.size)
         if lineage:
             lineage.begin(self)
 
     @property
     def out(self) -> Path:
-        """Where exports go: the parameter, or else a folder of `reports/` named for the model and seed, or the file."""
-        source = self._source()
-        name = export.file_name(source.name) if source else f"{export.file_name(str(self.model))}-seed{self.seed}"
-        return self._out or self.root / "reports" / name
+        """Where exports go: the parameter, or else a folder of `reports/` that only runs with these settings use."""
+        return self._out or runs.notebook_folder(self._plain_folder(), self._settings)
 
     @out.setter
     def out(self, folder: Path) -> None:
         self._out = Path(folder)
+
+    def _plain_folder(self) -> Path:
+        source = self._source()
+        name = export.file_name(source.name) if source else f"{export.file_name(str(self.model))}-seed{self.seed}"
+        return self.root / "reports" / name
 
     def _source(self) -> Path | None:
         """The data file or sweep that this run is about, if it is not about `model`."""
@@ -90,6 +100,10 @@ class Study(Parameters):
         return next((file for file in self._files.values() if isinstance(file, Path)), None)
 
     def _exports(self) -> Exports:
+        if not self._out:
+            runs.claim(self._plain_folder(), self._settings)
+            if not self.out.exists():
+                print(f"Exports go to {self.out}, so that those of other settings stay.", file=sys.stderr)
         about_model = self._played and not self._compares
         subject = digest(self.model.identity, str(self.model), self.seed) if about_model else None
         return Exports(self.out, self.root, subject, self._run)
@@ -118,14 +132,17 @@ class Study(Parameters):
     def models(self, name: str = "others") -> list[Model]:
         """The study's model, and then any others that the parameter `name` lists.
 
-        They share its server and settings. One that names its own place, as `local:` does, shares only the temperature.
+        They share its server and settings, but not what is one model's: `label`, `price`, a `chat` object or a tuned
+        model's id. One that names its own place, as `local:` does, shares only the temperature.
         """
         models = {str(self.model): self.model}
         for other in self.words(name) if self.text(name) else []:
             alone = Model(other, temperature=self.model.temperature)
             # Where a server is named, "mistral:7b" is that server's name for a model.
             elsewhere = alone.is_local or (alone.base_url and not self.text("base_url"))
-            model = alone if elsewhere else replace(self.model, name=other, label=None)
+            server = None if self.model.is_local or self.model.endpoint == PYTHON else self.model.endpoint
+            its_own: dict[str, Any] = {"label": None, "price": None, "chat": None, "endpoint": server}
+            model = alone if elsewhere else replace(self.model, name=other, **its_own)
             first = models.setdefault(str(model), model)  # the study's own settings win over a mere name
             if (first.name, first.base_url) != (model.name, model.base_url):
                 raise StudyError(f"Two models would both be called {model}. Make one of them model, and set label.")
@@ -157,23 +174,6 @@ class Study(Parameters):
         if found is None:
             raise StudyError(f"There is no file {given!r}. Give its path from the study's folder, {self.root}.")
         return found
-
-    def _copy_files(self, report: Path, folder: str) -> dict[str, Any]:
-        """Copy the files that parameters name into a report. Returns those parameters, naming the copies."""
-
-        def copied(item: str | Path, subfolder: str) -> str:
-            if isinstance(item, str):
-                return item
-            (report / subfolder).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(item, report / subfolder / item.name)
-            return f"{subfolder}/{item.name}"
-
-        return {
-            name: [copied(item, f"{folder}/{name}") for item in value]
-            if isinstance(value, list)
-            else copied(value, f"{folder}/{name}")
-            for name, value in self._files.items()
-        }
 
     def paper_design(
         self, part: str, prompts: Sequence[str | Path] | None = None, *, model: Model | None = None, **settings: Any
@@ -214,13 +214,15 @@ class Study(Parameters):
         """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
         self._require_fresh()
         refuse_unused(self._variables, self._read)
-        self._exports().require_no_report()
+        require_no_report(self.out)
         played = complete(design, self.root, self.offline, self.concurrency, self.budget)
         self._played |= {state.experiment.title: state for state in played}
         self._exports().keep_replies(played)
         if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
-        return moves_of(played)
+        moves = moves_of(played)
+        self._roster.add([state.experiment for state in played], moves)
+        return noted(moves, moves)
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show `text`, or a list of sentences, as a paragraph. A `finding` also goes on the report's first page."""
@@ -238,7 +240,8 @@ class Study(Parameters):
         with `across="move"` it has a column for each move.
         """
         if isinstance(data, pd.DataFrame | pd.Series):
-            shown = phrases.readable(pd.DataFrame(data), across) if shown is None else shown
+            data = data.to_frame() if isinstance(data, pd.Series) else data
+            shown = phrases.readable(data, across) if shown is None else shown
             display.table(self._save_table(name, data, caption, shown))
         elif hasattr(data, "notes"):  # one of lg.paper's tables
             mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
@@ -263,17 +266,15 @@ class Study(Parameters):
         display.show(export.table_html(mark), export.table_text(mark), mark)
 
     def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
-        studies = {self, *(self._lineage.studies_read() if self._lineage else ())}
-        seated = [state.experiment.models for study in studies for state in study._played.values()]
-        models = {str(seats[min(seats)]) for seats in seated if seats}
-        model = models.pop() if len(models) == 1 else None  # a table of several names them itself
+        model = self._roster.model_of(data)
         return self._save(lambda draft: export.save_table(draft, name, data, caption, shown, model))
 
     def _save(self, write: Callable[[Path], export.Mark]) -> export.Mark:
         self._require_fresh()
+        exports = self._exports()
         with store.writing_to(self.out / "exports"), tempfile.TemporaryDirectory() as draft:
             mark = write(Path(draft))
-            self._exports().add(Path(draft))
+            exports.add(Path(draft))
         return mark
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
@@ -303,7 +304,8 @@ class Study(Parameters):
         For several models, `design` can be a dict of named parts. Each part then has a row, and each model a column.
         """
         parts = design if isinstance(design, Mapping) else {"": design}
-        policy = pd.concat(policy_of(replay(parts[part], self.root, whole=True)).assign(part=part) for part in parts)
+        states = {part: replay(parts[part], self.root, whole=True) for part in parts}
+        policy = pd.concat(policy_of(states[part]).assign(part=part) for part in parts)
         if policy["legal"].isna().all():
             return self.say("No probabilities were stored with these replies.")
         if isinstance(design, Mapping):
@@ -313,6 +315,7 @@ class Study(Parameters):
             known = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
             legal, rows = known.agg(Median="median", Lowest="min", Highest="max"), "Condition"
             caption = "The share of the model's probability that was on a legal move, over the replies."
+        noted(legal, *map(moves_of, states.values()))
         return self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(rows))
 
     def show_differences(self) -> None:
@@ -329,7 +332,7 @@ class Study(Parameters):
     def show_run(self, name: str) -> None:
         """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
         caption = "What was run. A reply that is not a move is asked again, which can bias the shares."
-        self.table(name, provenance.what_was_run(self._states()), caption)
+        self.table(name, noted(provenance.what_was_run(self._states()), moves_of(self._states())), caption)
 
     def _states(self) -> list[ExperimentState]:
         self._require_fresh()

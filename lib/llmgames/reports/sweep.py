@@ -57,7 +57,7 @@ def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, sch
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
         raise StudyError(f"{len(failures)} of {len(cells)} cells failed. Mend the cause and run this again.{causes}")
     if not estimate_only:
-        compare = ["llmgames", "run", "09", "-p", "sweep", file, "--root", root, "--out", out / "comparison"]
+        compare = ["llmgames", "run", "09", "-p", "sweep", file, "--root", root]
         print(f"To set the models side by side: {shlex.join(map(str, compare))}")
 
 

@@ -1,0 +1,41 @@
+"""Whose play a table is. A moves table says so in its rows, and what is computed from one carries a note of them."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import pandas as pd
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_UNKNOWN = {"": ""}  # stands for rows that do not say
+
+
+def models_in(table: pd.DataFrame) -> dict[str, str]:
+    """The `player` of each model's `player_id`. Play that may be anyone's, such as a file's, is under ""."""
+    if not {"player_id", "player", "attempts"} <= {*table.columns}:
+        return table.attrs.get("models", _UNKNOWN)
+    players = table.loc[table["attempts"].notna(), ["player_id", "player"]].drop_duplicates().dropna()  # a bot has none
+    return dict(players.to_numpy().tolist()) | (_UNKNOWN if table["player_id"].hasnans else {})
+
+
+def noted(result: pd.DataFrame, *sources: pd.DataFrame) -> pd.DataFrame:
+    """pandas keeps the note through a filter, and drops it where tables with unlike notes are joined."""
+    result.attrs["models"] = {key: name for source in sources for key, name in models_in(source).items()}
+    return result
+
+
+def noting(statistic: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes the tables that a function returns carry a note of the play that it was given."""
+
+    @wraps(statistic)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        result = statistic(*arguments, **named)
+        sources = [given for given in (*arguments, *named.values()) if isinstance(given, pd.DataFrame)]
+        parts: Any = result if isinstance(result, list) else [result]
+        for part in parts:
+            if isinstance(table := part.data if hasattr(type(part), "notes") else part, pd.DataFrame):
+                noted(table, *sources)
+        return result
+
+    return call
