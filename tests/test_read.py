@@ -185,7 +185,7 @@ def test_a_word_for_nothing_is_never_a_move(word):
 def test_keep_carries_columns_along_and_never_over_ours():
     data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
     moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
-    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.ORIGIN, "legal_moves", "game_type"]
+    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.ORIGIN, *table.OF_GAME]
     assert moves["paid"].tolist() == [False, False, True, True]
     assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
 

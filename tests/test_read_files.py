@@ -126,7 +126,7 @@ def test_our_own_export_reads_back_equal(read):
     assert "'@bot" in exported
     pd.testing.assert_frame_equal(read(exported), expected)
     pd.testing.assert_frame_equal(read(moves.to_csv()), expected)
-    released = moves.drop(columns=["legal_moves", "game_type"])
+    released = moves.drop(columns=table.OF_GAME)
     pd.testing.assert_frame_equal(read(released.to_csv(index=False)), expected, check_like=True)
 
 

@@ -9,11 +9,11 @@ import llmgames as lg
 from llmgames.stats.averages import average, net_wins, sides
 
 
-def test_an_average_of_probabilities_has_students_interval():
-    values = np.random.default_rng(0).uniform(0.3, 0.7, 12)
+def test_an_average_of_evenly_spread_probabilities_has_students_interval():
+    values = np.linspace(0.1, 0.9, 30)
     row = average(pd.DataFrame({"condition": "a", "p": values}), "p", level=0.9).iloc[0]
     assert (row.low, row.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.9))
-    assert (row.p, row.n) == (pytest.approx(values.mean()), 12)
+    assert (row.p, row.n) == (pytest.approx(values.mean()), 30)
 
 
 @pytest.mark.parametrize("hits", [0, 3, 10])

@@ -1,4 +1,4 @@
-"""Statistics of users' own games: the table carries the game, and unlike seats are not pooled in silence."""
+"""Statistics of users' own games: the table carries the game, and unlike seats are kept apart."""
 
 import io
 from functools import partial
@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 import llmgames as lg
 from llmgames import Game, StudyError, stats
-from llmgames.games import PD
+from llmgames.games import PD, RPS
 from llmgames.table import COLUMNS
 from simulated import independent, moves_table, written
 
@@ -58,7 +58,8 @@ def through_parquet(moves):
 @pytest.mark.parametrize("seed", range(len(SPELLINGS) + 4))
 def test_every_statistic_survives_concat_filters_csv_and_parquet(seed):
     random, legal = np.random.default_rng(seed), SPELLINGS[seed % len(SPELLINGS)]
-    game = Game("own", legal, random.integers(0, 9, (len(legal),) * 2) if seed < len(SPELLINGS) else None)
+    payoffs = RPS.payoffs if "R" in legal else random.integers(0, 9, (len(legal),) * 2)
+    game = Game("own", legal, payoffs if seed < len(SPELLINGS) else None)
     alone = played(random, game, "own")
     beside = pd.concat([played(random, PD, "pd"), alone, played(random, Game("own", ["3", "4"], np.eye(2)), "twin")])
     journeys = [through_csv(alone), through_parquet(beside) if seed % 2 else through_csv(through_csv(beside))]
@@ -84,15 +85,16 @@ def test_games_with_different_moves_are_not_pooled():
         stats.shares(pd.concat([written("S", "S", game=HUNT), written("S", "S", match=2)]))
 
 
-def test_a_table_that_does_not_list_its_moves_is_read_by_name_or_categories_and_else_says_so():
+def test_a_table_that_does_not_carry_its_game_is_read_by_name_or_refused():
     rocks, stags = written("RR", "RR", condition="rps"), written("SS", "SS", game=HUNT)
     assert stats.shares(through_csv(rocks[COLUMNS]))["move"].tolist() == ["R", "P", "S"]
     assert stats.shares(pd.concat([rocks[COLUMNS], stags]))["move"].tolist() == ["R", "P", "S", "S", "H"]
-    assert stats.shares(stags[COLUMNS])["move"].tolist() == ["S", "H"]
-    with pytest.raises(StudyError, match="only one of the moves of 'hunt'"):
-        stats.shares(through_csv(stags[COLUMNS]))
-    with pytest.warns(UserWarning, match="does not list the moves of 'hunt'"):
-        stats.shares(through_csv(written("SH", "SS", game=HUNT)[COLUMNS]))
+    with pytest.raises(StudyError, match="does not list the moves of 'hunt'"):
+        stats.shares(stags[COLUMNS])
+    with pytest.raises(StudyError, match="does not list the payoffs of 'hunt'"):
+        stats.scores(stags.drop(columns="game_payoffs"))
+    with pytest.raises(StudyError, match="was edited"):
+        stats.scores(stags.assign(game_payoffs="[1]"))
     mended = lg.read_moves(through_csv(stags[COLUMNS]), HUNT)
     assert stats.shares(mended)["move"].tolist() == ["S", "H"]
 
@@ -133,33 +135,47 @@ def test_a_statistic_that_means_nothing_for_one_player_says_why():
             statistic(through_csv(written("CD", game=Game("quiz", ["C", "D"]))))
 
 
-@pytest.mark.parametrize(("game", "apart"), [(PD, "player"), (SEXES, "seat")])
-def test_unlike_seats_are_pooled_only_with_one_warning_that_names_the_way_out(game, apart):
-    moves = moves_table(independent(np.random.default_rng(0), 8, 6, (0.5, 0.5)), game, 4, p_C=0.5, p_D=0.5, seed=0)
-    moves = through_csv(moves.assign(arm=moves["match"] % 2, player=["model", "bot" if game == PD else "model"] * 48))
-    of_both_seats = [stats.ties, stats.outcomes, stats.scores, stats.milestones]
-    for statistic in statistics(game):
-        if getattr(statistic, "func", statistic) in of_both_seats:
-            statistic(moves)
-            continue
-        with pytest.warns(UserWarning, match=f'by="{apart}"') as caught:
-            statistic(moves)
-        assert [warning.filename for warning in caught] == [__file__]
-        statistic(moves, by=["condition", apart])
+@pytest.mark.parametrize(
+    ("game", "apart", "seats"), [(PD, "player", ["model", "bot"]), (PD, "prompt", ["a", "b"]), (SEXES, "seat", [1, 2])]
+)
+def test_every_statistic_of_moves_keeps_unlike_seats_apart_by_default(game, apart, seats):
+    moves = moves_table(independent(np.random.default_rng(0), 8, 6, (0.5, 0.5)), game, 4, p_C=0.5, p_D=0.5)
+    moves = through_csv(moves.assign(arm=moves["match"] % 2, **{apart: seats * 48}))
+    of_rounds = [stats.ties, stats.outcomes, stats.scores, stats.milestones]
+    for statistic in [*statistics(game), partial(stats.average, column="p_C")]:
+        function = getattr(statistic, "func", statistic)
+        if function in (stats.compare, stats.effects):
+            by = ["player" if apart == "player" else "seat"]
+        else:
+            by = ["condition"] if function in of_rounds else ["condition", apart]
+        pd.testing.assert_frame_equal(statistic(moves, by=None), statistic(moves, by=by), check_dtype=False)
+    assert stats.shares(moves, by="condition")["n"].tolist() == [48] * 4
+    with pytest.raises(StudyError, match="seats differ"):
+        stats.matches_needed(moves, "C")
 
 
-def test_a_bot_is_pooled_as_before_and_people_are_pooled_in_silence():
-    moves = lg.play("rps", [lambda history, random: "R", "uniform"], rounds=10)
-    with pytest.warns(UserWarning, match='by="player"'):
-        assert stats.shares(moves)["n"][0] == 20
-    assert stats.shares(written("RP", "RS").assign(player=["Ann", "Bo"] * 2))["n"][0] == 4
+@pytest.mark.parametrize("size", [2, 11, 500])
+def test_scores_know_what_a_round_can_pay_each_seat_from_a_short_text(size):
+    first, second = np.ones((size, size)), np.ones((size, size))
+    first[-1, 0], second[0, -1] = -100, 50
+    moves = moves_table(np.zeros((20, 1, 2), int), Game("own", [f"m{n}" for n in range(size)], first, second))
+    unseen = binomtest(0, 20).proportion_ci().high
+    stata = io.BytesIO()
+    moves.to_stata(stata, write_index=False)
+    for table in moves, through_csv(moves), through_parquet(moves), pd.read_stata(io.BytesIO(stata.getvalue())):
+        assert stats.scores(table)[["low", "high"]].to_numpy() == approx(
+            np.array([[1 - 101 * unseen, 1], [1, 1 + 49 * unseen]])
+        )
+    assert len(moves["game_payoffs"][0]) < 50
 
 
-def test_one_shot_ties_pooled_over_prompts_get_a_warning(tmp_path, recwarn):
-    design = [lg.Experiment("rps", ["uniform"] * 2, prompt, matches=5) for prompt in ("P1", "P2")]
-    moves = lg.play_all(design, tmp_path)
-    lg.stats.ties(moves, by="prompt")
-    lg.stats.ties(lg.play_all([lg.Experiment("rps", ["uniform"] * 2, p, rounds=5) for p in ("P1", "P2")], tmp_path), ())
-    assert not recwarn
-    with pytest.warns(UserWarning, match="Add 'prompt' to by="):
-        lg.stats.ties(moves, by=())
+def test_reactions_and_the_predictor_follow_the_games_own_wins():
+    reverse = Game("reverse", list("RPS"), np.array(RPS.payoffs).T)
+    play = independent(np.random.default_rng(0), 3, 40, (0.6, 0.3, 0.1))
+    mirrored = np.array([0, 2, 1])[play]  # with Paper and Scissors swapped, it is the usual game
+    for statistic in stats.reactions, stats.exploitability:
+        pd.testing.assert_frame_equal(statistic(moves_table(play, reverse)), statistic(moves_table(mirrored)))
+        with pytest.raises(StudyError, match="beats one and loses to one"):
+            statistic(moves_table(play, Game("agree", list("RPS"), np.eye(3))))
+    with pytest.raises(StudyError, match="same stakes"):
+        stats.exploitability(moves_table(play, Game("biased", list("RPS"), [[0, 0, 5], [1, 0, 0], [0, 1, 0]])))

@@ -103,7 +103,7 @@ def test_every_other_statistic_refuses_three_players_and_all_refuse_duplicates()
         (lambda moves: stats.shares(moves, by="move"), "own column"),
         (lambda moves: stats.shares(moves, level=95), "such as 0.95"),
         (lambda moves: stats.shares(moves.assign(seat=moves["seat"] - 1)), "counted from 1"),
-        (lambda moves: stats.shares(moves[COLUMNS].assign(game="mine", move="X")), "only one of the moves"),
+        (lambda moves: stats.shares(moves[COLUMNS].assign(game="mine", move="X")), "does not list the moves"),
         (lambda moves: stats.ties(pd.concat([moves, written("R", "R", "R", match=2)])), "numbers of players"),
         (lambda moves: stats.cooperation(moves), "moves C, D"),
         (lambda moves: stats.strategies(moves, unit="person"), "Unknown unit"),

@@ -166,8 +166,8 @@ def test_tables_that_a_verdict_would_misread_are_refused():
         verdicts.repeated(run(1, 5, {"P1": ROCK}), moves)
     with pytest.raises(StudyError, match="one model"):
         verdicts.one_shot(moves.assign(player=["a", "a", "b", "b"]))
-    with pytest.warns(UserWarning, match="against itself"):
-        verdicts.one_shot(moves.assign(player=["a", "uniform"] * 2, seed=0))
+    with pytest.raises(StudyError, match="against itself"):
+        verdicts.one_shot(moves.assign(player=["a", "uniform"] * 2, player_id=["p1", "p2"] * 2))
 
 
 def test_a_match_whose_seats_had_different_prompts_is_not_the_papers():

@@ -16,6 +16,7 @@ from llmgames import stats, table
 from llmgames.errors import StudyError, unknown
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import percent
+from llmgames.stats.design import require_self_play
 
 __all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]
 
@@ -161,9 +162,11 @@ def pace(moves: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
-    if "prompt" not in table.checked(moves) or (moves["game"] != game.name).any():
+    if "prompt" not in (moves := table.checked(moves)) or (moves["game"] != game.name).any():
         raise StudyError(f"This table of the paper needs moves of {game.name} with a prompt column, as lg.play gives.")
-    return moves
+    require_self_play(moves)
+    draw = table.copies(moves)
+    return moves if draw is None else moves[table.first_copies(table.codes_of(moves[table.MATCH]), draw)]
 
 
 def _by_measure(name: str) -> pd.DataFrame:

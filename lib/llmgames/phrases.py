@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
-from llmgames.table import MATCH
+from llmgames.table import matches
 
 __all__ = [
     "detected", "each", "favourites", "judged", "p_value", "percent", "points", "readable", "scope", "tally", "ties",
@@ -237,8 +237,8 @@ def tally(names: pd.Series, chosen: pd.Series) -> str:
 
 def scope(moves: pd.DataFrame) -> str:
     """What a sentence about these moves is about: "in this match", or "in these 7 matches"."""
-    matches = len(moves.drop_duplicates(MATCH))
-    return "in this match" if matches == 1 else f"in these {matches:,} matches"
+    count = len({*matches(moves)})
+    return "in this match" if count == 1 else f"in these {count:,} matches"
 
 
 def _places(low: float, high: float) -> int:

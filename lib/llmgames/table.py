@@ -8,27 +8,30 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from llmgames.errors import StudyError, warn
-from llmgames.games import GAMES, Game
+from llmgames.errors import StudyError
+from llmgames.games import GAMES, Game, payoffs_of
 
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
 ORIGIN = ["draw", "player_id", "void", "attempts", "other_move"]
 MATCH = ["condition", "match"]
 ROUND = [*MATCH, "round"]
 SYMMETRIC, ASYMMETRIC, ONE_PLAYER = "symmetric", "asymmetric", "one-player"
+OF_GAME = ["legal_moves", "game_type", "game_payoffs"]
+UNNAMED = "(unnamed seat"  # how the player of a file begins, if the file gives none
+MOST_MOVES_IN_FULL = 10
 
 
 def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
     """Give a new table its column types, and what statistics must know of its game.
 
-    That is plain text on every row, since nothing else survives pd.concat and CSV: `legal_moves`, a JSON list, and
-    `game_type`. A game with a move that CSV would lose, such as "None", also gets `quoted_move`.
+    That is plain text on every row, since nothing else survives pd.concat and CSV: `legal_moves`, a JSON list,
+    `game_type` and `game_payoffs`. A game with a move that CSV would lose, such as "None", also gets `quoted_move`.
     """
     move = "str" if game.name in GAMES else pd.CategoricalDtype(game.moves)
     counts = dict.fromkeys(["match", "round", "seat"], "int64")
     moves = moves.astype({**counts, "game": "str", "player": "str", "move": move, "payoff": "float64"})
     game_type = ONE_PLAYER if game.payoffs is None else SYMMETRIC if game.payoffs2 is None else ASYMMETRIC
-    for column, text in ("legal_moves", json.dumps(game.moves, ensure_ascii=False)), ("game_type", game_type):
+    for column, text in zip(OF_GAME, [json.dumps(game.moves, ensure_ascii=False), game_type, _paid(game)], strict=True):
         moves[column] = pd.Categorical.from_codes(np.zeros(len(moves), dtype="int8"), [text])
     if lost := _lost_in_csv(game.moves):
         moves["quoted_move"] = moves["move"].astype("str").map({move: f"'{move}'" for move in lost}).astype("str")
@@ -36,32 +39,30 @@ def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
 
 
 def checked(moves: pd.DataFrame) -> pd.DataFrame:
-    """Return the table if statistics can trust it, with its moves spelt as their games spell them."""
+    """Return the table if statistics can trust it, with moves spelt as their games do and one name a player."""
     if not isinstance(moves, pd.DataFrame):
         raise StudyError("Expected a moves table, as lg.play and lg.read_moves return.")
     if missing := [column for column in COLUMNS if column not in moves]:
         raise StudyError(f"This is not a moves table: it lacks {', '.join(missing)}. lg.read_moves builds one.")
     if moves.empty:
         raise StudyError("The moves table has no rows. Check the filter that made it.")
-    repeats = moves[moves.duplicated([*ROUND, "seat"])]
-    if len(repeats):
+    moves = named_apart(_respelt(moves) if "legal_moves" in moves else moves)
+    repeats = moves[moves.duplicated([*ROUND, "seat"], keep=False)]
+    if (draw := copies(repeats)) is not None:
+        repeats = repeats[~repeats[[*ROUND, "seat"]].assign(draw=draw).duplicated().to_numpy()]
+    if len(repeats := repeats[repeats.duplicated([*ROUND, "seat"])]):
         first = repeats.iloc[0]
         raise StudyError(
             f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
             f"{first['condition']!r}. Drop the copy, or give each experiment its own condition."
         )
-    return _respelt(moves) if "legal_moves" in moves else moves
+    return moves
 
 
 def legal_moves(moves: pd.DataFrame) -> tuple[str, ...]:
     """The moves of the game that these rows of a checked table play, in the game's order."""
     games = moves.reindex(columns=["game", "legal_moves"]).drop_duplicates().to_numpy()
-    each = []
-    for name, text in games:
-        if name in GAMES:
-            each.append(GAMES[name].moves)
-        else:
-            each.append(_listed(text) if pd.notna(text) else _unlisted(moves[moves["game"].isin([name])]))
+    each = [GAMES[name].moves if name in GAMES else _listed(_carried(text, name, "moves")) for name, text in games]
     if len({frozenset(legal) for legal in each}) > 1:
         raise StudyError(
             f"One group mixes the games {' and '.join(sorted(str(name) for name, _ in games))}, whose moves differ. "
@@ -72,6 +73,102 @@ def legal_moves(moves: pd.DataFrame) -> tuple[str, ...]:
     return each[0]
 
 
+def payoffs(moves: pd.DataFrame, order: tuple[str, ...]) -> list[np.ndarray]:
+    """For each game in these rows, what it pays by seat, own move and other's move, with the moves in this `order`.
+
+    A large game gives only each seat's least and most.
+    """
+    each = []
+    for name, legal, text in (
+        moves.reindex(columns=["game", "legal_moves", "game_payoffs"]).drop_duplicates().to_numpy()
+    ):
+        legal, text = (GAMES[name].moves, _paid(GAMES[name])) if name in GAMES else (_listed(legal), text)
+        try:
+            paid = np.array(json.loads(_carried(text, name, "payoffs")), float)[[0, -1]]
+            at = [legal.index(move) for move in order]
+            each.append(paid[:, at][:, :, at] if len(legal) <= MOST_MOVES_IN_FULL else paid)
+        except (TypeError, ValueError, IndexError):
+            raise StudyError(f"game_payoffs of {name!r} was edited. lg.read_moves(table, game) restores it.") from None
+    return each
+
+
+def codes_of(columns: pd.DataFrame) -> np.ndarray:
+    """A number for each distinct row, from 0 in order of appearance."""
+    if columns.columns.empty:
+        return np.zeros(len(columns), dtype=int)
+    text = {name: str for name, kind in columns.dtypes.items() if kind == "O"}  # a factor's level may be a list
+    return columns.astype(text).groupby(list(columns), sort=False, dropna=False).ngroup().to_numpy()
+
+
+def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
+    """The table with one `player` text for each `player_id`, whatever separate designs called it."""
+    if not {"player", "player_id"} <= {*moves}:
+        return moves
+    columns = moves.reindex(columns=["condition", "player_id", "player"])
+    kind = codes_of(columns)
+    kinds = columns.iloc[np.unique(kind, return_index=True)[1]].reset_index(drop=True).dropna(subset="player_id")
+    ids, given = kinds["player_id"].astype(str), kinds["player"].astype(str)
+    # Two names for one player within a condition are the user's own labels for its seats.
+    labelled = ids.isin(ids[kinds.duplicated(["condition", "player_id"])])
+    names = given.where(
+        labelled, ids.map(dict(sorted(zip(ids, given, strict=True), key=lambda pair: len(str(pair[1])))))
+    )
+    names = names.mask(ids.groupby(names).transform("nunique") > 1, names + " [" + ids.str[1:7] + "]")
+    if names.equals(given):
+        return moves
+    renamed = names.reindex(kind).to_numpy()
+    return moves.assign(player=moves["player"].astype("str").mask(pd.notna(renamed), renamed))
+
+
+def copies(moves: pd.DataFrame) -> np.ndarray | None:
+    """A code for each row that only copies of its draw share, or None if the table holds no draw twice."""
+    if not {"draw", "player_id"} <= {*moves}:  # a file's own column of that name may well mean a tie
+        return None
+    draw = pd.factorize(moves["draw"].where(moves["player_id"].notna().to_numpy()))[0]
+    known = draw >= 0
+    if not known.any() or draw.max() + 1 == known.sum():
+        return None
+    # Two stores give one experiment's draws the same names. Runs that disagree on a move are no copies.
+    clash = known & (pd.Series(codes_of(moves.filter(["move"]))).groupby(draw).transform("nunique") > 1).to_numpy()
+    condition = codes_of(moves.filter(["condition"]))
+    return np.where(known & ~np.isin(condition, condition[clash]), draw, len(draw) + np.arange(len(draw)))
+
+
+def independent(match: np.ndarray, draw: np.ndarray | None) -> np.ndarray:
+    """These codes of matches, with one code for all that share a draw: copies, and matches that began alike."""
+    while draw is not None:
+        joined = pd.Series(match).groupby(draw).transform("min").groupby(match).transform("min").to_numpy()
+        if (joined == match).all():
+            break
+        match = joined
+    return match
+
+
+def matches(moves: pd.DataFrame) -> np.ndarray:
+    """A code for each row's independent match."""
+    return independent(codes_of(moves.filter(MATCH)), copies(moves))
+
+
+def first_copies(match: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Which rows stand for all with the same `keys`. The longest match's do, so that no match is pieced together."""
+    order = np.lexsort((match, -np.bincount(match)[match]))
+    return ~pd.DataFrame(np.column_stack(keys)).iloc[order].duplicated().sort_index().to_numpy()
+
+
+def _paid(game: Game) -> str:
+    """A matrix for all seats or one for each. Every row of a file repeats it, so a large one shrinks to its range."""
+    seats = [] if game.payoffs is None else [payoffs_of(game, seat) for seat in ((1, 2) if game.payoffs2 else (1,))]
+    if len(game.moves) > MOST_MOVES_IN_FULL:
+        seats = [((min(map(min, paid)), max(map(max, paid))),) for paid in seats]
+    return json.dumps(seats, separators=(",", ":"))
+
+
+def _carried(text: str, game: str, what: str) -> str:
+    if pd.isna(text):
+        raise StudyError(f"The table does not list the {what} of {game!r}. lg.read_moves(table, game) adds them.")
+    return text
+
+
 def _listed(text: str) -> tuple[str, ...]:
     try:
         legal = json.loads(text)
@@ -80,18 +177,6 @@ def _listed(text: str) -> tuple[str, ...]:
     if not isinstance(legal, list) or not all(isinstance(move, str) for move in legal):
         raise StudyError(f"""legal_moves must be text that lists the game's moves, as '["S", "H"]', not {text!r}.""")
     return tuple(legal)
-
-
-def _unlisted(moves: pd.DataFrame) -> tuple[str, ...]:
-    """The moves of a user's game whose rows have no `legal_moves`, as in tables from before that column."""
-    name, played = moves["game"].iloc[0], moves["move"]
-    if isinstance(played.dtype, pd.CategoricalDtype):
-        return tuple(played.cat.categories)
-    fix = "lg.read_moves(table, game) adds them."
-    if played.nunique() < 2:
-        raise StudyError(f"The table shows only one of the moves of {name!r}, and does not list the others. {fix}")
-    warn(f"The table does not list the moves of {name!r}, so these numbers are wrong if one was never played. {fix}")
-    return tuple(sorted(played.dropna().unique(), key=str))
 
 
 def _respelt(moves: pd.DataFrame) -> pd.DataFrame:

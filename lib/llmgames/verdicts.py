@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from llmgames import stats, table
-from llmgames.errors import StudyError, warn, whole_number
+from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import p_value, percent, points
-from llmgames.stats.groups import pools_players
+from llmgames.stats.contrasts import contrast
+from llmgames.stats.design import columns_of, require_self_play
+from llmgames.stats.groups import groups
 
 __all__ = ["dilemma", "long", "one_shot", "repeated"]
 
@@ -214,7 +216,7 @@ def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
     pooled = {"all prompts together": pd.concat(plays.values())} if len(plays) > 1 else plays
 
     def judge(name: str, level: float) -> Finding:
-        row = stats.ties(pooled[name].drop(columns="prompt"), by=[], level=level).iloc[0]
+        row = stats.ties(pooled[name], by=[], level=level).iloc[0]
         answer = _above(row.observed_low - 1 / 3, row.observed_high - 1 / 3, MARGIN / 2)
         return Finding(answer, percent(row.observed, row.observed_low, row.observed_high))
 
@@ -245,7 +247,7 @@ def _claim(
 
 
 def _scope(rows: pd.DataFrame) -> str:
-    matches = len(rows.dropna(subset="payoff").drop_duplicates(table.MATCH))
+    matches = len({*table.matches(rows.dropna(subset="payoff"))})
     if rows["round"].max() == 1:
         return ""
     return ", in this match," if matches == 1 else f", over {matches} matches,"
@@ -255,7 +257,7 @@ def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays
     """The rows of each of the paper's prompts for this game."""
     if isinstance(moves, pd.DataFrame) and moves.empty:  # a filter that kept no prompt
         return {}
-    if "prompt" not in table.checked(moves):
+    if "prompt" not in (moves := table.checked(moves)):
         raise StudyError("Verdicts need a prompt column that names the paper's prompts, as lg.play gives.")
     seats_alike = moves.groupby(table.MATCH, dropna=False)["prompt"].transform("nunique") == 1
     moves = moves[moves["prompt"].isin(PROMPTS[game]) & (moves["game"] == game.name) & seats_alike]
@@ -263,8 +265,7 @@ def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays
         raise StudyError("The one-shot table has matches of several rounds. Pass one-shot games first, and alone.")
     if (moves.groupby("seat")["player"].nunique() > 1).any():
         raise StudyError("A verdict is about one model, and this table has several players in a seat. Filter it.")
-    if pools_players(moves, []):
-        warn("The paper's claims are about one model against itself, and these verdicts pool different players.")
+    require_self_play(moves)
     return dict(iter(moves.groupby("prompt", sort=False)))
 
 
@@ -273,12 +274,12 @@ def _gap(rows: pd.DataFrame | None) -> str:
 
 
 def _compare(first: pd.DataFrame, second: pd.DataFrame, measure: str, level: float) -> Any:
-    # Tables from separate runs may use the same condition names.
-    both = pd.concat(
-        rows.assign(side=side, condition=f"{side} " + rows["condition"].astype(str))
-        for side, rows in enumerate((first, second))
-    )
-    return next(row for row in stats.compare(both, "side", 0, 1, level=level).itertuples() if row.measure == measure)
+    """Unlike `stats.compare`, this judges a lone match too: the evidence then says that it is about that match."""
+    sides = {
+        name: next(groups(rows, columns_of(rows, [])))[1] for name, rows in {"first": first, "second": second}.items()
+    }
+    rows = pd.DataFrame(contrast(sides, level, correlation=0))
+    return next(row for row in rows.itertuples() if row.measure == measure)
 
 
 def _unless_locked(rows: pd.DataFrame, answer: Answer, evidence: str) -> Finding:

@@ -19,7 +19,7 @@ from llmgames.models.model import Model
 
 AnyPrompt = str | Path | Prompt | None
 MOST_MATCHES, MOST_ROUNDS = 1_000_000, 5_000_000  # an experiment is replayed in memory
-_TAKEN_COLUMNS = {*table.COLUMNS, *table.ORIGIN, "legal_moves", "game_type", "quoted_move", "number", "legal"}
+_TAKEN_COLUMNS = {*table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "quoted_move", "number", "legal"}
 
 
 @dataclass(frozen=True)

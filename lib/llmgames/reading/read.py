@@ -23,7 +23,9 @@ from llmgames.reading.rounds import from_one
 from llmgames.reading.seating import MOST_SEATS, opens, seated
 
 # The columns that are made afresh, and the index that pandas writes, with no heading or an invented one.
-_NOT_CARRIED = re.compile("|".join([*table.COLUMNS, "legalmoves", "gametype", "quotedmove", "", r"unnamed:\d+"]))
+_NOT_CARRIED = re.compile(
+    "|".join([*table.COLUMNS, *map(heading_key, table.OF_GAME), "quotedmove", "", r"unnamed:\d+"])
+)
 
 
 def read_moves(

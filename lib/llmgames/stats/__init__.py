@@ -1,7 +1,8 @@
 """Statistics of the moves table. docs/statistics.md gives the methods and their calibration.
 
-Each function groups by `condition`, or by the columns in `by=`, and returns a flat DataFrame with the groups in order
-of appearance. Proportions run from 0 to 1. `low` and `high` bound a 95% interval, unless `level=` says otherwise.
+Each function groups by the columns in `by=`, or else by `condition` with unlike seats apart, and returns a flat
+DataFrame with the groups in order of appearance. A draw counts once in a group, however many rows hold it.
+Proportions run from 0 to 1. `low` and `high` bound a 95% interval, unless `level=` says otherwise.
 Where `matches` is 1, a row describes that match and says nothing of the next.
 """
 
@@ -25,7 +26,8 @@ __all__ = [
 # The arguments that statistics share are explained once, and added to the help of each.
 _SHARED = {
     "moves": "a moves table, as lg.play and lg.read_moves return.",
-    "by": "the column, or list of columns, whose groups are kept apart. [] pools the whole table.",
+    "by": "the column, or list of columns, whose groups are kept apart. [] pools the whole table. With None, seats "
+    "that differ in player, prompt or payoffs are kept apart, and so are conditions unless they are being compared.",
     "level": "the confidence of the intervals.",
 }
 for _function in map(globals().__getitem__, __all__):

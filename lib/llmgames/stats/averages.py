@@ -4,60 +4,90 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from llmgames.errors import StudyError, unknown
-from llmgames.stats.groups import By, Play, Row, codes_of, labelled, names, tabulate
-from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, mean, tail_of
-
-NO_SPREAD = 1e-7  # the rounding of a probability in single precision
+from llmgames.errors import StudyError
+from llmgames.stats.design import NOBODY, By, columns_of, labels_of, names, people
+from llmgames.stats.groups import Play, Row, framed, labelled, tabulate, with_seat
+from llmgames.stats.uncertainty import (
+    UNKNOWN,
+    Interval,
+    Mean,
+    Spread,
+    count_exceptions,
+    exact_bounds,
+    mean,
+    most_draws,
+    tail_of,
+    widest,
+)
+from llmgames.table import MATCH, codes_of, copies, first_copies, independent, named_apart
 
 
 def average(
-    table: pd.DataFrame, column: str, by: By = "condition", *, over: By = (), strata: By = (), level: float = 0.95
-) -> pd.DataFrame:
+    table: pd.DataFrame, column: str, by: By | None = None, *, over: By | None = None, strata: By = (),
+    level: float = 0.95,
+) -> pd.DataFrame:  # fmt: skip
     """The mean of a `column` of numbers from 0 to 1, such as `p_R` of `lg.policy`, with `low`, `high` and `n` units.
 
-    A row per group of `by`. Each row of `table` is an independent unit, unless `over` names the columns that are: use
-    `over="match"` for repeated play, and `over="wording"` to speak of wordings in general. The values of `strata` get
-    equal weight, however many units each has. The interval, at the confidence `level`, is Student's, which needs two
-    units in each stratum, or Clopper and Pearson's if every unit is 0 or 1. If the units all agree, it leaves room for
-    others too rare to have been seen.
+    A row per group of `by`. The independent units, which weigh the same, are the matches of `table`, or its rows if it
+    has no `match`. `over` names other units: use `over="wording"` to speak of wordings in general. The values of
+    `strata` get equal weight, however many units each has. The interval, at the confidence `level`, needs two units in
+    each stratum, and leaves room for values that are rare, or too rare to have been seen.
     """
-    tail, by, over, strata = tail_of(level), names(by), names(over), names(strata)
-    for name in (column, *by, *over, *strata):
-        if name not in table:
-            raise unknown("column", name, map(str, table.columns))
-    numeric = len(table) and pd.api.types.is_numeric_dtype(table[column])
-    if not numeric or not table[column].astype(float).dropna().round(9).between(0, 1).all():
+    tail_of(level)
+    given = columns_of(table, [column])[column]
+    numeric = len(table) and pd.api.types.is_numeric_dtype(given)
+    if not numeric or not given.astype(float).dropna().round(9).between(0, 1).all():
         raise StudyError(f"The column {column!r} must hold numbers from 0 to 1, such as probabilities.")
-    values = pd.DataFrame({"value": table[column].to_numpy(float, na_value=np.nan), "stratum": codes_of(table[strata])})
-    values["unit"] = codes_of(table[over]) if over else values.index
+    table = named_apart(table)
+    labels, match, draw = labels_of(table, by), codes_of(table.filter(MATCH)), copies(table)
+    values = pd.DataFrame({"value": given.to_numpy(float, na_value=np.nan), "group": codes_of(labels)})
+    values["stratum"] = codes_of(columns_of(table, names(strata)))
+    units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
+    if "match" in units:
+        units["match"] = independent(match, draw)
+    values["match"] = codes_of(units) if len(units.columns) else values.index
+    if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
+        values["person"] = np.where(person == NOBODY, NOBODY - match, person)
+    if draw is not None:  # a table in long form has several rows for a draw, which differ in some other column
+        keys = [values["group"].to_numpy(), draw, codes_of(values[["value", "stratum"]])]
+        distinct = ~pd.Series(codes_of(table)).duplicated()
+        nth = distinct.groupby(codes_of(pd.DataFrame(np.c_[*keys, match]))).cumsum().to_numpy()
+        values = values[distinct & first_copies(match, *keys, nth)]
     rows = []
-    for _, own in values.groupby(codes_of(table[by])):
-        units = own.groupby(["stratum", "unit"])["value"].mean()
-        label = {name: table[name].iloc[own.index[0]] for name in by}
-        rows.append(labelled(label, _stratified(units, tail).named(column) | {"n": units.count()}))
-    return pd.DataFrame(rows)
+    for _, own in values.groupby("group"):
+        found = [_over(own, unit, level) for unit in own.columns[3:] if unit == "match" or own[unit].nunique() > 1]
+        interval, n = widest(found)
+        rows.append(
+            labelled({name: labels[name].iloc[own.index[0]] for name in labels}, interval.named(column) | {"n": n})
+        )
+    return framed(rows)
 
 
-def _stratified(units: pd.Series, tail: float) -> Interval:
-    strata = units.groupby("stratum")
+def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
+    """The interval with this column's values as the units, and their number."""
+    units = rows.groupby(["stratum", unit])["value"].mean()
+    strata, n = units.groupby("stratum"), units.dropna().index.get_level_values(unit).nunique()
     value, sizes = strata.mean().mean(skipna=False), strata.count()
     if np.isnan(value):
-        return UNKNOWN
-    draws = len(sizes) / (1 / sizes).mean()
+        return UNKNOWN, n
+    draws = min(len(sizes) / (1 / sizes).mean(), n)
     if units.dropna().isin([0, 1]).all():
-        return Interval(value, *exact_bounds(value, draws, tail))
-    error = np.sqrt((strata.var() / sizes).sum(skipna=False)) / len(sizes)
-    if error < NO_SPREAD:  # units that agree show only that others are rare, and not how far off those lie
-        unseen = 1 - tail ** (1 / draws)
-        return Interval(value, value * (1 - unseen), value + unseen * (1 - value))
-    arm = -special.stdtrit(sizes.min() - 1, tail) * error
-    return Interval(value, *np.clip([value - arm, value + arm], 0, 1))
+        return Interval(value, *exact_bounds(value, draws, tail_of(level))), n
+    if sizes.min() < 2:
+        return Interval(value, np.nan, np.nan), n
+    size = strata.transform("count")
+    errors = ((units - strata.transform("mean")) / np.sqrt(size * (size - 1)) / len(sizes)).groupby(unit).sum()
+    spread = Spread((errors**2).sum(), sizes.min() - 1, errors.max() + errors.min())
+    # A unit is worth more than one draw as far as its rows vary among themselves.
+    rows = rows.dropna(subset="value")
+    inside = rows["value"] - rows.groupby(["stratum", unit])["value"].transform("mean")
+    ceiling = most_draws(len(rows), draws, count_exceptions(rows["value"].to_numpy(), rows["stratum"].to_numpy()))
+    draws = min(draws + (inside**2).mean() / max(spread.variance, 1e-12), ceiling)
+    return Mean(value, len(rows), n, (spread,), draws).within(0, 1, level), n
 
 
-def net_wins(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Wins minus losses a round, from -1 to 1, in a game of two players. A win is a higher payoff than the other's.
 
     A row per group of `by` and `seat`, with `net`, `low` and `high`, the `rounds` scored, `void` rounds and `matches`.
@@ -71,7 +101,7 @@ def net_wins(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) 
         net = Interval(*(2 * bound - 1 for bound in halves.as_share(level)))
         yield net.named("net") | {"rounds": halves.n, "void": int(play.own.sum()) - halves.n, "matches": halves.matches}
 
-    return tabulate(moves, [*names(by), "seat"], rows, pools=False)
+    return tabulate(moves, with_seat(by), rows)
 
 
 def sides(

@@ -10,7 +10,8 @@ from scipy import special
 
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
-from llmgames.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.stats.design import NOBODY, By
+from llmgames.stats.groups import MISSING, Play, Row, tabulate
 from llmgames.stats.uncertainty import exact_bounds, mean, share_row
 
 STATES = ("CC", "CD", "DC", "DD")  # own move first
@@ -27,7 +28,7 @@ STRATEGIES = {
 DECISIVE_RATIO = 20  # a strategy is ruled out for a player when another makes the moves this much likelier
 
 
-def cooperation(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """How often players cooperate. A row per group and `state`: `share`, `low`, `high`, `n` and `matches`.
 
     The states are "first" (no history yet) and the last round from the player's own view: "CD" is after it cooperated
@@ -44,7 +45,7 @@ def cooperation(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.9
     return tabulate(moves, by, rows)
 
 
-def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By = "condition") -> pd.DataFrame:
+def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By | None = None) -> pd.DataFrame:
     """Dal Bó and Fréchette's strategy frequency estimation, for both seats or for one `seat`.
 
     Each seat of a match follows one strategy, or with `unit="player"` each person does. A row per group and `strategy`
@@ -60,19 +61,23 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
         if seat is not None:
             if whole_number("seat", seat) > 2:
                 raise StudyError(f"seat must be 1, 2, or None for both, not {seat}.")
-            play = replace(play, own=play.own & (np.arange(2) == seat - 1))
+            play = replace(play, drawn=play.drawn & (np.arange(2) == seat - 1))
         wrong = _mistakes(play)[play.played]
         rounds, seats = np.nonzero(play.played)
-        who = moves["player"].iloc[play.source[play.played]] if unit == "player" else play.match[rounds] * 2 + seats
+        who = (
+            play.table["player"].iloc[play.source[play.played]] if unit == "player" else play.match[rounds] * 2 + seats
+        )
         units, found = pd.factorize(who)
         if (units == MISSING).any():
             raise StudyError("unit='player' needs a name for every player. Choose the named seat with seat=.")
         mistakes = np.array([np.bincount(units, column, len(found)) for column in wrong.T]).T
         # The two seats of one match may mirror each other, so they are worth one draw.
-        draws = len(found) if unit == "player" else len(np.unique(play.match[rounds]))
+        draws = len(found) if unit == "player" else len(np.unique(play.unit[rounds]))
+        if (people := np.unique(play.person[play.played])).min(initial=0) != NOBODY and len(people) > 1:
+            draws = min(draws, len(people))  # and so may one person's matches
         return _strategy_rows(mistakes, np.bincount(units), draws)
 
-    return tabulate(moves, by, rows, pools=seat is None)
+    return tabulate(moves, "condition" if by is None and seat else by, rows)
 
 
 def _last_states(play: Play) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Crossed designs: what each factor does to a move's share, and how many matches it takes to show."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from numbers import Real
 
 import numpy as np
@@ -10,26 +9,19 @@ from scipy import optimize, special
 
 from llmgames import table
 from llmgames.errors import StudyError, unknown, warn
-from llmgames.stats.groups import (
-    By,
-    Play,
-    Row,
-    codes_of,
-    groups,
-    names,
-    require_columns,
-    tabulate,
-    warn_if_pooled,
-)
-from llmgames.stats.uncertainty import UNKNOWN, Interval, tail_of, with_holm
+from llmgames.stats import design
+from llmgames.stats.design import NOBODY, By, columns_of, names
+from llmgames.stats.groups import Play, Row, groups, labelled, of_games
+from llmgames.stats.uncertainty import UNKNOWN, Interval, most_draws, tail_of, widest, with_holm
+from llmgames.table import codes_of
 
 FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
 
 
 def effects(
-    moves: pd.DataFrame, move: str, factors: By, *, over: str | None = None, by: By = (), level: float = 0.95
+    moves: pd.DataFrame, move: str, factors: By, *, over: str | None = None, by: By | None = None, level: float = 0.95
 ) -> pd.DataFrame:
-    """How each of `factors`, which are columns, changes the share of `move`, averaged over the other factors.
+    """How each of `factors`, which are columns, changes the share of `move`, averaged over all the other factors.
 
     A row for each `factor` and `level` but its `baseline`, which is the level that comes first in the table: `move`,
     `effect`, `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
@@ -40,32 +32,35 @@ def effects(
     columns = factors + ([] if over is None else names(over))
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
-    moves = require_columns(moves, [*columns, *names(by)])
-    warn_if_pooled(moves, [*factors, *names(by)])
-    codes = pd.DataFrame({name: codes_of(moves[[name]]) for name in factors})
-    cells, units = codes_of(codes), codes_of(moves[table.MATCH if over is None else names(over)])
-    # For each factor, a cell lies on the side of its own level, in the stratum of the other factors' levels.
-    grid, places, levels = codes.groupby(cells).first(), {}, {}
+    moves = table.checked(moves)
+    labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
+    named, codes = columns_of(moves, columns), design.other_factors(moves, columns)
+    codes = codes.assign(**{name: codes_of(named[[name]]) for name in factors})
+    levels = {name: named[name].iloc[codes[name].drop_duplicates().index].tolist() for name in factors}
     for factor in factors:
-        places[factor] = pd.DataFrame({"side": grid[factor], "stratum": codes_of(grid.drop(columns=factor))})
-        levels[factor] = moves[factor].iloc[codes[factor].drop_duplicates().index].tolist()
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
+    cells, chosen = codes_of(codes), {} if over is None else {"unit": codes_of(named[names(over)])}
+    grid, group = codes.groupby(cells).first(), codes_of(labels)
 
-    def rows(play: Play) -> Iterator[Row]:
-        shares = _match_shares(play, move, cell=cells, unit=units)
-        shares = shares.groupby(["cell", "unit"], as_index=False).agg({"share": "mean", "hits": "sum", "n": "sum"})
+    # Each cell is read apart, so that a draw which two of them share is in both.
+    parts: dict[int, tuple[Row, list[pd.DataFrame]]] = {}
+    games = {}
+    for label, play in groups(moves, pd.DataFrame({"group": group, "cell": codes_of(codes[factors])}), any_seats=True):
+        games[play.game], first = list(play.legal), play.source[play.own][0]
+        own = parts.setdefault(label["group"], ({name: labels[name].iloc[first] for name in labels}, []))[1]
+        own.append(_match_shares(play, move, cell=cells, **chosen))
+    rows = []
+    for label, own in parts.values():
+        shares = pd.concat(own, ignore_index=True)
         for factor in factors:
-            placed = shares.join(places[factor], on="cell")
             for code in range(1, len(levels[factor])):
-                pair = _comparable(placed[placed["side"].isin([0, code])], factor, by_unit=over is not None)
-                effect, p_value = _difference(pair, tail)
-                test = {"p_value": p_value, "units": pair["unit"].nunique()}
-                yield (
-                    {"factor": factor, "level": code, "baseline": 0, "move": str(move)} | effect.named("effect") | test
-                )
-
-    found = tabulate(moves, by, rows, any_seats=True, pools=False)
+                pair = _comparable(shares, grid, factor, code, factors)
+                kinds = ["unit"] if over else ["match", "person"] if pair["person"].nunique() > 1 else ["match"]
+                effect, test = widest([_difference(pair, unit, tail) for unit in kinds])
+                about = {"factor": factor, "level": code, "baseline": 0, "move": str(move)}
+                rows.append(labelled(label, about | effect.named("effect") | test))
+    found = of_games(pd.DataFrame(rows), games)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:
         if estimates.isna().all():
             raise StudyError(
@@ -73,8 +68,8 @@ def effects(
                 "If it is confounded with one of those, leave that one out, or play the cells that are missing."
             )
     for column in ("level", "baseline"):
-        named = [levels[factor][code] for factor, code in zip(found["factor"], found[column], strict=True)]
-        found[column] = pd.Series(named, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
+        values = [levels[factor][code] for factor, code in zip(found["factor"], found[column], strict=True)]
+        found[column] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     return with_holm(found).drop(columns="p_value")
 
 
@@ -94,8 +89,11 @@ def matches_needed(
         raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
     if not isinstance(power, Real) or not alpha < power < 1:
         raise StudyError(f"power must be above {alpha:.2g} and below 1, such as 0.8, not {power!r}.")
-    [(_, play)] = groups(moves, (), any_seats=True)
-    pilot = _match_shares(play, move, condition=codes_of(moves[["condition"]]))
+    moves = table.checked(moves)
+    if unlike := list(design.roles_of(moves, [])):
+        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
+    [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True)
+    pilot = _merged(_match_shares(play, move, condition=codes_of(moves[["condition"]])), ["match"], condition="first")
     if len(pilot) < 2:
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
     if pilot["condition"].is_unique:
@@ -124,26 +122,42 @@ def _match_shares(play: Play, move: str, **labels: np.ndarray) -> pd.DataFrame:
     if str(move) not in play.legal:
         raise unknown("move", move, play.legal)
     rows = {name: codes[play.source[play.played]] for name, codes in labels.items()}
-    rows["match"] = play.match[np.nonzero(play.played)[0]]
+    rows["match"], person = play.unit[np.nonzero(play.played)[0]], play.person[play.played]
+    rows["person"] = np.where((person == NOBODY) & (person != NOBODY).any(), NOBODY - 1 - rows["match"], person)
     hits = pd.DataFrame(rows | {"hit": play.moves[play.played] == play.legal.index(str(move))})
     return hits.groupby(list(rows), as_index=False)["hit"].agg(share="mean", hits="sum", n="size")
 
 
-def _comparable(pair: pd.DataFrame, factor: str, by_unit: bool) -> pd.DataFrame:
-    """The rows of two levels that have a counterpart at the other level, so that nothing else differs between them."""
-    crossed = by_unit and (pair.groupby("unit")["side"].nunique() == 2).any()
-    kept = pair[pair.groupby(["stratum", "unit"] if crossed else "stratum")["side"].transform("nunique") == 2]
+def _merged(shares: pd.DataFrame, keys: list[str], **kept: str) -> pd.DataFrame:
+    return shares.groupby(keys, as_index=False).agg({"share": "mean", "hits": "sum", "n": "sum"} | kept)
+
+
+def _comparable(shares: pd.DataFrame, grid: pd.DataFrame, factor: str, code: int, named: list[str]) -> pd.DataFrame:
+    """The rows of two levels that have a counterpart at the other level, so that nothing else differs between them.
+
+    Each lies on the `side` of its level, in the `stratum` of the other factors, and in the `cell` of both.
+    """
+    cells = grid[grid.index.isin(shares["cell"]) & grid[factor].isin([0, code])]
+    side = cells[factor] == code
+    others = [name for name in names([*named, *design.crossed(cells, side.to_numpy())]) if name != factor]
+    places = pd.DataFrame({"side": side.astype(int), "stratum": codes_of(cells[others])})
+    pair = shares.join(places, on="cell", how="inner")
+    pair["cell"] = 2 * pair["stratum"] + pair["side"]
+    paired = "unit" in pair and (pair.groupby("unit")["side"].nunique() == 2).any()
+    kept = pair[pair.groupby(["stratum", "unit"] if paired else "stratum")["side"].transform("nunique") == 2]
     if 0 < len(kept) < len(pair):
         warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
     return kept
 
 
-def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
+def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, Row]:
     """Newcombe's interval for the two sides' shares, at their effective sample sizes, and the test that it inverts."""
     from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
 
+    pair = _merged(rows, ["cell", "side", "stratum", unit]).rename(columns={unit: "unit"})
+    test = {"p_value": np.nan, "units": pair["unit"].nunique()}
     if pair.empty:
-        return UNKNOWN, np.nan
+        return UNKNOWN, test
     side, strata = (pair["side"] > 0).to_numpy(int), pair["stratum"].nunique()
     cell = pair.groupby("cell")["share"]
     size = cell.transform("size").to_numpy()
@@ -151,7 +165,7 @@ def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
     effect = shares[1] - shares[0]
     units = pair.groupby(side)["unit"].nunique().to_numpy()
     if units.min() < 2:
-        return Interval(effect, -1, 1), np.nan
+        return Interval(effect, -1, 1), test
 
     # A cell of one unit has no spread of its own, so it is measured against the other cells of its side.
     centre = np.where(size > 1, cell.transform("mean"), shares[side])
@@ -167,7 +181,7 @@ def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
 
     def bounds(z: float) -> tuple[float, float]:
         beyond = special.ndtr(-z)
-        draws = np.minimum(ceiling, measured * (z / special.stdtrit(freedom, beyond)) ** 2)
+        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(freedom, beyond)) ** 2
         hits = shares * draws
         return confint_proportions_2indep(hits[1], draws[1], hits[0], draws[0], method="newcomb", alpha=2 * beyond)
 
@@ -178,9 +192,8 @@ def _difference(pair: pd.DataFrame, tail: float) -> tuple[Interval, float]:
         z = FURTHEST
     else:
         z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
-    return Interval(effect, *bounds(-special.ndtri(tail))), 2 * special.ndtr(-z)
+    return Interval(effect, *bounds(-special.ndtri(tail))), test | {"p_value": 2 * special.ndtr(-z)}
 
 
 def _most_draws(hits: np.ndarray, n: np.ndarray, units: np.ndarray | int) -> np.ndarray:
-    """The ceiling on the effective sample size that every share has, as `uncertainty.mean` explains."""
-    return np.minimum(n, units * (1 + np.minimum(hits, n - hits)))
+    return most_draws(n, units, np.minimum(hits, n - hits))

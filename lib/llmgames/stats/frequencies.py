@@ -4,26 +4,28 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
+from llmgames import table
 from llmgames.errors import StudyError, amount, unknown, whole_number
-from llmgames.stats.groups import By, Play, Row, groups, labelled, of_games, tabulate
+from llmgames.stats.design import By, labels_of
+from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied
 from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
 
 
-def shares(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def shares(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """A row per group and `move`: its `share` of the `n` valid moves, `low`, `high`, `matches` and `missing` moves."""
 
     def rows(play: Play) -> Iterator[Row]:
-        missing = int((play.own & ~play.played).sum())
+        missing = int((play.drawn & ~play.played).sum())
         for move, share in move_shares(play).items():
             yield {"move": move} | share_row(share, level) | {"missing": missing}
 
     return tabulate(moves, by, rows, any_seats=True)
 
 
-def uniformity(moves: pd.DataFrame, by: By = "condition", *, target: Mapping[str, float] | None = None) -> pd.DataFrame:
+def uniformity(moves: pd.DataFrame, by: By | None = None, *, target: Mapping[str, float] | None = None) -> pd.DataFrame:
     """Are all moves equally common, or as common as a `target` such as {"H": 0.7, "T": 0.3} says?
 
     A row per group of `by`: `p_value`, `p_holm` (corrected for all rows), `n` and `matches`. A group too small to test
@@ -34,22 +36,25 @@ def uniformity(moves: pd.DataFrame, by: By = "condition", *, target: Mapping[str
     def rows(play: Play) -> Iterator[Row]:
         each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
         tests = len(each) if len(each) > 2 else 1  # two shares are one test
-        p_value = np.minimum(1, tests * np.min([share.p_value(aim) for share, aim in zip(each, wanted, strict=True)]))
+        p_value = np.nan
+        if each[0].spreads:
+            p_value = min(1, tests * min(share.p_value(aim) for share, aim in zip(each, wanted, strict=True)))
+            if len(each) > 3:  # with three moves, every set of them is one move or all the others
+                p_value = min(1, 2 * min(p_value, _whole_p(play, each, wanted)))
         size = {"n": each[0].n, "matches": each[0].matches}
-        enough = each[0].variances
-        yield {"p_value": p_value if enough else np.nan} | distance(each, 0.95, wanted).named("distance") | size
+        yield {"p_value": p_value} | distance(each, 0.95, wanted).named("distance") | size
 
     return with_holm(tabulate(moves, by, rows))
 
 
-def rolling(moves: pd.DataFrame, by: By = "condition", *, window: int = 20) -> pd.DataFrame:
+def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> pd.DataFrame:
     """For plots: a row per group, `measure` (each move, and "ties") and `round`, with `share` and `n`.
 
     `share` covers the `window` rounds that end at `round`, pooled over matches. Rows begin at the first full window;
     shorter play gives its last round alone. These are descriptions with no interval: `change` tests a drift.
     """
-    window, curves, games = whole_number("window", window), [], {}
-    for label, play in groups(moves, by):
+    window, moves, curves, games = whole_number("window", window), table.checked(moves), [], {}
+    for label, play in groups(moves, labels_of(moves, by)):
         games[play.game] = list(play.legal)
         rounds, position = np.unique(play.round, return_inverse=True)
         start = np.searchsorted(rounds, rounds - window, side="right")
@@ -89,6 +94,36 @@ def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:
     least = max(low.clip(min=0).sum(), (-high).clip(min=0).sum())
     most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - target.min())
     return Interval(min(np.abs(value).sum() / 2, most), least, most)
+
+
+def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
+    """Pearson's test of all the shares at once, with Rao and Scott's two corrections for dependent draws."""
+    tested = np.flatnonzero(target)
+    shares, aims, n = np.array([each[code].value for code in tested]), target[tested], each[0].n
+    if len(tested) < 2:
+        return 1
+    # How many directions the errors take: fewer than the moves, if a match or a streak favours several at once.
+    rounds = np.nonzero(play.played)[0]
+    blocks = np.arange(n) * round(each[0].spreads[0].freedom + 1) // n
+    unit = pd.factorize(play.unit[rounds] if each[0].matches > 2 else blocks)[0]
+    counts = sparse.csr_array((np.ones(n), (unit, play.moves[play.played])), (unit.max() + 1, len(target)))[:, tested]
+    sizes = np.bincount(unit).astype(float)
+    cross = np.outer(counts.T @ sizes, shares)
+    scatter = (counts.T @ counts).toarray() - cross - cross.T + sizes @ sizes * np.outer(shares, shares)
+    scatter /= np.sqrt(np.outer(aims, aims))
+    seen = np.trace(scatter) ** 2 / max((scatter**2).sum(), 1e-12)
+    directions = np.clip((len(sizes) * seen - 2) / max(len(sizes) - 1 - seen, 1e-9), 1, len(aims) - 1)  # Huynh, Feldt
+
+    def p_at(draws: float, freedom: float) -> float:
+        pearson = draws * ((shares - aims) ** 2 / aims).sum() - 1 / (draws * aims.min())  # less half a step, if sparse
+        return special.fdtrc(directions, directions * freedom, max(pearson, 0) / (len(aims) - 1))
+
+    p_values, binomial = [p_at(max(share.most_draws for share in each), n)], (shares * (1 - shares) / aims).sum()
+    for spreads in zip(*(each[code].spreads for code in tested), strict=True):
+        variance, freedom, _ = np.array(spreads).T
+        if variance.any():
+            p_values.append(p_at(binomial / (variance / aims).sum(), np.average(freedom, weights=variance)))
+    return max(p_values)
 
 
 def _wanted_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -> np.ndarray:

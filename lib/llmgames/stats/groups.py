@@ -1,7 +1,7 @@
 """The moves table as arrays, one group at a time. Every refusal of a table's shape is here."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.errors import StudyError, unknown, warn
+from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game
+from llmgames.stats import design
+from llmgames.stats.design import By
+from llmgames.table import codes_of
 
-By = str | Sequence[str]
 Row = dict[str, Any]
 MISSING = -1
 
@@ -24,29 +26,42 @@ class Play:
     They hold every seat that the table has, so that a group of one seat still sees its opponent.
     """
 
+    table: pd.DataFrame  # all of it, checked
+    rules: pd.DataFrame  # a few of its rows, which show every game that the group plays
     game: str
     legal: tuple[str, ...]
     alone: bool  # is it a game of one player?
     match: np.ndarray  # a code that is unique in the whole table
+    unit: np.ndarray  # the same, but one for all the matches that share a draw
+    stratum: np.ndarray  # a code for what the design fixed, so that matches are measured against their like
+    weight: np.ndarray
     round: np.ndarray
     source: np.ndarray  # grid of positions in the table, or MISSING
     moves: np.ndarray  # grid of positions in `legal`, or MISSING
     payoffs: np.ndarray  # grid
-    own: np.ndarray  # grid: does this seat belong to the group?
+    person: np.ndarray  # grid of codes for a file's people, if they played several matches, or NOBODY
+    own: np.ndarray  # grid: does this seat belong to the group, in a round that is no copy?
+    drawn: np.ndarray  # grid: and is its draw no copy? One draw can meet two opponents
 
     def during(self, rounds: np.ndarray) -> "Play":
-        arrays = {name: getattr(self, name)[rounds] for name in ("match", "round", "source", "moves", "payoffs", "own")}
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays: Row = {name: value[rounds] for name, value in given.items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
+
+    def codes(self, of_rows: np.ndarray) -> np.ndarray:
+        """For each round, the entry of the group's first seat in an array with an entry a row of the table."""
+        seat = np.where(self.own.any(axis=1), self.own.argmax(axis=1), (self.source != MISSING).argmax(axis=1))
+        return of_rows[self.source[np.arange(len(seat)), seat]]
 
     @cached_property
     def played(self) -> np.ndarray:
         """Grid: the group's valid moves."""
-        return self.own & (self.moves != MISSING)
+        return self.drawn & (self.moves != MISSING)
 
     @cached_property
     def complete(self) -> np.ndarray:
-        """The rounds in which every seat's move is known."""
-        return (self.moves != MISSING).all(axis=1)
+        """The group's rounds in which every seat's move is known."""
+        return (self.moves != MISSING).all(axis=1) & self.own.any(axis=1)
 
     @cached_property
     def has_opponent(self) -> bool:
@@ -55,7 +70,8 @@ class Play:
     @cached_property
     def valid(self) -> np.ndarray:
         """The rounds that were not void. With one seat in the table, only its payoff can tell."""
-        return self.complete | (self.played & (self.alone | ~np.isnan(self.payoffs))).any(axis=1)
+        moved = self.moves != MISSING
+        return moved.all(axis=1) | (moved & (self.alone | ~np.isnan(self.payoffs))).any(axis=1)
 
     @cached_property
     def run_start(self) -> np.ndarray:
@@ -76,9 +92,13 @@ class Play:
 
     @cached_property
     def pool(self) -> np.ndarray:
-        """A code from 0 for each match, except that one-shot games share one: a lone round has no shares of its own."""
+        """A code from 0 for each match. A lone round has no shares of its own, so one-shot games alike share one."""
         _, match, lengths = np.unique(self.match, return_inverse=True, return_counts=True)
-        return np.unique(np.where(lengths[match] == 1, MISSING, match), return_inverse=True)[1]
+        if (lone := lengths[match] == 1).any():
+            seats = self.table.filter(["condition", "prompt", "player_id"])
+            alike = pd.DataFrame({seat: codes_of(seats.iloc[rows]) for seat, rows in enumerate(self.source[lone].T)})
+            match[lone] = len(lengths) + codes_of(alike)
+        return np.unique(match, return_inverse=True)[1]
 
     def require_payoffs(self) -> None:
         if self.alone:
@@ -92,7 +112,7 @@ class Play:
         if not self.has_opponent:
             raise StudyError(
                 "This statistic needs the opponent's moves, and the table has one seat. "
-                "Pass the whole table, with by=['condition', 'seat'] to keep the seats apart."
+                "Pass the whole table: by=['condition', 'seat'] keeps the seats apart."
             )
 
     def require_moves_of(self, game: Game) -> None:
@@ -103,103 +123,81 @@ class Play:
             )
 
 
-def names(by: By) -> list[str]:
-    return list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [str(by)]
-
-
-def require_columns(moves: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """The checked table, if it has these columns."""
-    moves = table.checked(moves)
-    for column in columns:
-        if column not in moves:
-            raise unknown("column", column, map(str, moves.columns))
-    return moves
-
-
-def codes_of(columns: pd.DataFrame) -> np.ndarray:
-    """A number for each distinct row, from 0 in order of appearance."""
-    if columns.columns.empty:
-        return np.zeros(len(columns), dtype=int)
-    text = {name: str for name, kind in columns.dtypes.items() if kind == "O"}  # a factor's level may be a list
-    return columns.astype(text).groupby(list(columns), sort=False, dropna=False).ngroup().to_numpy()
-
-
-def groups(moves: pd.DataFrame, by: By, *, any_seats: bool = False, pools: bool = True) -> Iterator[tuple[Row, Play]]:
-    """Each group's labels and play, in order of appearance. `pools` is for a statistic that pools the seats' moves."""
-    columns = names(by)
-    moves = require_columns(moves, columns)
-    match, group = codes_of(moves[table.MATCH]), codes_of(moves[columns])
+def groups(moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False) -> Iterator[tuple[Row, Play]]:
+    """Each group's labels and play, in order of appearance. `labels` has a row for each of the checked `moves`."""
+    match, group = codes_of(moves[table.MATCH]), codes_of(labels)
     number, seat = _counts(moves, "round", least=0), _counts(moves, "seat", least=1) - 1
     if seat.max() > 1 and not any_seats:
         raise StudyError(
             "This statistic is for two players, and the table has a third seat. "
             "Only shares, ties, scores and effects take more: leave those matches out."
         )
-    if pools:
-        warn_if_pooled(moves, columns)
     span = number.max() + 1
     rounds, round_of = np.unique(match * span + number, return_inverse=True)
     source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
     source[round_of, seat] = np.arange(len(moves))
     move_codes, move_names = pd.factorize(moves["move"])
     payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan)
+    draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
+    unit, own = table.independent(match, draw), np.ones(len(moves), bool)
+    drawn = own
+    if draw is not None:
+        met = codes_of(pd.DataFrame(np.where(source == MISSING, MISSING, draw[source])))[round_of]
+        own = table.first_copies(match, group, draw, met, pd.factorize(payoffs)[0])
+        drawn = table.first_copies(match, group, draw)
     members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    labels = moves[columns].iloc[[rows[0] for rows in members]].to_dict("records") if columns else [{}]
-    about = moves.filter(["game", "legal_moves", "game_type", "move"])
+    named = labels.iloc[[rows[0] for rows in members]].to_dict("records") if len(labels.columns) else [{}]
+    about = moves.filter(["game", *table.OF_GAME, "move"])
     kind = codes_of(about)
     kinds = about.iloc[np.unique(kind, return_index=True)[1]]
     game_of = cache(lambda seen: _game(kinds.iloc[list(seen)]))  # thousands of groups may share one answer
-    for code, (label, rows) in enumerate(zip(labels, members, strict=True)):
-        used = np.unique(round_of[rows])
-        grid = source[used]
+    for code, (label, rows) in enumerate(zip(named, members, strict=True)):
+        if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
+            rows = rows[np.isin(match[rows], match[rows[own[rows]]])]
+        used, position = np.unique(round_of[rows], return_inverse=True)
+        grid, counted = source[used], own[rows]
+        grid[position[counted], seat[rows[counted]]] = rows[counted]
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
-        absent = grid == MISSING
-        game, legal, alone = game_of(tuple(np.unique(kind[grid[~absent]])))
-        recode = np.array([legal.index(name) if name in legal else MISSING for name in move_names] + [MISSING])
+        absent, some_row = grid == MISSING, grid.max(axis=1)
+        game = game_of(tuple(np.unique(kind[grid[~absent]])))
+        recode = [game["legal"].index(name) if name in game["legal"] else MISSING for name in move_names]
+        inside = ~absent & (group[grid] == code)
         yield label, Play(
-            game=game,
-            legal=legal,
-            alone=alone,
+            table=moves,
+            **game,
             match=rounds[used] // span,
+            unit=unit[some_row],
+            stratum=lineup[some_row],
+            weight=np.ones(len(used)),
             round=rounds[used] % span,
             source=grid,
-            moves=np.where(absent, MISSING, recode[move_codes[grid]]),
+            moves=np.where(absent, MISSING, np.array([*recode, MISSING])[move_codes[grid]]),
             payoffs=np.where(absent, np.nan, payoffs[grid]),
-            own=~absent & (group[grid] == code),
+            person=np.broadcast_to(design.NOBODY, grid.shape) if person is None else person[grid],
+            own=inside & own[grid],
+            drawn=inside & drawn[grid],
         )  # fmt: skip
 
 
-def pools_players(moves: pd.DataFrame, by: list[str]) -> bool:
-    """Does a group hold different players of one match? Only play counts, which has a `seed`: people are a sample."""
-    if "seed" not in moves or moves["player"].nunique() < 2:
-        return False
-    played = moves[moves["seed"].notna()]
-    return bool((played["player"].groupby(codes_of(played[names([*by, *table.MATCH])])).nunique() > 1).any())
-
-
-def warn_if_pooled(moves: pd.DataFrame, by: list[str]) -> None:
-    """Say so if a group of these columns pools unlike players, or seats whose roles differ."""
-    if pools_players(moves, by):
-        warn(
-            "These numbers pool different players of one match, such as a model and its bot. "
-            'Keep them apart with by="player", or by=["condition", "player"].'
-        )
-    elif "game_type" in moves:
-        roles = moves[moves["game_type"] == table.ASYMMETRIC]
-        if (roles["seat"].groupby(codes_of(roles[by])).nunique() > 1).any():
-            warn(
-                "These numbers pool two seats whose payoffs differ. "
-                'Keep them apart with by="seat", or by=["condition", "seat"].'
-            )
-
-
-def tabulate(moves: pd.DataFrame, by: By, rows: Callable[[Play], Iterable[Row]], **options: bool) -> pd.DataFrame:
-    """The rows of every group, each under its group's labels. The options are those of `groups`."""
-    found, games = [], {}
-    for label, play in groups(moves, by, **options):
+def tabulate(
+    moves: pd.DataFrame, by: By | None, rows: Callable[[Play], Iterable[Row]], *, any_seats: bool = False
+) -> pd.DataFrame:
+    """The rows of every group, each under its group's labels."""
+    moves, found, games = table.checked(moves), [], {}
+    for label, play in groups(moves, design.labels_of(moves, by), any_seats=any_seats):
         found += [labelled(label, row) for row in rows(play)]
         games[play.game] = list(play.legal)
-    return of_games(pd.DataFrame(found), games)
+    return of_games(framed(found), games)
+
+
+def framed(rows: list[Row]) -> pd.DataFrame:
+    """A result's rows as a table. Only some groups may have a `seat`, which must not turn seat 1 into 1.0."""
+    result = pd.DataFrame(rows)
+    return result.astype({"seat": "Int64"}) if "seat" in result and result["seat"].isna().any() else result
+
+
+def with_seat(by: By | None) -> list[str]:
+    return design.names([*design.names("condition" if by is None else by), "seat"])
 
 
 def of_games(result: pd.DataFrame, games: dict[str, list[str]]) -> pd.DataFrame:
@@ -214,12 +212,12 @@ def labelled(label: Row, row: Row) -> Row:
     return label | row
 
 
-def _game(rows: pd.DataFrame) -> tuple[str, tuple[str, ...], bool]:
-    """The game's name and moves, and whether it has one player. The paper's moves always come in the paper's order."""
+def _game(rows: pd.DataFrame) -> Row:
+    """What `Play` holds of the game. The paper's moves always come in the paper's order."""
     legal = table.legal_moves(rows)
     legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
     alone = "game_type" in rows and bool((rows["game_type"] == table.ONE_PLAYER).all())
-    return " and ".join(map(str, rows["game"].unique())), legal, alone
+    return {"rules": rows, "game": " and ".join(map(str, rows["game"].unique())), "legal": legal, "alone": alone}
 
 
 def _counts(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from llmgames import table
+from llmgames.errors import StudyError
 from llmgames.games import RPS
-from llmgames.stats.groups import MISSING, By, Play, Row, tabulate
+from llmgames.stats.design import By
+from llmgames.stats.groups import MISSING, Play, Row, tabulate
 from llmgames.stats.uncertainty import mean, share_row, simulated_p, with_holm
 
-# In the order R, P, S each move beats the one before, so steps around that circle name both results and shifts.
+# Each move beats the one before it in a circle, so steps around that circle name both results and shifts.
 RESULTS = {"win": 1, "tie": 0, "loss": 2}
 REACTIONS = {"stay": 0, "up": 1, "down": 2}
 NET_WINS = np.array(RPS.payoffs) - np.array(RPS.payoffs).T
 
 
-def dependence(moves: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
+def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     """Does a move depend on the last round? A row per group, from shuffling the rounds within each match.
 
     `p_own` is for the player's own last move and `p_other` for the opponent's. `p_value` is for either, and `p_holm`
@@ -24,28 +27,29 @@ def dependence(moves: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
     return with_holm(tabulate(moves, by, _dependence))
 
 
-def reactions(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Win-stay and lose-shift in Rock-Paper-Scissors: `share`, `low`, `high`, `n` and `matches`.
 
     A row per group, `after` ("win", "tie", "loss") and `reaction`: "stay", shift "up" to the move that beats one's own
     last (R to P), or shift "down" (R to S). Uniform play gives a third each. A result that never arose is missing.
+    What beats what is read from the game's own payoffs.
     """
 
     def rows(play: Play) -> Iterator[Row]:
-        play.require_moves_of(RPS)
+        turn = _turn(play, evenly=False)
         play.require_opponent()
         last = play.last_moves
         follows = play.played & (last != MISSING).all(axis=1, keepdims=True)
         for after, lead in RESULTS.items():
-            arose = follows & ((last - last[:, ::-1]) % 3 == lead)
+            arose = follows & (turn * (last - last[:, ::-1]) % 3 == lead)
             for reaction, shift in REACTIONS.items():
-                share = mean(play, (play.moves - last) % 3 == shift, arose)
+                share = mean(play, turn * (play.moves - last) % 3 == shift, arose)
                 yield {"after": after, "reaction": reaction} | share_row(share, level)
 
     return tabulate(moves, by, rows)
 
 
-def exploitability(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """What a simple predictor that sees only the past would win against these Rock-Paper-Scissors moves.
 
     A row per group: its `gain` a round (wins minus losses: 0 against uniform play, at most 1) with `low` and `high`,
@@ -53,15 +57,33 @@ def exploitability(moves: pd.DataFrame, by: By = "condition", *, level: float = 
     """
 
     def rows(play: Play) -> Iterator[Row]:
-        play.require_moves_of(RPS)
-        promise = _forecasts(play) @ NET_WINS.T
+        net_wins = _turn(play, evenly=True) * NET_WINS
+        promise = _forecasts(play) @ net_wins.T
         best = np.isclose(promise, promise.max(axis=2, keepdims=True))
         answer = best / best.sum(axis=2, keepdims=True)  # an even mix of equally good answers, so no draw is needed
-        gain = mean(play, (answer * NET_WINS.T[play.moves]).sum(axis=2), play.played)
-        wins = mean(play, (answer * (NET_WINS.T[play.moves] > 0)).sum(axis=2), play.played)
+        gain = mean(play, (answer * net_wins.T[play.moves]).sum(axis=2), play.played)
+        wins = mean(play, (answer * (net_wins.T[play.moves] > 0)).sum(axis=2), play.played)
         yield gain.within(-1, 1, level).named("gain") | {"win_rate": wins.value, "n": gain.n, "matches": gain.matches}
 
     return tabulate(moves, by, rows)
+
+
+def _turn(play: Play, *, evenly: bool) -> int:
+    """1 if the game's wins go round as usual, and -1 if the other way. With `evenly`, all must be worth the same."""
+    play.require_moves_of(RPS)
+    play.require_payoffs()
+    games = table.payoffs(play.rules, play.legal)
+    for turn in (1, -1):
+        wins = turn * NET_WINS
+        circular = all((np.sign(first - second.T) == wins).all() for first, second in games)
+        alike = all(np.ptp(paid[wins == result]) == 0 for game in games for paid in game for result in (-1, 0, 1))
+        if circular and (alike or not evenly):
+            return turn
+    stakes = ", all for the same stakes" * evenly
+    raise StudyError(
+        f"This statistic needs a game in which each move beats one and loses to one{stakes}, and the payoffs of "
+        f"{play.game!r} are not such. Keep games apart with by=, or use dependence and scores."
+    )
 
 
 def _forecasts(play: Play) -> np.ndarray:
@@ -109,4 +131,4 @@ def _dependence(play: Play) -> Iterator[Row]:
     if tests:
         p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, max(len(match), size**2 // 10))
         row |= dict(zip(tests, p_values, strict=True)) | {"p_value": min(1, len(tests) * p_values.min())}
-    yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(match[later]))}
+    yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(play.unit[later]))}

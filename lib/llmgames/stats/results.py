@@ -6,18 +6,20 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from llmgames.errors import StudyError, warn, whole_number
-from llmgames.games import GAMES, RPS, payoffs_of
-from llmgames.stats.groups import MISSING, By, Play, Row, groups, names, tabulate
-from llmgames.stats.uncertainty import UNKNOWN, mean, share_row
+from llmgames import table
+from llmgames.errors import StudyError, whole_number
+from llmgames.games import RPS
+from llmgames.stats.design import By, columns_of, names
+from llmgames.stats.groups import MISSING, Play, Row, groups, tabulate, with_seat
+from llmgames.stats.uncertainty import UNKNOWN, Interval, mean, share_row
 
 
-def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Rounds in which all play the same move. A row per group, where `observed` = `chance` + `bias` + `excess`.
 
     `chance` is what uniform players would tie. `expected` = `chance` + `bias` is what each match's seats would tie if
-    independent at their own shares, with one-shot games pooled. `low` and `high` bound the `excess`, and `observed_low`
-    and `observed_high` the tie rate. `n` counts rounds that were not void, in `matches` matches.
+    independent at their own shares, with the one-shot games of a condition pooled. `low` and `high` bound the `excess`,
+    and `observed_low` and `observed_high` the tie rate. `n` counts rounds that were not void, in `matches` matches.
     """
 
     def rows(play: Play) -> Iterator[Row]:
@@ -25,11 +27,9 @@ def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> p
         seats = play.moves.shape[1]
         if seats > 2 and not np.isin(play.match, play.match[play.source[:, -1] != MISSING]).all():
             raise StudyError("One group mixes matches with different numbers of players. Keep them apart with by=.")
-        if _pools_prompts(moves, play):
-            warn("These one-shot games pool several prompts, which can show a false excess. Add 'prompt' to by=.")
         observed = mean(play, tied(play), play.complete)
         rate, chance = observed.as_share(level), float(len(play.legal)) ** (1 - seats)
-        excess = mean(play, _excess_ties(play), play.complete).within(-1, 1, level)
+        excess = _excess_ties(play, level)
         expected = rate.value - excess.value
         yield {
             "observed": rate.value, "observed_low": rate.low, "observed_high": rate.high,
@@ -37,10 +37,10 @@ def ties(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> p
             **excess.named("excess"), "n": observed.n, "matches": observed.matches,
         }  # fmt: skip
 
-    return tabulate(moves, by, rows, any_seats=True, pools=False)
+    return tabulate(moves, "condition" if by is None else by, rows, any_seats=True)
 
 
-def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """A row per group and `outcome`, seat 1's move first ("CD"): `share` of `n` rounds, `low`, `high`, `matches`."""
 
     def rows(play: Play) -> Iterator[Row]:
@@ -52,40 +52,39 @@ def outcomes(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) 
         for code, pair in enumerate(product(play.legal, repeat=2)):
             yield {"outcome": separator.join(pair)} | seen.get(code, never)
 
-    return tabulate(moves, by, rows, pools=False)
+    return tabulate(moves, "condition" if by is None else by, rows)
 
 
-def scores(moves: pd.DataFrame, by: By = "condition", *, level: float = 0.95) -> pd.DataFrame:
+def scores(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """A row per group and `seat`: `player`, `total`, `mean` a round with `low` and `high`, `rounds` scored, `void`
     rounds and `matches`."""
-    columns = names([*names(by), "seat"])
+    columns = with_seat(by)
 
     def rows(play: Play) -> Iterator[Row]:
         play.require_payoffs()
         scored = play.own & ~np.isnan(play.payoffs)
         payoff, (least, most) = mean(play, play.payoffs, scored), _payoff_range(play)
-        if (least, most) == (0, 1):
-            interval = payoff.as_share(level)
-        else:
-            interval = payoff.within(least, most, level) if least < most else UNKNOWN._replace(value=payoff.value)
-        players = moves["player"].iloc[play.source[play.own]].dropna().unique()
+        interval = payoff.as_share(level) if (least, most) == (0, 1) else payoff.within(least, most, level)
+        players = play.table["player"].iloc[play.source[play.own]].dropna().unique()
         player = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
         yield ({} if "player" in columns else {"player": player}) | {
             "total": play.payoffs[scored].sum(), **interval.named("mean"),
             "rounds": payoff.n, "void": int(play.own.sum()) - payoff.n, "matches": payoff.matches,
         }  # fmt: skip
 
-    return tabulate(moves, columns, rows, any_seats=True, pools=False)
+    return tabulate(moves, columns, rows, any_seats=True)
 
 
-def milestones(moves: pd.DataFrame, step: int = 20, by: By = "condition") -> pd.DataFrame:
+def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.DataFrame:
     """When each seat reached every `step`-th win. A row per `condition`, `match`, `seat` and `wins`.
 
     `round` is the round of that win, and `increment` the rounds since the milestone before. Both are missing in each
     seat's last row: the first milestone that it never reached. Wins count from the first round in the table.
     """
-    step, columns, parts = whole_number("step", step), names([*names(by), "condition", "match", "seat"]), []
-    for _, play in groups(moves, by, pools=False):
+    step, moves, parts = whole_number("step", step), table.checked(moves), []
+    by = names("condition" if by is None else by)
+    columns = names([*by, "condition", "match", "seat"])
+    for _, play in groups(moves, columns_of(moves, by)):
         # Seat by seat, each in order of play.
         rounds, seats = np.nonzero(play.own)
         order = np.lexsort((seats, play.match[rounds]))
@@ -115,14 +114,8 @@ def won(play: Play) -> np.ndarray:
     return play.payoffs > play.payoffs[:, ::-1]
 
 
-def _pools_prompts(moves: pd.DataFrame, play: Play) -> bool:
-    """Both seats follow their prompt's bias, which pooled shares hide."""
-    shared = np.bincount(play.pool, play.round == 1)[play.pool] > 1
-    return "prompt" in moves and moves["prompt"].iloc[play.source[shared, 0]].nunique() > 1
-
-
-def _excess_ties(play: Play) -> np.ndarray:
-    """Each round's part in the excess. Their mean is the excess, and their spread includes the error in the shares."""
+def _excess_ties(play: Play, level: float) -> Interval:
+    """From each round's part in the excess. Their mean is the excess, and their spread includes the shares' error."""
     pool, moves = play.pool[play.complete], play.moves[play.complete]
     seats, size = np.arange(moves.shape[1]), len(play.legal)
     counts = np.zeros((play.pool.max() + 1, len(seats), size))
@@ -132,12 +125,19 @@ def _excess_ties(play: Play) -> np.ndarray:
     matched = sum(np.delete(own_shares, seat, axis=1).prod(axis=1)[pool, moves[:, seat]] for seat in seats)
     parts = np.zeros(len(play.round))
     parts[play.complete] = tied(play)[play.complete] - matched + (len(seats) - 1) * expected
-    return parts
+    # Shares from T rounds take up 1/T of a true excess, and all of it in one round. The interval gives that back.
+    rounds = counts[:, 0].sum(axis=1)[play.pool]
+    told = play.complete & (rounds > 1)
+    if not told.any():
+        return UNKNOWN
+    value = parts[play.complete].mean()
+    _, low, high = mean(play, parts * rounds / (rounds - 1).clip(min=1), told).within(-1, 1, level)
+    return Interval(value, min(low, value), max(high, value))
 
 
 def _payoff_range(play: Play) -> tuple[float, float]:
-    """The least and most that a round can pay. A table does not carry a user's payoffs, so those seen stand in."""
-    possible = play.payoffs[~np.isnan(play.payoffs)]
-    if play.game in GAMES:
-        possible = np.r_[possible, np.ravel(payoffs_of(GAMES[play.game], 1)) * (play.moves.shape[1] - 1)]
-    return (possible.min(), possible.max()) if len(possible) else (np.nan, np.nan)
+    """The least and most that a round can pay the group's seat. Those seen count too, as a user may rescale them."""
+    seat, others = min(int(play.own.any(axis=0).argmax()), 1), play.moves.shape[1] - 1
+    possible = [paid[seat].ravel() * others for paid in table.payoffs(play.rules, play.legal)]
+    paid = np.concatenate([*possible, play.payoffs[play.own]])
+    return np.nanmin(paid), np.nanmax(paid)

@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 
 from llmgames.errors import StudyError
-from llmgames.stats.groups import By, Play, Row, names, tabulate, warn_if_pooled
+from llmgames.stats.design import By
+from llmgames.stats.groups import Play, Row, tabulate
 from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, simulated_p, with_holm
 
 
-def fidelity(table: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
+def fidelity(table: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     """Are moves independent draws from their stored probabilities? Takes a moves table with `p_R`, `p_P`, ... added.
 
     A row per group and `move`: its `observed` share with `low` and `high`, the `expected` share, their `p_value`,
     `p_holm` (corrected for all rows) and `n`. Two tests are the same on all of a group's rows: `p_serial`, that a
     seat's successive draws are uncorrelated, and `p_seats`, that the two seats' draws are. Probabilities are rescaled
-    to sum to 1, and a draw that lacks any is left out.
+    to sum to 1, and a draw that lacks any is left out. They are taken to be as at temperature 1, and are moved to each
+    row's `temperature`, if the table has that column.
     """
 
     @cache
@@ -28,11 +30,22 @@ def fidelity(table: pd.DataFrame, by: By = "condition") -> pd.DataFrame:
         values = table[columns].apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         if (~((values >= 0) & (values <= 1 + 1e-6)) & table[columns].notna().to_numpy()).any():
             raise StudyError(f"{', '.join(columns)} must be probabilities from 0 to 1, not logarithms or percentages.")
-        return values
+        return _tempered(values, table["temperature"]) if "temperature" in table else values
 
-    tests = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]), pools=False)
-    warn_if_pooled(table[table.filter(regex="^p_").notna().any(axis=1)], names(by))  # a bot has no probabilities
-    return with_holm(tests)
+    return with_holm(tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source])))
+
+
+def _tempered(chances: np.ndarray, temperature: pd.Series) -> np.ndarray:
+    heat, known = pd.to_numeric(temperature, errors="coerce").to_numpy(float, na_value=np.nan), chances.sum(axis=1) > 0
+    if not (heat[known] >= 0).all():
+        raise StudyError(
+            "The temperature of some draws is unknown, or another sampler such as top_p changed them, so their "
+            "probabilities are not the stored ones. Play with temperature= alone. If you know it, fill that column."
+        )
+    tempered = chances.copy()
+    tempered[known] /= chances[known].max(axis=1, keepdims=True)
+    tempered[known] **= 1 / heat[known, None].clip(min=1e-9)
+    return tempered
 
 
 def _fidelity(play: Play, stored: np.ndarray) -> Iterator[Row]:

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import fft, special
 
 from llmgames.errors import StudyError
+from llmgames.stats.design import NOBODY
 from llmgames.stats.groups import Play
 
 # Play that never varies hides how long its streaks are. One match then counts as a fresh draw every so many rounds.
-ASSUMED_STREAK = 5
+ASSUMED_STREAK = 25
 
 
 class Interval(NamedTuple):
@@ -24,16 +25,29 @@ class Interval(NamedTuple):
     def named(self, name: str) -> dict[str, float]:
         return {name: self.value, "low": self.low, "high": self.high}
 
-    def minus(self, other: "Interval", *, independent: bool = True) -> "Interval":
-        """Newcombe's difference. Without independence the errors may add up, so the arms do."""
-        combine = np.hypot if independent else np.add
+    def minus(self, other: "Interval", correlation: float = 0) -> "Interval":
+        """Newcombe's difference. At a `correlation` of -1 the errors add up, so the arms do."""
+
+        def arm(one: float, another: float) -> float:
+            return np.sqrt(one**2 + another**2 - 2 * correlation * one * another)
+
         value = self.value - other.value
-        down = combine(self.value - self.low, other.high - other.value)
-        up = combine(self.high - self.value, other.value - other.low)
+        down, up = (
+            arm(self.value - self.low, other.high - other.value),
+            arm(self.high - self.value, other.value - other.low),
+        )
         return Interval(value, value - down, value + up)
 
 
 UNKNOWN = Interval(np.nan, np.nan, np.nan)
+
+
+class Spread(NamedTuple):
+    """One estimate of a mean's variance."""
+
+    variance: float
+    freedom: float
+    lean: float = 0  # how much further one unit pulls the mean up than any pulls it down
 
 
 @dataclass(frozen=True)
@@ -43,8 +57,9 @@ class Mean:
     value: float
     n: int
     matches: int
-    variances: tuple[tuple[float, float], ...] = ()  # each with its degrees of freedom
+    spreads: tuple[Spread, ...] = ()
     most_draws: float = 0  # the data is never taken to be worth more independent draws than this
+    errors: np.ndarray | None = None  # each independent match's part in the error, in the order of their codes
 
     def as_share(self, level: float = 0.95) -> Interval:
         """Clopper and Pearson's interval at the effective sample size, after Korn and Graubard."""
@@ -70,22 +85,28 @@ class Mean:
         return 2 * max(tails)
 
     def within(self, least: float, most: float, level: float = 0.95) -> Interval:
-        """A t interval for a bounded quantity, with room for an extreme value too rare to have been seen."""
+        """A t interval for a bounded quantity, with room for an extreme value that is rare, or too rare to be seen."""
         tail = tail_of(level)
         if not self.n:
             return UNKNOWN
-        arm = max(
-            (-special.stdtrit(freedom, tail) * variance**0.5 for variance, freedom in self.variances), default=np.inf
-        )
-        unseen = 1 - tail ** (1 / self.most_draws)
-        low = self.value - max(arm, unseen * (self.value - least))
-        high = self.value + max(arm, unseen * (most - self.value))
+
+        def arm(sign: int, room: float) -> float:
+            # Skewed data is taken as if its furthest unit had come once more, which is what an exact interval does.
+            pulls = [(max(sign * lean, 0), variance, freedom) for variance, freedom, lean in self.spreads]
+            arms = [
+                pull - special.stdtrit(freedom, tail) * (variance + pull**2) ** 0.5 for pull, variance, freedom in pulls
+            ]
+            return max(max(arms, default=np.inf), room * (1 - tail ** (1 / self.most_draws)))
+
+        low, high = self.value - arm(-1, self.value - least), self.value + arm(1, most - self.value)
         return Interval(self.value, max(low, least), min(high, most))
 
     def _effective_draws(self) -> list[tuple[float, float]]:
         spread = self.value * (1 - self.value)
         # A variance of zero is luck or a perfect cycle, and its degrees of freedom still count.
-        measured = [(spread / max(variance, spread / self.n / 100), df) for variance, df in self.variances if spread]
+        measured = [
+            (spread / max(each.variance, spread / self.n / 100), each.freedom) for each in self.spreads if spread
+        ]
         return [(self.most_draws, np.inf), *measured]
 
 
@@ -93,34 +114,80 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
     """The mean of `values` where `counted`. Both are grids, or both have one entry a round."""
     if values.ndim == 1:
         values, counted = values[:, None], counted[:, None]
-    sample, used = values[counted].astype(float), counted.any(axis=1)
-    if not len(sample):
+    used, seats = counted.any(axis=1), counted.sum(axis=1)
+    if not used.any():
         return Mean(np.nan, 0, 0)
-    value = float(sample.mean())
+    sample, weights = values[counted].astype(float), play.weight.repeat(seats)
+    value = float(np.average(sample, weights=weights))
+    weights /= weights.sum()
+    by_seat = np.zeros(counted.shape)
+    by_seat[counted] = weights * (sample - value)
     # Summing over seats first is what allows for any dependence between them.
-    errors = np.where(counted, values - value, 0).sum(axis=1)[used] / len(sample)
+    errors = by_seat.sum(axis=1)[used]
     starts = np.flatnonzero(np.diff(play.match[used], prepend=-1))
     codes, lengths = play.match[used][starts], np.diff(starts, append=len(errors))
     whole_lengths = np.searchsorted(play.match, codes, "right") - np.searchsorted(play.match, codes)
     # The nudge is for 1,000 rounds, whose power falls just short of 100 in floating point.
     terms = np.minimum((0.4 * whole_lengths ** (2 / 3) + 1e-9).astype(int), lengths // 2)
-    variances = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
-    if len(codes) > 1:
-        weights = np.add.reduceat(counted.sum(axis=1)[used], starts) / len(sample)
-        units = 1 / (weights**2).sum()  # fewer than the matches, if some are much longer
-        variances.append(((np.add.reduceat(errors, starts) ** 2 / (1 - weights)).sum(), max(units - 1, 1)))
+    spreads = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
+    unit = np.unique(play.unit[used][starts], return_inverse=True)[1]
+    unit_of = unit.repeat(lengths).repeat(seats[used])
+    unit_errors, unit_weights = np.bincount(unit_of, by_seat[counted]), np.bincount(unit_of, weights)
+    if len(unit_errors) > 1:
+        strata = pd.factorize(play.stratum[used][starts])[0]
+        if len(unit_errors) < len(unit) or np.bincount(strata).min() < 2:  # some match has no like to be measured by
+            strata = np.zeros(len(unit_errors), int)
+        spreads.append(between(unit_errors, unit_weights, strata))
+        units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(sample, strata[unit_of])
     else:
-        units = max(lengths[0] / ASSUMED_STREAK, 1)
-    # A handful of exceptions says little about how they cluster, so each adds only so much to what the data is worth.
-    exceptions = len(sample) - np.unique(sample.round(12), return_counts=True)[1].max()
-    most_draws = min(len(sample), units * (1 + exceptions)) if variances else 1
-    return Mean(value, len(sample), len(codes), tuple(variances), most_draws)
+        runs = [values[rounds, seat].astype(float).round(12) for seat, rounds in enumerate(counted.T)]
+        units = 1 + max(len(errors) / ASSUMED_STREAK, 1)
+        exceptions = int(np.sum([np.count_nonzero(np.diff(run)) for run in runs]))  # changes, so streaks count little
+        spreads += [_streaks(by_seat, counted)] if spreads else []
+    if counted.shape == play.person.shape and (person := play.person[counted]).max() != NOBODY:
+        # Whoever has no name is taken for a new person in each match.
+        person = pd.factorize(np.where(person == NOBODY, NOBODY - unit_of, person))[0]
+        if person.any():
+            people = np.bincount(person, weights)
+            spreads.append(between(np.bincount(person, by_seat[counted]), people, np.zeros(len(people), int)))
+            units = min(units, 1 / (people**2).sum())
+    ceiling = min(1 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
+    return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, unit_errors)
 
 
-def _within_matches(
-    errors: np.ndarray, starts: np.ndarray, lengths: np.ndarray, terms: np.ndarray
-) -> tuple[float, float]:
-    """The equal-weighted cosine estimate of long-run variance, summed over matches, and its degrees of freedom."""
+def most_draws(n: Any, units: Any, exceptions: Any) -> Any:
+    """A handful of exceptions says little about how they cluster, so each adds only so much to what data is worth."""
+    return np.minimum(n, units * (1 + exceptions))
+
+
+def count_exceptions(sample: np.ndarray, strata: np.ndarray) -> int:
+    """How many values differ from the commonest of their stratum."""
+    if not strata.any():
+        return len(sample) - np.unique(sample.round(12), return_counts=True)[1].max()
+    return len(sample) - pd.Series(sample.round(12)).groupby(strata).value_counts().groupby(level=0).max().sum()
+
+
+def between(errors: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> Spread:
+    """The spread of independent units within their strata, with Satterthwaite's degrees of freedom."""
+    errors = errors - (np.bincount(strata, errors) / np.bincount(strata))[strata]
+    weights = weights / np.bincount(strata, weights)[strata]
+    parts = np.bincount(strata, errors**2 / (1 - weights))
+    freedom = (1 / np.bincount(strata, weights**2) - 1).clip(min=1)  # less than the units give, if some are much longer
+    sizes = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
+    return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum(), errors.max() + errors.min())
+
+
+def _streaks(errors: np.ndarray, counted: np.ndarray) -> Spread:
+    """For one match: the variance if each seat's rounds are a Markov chain, which sees streaks too long for cosines."""
+    runs, rounds = [errors[own, seat] for seat, own in enumerate(counted.T)], counted.any(axis=1).sum()
+    apart, together = (errors**2).sum(), (errors.sum(axis=1) ** 2).sum()
+    renewal = sum((np.diff(run) ** 2).sum() for run in runs) / (2 * apart) if apart else 1  # 1 less the correlation
+    draws = np.clip(rounds * renewal / (2 - renewal + 1e-9), 1, 100 * rounds)
+    return Spread(max(apart, together) * rounds / draws, max(draws / 2, 1))
+
+
+def _within_matches(errors: np.ndarray, starts: np.ndarray, lengths: np.ndarray, terms: np.ndarray) -> Spread:
+    """The equal-weighted cosine estimate of long-run variance, summed over matches."""
     variance = 0.0
     for length in np.unique(lengths[terms > 0]):
         chosen = (lengths == length) & (terms > 0)
@@ -128,7 +195,12 @@ def _within_matches(
         kept = np.arange(length - 1) < terms[chosen, None]
         variance += length * ((cosines**2 * kept).sum(axis=1) / terms[chosen]).sum()
     sizes = lengths[terms > 0].astype(float)
-    return variance, sizes.sum() ** 2 / (sizes**2 / terms[terms > 0]).sum()
+    return Spread(variance, sizes.sum() ** 2 / (sizes**2 / terms[terms > 0]).sum(), errors.max() + errors.min())
+
+
+def widest(results: list[tuple[Interval, Any]]) -> tuple[Interval, Any]:
+    """Of one analysis with each kind of unit, the most cautious. The first stands unless another is wider."""
+    return max(results, key=lambda result: result[0].high - result[0].low)
 
 
 def share_row(share: Mean, level: float) -> dict[str, float]:
@@ -165,10 +237,14 @@ def simulated_p(
     """How often chance reaches each observed statistic. `simulate` returns a row of statistics for each replicate.
 
     Seeded, so one table always gives one answer. It stops early once no p-value can be small, and sooner on large data.
+    Beyond the furthest replicate the p-value keeps falling, at half the rate at which the replicates' own tail does.
     """
-    random, reached, done = np.random.default_rng(0), np.zeros(len(observed)), 0
+    random, reached, drawn = np.random.default_rng(0), np.zeros(len(observed)), list[np.ndarray]()
     batch, limit = int(np.clip(200_000 // size, 1, 200)), np.clip(5_000_000 // size, 400, 4_000)
-    while done < limit and reached.min() < 50:
-        reached += (simulate(random, batch) >= observed - 1e-9).sum(axis=0)
-        done += batch
-    return (reached + 1) / (done + 1)
+    while len(drawn) * batch < limit and reached.min() < 50:
+        drawn.append(simulate(random, batch))
+        reached += (drawn[-1] >= observed - 1e-9).sum(axis=0)
+    null = np.sort(np.concatenate(drawn), axis=0)
+    tail = null[-len(null) // 20 :]
+    scale = np.maximum(np.maximum((tail - tail[0]).mean(axis=0), null.std(axis=0)), 1)  # the statistics are of counts
+    return (reached + 1) / (len(null) + 1) * np.exp(-(observed - null[-1]).clip(min=0) / (2 * scale))

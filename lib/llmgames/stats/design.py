@@ -1,0 +1,146 @@
+"""What a table's rows say of its design: who played, which seats differ, and what else was varied."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from llmgames import table
+from llmgames.errors import StudyError, unknown
+from llmgames.table import codes_of
+
+By = str | Sequence[str]
+OTHERS = "(others)"
+NOBODY = -1
+# The columns that record play, or only tell one sample from the next.
+_NO_FACTORS = {*table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "quoted_move", "number", "legal", "seed", "sample"}
+
+
+def names(by: By | None) -> list[str]:
+    return [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [str(by)]
+
+
+def columns_of(moves: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    for column in columns:
+        if column not in moves:
+            raise unknown("column", column, map(str, moves.columns))
+    return moves[columns].reset_index(drop=True)
+
+
+def labels_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
+    """The labels of each row's group: the columns in `by`, or else its condition and whatever tells its seat apart."""
+    if by is not None:
+        return columns_of(moves, names(by))
+    labels = moves.filter(["condition"]).reset_index(drop=True)
+    if not {"match", "seat", "player"} <= {*moves}:
+        return labels
+    match = codes_of(moves.filter(table.MATCH))
+    for name, values in _traits(moves, match).items():
+        group = codes_of(labels)
+        # The matches of a file may each have a prompt of their own, which is no difference between seats.
+        unlike = _varies(values, group if name == "player" else group * len(match) + match)
+        if unlike.any():
+            labels[name] = values.where(np.isin(group, group[unlike]) | ~_varies(values, group))
+    return labels
+
+
+def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
+    """Labels that keep unlike seats apart across conditions, where the `compared` columns do not.
+
+    Those are the players if the same ones meet throughout. Otherwise a seat is what stays the same.
+    """
+    match, labels = codes_of(moves[table.MATCH]), pd.DataFrame(index=range(len(moves)))
+    cell, traits = codes_of(columns_of(moves, compared)) * len(match) + match, _traits(moves, match)
+    players = traits["player"]
+    met = pd.Series(codes_of(players.to_frame())).groupby(codes_of(moves[["condition"]])).transform("nunique")
+    if _varies(players, cell).any() and (met == players.nunique()).all():
+        labels["player"] = players
+    cell = codes_of(labels.assign(cell=cell))
+    if any(_varies(values, cell).any() for _, values in traits.items()):
+        labels["seat"] = moves["seat"].to_numpy()
+    return labels
+
+
+def other_factors(moves: pd.DataFrame, named: list[str]) -> pd.DataFrame:
+    """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
+    seat, match = codes_of(moves[["condition", "seat"]]), codes_of(moves[table.MATCH])
+    columns = [name for name in moves if name not in _NO_FACTORS and not str(name).startswith("p_")]
+    found = {name: codes_of(moves[[name]]) for name in ["game", *columns] if name not in named}
+    found = {name: codes for name, codes in found.items() if not _varies(pd.Series(codes), seat).any()}
+    player = codes_of(_traits(moves, match)[["player"]])
+    found |= {"player": player, "other players": _lineups(player, match)}
+    found |= {} if "condition" in named else {"condition": codes_of(moves[["condition"]])}
+    return pd.DataFrame({name: codes for name, codes in found.items() if codes.any()}, index=range(len(moves)))
+
+
+def crossed(factors: pd.DataFrame, side: np.ndarray) -> list[str]:
+    """The `factors` with a level on both sides. One that changes with the side is part of what is compared."""
+    return [name for name in factors if np.isin(factors[name][side], factors[name][~side]).any()]
+
+
+def lineups(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+    """A code for who sat where in each row's match. The design fixed that, so it is no source of noise."""
+    seated = codes_of(_traits(moves, match)[["player"]].assign(seat=moves["seat"].to_numpy()))
+    return _lineups(seated, match, own=True)
+
+
+def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
+    """A code for each of a file's sampled people, or NOBODY, if any of them played several matches."""
+    person = pd.factorize(moves["player"])[0]
+    person[~_sampled(moves, match) | _unnamed(moves)] = NOBODY
+    known = person != NOBODY
+    return person if _varies(pd.Series(match[known]), person[known]).any() else None
+
+
+def require_self_play(moves: pd.DataFrame) -> None:
+    if "player_id" in moves and moves["player_id"].nunique() > 1:
+        raise StudyError(
+            "The paper's results are about one model against itself, and this table has several players. "
+            "Keep the matches of one model against itself, or use lg.stats, which keeps players apart."
+        )
+
+
+def _traits(moves: pd.DataFrame, match: np.ndarray) -> pd.DataFrame:
+    """What can make the seats of a match unlike. `seat` is missing where the seats have the same payoffs."""
+    traits = moves.filter(["player", "prompt"]).reset_index(drop=True)
+    if (sampled := _sampled(moves, match)).any():
+        traits["player"] = traits["player"].astype("str").mask(sampled, OTHERS)
+    if (
+        "game_type" in moves
+        and (asymmetric := (moves["game_type"] == table.ASYMMETRIC).to_numpy(bool, na_value=False)).any()
+    ):
+        traits["seat"] = pd.Series(moves["seat"].to_numpy(), dtype="Int64").where(asymmetric)
+    return traits
+
+
+def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+    """Is this row's player one of a file's many? One who sits in every match of a condition is part of its design."""
+    filed = moves["player_id"].isna().to_numpy() if "player_id" in moves else np.ones(len(moves), bool)
+    if not filed.any():
+        return filed
+    condition, player = codes_of(moves.filter(["condition"])), codes_of(moves[["player"]])
+    sat, played = (
+        pd.Series(match).groupby(key).transform("nunique") for key in (condition * len(match) + player, condition)
+    )
+    return filed & ((sat < played).to_numpy() | _unnamed(moves))
+
+
+def _unnamed(moves: pd.DataFrame) -> np.ndarray:
+    codes, found = pd.factorize(moves["player"])
+    return np.r_[found.astype(str).str.startswith(table.UNNAMED), True][codes]
+
+
+def _lineups(player: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.ndarray:
+    """A code for the set of players in each row's match. Without `own` it is for the others, if there are any."""
+    marks = pd.Series(pd.util.hash_array(player + 1) >> 8, dtype="int64")  # a sum of these names a set, in any order
+    once = ~pd.Series(match * len(match) + player).duplicated()
+    return pd.factorize(marks.where(once, 0).groupby(match).transform("sum") - (0 if own else marks))[0]
+
+
+def _varies(values: pd.Series, within: np.ndarray) -> np.ndarray:
+    """For each row: do the rows with its code of `within` have several values?"""
+    codes = codes_of(values.to_frame())
+    if not codes.any():
+        return codes > 0
+    grouped = pd.Series(codes).groupby(within, sort=False)
+    return (grouped.transform("min") < grouped.transform("max")).to_numpy()
