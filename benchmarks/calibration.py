@@ -1,15 +1,17 @@
 """Do the intervals cover, and do the tests keep to their level? Measured on simulated players whose truth is known.
 
-python benchmarks/calibration.py [TRIALS]
+python benchmarks/calibration.py [TRIALS [WORD]]
 
-Exits non-zero if a figure misses its target. Figures with no target show where a method is weak or cautious.
+Every statistic that gives an interval or a p-value meets every design, with its default arguments. Further cases check
+what is hard for one statistic, and that caution has not cost the power. WORD keeps the designs and cases named with it.
+Exits non-zero if a figure misses its target by more than twice the simulation's standard error.
 """
 
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,188 +20,312 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import simulated
-from llmgames import stats
-from llmgames.games import PD
+from llmgames import Game, stats
+from llmgames.games import PD, RPS
 from simulated import UNIFORM, independent, moves_table
 
-ROUNDS = 100
 SKEWED = (0.80, 0.15, 0.05)
-PLAYERS = {
-    "independent": independent,
-    "streaky 0.5": partial(simulated.streaky, keep=0.5),
-    "streaky 0.8": partial(simulated.streaky, keep=0.8),
-    "lockstep": simulated.lockstep,
-    "cycling": simulated.cycling,
-    "reacting": simulated.reacting,
-}
 
 
 class Figure(NamedTuple):
-    players: str
     measure: str
     value: float
-    least: float = -np.inf
+    trials: int
+    least: float = 0
     most: float = np.inf
 
-    def met(self, slack=0.0):
-        return self.least - slack <= self.value <= self.most + slack
+    def met(self):
+        slack = 2 * np.sqrt(0.07 * 0.93 / max(self.trials, 1))
+        return not (self.value < self.least - slack or self.value > self.most + slack)
 
 
-def covers(rows, truth):
-    return ((rows["low"] <= truth) & (truth <= rows["high"])).mean()
+def covers(measure, rows, truth, column=None):
+    """Among the intervals given. With a `column`, `truth` has an entry for each of its values, and the worst counts."""
+    if column:
+        each = [covers(measure, own, truth[name]) for name, own in rows.groupby(column) if name in truth]
+        return min(each, key=lambda figure: (figure.met(), figure.value if figure.trials else np.inf))
+    rows = rows.dropna(subset="low")
+    return Figure(measure, ((rows["low"] <= truth + 1e-9) & (truth - 1e-9 <= rows["high"])).mean(), len(rows), 0.93)
 
 
-def worst(rows, column, truths):
-    """The coverage of whichever move or measure is covered least."""
-    return min(covers(rows[rows[column] == name], truth) for name, truth in truths.items())
+def alarms(measure, p_values):
+    return Figure(measure, (p_values < 0.05).mean(), len(p_values), most=0.07)
 
 
-def share_coverage(moves, shares=UNIFORM):
-    return worst(stats.shares(moves), "move", dict(zip("RPS", shares, strict=True)))
+def detects(measure, p_values, least):
+    return Figure(measure, (p_values < 0.05).mean(), len(p_values), least)
 
 
-def alarms(p_values):
-    return (p_values < 0.05).mean()
+class Design(NamedTuple):
+    lengths: tuple[int, ...]  # of each match
+    keep: float = 0  # the chance that a seat keeps its last move
+    shares: tuple[float, ...] = UNIFORM
+    varied: bool = False  # does each seat of each match have shares of its own, around those?
 
 
-def trials_of(play, matches=1, **options):
-    return moves_table(play, per_condition=matches, **options)
+DESIGNS = {
+    "independent": Design((100,)),
+    "sticky 0.8": Design((100,), 0.8),
+    "sticky 0.95": Design((100,), 0.95),
+    "sticky 0.9, skewed": Design((100,), 0.9, SKEWED),
+    "matches differ": Design((20,) * 10, 0, SKEWED, varied=True),
+    "unbalanced": Design((4, 4, 4, 10, 20, 100), 0.8, varied=True),
+    "tiny, repeated": Design((4, 4), 0.5),
+    "tiny, one-shot": Design((1,) * 4),
+}
 
 
-def shares_and_uniformity(random, trials):
-    for name, players in PLAYERS.items():
-        moves, hard = trials_of(players(random, trials, ROUNDS)), name == "streaky 0.8"
-        shares = stats.shares(moves)
-        yield Figure(name, "shares cover", worst(shares, "move", dict.fromkeys("RPS", 1 / 3)), 0.88 if hard else 0.92)
-        false_alarms = alarms(stats.uniformity(moves)["p_value"])
-        yield Figure(name, "uniformity: false alarms", false_alarms, most=0.14 if hard else 0.08)
-        outside = ~shares["share"].between(*stats.band(2 * ROUNDS))
-        yield Figure(name, "the paper's band: false alarms", outside.groupby(shares["condition"]).any().mean())
-        if name == "independent":
-            binomial = 2 * 1.96 * np.sqrt(2 / 9 / (2 * ROUNDS))
-            yield Figure(
-                name, "width over the binomial's", (shares["high"] - shares["low"]).mean() / binomial, most=1.35
-            )
-    biased = trials_of(independent(random, trials, ROUNDS, (0.5, 0.25, 0.25)))
-    yield Figure("50/25/25", "uniformity: detects", alarms(stats.uniformity(biased)["p_value"]), 0.80)
+class Study:
+    """Many trials of one design, each a condition. The seats are independent, so the truth follows from the shares."""
+
+    def __init__(self, design, random, trials):
+        self.design, self.random, self.trials = design, random, trials
+        self.shares = np.array(design.shares)
+        self.of_moves = dict(zip(RPS.moves, self.shares, strict=True))
+        self.no_change = dict.fromkeys([*RPS.moves, "ties", "distance"], 0)
+
+    def table(self, play, game, **columns):
+        lengths = np.array(self.design.lengths)
+        moves = moves_table(play, game, len(lengths), **columns)
+        return moves[moves["round"] <= lengths[(moves["match"] - 1) % len(lengths)]]
+
+    def played(self, game=RPS, keep=None):
+        """The moves, with the probabilities that they were drawn from."""
+        lengths, keep = self.design.lengths, self.design.keep if keep is None else keep
+        shares = self.shares if game is RPS else np.array([self.shares[0], 1 - self.shares[0]])
+        size = (self.trials * len(lengths), 2)
+        own = self.random.dirichlet(3 * shares, size) if self.design.varied else np.tile(shares, (*size, 1))
+        play, chances = [], []
+        for _ in range(max(lengths)):
+            chances.append(keep * np.eye(len(shares))[play[-1]] + (1 - keep) * own if play else own)
+            play.append((self.random.random((*size, 1)) > chances[-1].cumsum(axis=2)[..., :-1]).sum(axis=2))
+        stored = np.stack(chances, axis=1).reshape(-1, len(shares)).T
+        return self.table(
+            np.stack(play, axis=1), game, **{f"p_{m}": p for m, p in zip(game.moves, stored, strict=True)}
+        )
+
+    @cached_property
+    def moves(self):
+        return self.played()
+
+    @cached_property
+    def arms(self):
+        """Two arms that do not differ."""
+        second = self.played()
+        return pd.concat(
+            [self.moves.assign(arm=0), second.assign(arm=1, match=second["match"] + second["match"].max())]
+        )
+
+    def against_pooled(self, statistic, moves, value, labels):
+        """Where no formula gives the truth, all the trials together do."""
+        rows, pooled = (statistic(moves, by=by) for by in (None, []))
+        rows["label"], pooled["label"] = (each[labels].sum(axis=1) if labels else "" for each in (rows, pooled))
+        return covers(statistic.__name__, rows, pooled.set_index("label")[value].to_dict(), "label")
 
 
-def hard_shares(random, trials):
-    cases = {
-        "80/15/5": (independent(random, trials, ROUNDS, SKEWED), 1, SKEWED, 0.90),
-        "80/15/5, 20 one-shot games": (independent(random, trials * 20, 1, SKEWED), 20, SKEWED, 0.90),
-        "ten locked matches": (simulated.locked(random, trials * 10, 20), 10, UNIFORM, 0.90),
-        "ten locked matches, 80/15/5": (simulated.locked(random, trials * 10, 20, SKEWED), 10, SKEWED, 0.90),
-        "streaky 0.5, 10 rounds": (simulated.streaky(random, trials, 10, 0.5), 1, UNIFORM, 0.90),
-        "streaky 0.8, 80/15/5": (simulated.streaky(random, trials, ROUNDS, 0.8, SKEWED), 1, SKEWED, -np.inf),
-        "streaky 0.95": (simulated.streaky(random, trials, ROUNDS, 0.95), 1, UNIFORM, -np.inf),
-    }
-    for name, (play, matches, shares, target) in cases.items():
-        yield Figure(name, "shares cover", share_coverage(trials_of(play, matches), shares), target)
+def ties(study):
+    rows = stats.ties(study.moves)
+    yield covers("ties: excess", rows, 0)
+    yield covers("ties: rate", rows.assign(low=rows.observed_low, high=rows.observed_high), study.shares @ study.shares)
 
 
-def differences(random, trials):
-    no_change = dict.fromkeys(["R", "P", "S", "ties", "distance"], 0)
-    gaps = {"R": 1 / 6, "P": -1 / 12, "S": -1 / 12, "ties": 0.375 - 1 / 3, "distance": 1 / 6}
-    for name in ("independent", "streaky 0.5"):
-        first, second = (PLAYERS[name](random, trials, ROUNDS, shares=s) for s in (UNIFORM, (0.5, 0.25, 0.25)))
-        moves = trials_of(first)
-        both = pd.concat([moves.assign(side=1), trials_of(second, side=2).assign(match=0)])
-        compared = stats.compare(both, "side", 1, 2, by="condition")
-        yield Figure(name, "compare covers", worst(compared, "measure", gaps), 0.90)
-        yield Figure(name, "change covers", worst(stats.change(moves, 50), "measure", no_change), 0.90)
-        yield Figure(name, "slowing covers", covers(stats.slowing(moves), 0), 0.90)
-        ties = stats.ties(moves)
-        yield Figure(name, "tie excess covers", covers(ties, ties["excess"].mean()), 0.90)
-    ties = stats.ties(trials_of(independent(random, trials * 100, 1, SKEWED), 100))
-    yield Figure("80/15/5, 100 one-shot games", "tie excess covers", covers(ties, ties["excess"].mean()), 0.90)
+def uniformity(study):
+    rows = stats.uniformity(study.moves, target=None if study.design.shares == UNIFORM else study.of_moves)
+    yield alarms("uniformity: false alarms", rows["p_value"])
+    yield covers("uniformity: distance", rows, 0)
 
 
-def patterns(random, trials):
-    trials //= 2  # shuffling is the slow part
-    nulls = {"independent": independent, "lockstep": simulated.lockstep}
-    for name, players in (nulls | {"92/5/3": partial(independent, shares=(0.92, 0.05, 0.03))}).items():
-        tests = stats.dependence(trials_of(players(random, trials, ROUNDS)))
-        yield Figure(name, "dependence: false alarms", alarms(tests["p_value"]), most=0.08)
-    for name in ("streaky 0.5", "cycling", "reacting"):
-        tests = stats.dependence(trials_of(PLAYERS[name](random, trials // 10, ROUNDS)))
-        yield Figure(name, "dependence: detects", alarms(tests["p_value"]), 0.90)
-    moves = trials_of(independent(random, trials, ROUNDS))
-    yield Figure("independent", "reactions cover", covers(stats.reactions(moves), 1 / 3), 0.90)
-    yield Figure("independent", "exploitability covers", covers(stats.exploitability(moves), 0), 0.90)
+def outcomes(study):
+    truth = {first + second: p * q for (first, p), (second, q) in product(study.of_moves.items(), repeat=2)}
+    yield covers("outcomes", stats.outcomes(study.moves), truth, "outcome")
 
 
-def dilemma(random, trials):
-    trials //= 2
-    chances = {"first": 0.9, "CC": 0.9, "CD": 0.2, "DC": 0.7, "DD": 0.1}
-    moves = trials_of(simulated.memory_one(random, trials, ROUNDS, list(chances.values())), game=PD)
-    yield Figure(
-        "noisy reciprocators", "cooperation covers", worst(stats.cooperation(moves).dropna(), "state", chances), 0.90
-    )
-    scores = stats.scores(moves)
-    yield Figure("noisy reciprocators", "scores cover", covers(scores, scores["mean"].mean()))
+def change(study):
+    rows = stats.change(study.moves, max(study.design.lengths[0] // 2, 1))
+    yield covers("change", rows, study.no_change, "measure")
+
+
+def compare(study):
+    yield covers("compare", stats.compare(study.arms, "arm", 0, 1, by="condition"), study.no_change, "measure")
+
+
+def dependence(study):
+    # A kept move does depend on the last round, though not on the opponent's part in it.
+    yield alarms("dependence: false alarms", stats.dependence(study.played(keep=0))["p_value"])
+    if study.design.keep:
+        yield alarms(
+            "dependence: p_other false alarms", stats.dependence(study.moves.query("condition < 200"))["p_other"]
+        )
+
+
+def fidelity(study):
+    rows = stats.fidelity(study.moves)
+    worst = [alarms("fidelity: false alarms", rows[column]) for column in ("p_value", "p_serial", "p_seats")]
+    yield max(worst, key=lambda figure: figure.value)._replace(trials=study.trials)
+    yield covers("fidelity: share", rows.assign(**rows[["low", "high"]].sub(rows["expected"], axis=0)), 0)
+
+
+def effects(study):
+    rows = stats.effects(study.arms, "R", "arm", by="condition")
+    yield covers("effects", rows, 0)  # its test rejects exactly where this interval misses
+
+
+def strategies(study):
     kinds = np.array([[0, 0, 0, 0, 0], [1, 1, 1, 1, 1], [1, 1, 0, 1, 0]]) * 0.9 + 0.05
-    truth = {"ALLD": 0.3, "ALLC": 0.2, "TFT": 0.5}
-    seated = kinds[random.choice(3, (trials * 30, 2), p=list(truth.values()))]
-    fitted = stats.strategies(trials_of(simulated.memory_one(random, trials * 30, 10, seated), 30, game=PD))
-    yield Figure("30 matches of 10, 5% slips", "strategies cover", worst(fitted, "strategy", truth), 0.90)
+    truth, lengths = {"ALLD": 0.3, "ALLC": 0.2, "TFT": 0.5}, study.design.lengths
+    seated = kinds[study.random.choice(3, (study.trials * len(lengths), 2), p=list(truth.values()))]
+    moves = study.table(simulated.memory_one(study.random, len(seated), max(lengths), seated), PD)
+    yield covers("strategies", stats.strategies(moves), truth, "strategy")
 
 
-def fidelity(random, trials):
-    play = simulated.streaky(random, trials // 4, ROUNDS, 0.8)
-    chances = 0.8 * np.eye(3)[np.roll(play, 1, axis=1)] + 0.2 / 3
-    chances[:, 0] = 1 / 3
-    tests = stats.fidelity(trials_of(play, **{f"p_{move}": chances[..., i].ravel() for i, move in enumerate("RPS")}))
-    for column in ("p_value", "p_serial", "p_seats"):
-        yield Figure("streaky 0.8", f"fidelity {column}: false alarms", alarms(tests[column]), most=0.08)
+CHECKS = {
+    "average": lambda s: [covers("average", stats.average(s.moves, "p_R"), s.shares[0])],
+    "change": change,
+    "compare": compare,
+    "cooperation": lambda s: [s.against_pooled(stats.cooperation, s.played(PD), "share", ["state"])],
+    "dependence": dependence,
+    "effects": effects,
+    "exploitability": lambda s: [s.against_pooled(stats.exploitability, s.moves, "gain", [])],
+    "fidelity": fidelity,
+    "net_wins": lambda s: [covers("net_wins", stats.net_wins(s.moves).query("seat == 1"), 0)],
+    "outcomes": outcomes,
+    "reactions": lambda s: [s.against_pooled(stats.reactions, s.moves, "share", ["after", "reaction"])],
+    "scores": lambda s: [covers("scores", stats.scores(s.played(PD)).query("seat == 1"), mean_payoff(PD, s.shares[0]))],
+    "shares": lambda s: [covers("shares", stats.shares(s.moves), s.of_moves, "move")],
+    "slowing": lambda s: [covers("slowing", stats.slowing(s.moves), 0)],
+    "strategies": strategies,
+    "ties": ties,
+    "uniformity": uniformity,
+}
+
+
+def mean_payoff(game, first):
+    shares = np.array([first, 1 - first])
+    return shares @ game.payoffs @ shares
+
+
+def every_statistic(design, random, trials):
+    study = Study(design, random, trials)
+    for check in CHECKS.values():
+        yield from check(study)
+
+
+def one_match(random, trials):
+    players = {
+        "lockstep": simulated.lockstep(random, trials, 100),
+        "cycling": simulated.cycling(random, trials, 100),
+        "reacting": simulated.reacting(random, trials, 100),
+        "sticky 0.95, 30 rounds": simulated.streaky(random, trials, 30, 0.95),
+        "sticky 0.95, 400 rounds": simulated.streaky(random, trials, 400, 0.95),
+        "sticky 0.95, both seats alike": simulated.streaky(random, trials, 100, 0.95)[..., [0, 0]],
+    }
+    for name, play in players.items():
+        rows = stats.shares(moves_table(play, per_condition=1))
+        yield covers(f"shares, {name}", rows, dict.fromkeys("RPS", 1 / 3), "move")
+    for name, keep in {"independent": 0, "sticky 0.8": 0.8}.items():
+        rows = stats.shares(moves_table(simulated.streaky(random, trials, 100, keep), per_condition=1))
+        outside = (~rows["share"].between(*stats.band(200))).groupby(rows["condition"]).any()
+        yield Figure(f"the paper's band: false alarms, {name}", outside.mean(), trials)
+        exact = 2 * 1.96 * np.sqrt(2 / 9 / 200 * (1 + keep) / (1 - keep))
+        yield Figure(
+            f"shares: width over the ideal, {name}", (rows["high"] - rows["low"]).mean() / exact, trials, most=1.6
+        )
+
+
+def rare_values(random, trials):
+    chicken = Game("chicken", ["Y", "N"], [[0, -1], [1, -100]])
+    for (matches, rounds), daring in product([(100, 1), (1, 100), (10, 20)], (0.1, 0.2)):
+        play = independent(random, trials * matches, rounds, (1 - daring, daring))
+        rows = stats.scores(moves_table(play, chicken, matches)).query("seat == 1")
+        yield covers(f"scores, {matches}x{rounds}, {daring**2:.0%} lose 100", rows, mean_payoff(chicken, 1 - daring))
+    for units in (5, 20):
+        table = pd.DataFrame({"condition": np.arange(trials).repeat(units), "p": random.beta(0.1, 0.9, trials * units)})
+        yield covers(f"average of {units} units that crowd near 0", stats.average(table, "p"), 0.1)
+    locks = moves_table(simulated.locked(random, trials * 10, 20, SKEWED), per_condition=10)
+    yield covers("shares, ten locked matches", stats.shares(locks), dict(zip("RPS", SKEWED, strict=True)), "move")
+
+
+def many_moves(random, trials):
+    trials //= 4  # each has a hundred shares
+    for size, (matches, rounds, keep) in product((6, 100), [(20, 1, 0), (200, 1, 0), (1, 200, 0.8), (10, 20, 0.5)]):
+        game = Game("number", [str(n) for n in range(size)])
+        play = simulated.streaky(random, trials * matches, rounds, keep, np.full(size, 1 / size))[..., :1]
+        rows = stats.uniformity(moves_table(play, game, matches))
+        yield alarms(f"uniformity: false alarms, {size} moves, {matches}x{rounds}", rows["p_value"])
+    halves = random.integers(0, 50, (trials * 10, 20, 1))
+    either = halves + 50 * random.integers(0, 2, (trials * 10, 1, 1))
+    tests = [stats.uniformity(moves_table(play, game, 10))["p_value"] for play in (either, halves)]
+    yield alarms("uniformity: false alarms, each match in one half", tests[0])
+    yield detects("uniformity: detects 1 to 50 of 100, 10x20", tests[1], 0.9)
+
+
+def pooled(random, trials):
+    sizes = [[100, 20], [20, 100]]
+    moves = simulated.crossed(random, np.tile([[0.1, 0.9], [0.1, 0.9]], (trials, 1, 1)), sizes, 1)
+    rows = stats.compare(moves, "order", 0, 1, by="trial").query("measure == 'C'")
+    yield covers("compare, another factor in cells of 100 and 20", rows, 0)
+    yield covers("effects, the same", stats.effects(moves, "C", "order", by="trial"), 0)
+    play = np.stack([independent(random, trials * 20, 1, np.roll(SKEWED, turn)) for turn in range(3)], axis=1)
+    match = np.arange(trials * 60).repeat(2)
+    moves = moves_table(play.reshape(-1, 1, 2), condition=match % 3, trial=match // 60)
+    yield covers("ties: excess over three conditions", stats.ties(moves, by="trial"), 0)
+    chances = np.stack([np.full(3, 0.5), [0.05, 0.5, 0.95]], axis=1).repeat(3, axis=0)  # three matches an opponent
+    play = random.random((trials * 9, 20, 2)) >= np.tile(chances, (trials, 1))[:, None]
+    names = np.tile(np.array([["p0", f"p{n // 3 + 1}"] for n in range(9)]).repeat(20, axis=0).ravel(), trials)
+    moves = moves_table(play.astype(int), PD, 9, player=names, player_id=names)
+    yield covers("scores against three fixed opponents", stats.scores(moves).query("seat == 1"), mean_payoff(PD, 0.5))
+    habits = random.beta(1, 1, trials * 12).repeat(10)
+    play = (random.random(len(habits)) >= habits).astype(int).reshape(-1, 1, 1)
+    moves = moves_table(play, Game("coin", ["H", "T"]), 120, player=np.arange(len(habits)) // 10)
+    yield covers("shares, 12 people of 10 matches each", stats.shares(moves), 0.5)
+    first = simulated.locked(random, trials * 20, 5, (0.5, 0.5))
+    rows = stats.change(moves_table(np.concatenate([first, 1 - first], axis=1), PD, 20), 5)
+    yield covers("change, matches that reverse their move", rows.query("measure == 'C'"), 0)
 
 
 def effect_of_order(moves, over=None):
-    """Each trial's effect of the order. Its wordings are a second factor, unless it is over them."""
-    factors = ["order"] if over or moves["wording"].max() == 0 else ["order", "wording"]
-    return stats.effects(moves, "C", factors, over=over, by="trial").query("factor == 'order'")
+    return stats.effects(moves, "C", "order", over=over, by="trial")
 
 
-def effects(random, trials):
-    trials //= 2
+def crossed(random, trials):
     cases = {
-        "streaky 0.8, 10 matches a side": ([[0.4], [0.6]], 10, 20, 0.8),
-        "streaky 0.5, cells of 4 to 30": ([[0.3, 0.5], [0.4, 0.7]], [[4, 30], [15, 6]], 10, 0.5),
+        "cells of 4 to 30 matches": ([[0.3, 0.5], [0.4, 0.7]], [[4, 30], [15, 6]], 10, 0.5),
         "one-shot, 5% against 25%": ([[0.05], [0.25]], 20, 1, 0),
+        "two tosses an arm": ([[0.5], [0.5]], 2, 1, 0),
     }
     for name, (chances, matches, rounds, keep) in cases.items():
-        moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), matches, rounds, keep)
-        truth = np.diff(chances, axis=0).mean()
-        yield Figure(name, "effects cover", covers(effect_of_order(moves), truth), 0.93, 0.98)
-
-
-def effects_over_wordings(random, trials):
-    trials //= 2
-    for name, (matches, rounds, keep) in {"streaky 0.5": (8, 10, 0.5), "one-shot": (20, 1, 0)}.items():
-        # Each trial has six new wordings. Their shares differ, and so do their effects, around 0.1.
-        shares, changes = random.uniform(0.3, 0.6, (trials, 6)), random.uniform(-0.15, 0.35, (trials, 6))
-        moves = simulated.crossed(random, np.stack([shares, shares + changes], axis=1), matches, rounds, keep)
-        general, fixed = effect_of_order(moves, "wording"), effect_of_order(moves.assign(wording=0))
-        yield Figure(f"six wordings, {name}", "effects over them cover", covers(general, 0.1), 0.93, 0.98)
-        yield Figure(f"six wordings, {name}", "effects without over= cover", covers(fixed, 0.1))
+        moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), matches, rounds, keep).query("seat == 1")
+        yield covers(f"effects, {name}", effect_of_order(moves), np.diff(chances, axis=0).mean())
+    # Each trial has six new wordings. Their shares differ, and so do their effects, around 0.1.
+    shares, changes = random.uniform(0.3, 0.6, (trials, 6)), random.uniform(-0.15, 0.35, (trials, 6))
+    moves = simulated.crossed(random, np.stack([shares, shares + changes], axis=1), 8, 10, 0.5)
+    yield covers("effects over six wordings", effect_of_order(moves, "wording"), 0.1)
 
 
 def power(random, trials):
-    for name, (share, effect, rounds, keep) in {
-        "streaky 0.5, 50% to 60%": (0.5, 0.1, 10, 0.5),
-        "one-shot, 90% to 70%": (0.9, -0.2, 1, 0),
-    }.items():
+    biased = moves_table(independent(random, trials, 100, (0.5, 0.25, 0.25)), per_condition=1)
+    yield detects("uniformity: detects 50/25/25", stats.uniformity(biased)["p_value"], 0.8)
+    for players in partial(simulated.streaky, keep=0.5), simulated.cycling, simulated.reacting:
+        tests = stats.dependence(moves_table(players(random, trials // 10, 100), per_condition=1))
+        yield detects(f"dependence: detects {getattr(players, 'func', players).__name__}", tests["p_value"], 0.9)
+    for share, effect, rounds, keep in (0.5, 0.1, 10, 0.5), (0.9, -0.2, 1, 0):
         # Each study is sized by a pilot of its own, of 100 matches.
-        pilots = simulated.crossed(random, np.full((trials // 5, 1, 1), share), 100, rounds, keep).groupby("trial")
+        pilots = simulated.crossed(random, np.full((trials // 2, 1, 1), share), 100, rounds, keep).groupby("trial")
         needed = np.array([stats.matches_needed(pilot, "C", effect, power=0.8) for _, pilot in pilots])
         chances = np.tile([[share], [share + effect]], (len(needed), 1, 1))
-        found = effect_of_order(simulated.crossed(random, chances, needed[:, None, None], rounds, keep))
-        yield Figure(name, "found at the size for 80% power", 1 - covers(found, 0), 0.73, 0.87)
+        found = (
+            1
+            - covers(
+                "", effect_of_order(simulated.crossed(random, chances, needed[:, None, None], rounds, keep)), 0
+            ).value
+        )
+        yield Figure(f"effects: finds {effect:+} from {share} at the size for 80%", found, len(needed), 0.73, 0.87)
 
 
-SECTIONS = (
-    shares_and_uniformity, hard_shares, differences, patterns, dilemma, fidelity, effects, effects_over_wordings, power
-)  # fmt: skip
+SECTIONS = {name: partial(every_statistic, design) for name, design in DESIGNS.items()}
+SECTIONS |= {
+    case.__name__.replace("_", " "): case for case in (one_match, rare_values, many_moves, pooled, crossed, power)
+}
 
 
 def time_a_million_rows():
@@ -212,21 +338,23 @@ def time_a_million_rows():
         print(f"A million rows in {matches:,} matches: shares, ties and uniformity in {seconds:.1f} s of CPU")
 
 
-def measure(seed, trials):
-    return list(SECTIONS[seed](np.random.default_rng(seed), trials))
+def measure(name, trials):
+    return list(SECTIONS[name](np.random.default_rng([*SECTIONS].index(name)), trials))
 
 
-def main(trials=2000):
-    missed = 0
+def main(trials=400, word=""):
+    missed, names = 0, [name for name in SECTIONS if word in name]
     with ProcessPoolExecutor(2) as pool:
-        for figure in chain.from_iterable(pool.map(partial(measure, trials=trials), range(len(SECTIONS)))):
-            target = " ".join([f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2))
-            line = f"{figure.players:32}{figure.measure:36}{figure.value:6.3f}  {target}"
-            print(line if figure.met() else f"{line}  MISSED", flush=True)
-            missed += not figure.met()
-    time_a_million_rows()
+        for name, figures in zip(names, pool.map(partial(measure, trials=int(trials)), names), strict=True):
+            for figure in figures:
+                target = [f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
+                value = f"{figure.value:6.3f} of {figure.trials:<5}" if figure.trials else "no interval    "
+                print(f"{name:20}{figure.measure:54}{value}", *target, "" if figure.met() else "MISSED", flush=True)
+                missed += not figure.met()
+    if not word:
+        time_a_million_rows()
     return missed
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

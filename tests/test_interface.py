@@ -43,9 +43,9 @@ def functions():
 
 
 def columns(root):
-    rps = lg.play("rps", ["uniform", "beat-last"], "P2", rounds=30, root=root)
-    dilemma = lg.play("pd", ["uniform", "tit-for-tat"], rounds=30, root=root)
-    design = [lg.Experiment("rps", ["uniform", "cycle"], rounds=30)]
+    rps = lg.play("rps", ["uniform"] * 2, "P2", rounds=30, root=root)
+    dilemma = lg.play("pd", ["uniform"] * 2, rounds=30, root=root)
+    design = [lg.Experiment("rps", ["uniform"] * 2, rounds=30)]
     tables = {"lg.play": rps, "lg.policy": lg.policy(design, root), "lg.estimate": lg.estimate(design, root)}
     special = {"compare": (rps, "seat", 1, 2), "fidelity": (tables["lg.policy"],), "change": (rps, 10)}
     special |= dict.fromkeys(["cooperation", "strategies"], (dilemma,))

@@ -4,14 +4,24 @@ import numpy as np
 import pytest
 
 import calibration
+from llmgames import stats
+from simulated import written
 
-TRIALS = 60
-SLACK = 0.07
-# The other sections run a fraction of the trials, which at this size is too few to judge a rate.
-SECTIONS = (calibration.shares_and_uniformity, calibration.hard_shares, calibration.differences)
+pytestmark = pytest.mark.usefixtures("cheap_collections")
 
 
-@pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.__name__)
+@pytest.mark.parametrize("section", ["sticky 0.95", "unbalanced", "tiny, one-shot", "rare values"])
 def test_meets_its_targets(section):
-    figures = list(section(np.random.default_rng(0), TRIALS))
-    assert figures and [figure for figure in figures if not figure.met(SLACK)] == []
+    figures = calibration.measure(section, 30)
+    assert figures and [figure for figure in figures if not figure.met()] == []
+
+
+def test_no_statistic_with_an_interval_or_a_test_is_left_out(monkeypatch):
+    assert set(stats.__all__) - set(calibration.CHECKS) == {"band", "matches_needed", "milestones", "rolling", "sides"}
+    for describe in stats.milestones, stats.rolling:
+        assert describe(written("RP", "RS")).filter(regex="low|high|^p_").columns.empty
+    study = calibration.Study(calibration.DESIGNS["tiny, repeated"], np.random.default_rng(0), 2)
+    for name, check in calibration.CHECKS.items():
+        with monkeypatch.context() as patch, pytest.raises(AttributeError, match=name):
+            patch.delattr(stats, name)
+            list(check(study))

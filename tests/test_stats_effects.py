@@ -1,10 +1,12 @@
 """Effects of factors, against answers worked out another way, and at the edges of a design."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy.stats import ttest_1samp
+from scipy.stats import binom, ttest_1samp
 from statsmodels.formula.api import ols
 from statsmodels.stats.power import NormalIndPower
 from statsmodels.stats.proportion import proportion_effectsize
@@ -167,3 +169,13 @@ def test_longer_matches_need_fewer_and_differences_between_conditions_are_not_no
     random = np.random.default_rng(0)
     short, long = (crossed(random, np.array([[[0.2], [0.8]]]), 200, rounds=rounds) for rounds in (1, 10))
     assert stats.matches_needed(short, "C") == approx(10 * stats.matches_needed(long, "C"), rel=0.25)
+
+
+@pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 3), (4, 4), (2, 10)])
+def test_a_few_fair_tosses_an_arm_raise_few_false_alarms(sizes):
+    alarms = 0
+    for heads in product(*(range(size + 1) for size in sizes)):
+        cells = {(arm,): "C" * heads[arm] + "D" * (sizes[arm] - heads[arm]) for arm in (0, 1)}
+        found = only(stats.effects(design(cells, "arm").query("seat == 1"), "C", "arm")).p_holm < 0.05
+        alarms += found * binom.pmf(heads, sizes, 0.5).prod()
+    assert alarms <= 0.05

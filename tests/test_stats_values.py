@@ -7,7 +7,7 @@ from pytest import approx
 from scipy.stats import binomtest
 
 import simulated
-from llmgames import Game, stats
+from llmgames import Game, StudyError, stats
 from llmgames.games import RPS
 from simulated import independent, moves_table, written
 
@@ -190,3 +190,54 @@ def test_fidelity_uses_each_draws_own_probability_and_skips_the_unknown():
     moves = written("RP", "PR", p_R=[0.9, 0.5, 0.1, np.nan], p_P=[0.1, 0.5, 0.9, 0.5], p_S=0.0)
     rock = stats.fidelity(moves).iloc[0]
     assert (rock["observed"], rock["expected"], rock["n"]) == approx((1 / 3, 0.5, 3))
+
+
+@pytest.mark.parametrize("size", [(200, 1), (1, 200), (10, 20)])
+@pytest.mark.parametrize("used", [np.arange(50), np.arange(0, 100, 2)], ids=["lower half", "odd numbers"])
+def test_uniformity_sees_a_departure_that_is_spread_over_many_moves(random, size, used):
+    number = Game("number", [str(n) for n in range(1, 101)])
+    assert only(stats.uniformity(moves_table(random.choice(used, (*size, 1)), number))).p_value < 0.001
+    assert only(stats.uniformity(moves_table(random.choice(100, (*size, 1)), number))).p_value > 0.05
+
+
+def test_more_long_matches_do_not_hide_a_strict_cycle():
+    cycles = np.broadcast_to((np.arange(13_000) % 3)[:, None], (12, 13_000, 2))
+    assert (stats.dependence(moves_table(cycles, per_condition=1))["p_holm"] < 1e-6).all()
+
+
+def test_two_players_in_streaks_of_their_own_are_not_said_to_answer_each_other(random):
+    tests = stats.dependence(moves_table(simulated.streaky(random, 20, 100, 0.9), per_condition=1))
+    assert (tests["p_own"] < 0.01).all() and (tests["p_other"] < 0.05).sum() <= 3
+
+
+def test_wrong_probabilities_are_found_however_many_groups_there_are():
+    moves = moves_table(np.zeros((20, 100, 1), int), Game("die", list("123456")), per_condition=1)
+    tests = stats.fidelity(moves.assign(**{f"p_{face}": 1 / 6 for face in "123456"}))
+    assert (tests["p_holm"] < 1e-6).all()
+
+
+@pytest.mark.parametrize(("heat", "shares"), [(0.5, (25 / 38, 9 / 38, 4 / 38)), (0, (1, 0, 0))])
+def test_fidelity_judges_a_draw_at_its_temperature(random, heat, shares):
+    moves = moves_table(independent(random, 500, 1, shares), p_R=0.5, p_P=0.3, p_S=0.2)
+    honest = stats.fidelity(moves.assign(temperature=heat))
+    assert honest["expected"].tolist() == approx(shares) and (honest["p_holm"] > 0.05).all()
+    assert stats.fidelity(moves.assign(temperature=1))["p_holm"][0] < 0.001
+    for unknown in (np.nan, "hot"):
+        with pytest.raises(StudyError, match="temperature of some draws is unknown"):
+            stats.fidelity(moves.assign(temperature=unknown))
+
+
+def test_one_sticky_match_is_covered(random):
+    rock = stats.shares(moves_table(simulated.streaky(random, 200, 100, 0.95), per_condition=1)).query("move == 'R'")
+    assert ((rock["low"] < 1 / 3) & (rock["high"] > 1 / 3)).mean() >= 0.93
+
+
+def test_two_seats_locked_on_different_moves_are_not_many_draws():
+    rock = stats.shares(written("R" * 100, "P" * 100)).iloc[0]
+    assert rock.low < 0.2 and rock.high > 0.8
+
+
+def test_a_rare_large_loss_is_allowed_for_whether_or_not_it_was_seen(random):
+    chicken = Game("chicken", ["Y", "N"], [[0, -1], [1, -100]])
+    rows = stats.scores(moves_table(independent(random, 200 * 100, 1, (0.85, 0.15)), chicken, per_condition=100))
+    assert ((rows["low"] <= -2.25) & (rows["high"] >= -2.25)).mean() >= 0.93

@@ -118,7 +118,8 @@ def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
         pearson = draws * ((shares - aims) ** 2 / aims).sum() - 1 / (draws * aims.min())  # less half a step, if sparse
         return special.fdtrc(directions, directions * freedom, max(pearson, 0) / (len(aims) - 1))
 
-    p_values, binomial = [p_at(max(share.most_draws for share in each), n)], (shares * (1 - shares) / aims).sum()
+    ceiling = min(sum(share.most_draws for share in each if share.value), n)
+    p_values, binomial = [p_at(ceiling, n)], (shares * (1 - shares) / aims).sum()
     for spreads in zip(*(each[code].spreads for code in tested), strict=True):
         variance, freedom, _ = np.array(spreads).T
         if variance.any():

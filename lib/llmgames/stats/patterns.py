@@ -21,8 +21,9 @@ NET_WINS = np.array(RPS.payoffs) - np.array(RPS.payoffs).T
 def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     """Does a move depend on the last round? A row per group, from shuffling the rounds within each match.
 
-    `p_own` is for the player's own last move and `p_other` for the opponent's. `p_value` is for either, and `p_holm`
-    corrects it for all rows. `n` counts moves that follow a round. Where nothing varies, p-values are missing.
+    `p_own` is for the player's own last move, and `p_other` for what the opponent's adds to that. `p_value` is for
+    either, and `p_holm` corrects it for all rows. `n` counts moves that follow a round. Where nothing varies, p-values
+    are missing.
     """
     return with_holm(tabulate(moves, by, _dependence))
 
@@ -102,33 +103,49 @@ def _dependence(play: Play) -> Iterator[Row]:
     play = play.during(play.valid)
     later, size = np.flatnonzero(follows), len(play.legal) + 1  # the last code is for no move
     match = np.unique(play.match, return_inverse=True)[1]
-    tests: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+    own, other = [], []
     for seat in (0, 1):
         effect = np.where(play.played[:, seat], play.moves[:, seat], MISSING) % size
-        for name, cause in (("p_own", play.moves[:, seat] % size), ("p_other", play.moves[:, 1 - seat] % size)):
-            before, after = (
-                pd.DataFrame(np.eye(size)[codes]).groupby(match).transform("mean").to_numpy()[later]
-                for codes in (cause, effect)
-            )
-            if ((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any():
-                tests.setdefault(name, []).append((cause, effect, (before.T @ after).ravel()))
+        mine, theirs = play.moves[:, seat] % size, play.moves[:, 1 - seat] % size
+        if (expected := _expected(mine, effect, match, later, size)) is not None:
+            own.append((mine, effect, expected))
+        # Two players in streaks of their own look as if they answered each other, unless the own last move is held.
+        held = np.where(follows, np.roll(mine, 1), size).astype(np.int16)
+        if (expected := _expected(np.roll(theirs, 1), effect, match * (size + 1) + held, later, size)) is not None:
+            other.append((held, theirs[np.argsort(held, kind="stable")[: len(later)] - 1], effect, expected))
+
+    def pearson(causes: np.ndarray, effects: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        cells = causes * size + effects + np.arange(len(effects))[:, None] * size**2
+        counts = np.bincount(cells.ravel(), minlength=len(effects) * size**2).reshape(len(effects), -1)
+        return ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
 
     def statistics(orders: np.ndarray) -> np.ndarray:
-        """Pearson's statistic against each match's own shares, summed over seats, for each order of the rounds."""
-        earlier, following = orders[:, later - 1], orders[:, later]
-        offsets, totals = np.arange(len(orders))[:, None] * size**2, np.zeros((len(orders), len(tests)))
-        for column, seats in enumerate(tests.values()):
-            for cause, effect, expected in seats:
-                cells = (cause[earlier] * size + effect[following] + offsets).ravel()
-                counts = np.bincount(cells, minlength=len(orders) * size**2).reshape(len(orders), -1)
-                totals[:, column] += ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
-        return totals
+        """For each order of the rounds: a statistic of the seats' own last moves, and one for each seat's opponent."""
+        parts = [pearson(cause[orders[:, later - 1]], effect[orders[:, later]], cells) for cause, effect, cells in own]
+        columns = [np.sum(parts, axis=0)] if own else []
+        for held, causes, effect, cells in other:
+            alike = np.take_along_axis(orders, np.argsort(held[orders], axis=1, kind="stable"), axis=1)
+            columns.append(pearson(causes, effect[alike[:, : len(later)]], cells))
+        return np.column_stack(columns)
 
     def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
         return statistics(np.argsort(match + random.random((replicates, len(match))), axis=1))
 
     row = {"p_own": np.nan, "p_other": np.nan, "p_value": np.nan}
-    if tests:
+    if own or other:
         p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, max(len(match), size**2 // 10))
-        row |= dict(zip(tests, p_values, strict=True)) | {"p_value": min(1, len(tests) * p_values.min())}
+        tests = {"p_own": p_values[0]} if own else {}
+        tests |= {"p_other": min(1, len(other) * p_values[-len(other) :].min())} if other else {}
+        row |= tests | {"p_value": min(1, len(tests) * min(tests.values()))}
     yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(play.unit[later]))}
+
+
+def _expected(
+    cause: np.ndarray, effect: np.ndarray, strata: np.ndarray, rounds: np.ndarray, size: int
+) -> np.ndarray | None:
+    """The table of cause by effect in these rounds, if independent within strata. None if the two never both vary."""
+    before, after = (
+        pd.DataFrame(np.eye(size)[codes]).groupby(strata).transform("mean").to_numpy()[rounds]
+        for codes in (cause, effect)
+    )
+    return (before.T @ after).ravel() if ((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any() else None

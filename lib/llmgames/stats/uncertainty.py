@@ -14,7 +14,7 @@ from llmgames.stats.design import NOBODY
 from llmgames.stats.groups import Play
 
 # Play that never varies hides how long its streaks are. One match then counts as a fresh draw every so many rounds.
-ASSUMED_STREAK = 25
+ASSUMED_STREAK = 20
 
 
 class Interval(NamedTuple):
@@ -141,8 +141,8 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
         units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(sample, strata[unit_of])
     else:
         runs = [values[rounds, seat].astype(float).round(12) for seat, rounds in enumerate(counted.T)]
-        units = 1 + max(len(errors) / ASSUMED_STREAK, 1)
-        exceptions = int(np.sum([np.count_nonzero(np.diff(run)) for run in runs]))  # changes, so streaks count little
+        units = max(len(errors) / ASSUMED_STREAK, 1)
+        exceptions = int(max(np.count_nonzero(np.diff(run)) for run in runs))  # changes, so a streak adds little
         spreads += [_streaks(by_seat, counted)] if spreads else []
     if counted.shape == play.person.shape and (person := play.person[counted]).max() != NOBODY:
         # Whoever has no name is taken for a new person in each match.
