@@ -157,7 +157,8 @@ def _same_mix(plays: list[Play], cells: list[np.ndarray]) -> list[Play]:
     )
     if not (shared := first * second > 0).any():
         return []
+    weights = [shared * facing / (first + second).clip(min=1) for facing in (second, first)]
     return [
-        replace(play, weight=(facing / (first + second).clip(min=1))[cell]).during(shared[cell])
-        for play, cell, facing in zip(plays, cells, (second, first), strict=True)
+        replace(play, weight=(weight / weight.max())[cell]).during(shared[cell])
+        for play, cell, weight in zip(plays, cells, weights, strict=True)
     ]

@@ -107,45 +107,64 @@ def _dependence(play: Play) -> Iterator[Row]:
     for seat in (0, 1):
         effect = np.where(play.played[:, seat], play.moves[:, seat], MISSING) % size
         mine, theirs = play.moves[:, seat] % size, play.moves[:, 1 - seat] % size
-        if (expected := _expected(mine, effect, match, later, size)) is not None:
-            own.append((mine, effect, expected))
-        # Two players in streaks of their own look as if they answered each other, unless the own last move is held.
-        held = np.where(follows, np.roll(mine, 1), size).astype(np.int16)
-        if (expected := _expected(np.roll(theirs, 1), effect, match * (size + 1) + held, later, size)) is not None:
-            other.append((held, theirs[np.argsort(held, kind="stable")[: len(later)] - 1], effect, expected))
+        before, after = (_shares(codes, match, size)[later] for codes in (mine, effect))
+        if _both_vary(before, after):
+            own.append((mine, effect, (before.T @ after).ravel()))
+        held = match[later] * size + mine[later - 1]
+        before, after = (_shares(codes, held, size) for codes in (theirs[later - 1], effect[later]))
+        if _both_vary(before, after):
+            other.append(
+                _p_other(theirs[later - 1], np.eye(size)[effect[later]] - after, before.T @ after, match[later])
+            )
 
-    def pearson(causes: np.ndarray, effects: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        cells = causes * size + effects + np.arange(len(effects))[:, None] * size**2
-        counts = np.bincount(cells.ravel(), minlength=len(effects) * size**2).reshape(len(effects), -1)
-        return ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
-
-    def statistics(orders: np.ndarray) -> np.ndarray:
-        """For each order of the rounds: a statistic of the seats' own last moves, and one for each seat's opponent."""
-        parts = [pearson(cause[orders[:, later - 1]], effect[orders[:, later]], cells) for cause, effect, cells in own]
-        columns = [np.sum(parts, axis=0)] if own else []
-        for held, causes, effect, cells in other:
-            alike = np.take_along_axis(orders, np.argsort(held[orders], axis=1, kind="stable"), axis=1)
-            columns.append(pearson(causes, effect[alike[:, : len(later)]], cells))
-        return np.column_stack(columns)
+    def statistic(orders: np.ndarray) -> np.ndarray:
+        """Pearson's statistic against each match's own shares, summed over seats, for each order of the rounds."""
+        earlier, following, total = orders[:, later - 1], orders[:, later], np.zeros(len(orders))
+        for cause, effect, expected in own:
+            cells = cause[earlier] * size + effect[following] + np.arange(len(orders))[:, None] * size**2
+            counts = np.bincount(cells.ravel(), minlength=len(orders) * size**2).reshape(len(orders), -1)
+            total += ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
+        return total[:, None]
 
     def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
-        return statistics(np.argsort(match + random.random((replicates, len(match))), axis=1))
+        return statistic(np.argsort(match + random.random((replicates, len(match))), axis=1))
 
-    row = {"p_own": np.nan, "p_other": np.nan, "p_value": np.nan}
-    if own or other:
-        p_values = simulated_p(statistics(np.arange(len(match))[None])[0], shuffled, max(len(match), size**2 // 10))
-        tests = {"p_own": p_values[0]} if own else {}
-        tests |= {"p_other": min(1, len(other) * p_values[-len(other) :].min())} if other else {}
-        row |= tests | {"p_value": min(1, len(tests) * min(tests.values()))}
-    yield row | {"n": int(play.played[later].sum()), "matches": len(np.unique(play.unit[later]))}
+    tests = {"p_other": min(1, len(other) * min(other))} if other else {}
+    if own:
+        observed = statistic(np.arange(len(match))[None])[0]
+        tests["p_own"] = simulated_p(observed, shuffled, max(len(match), size**2 // 10))[0]
+    p_value = min(1, len(tests) * min(tests.values())) if tests else np.nan
+    counted = {"n": int(play.played[later].sum()), "matches": len(np.unique(play.unit[later]))}
+    yield {"p_own": np.nan, "p_other": np.nan} | tests | {"p_value": p_value} | counted
 
 
-def _expected(
-    cause: np.ndarray, effect: np.ndarray, strata: np.ndarray, rounds: np.ndarray, size: int
-) -> np.ndarray | None:
-    """The table of cause by effect in these rounds, if independent within strata. None if the two never both vary."""
-    before, after = (
-        pd.DataFrame(np.eye(size)[codes]).groupby(strata).transform("mean").to_numpy()[rounds]
-        for codes in (cause, effect)
-    )
-    return (before.T @ after).ravel() if ((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any() else None
+def _p_other(causes: np.ndarray, residuals: np.ndarray, expected: np.ndarray, match: np.ndarray) -> float:
+    """Do the opponent's moves explain what a seat's own last move leaves?
+
+    Its streaks are shuffled whole. Broken up, they would make two sticky players look as if they answered each other.
+    """
+    starts, size = np.flatnonzero(np.diff(match * len(expected) + causes, prepend=-1)), len(expected)
+    lengths, varying = np.diff(starts, append=len(causes)), np.flatnonzero(residuals.any(axis=0))
+    totals = np.cumsum(np.r_[np.zeros((1, size)), residuals], axis=0)
+
+    def statistic(orders: np.ndarray) -> np.ndarray:
+        ends = np.c_[np.zeros(len(orders), int), lengths[orders].cumsum(axis=1)]
+        cells, total = causes[starts][orders] + np.arange(len(orders))[:, None] * size, np.zeros(len(orders))
+        for move in varying:
+            sums = np.bincount(cells.ravel(), np.diff(totals[ends, move]).ravel(), len(orders) * size)
+            total += (sums.reshape(-1, size) ** 2 / (expected[:, move] + 1)).sum(axis=1)
+        return total[:, None]
+
+    def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
+        return statistic(np.argsort(match[starts] + random.random((replicates, len(starts))), axis=1))
+
+    return simulated_p(statistic(np.arange(len(starts))[None])[0], shuffled, len(starts) * len(varying))[0]
+
+
+def _shares(codes: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
+    """For each entry, the shares of all the codes in its stratum."""
+    return pd.DataFrame(np.eye(size)[codes]).groupby(strata).transform("mean").to_numpy()
+
+
+def _both_vary(before: np.ndarray, after: np.ndarray) -> bool:
+    return bool(((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any())

@@ -13,8 +13,9 @@ from llmgames.errors import StudyError
 from llmgames.stats.design import NOBODY
 from llmgames.stats.groups import Play
 
-# Play that never varies hides how long its streaks are. One match then counts as a fresh draw every so many rounds.
-ASSUMED_STREAK = 20
+# What never varies hides how long its streaks are. One match then counts as a fresh draw for every two changes of move,
+# within these numbers of rounds a draw.
+ASSUMED_STREAKS = 5, 20
 
 
 class Interval(NamedTuple):
@@ -140,9 +141,10 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
         spreads.append(between(unit_errors, unit_weights, strata))
         units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(sample, strata[unit_of])
     else:
-        runs = [values[rounds, seat].astype(float).round(12) for seat, rounds in enumerate(counted.T)]
-        units = max(len(errors) / ASSUMED_STREAK, 1)
-        exceptions = int(max(np.count_nonzero(np.diff(run)) for run in runs))  # changes, so a streak adds little
+        streak = np.clip(2 * len(play.round) / max(_changes(play.moves, play.played), 1), *ASSUMED_STREAKS)
+        # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
+        streaks = _changes(values, counted) / 2
+        units, exceptions = max(len(errors) / streak, 1), max(streaks * (streaks - 1), 0)
         spreads += [_streaks(by_seat, counted)] if spreads else []
     if counted.shape == play.person.shape and (person := play.person[counted]).max() != NOBODY:
         # Whoever has no name is taken for a new person in each match.
@@ -160,7 +162,7 @@ def most_draws(n: Any, units: Any, exceptions: Any) -> Any:
     return np.minimum(n, units * (1 + exceptions))
 
 
-def count_exceptions(sample: np.ndarray, strata: np.ndarray) -> int:
+def count_exceptions(sample: np.ndarray, strata: np.ndarray) -> float:
     """How many values differ from the commonest of their stratum."""
     if not strata.any():
         return len(sample) - np.unique(sample.round(12), return_counts=True)[1].max()
@@ -175,6 +177,15 @@ def between(errors: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> Spre
     freedom = (1 / np.bincount(strata, weights**2) - 1).clip(min=1)  # less than the units give, if some are much longer
     sizes = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
     return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum(), errors.max() + errors.min())
+
+
+def _changes(values: np.ndarray, counted: np.ndarray) -> int:
+    """In how many rounds some seat's value differs from its last."""
+    changed = np.zeros(len(values), bool)
+    for seat, own in enumerate(counted.T):
+        rounds = np.flatnonzero(own)
+        changed[rounds[1:]] |= np.diff(values[rounds, seat].astype(float).round(12)) != 0
+    return int(changed.sum())
 
 
 def _streaks(errors: np.ndarray, counted: np.ndarray) -> Spread:
