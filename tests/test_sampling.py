@@ -155,7 +155,7 @@ def test_a_reply_cut_by_a_cap_that_the_user_did_not_set_stops_play_and_is_kept(s
 def test_a_reply_that_completes_a_grammar_is_whole(server, tmp_path, reply, labels, whole):
     server.script = lambda request: answer(request, reply, "length")
     model = server.model(max_tokens=1, extra_body={"grammar": "root ::= move"})
-    lg.play_all([cell(model, prompt="Make a move.", labels=labels)], tmp_path)
+    lg.play_all([cell(model, prompt="Play a round of the game, and give only your move.", labels=labels)], tmp_path)
     assert lg.responses(tmp_path)["finish_reason"][0] == ("stop" if whole else "length")
 
 
