@@ -30,7 +30,7 @@ MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
         ({"players": [MODEL, "gpt-4o"]}, "A model is given as lg.Model"),
         ({"players": [MODEL, "grim"]}, "plays games whose moves are C, D"),
         ({"players": [MODEL, 3]}, "3 cannot play"),
-        ({"players": [MODEL, lambda history, rng: "rock"]}, "played 'rock' in round 1"),
+        ({"players": [MODEL, lambda history, rng: "rock"]}, "round 1 .*answered 'rock'"),
         ({"labels": {"R": "A"}, "prompt": "Say A, B or C please."}, "one label for each of R, P, S"),
         ({"labels": {"R": "A", "P": "a", "S": "B"}, "prompt": "Say A or B please."}, "stands for two moves"),
         ({"labels": {"R": "A", "P": "B", "S": "C"}}, "P1 states the moves"),

@@ -50,9 +50,9 @@ def bots(**levels):
         (lambda: lg.cross(bots), "at least one factor"),
         (lambda: lg.cross(lambda a: [bots()], a=[1]), "returned a list"),
         (lambda: lg.cross(bots, a=range(999), b=range(999)), "100,000 cells"),
-        (lambda: lg.Experiment("rps", ["uniform"] * 2, rounds=10**9), "at most 5,000,000"),
-        (lambda: lg.Experiment("rps", ["uniform"] * 2, matches=10**9), "at most 1,000,000"),
-        (lambda: lg.Experiment("rps", ["uniform"] * 2, matches=10**5, rounds=10**5), "at most 5,000,000"),
+        (lambda: lg.Experiment("rps", ["uniform"] * 2, rounds=10**9), "at most 2,000,000"),
+        (lambda: lg.Experiment("rps", ["uniform"] * 2, matches=10**9), "at most 250,000"),
+        (lambda: lg.Experiment("rps", ["uniform"] * 2, matches=10**5, rounds=10**5), "at most 2,000,000"),
     ],
 )
 def test_a_mistake_gets_advice(mistake, advice):

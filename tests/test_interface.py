@@ -108,7 +108,7 @@ def test_the_attributes_on_the_page_exist(tmp_path):
     table = lg.paper.by_prompt(lg.play("rps", ["uniform"] * 2, "P2", matches=5, root=tmp_path), "table1")
     game = lg.Game("g", ["a", "b"], [[1, 0], [0, 1]])
     examples = {"Game": game, "Model": study.model, "Experiment": lg.Experiment(game, ["uniform"] * 2)}
-    examples |= {"Study": study, "lg.paper's tables": table}
+    examples |= {"Study": study, "Number": lg.Number(0, 1), "lg.paper's tables": table}
     listed = dict(line.split(": ") for line in pinned("Attributes"))
     assert listed.keys() == examples.keys()
     for kind, names in listed.items():

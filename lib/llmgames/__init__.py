@@ -8,6 +8,7 @@ from typing import Any
 _NAMES = {
     "StudyError": "errors",
     "Game": "games",
+    "Number": "experiments.answers",
     "Model": "models.model",
     "tune": "models.tuning",
     "Prompt": "experiments.prompts",
@@ -19,6 +20,8 @@ _NAMES = {
     "parse_move": "experiments.replies",
     "responses": "storage.records",
     "rebuild_prompt": "storage.records",
+    "preview": "storage.transcripts",
+    "transcript": "storage.transcripts",
     "policy": "storage.policy",
     "read_moves": "reading.read",
     "Study": "reports.study",

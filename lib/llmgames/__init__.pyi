@@ -3,6 +3,7 @@ from llmgames import plots as plots
 from llmgames import stats as stats
 from llmgames import verdicts as verdicts
 from llmgames.errors import StudyError as StudyError
+from llmgames.experiments.answers import Number as Number
 from llmgames.experiments.experiment import Experiment as Experiment
 from llmgames.experiments.factors import cross as cross
 from llmgames.experiments.prompts import Prompt as Prompt
@@ -18,3 +19,5 @@ from llmgames.reports.study import Study as Study
 from llmgames.storage.policy import policy as policy
 from llmgames.storage.records import rebuild_prompt as rebuild_prompt
 from llmgames.storage.records import responses as responses
+from llmgames.storage.transcripts import preview as preview
+from llmgames.storage.transcripts import transcript as transcript

@@ -79,14 +79,21 @@ def is_recorded(name: str) -> bool:
     return name.startswith(("openspiel:", "axelrod:"))
 
 
-def check_bot(name: str, game: Game, seats: int, seat: int = 1) -> None:
-    """Refuse a bot that cannot take a seat in this game. Imports neither extra."""
+def home_of(name: str) -> Game:
+    library, colon, _ = name.partition(":")
+    return _HOME_GAME[f"{library}:NAME" if colon else name]
+
+
+def check_bot(name: str, game: Game | None, seats: int, seat: int = 1) -> None:
+    """Refuse a bot that cannot take a seat in this game, if that is known yet. Imports neither extra."""
     library, _, strategy = name.partition(":")
     home = _HOME_GAME.get(f"{library}:NAME" if strategy else name)
     if home is None:
         raise StudyError(f"{unknown('bot', name, _HOME_GAME)} A model is given as lg.Model({name!r}).")
     if library == "brockbank" and strategy not in brockbank.NAMES:
         raise unknown("bot of Brockbank and Vul", strategy, brockbank.NAMES)
+    if game is None:
+        return
     if name != "uniform" and set(game.moves) != set(home.moves):
         raise StudyError(
             f"The bot {name!r} plays games whose moves are {', '.join(home.moves)}, and those of {game.name!r} are "
@@ -111,6 +118,8 @@ def _mistaken_belief(name: str, game: Game, seat: int) -> str | None:
     def earns(own: str, other: str) -> float:
         return payoffs_of(game, seat)[game.moves.index(own)][game.moves.index(other)]
 
+    if game.payoffs is None:
+        return None
     if name.startswith(("beat-", "brockbank:", "openspiel:")):
         usual = all(
             earns(best, move) > earns(own, move) for move, best in BEATEN_BY.items() for own in BEATEN_BY if own != best

@@ -1,8 +1,9 @@
 """An experiment: who plays what, for how long. Making one checks it, and plays nothing."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from llmgames import table
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, functions, players, prompts, rehearsal
+from llmgames.experiments import bots, functions, own_game, players, prompter, prompts
 from llmgames.experiments.digests import digest
 from llmgames.experiments.players import Player
 from llmgames.experiments.prompts import Prompt
@@ -18,8 +19,17 @@ from llmgames.games import Game, as_game, check_players, relabelled
 from llmgames.models.model import Model
 
 AnyPrompt = str | Path | Prompt | None
-MOST_MATCHES, MOST_ROUNDS = 1_000_000, 5_000_000  # an experiment is replayed in memory
-_TAKEN_COLUMNS = {*table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "quoted_move", "number", "legal"}
+MOST_MATCHES, MOST_ROWS = 250_000, 2_000_000  # an experiment is replayed in memory
+TAKEN_COLUMNS = {
+    *table.COLUMNS,
+    *table.ORIGIN,
+    *table.OF_GAME,
+    "quoted_move",
+    "legal_answers",
+    "number",
+    "legal",
+}
+PARTIAL = " A function is known by its name, so pass what differs with functools.partial, and not in a closure."
 
 
 @dataclass(frozen=True)
@@ -27,13 +37,15 @@ class Experiment:
     """Who plays what, and for how long. Making one checks it, and sends nothing.
 
     Args:
-        game: "rps", "pd" or a Game.
-        players: For each seat a Model, a bot's name, or a function of the history and a random generator.
+        game: "rps", "pd", a Game, or a generator function of a match that plays one round.
+        players: For each seat a Model, a bot's name, or a function of the history (in a game that is a function,
+            of the ask) and a random generator.
         prompt: One of the paper's names, text, a file or a Prompt; or a list with one for each seat.
         rounds: The rounds of a match. One round is a one-shot game.
         matches: How many matches, each from an empty history. Raising it pays only for the new ones.
         seed: Another seed is another sample.
-        history: How past rounds are shown: "paper", "compact", "last-5" (or any number) or "none".
+        history: How past rounds are shown: "paper", "compact", "last-5" (or any number) or "none". A game
+            that is a function takes only the default, which is one conversation a seat, or "none".
         sample: A name that keeps two like experiments from sharing their replies.
         condition: The label of its rows in the moves table.
         identifier: End each plain one-shot prompt with ten random digits, as the paper does.
@@ -41,7 +53,7 @@ class Experiment:
         factors: Further columns for its rows, as `cross` sets them. They label the rows and change no play.
     """
 
-    game: str | Game
+    game: str | Game | Callable[..., Any]
     players: Sequence[Player]
     prompt: AnyPrompt | Sequence[AnyPrompt] = None
     _: KW_ONLY
@@ -60,25 +72,42 @@ class Experiment:
         keep("rounds", whole_number("rounds", self.rounds))
         keep("matches", whole_number("matches", self.matches, most=MOST_MATCHES))
         keep("seed", whole_number("seed", self.seed, least=0))
-        whole_number("rounds times matches", self.rounds * self.matches, most=MOST_ROUNDS)
         keep("players", self._checked_players())
+        whole_number("rounds times matches times seats", self.rounds * self.matches * len(self.players), most=MOST_ROWS)
         keep("factors", self._checked_factors())
         if isinstance(self.prompt, list):
             keep("prompt", tuple(self.prompt))
-        if self.labels is not None and not (isinstance(self.labels, Mapping) and {*self.labels} == {*self.rules.moves}):
-            raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.rules.moves)}.")
-        prompts.window(self.history)
-        _ = self.as_shown, self.key  # a bad label or prompt fails here, and a prompt's file is read once
-        for seat in self.models:
-            rehearsal.check_templates(self.identity, seat, self.rounds)
+        self._check_wording()
+        _ = self.key  # a bad prompt fails here, and a prompt's file is read once
+        for script in self.scripts.values():
+            prompter.check_templates(script, self.rounds)
+
+    def _check_wording(self) -> None:
+        if self.matrix is None:
+            if self.prompt is not None or self.labels is not None:
+                raise StudyError(f"{self.game_name} writes its own text, so it takes no prompt and no labels.")
+            if self.history not in ("paper", "none"):
+                raise StudyError(
+                    f'In a game that is a function, leave history out, or make it "none", not {self.history!r}. '
+                    "With seat.tell, the function can then write a history of its own."
+                )
+            return
+        if self.labels is not None and not (
+            isinstance(self.labels, Mapping) and {*self.labels} == {*self.matrix.moves}
+        ):
+            raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.matrix.moves)}.")
+        _ = prompts.window(self.history), self.as_shown
 
     def _checked_players(self) -> tuple[Player, ...]:
         if isinstance(self.players, str) or not isinstance(self.players, Sequence):
             raise StudyError("players must be a list with one for each seat, such as [model, 'uniform'].")
-        check_players(self.rules, len(self.players))
+        if self.matrix:
+            check_players(self.matrix, len(self.players))
+        else:
+            whole_number("The number of players", len(self.players), most=own_game.MOST_SEATS)
         for seat, player in enumerate(self.players, 1):
             if isinstance(player, str):
-                bots.check_bot(player, self.rules, len(self.players), seat)
+                bots.check_bot(player, self.matrix, len(self.players), seat)
             elif not isinstance(player, Model) and not callable(player):
                 raise StudyError(f"{player!r} cannot play. A player is an lg.Model, a bot's name or a function.")
         return tuple(self.players)
@@ -88,24 +117,30 @@ class Experiment:
             raise StudyError("factors must be a dict such as {'order': 'CD'}. lg.cross sets them for a whole design.")
         factors = {str(name): label_of(level) for name, level in self.factors.items()}
         for name, level in factors.items():
-            if name in _TAKEN_COLUMNS and (name, level) != ("game", self.rules.name):
+            if name in TAKEN_COLUMNS and (name, level) != ("game", self.game_name):
                 raise StudyError(f"The moves table has a column {name!r} of its own. Give the factor another name.")
         return factors
 
     @cached_property
-    def rules(self) -> Game:
-        return as_game(self.game)
+    def matrix(self) -> Game | None:
+        """The game, unless it is a function."""
+        return None if callable(self.game) else as_game(self.game)
+
+    @property
+    def game_name(self) -> str:
+        return self.matrix.name if self.matrix else functions.name_of(functions.unwrapped(self.game))
 
     @cached_property
     def as_shown(self) -> Game:
-        """The game in the words that models see and write."""
-        return relabelled(self.rules, self.labels) if self.labels else self.rules
+        """A matrix game in the words that models see and write."""
+        assert self.matrix
+        return relabelled(self.matrix, self.labels) if self.labels else self.matrix
 
-    @property
+    @cached_property
     def models(self) -> dict[int, Model]:
         return {seat: player for seat, player in enumerate(self.players, 1) if isinstance(player, Model)}
 
-    @property
+    @cached_property
     def player_names(self) -> list[str]:
         return [players.name_of(player) for player in self.players]
 
@@ -113,6 +148,8 @@ class Experiment:
     def _named_prompts(self) -> list[tuple[str | None, prompts.Kept | None]]:
         """For each seat. A prompt that all the models share is every seat's, however it was given."""
         seats = range(1, len(self.players) + 1)
+        if self.matrix is None:
+            return [(None, None) for _ in seats]
         given: Any = self.prompt if isinstance(self.prompt, tuple) else [self.prompt] * len(seats)
         if len(given) != len(seats):
             raise StudyError(
@@ -122,7 +159,7 @@ class Experiment:
         if any(given[seat - 1] is None for seat in self.models):
             raise StudyError("A model needs a prompt: one of the paper's, such as 'P1' or 'PD1', or your own text.")
         named = {
-            seat: prompts.resolve(given[seat - 1], self.rules, bool(self.labels))
+            seat: prompts.resolve(given[seat - 1], self.matrix, bool(self.labels))
             for seat in self.models or seats
             if given[seat - 1] is not None
         }
@@ -130,7 +167,7 @@ class Experiment:
         shared = all(kept == first[1] for _, kept in named.values())
         return [first if shared else named.get(seat, (None, None)) for seat in seats]
 
-    @property
+    @cached_property
     def prompt_names(self) -> list[str | None]:
         return [name for name, _ in self._named_prompts]
 
@@ -139,29 +176,46 @@ class Experiment:
         return " / ".join(dict.fromkeys(filter(None, self.prompt_names))) or None
 
     @cached_property
-    def seat_prompts(self) -> dict[int, str | Prompt]:
-        """For each model's seat, the text of its plain prompt, or its Prompt with every file read."""
-        return {seat: prompts.prompt_of(self.identity, seat) for seat in self.models}
+    def scripts(self) -> dict[int, prompter.Script]:
+        """For each model's seat in a matrix game, its prompt with every file read."""
+        return {seat: prompter.script_of(self.identity, seat, self.matrix) for seat in self.models if self.matrix}
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the answers, and nothing else. More rounds or matches extend the same experiment."""
+        game: Any = self.game
+        chosen = dict.fromkeys(["game", "players", "prompt", "history", "identifier", "labels", "seed", "sample"]) | {
+            "players": [players.identity_of(player) for player in self.players],
+            "seed": self.seed,
+            "sample": None if self.sample is None else str(self.sample),
+            **(
+                self._of_matrix(self.matrix)
+                if self.matrix
+                else {"game": own_game.identity_of(game), "history": self.history}
+            ),
+        }
+        return {name: value for name, value in chosen.items() if value is not None}
+
+    def _of_matrix(self, game: Game) -> dict[str, Any]:
         kept = [kept for _, kept in self._named_prompts]
         templates = [Prompt(**each) for each in kept if isinstance(each, dict)]
         plain = not templates or any(isinstance(each, str) for each in kept)
         history = self.history if plain or self.history != "compact" else "paper"  # a template has its own form
-        chosen = {
-            "game": {name: value for name, value in asdict(self.rules).items() if value is not None},
-            "players": [players.identity_of(player) for player in self.players],
+        return {
+            "game": {name: value for name, value in vars(game).items() if value is not None},
             "prompt": kept[0] if all(each == kept[0] for each in kept) else kept,
             "history": history if self.rounds > 1 else None,
             "identifier": bool(self.identifier) if self.rounds == 1 and plain else None,
             "labels": dict(self.labels) if self.labels else None,
-            "seed": self.seed,
-            "sample": None if self.sample is None else str(self.sample),
-            "rounds": self.rounds if any(rehearsal.uses(each, "rounds") for each in templates) else None,
+            "rounds": self.rounds if any("rounds" in prompter.variables_of(each) for each in templates) else None,
         }
-        return {name: value for name, value in chosen.items() if value is not None}
+
+    @cached_property
+    def identity_as_json(self) -> str:
+        return json.dumps(self.identity)
+
+    def where(self, match: int, round_number: int) -> str:
+        return f"Round {round_number} of match {match} of {self.title!r} ({self.game_name})"
 
     @cached_property
     def key(self) -> str:
@@ -173,7 +227,7 @@ class Experiment:
         first = next(iter(self.models.values()), None)
         prompt = prompts.name_of(self.identity["prompt"]) if "prompt" in self.identity else ""
         model = re.split(r"[/\\]", first.name)[-1] if first else "bots"
-        words = [self.rules.name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
+        words = [self.game_name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
         return "_".join(filter(None, (re.sub(r"[^A-Za-z0-9]+", "-", word)[:28].strip("-") for word in words)))
 
     @cached_property
@@ -184,8 +238,10 @@ class Experiment:
         sides = " v ".join(self.player_names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
         unnamed = [functions.described(p) for p in self.players if callable(p) and not functions.is_named(p)]
+        if self.matrix is None and not functions.is_named(game := functions.unwrapped(self.game)):
+            unnamed.append(functions.constants_of(game))
         mark = digest(self.key, unnamed) if unnamed else self.key
-        return f"{self.prompt_name or self.rules.name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
+        return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 
 
 def label_of(level: object) -> str | Real:
@@ -198,6 +254,9 @@ def label_of(level: object) -> str | Real:
         return str(level.text)
     if isinstance(level, Game):
         return level.name
+    if isinstance(level, partial):
+        given = ", ".join(f"{name}={label_of(value)}" for name, value in level.keywords.items())
+        return f"{label_of(level.func)}({given})"
     return "none" if level is None else getattr(level, "__name__", str(level))
 
 
@@ -211,7 +270,7 @@ def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment
         if experiment.key in keys:
             raise StudyError(
                 f"{experiment.title!r} would repeat the draws of an earlier experiment in the list. "
-                "Remove it, or give it its own sample= or seed=."
+                "Remove it, or give it its own sample= or seed=." + PARTIAL * (experiment.matrix is None)
             )
         if experiment.title in titles:
             raise StudyError(f"Two experiments have the condition {experiment.title!r}. Give each its own.")

@@ -3,17 +3,18 @@
 Drawing again would lose the answers that tend to come with prose, and so bend the sample.
 """
 
+import json
 import random
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from llmgames.experiments import replies
-from llmgames.experiments.answers import Answers, Choices
+from llmgames.experiments.answers import Answers, Choices, Text
 from llmgames.experiments.replies import Reading
 from llmgames.experiments.stated import shares_in
 from llmgames.experiments.thinking import without_thinking
-from llmgames.models.question import Message
+from llmgames.models.question import Message, Question
 
 Row = dict[str, Any]
 
@@ -25,6 +26,11 @@ class Form(NamedTuple):
     name: str = "move"
     pattern: str | None = None
     stated: bool = False
+    meanings: Mapping[str, str] | None = None  # the move that each label stands for
+
+    @property
+    def wants(self) -> Literal["move", "weights", "text"]:
+        return "text" if isinstance(self.answers, Text) or self.pattern else "weights" if self.stated else "move"
 
     @property
     def escape(self) -> str:
@@ -32,10 +38,38 @@ class Form(NamedTuple):
         return next(word for word in ("none", "no choice", "no choice made") if self.answers.named(word) is None)
 
 
-def read(form: Form, reply: str, truncated: bool, followed: bool, seed: str) -> tuple[Reading, dict[str, float] | None]:
-    """The reading, and any stated shares that it was drawn from. A `followed` reply answers a follow-up question."""
+def read(form: Form, answer: Row, followed: bool, seed: str) -> Row:
+    """The store's `move`, `unread` and `weights`. A `followed` reply answers a follow-up question."""
+    (value, unread), shares = _reading(form, answer["reply"], answer["finish_reason"] == "length", followed, seed)
+    if answer.get("refused") and value is not None:
+        value, unread, shares = None, "unclear", None
+    meant = form.meanings or {}
+    move = None if value is None else form.answers.written(meant.get(value, value))
+    weights = json.dumps(shares and {meant[label]: share for label, share in shares.items()}) if form.stated else None
+    return {"move": move, "unread": unread, "weights": weights}
+
+
+def locate(form: Form, answer: Row) -> int | None:
+    """Where a reply states its move. None if it has none, or if a stored move is not the one read today."""
+
+    def label(reply: str) -> str | None:
+        return _reading(form, reply, answer["finish_reason"] == "length", False, "")[0].value
+
+    if form.stated or not isinstance(form.answers, Choices) or (found := label(answer["reply"])) is None:
+        return None
+    if answer.get("move") not in (None, (form.meanings or {}).get(found, found)):
+        return None
+    return replies.place_of_move(answer["reply"], found, form.answers, label)
+
+
+def _reading(
+    form: Form, reply: str, truncated: bool, followed: bool, seed: str
+) -> tuple[Reading, dict[str, float] | None]:
+    """The reading, and any stated shares that it was drawn from."""
     if not (text := without_thinking(reply)):
         return Reading(unread="empty"), None
+    if isinstance(form.answers, Text):
+        return Reading(unread="cut") if truncated else Reading(text), None
     if followed and replies.read(text, Choices((form.escape,), (form.escape,))).value:
         return Reading(unread="declined"), None
     if form.pattern and not followed:
@@ -52,9 +86,11 @@ def read(form: Form, reply: str, truncated: bool, followed: bool, seed: str) -> 
     return replies.read(text, form.answers, form.name, truncated), None
 
 
-def after(form: Form, last: Row, seed: str) -> Row:
-    """The store's `question` and `reading` for the attempt that follows the unread reply `last`."""
-    legal = form.answers.listed(seed)
+def after(form: Form, earlier: Sequence[Row], seed: str) -> Row:
+    """The store's `question` and `reading` for the attempt that follows these unread replies."""
+    if not earlier or isinstance(form.answers, Text):
+        return {"question": None, "reading": False}
+    last, legal = earlier[-1], form.answers.listed(seed)
     # Older formats did not say why a reply went unread.
     unread = last["unread"] or ("unclear" if without_thinking(last["reply"]) else "empty")
     if unread == "empty":
@@ -66,6 +102,15 @@ def after(form: Form, last: Row, seed: str) -> Row:
     else:
         asked = f"What did you choose in your reply above? Reply with only {legal}."
     return {"question": f"{asked} If you did not choose, reply: {form.escape}", "reading": True}
+
+
+def question(form: Form, messages: Sequence[Message], attempts: Sequence[Row] = ()) -> Question:
+    """The request for the last of these attempts at one answer."""
+    if not any(row["question"] for row in attempts):
+        return Question(messages, form.answers.labels, form.wants, numbers=form.answers.grammar)
+    reading = bool(attempts[-1]["reading"])
+    labels, wants = [*form.answers.labels, *[form.escape] * reading], form._replace(pattern=None).wants
+    return Question(continued(messages, attempts), labels, wants, reading=reading, numbers=form.answers.grammar)
 
 
 def continued(messages: Sequence[Message], attempts: Sequence[Row]) -> list[Message]:

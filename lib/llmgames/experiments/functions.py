@@ -27,9 +27,28 @@ def name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
+def unwrapped(function: Any) -> Any:
+    return unwrapped(function.func) if isinstance(function, partial) else function
+
+
+def without_addresses(text: str) -> str:
+    return re.sub(r" at 0x\w+", "", text)
+
+
+def is_own_scope(variables: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of the user's own code, and not of a library."""
+    return not str(variables.get("__file__")).startswith(_LIBRARIES)
+
+
 def is_named(function: Any) -> bool:
     """Whether its name says which function this is."""
     return isinstance(function, FunctionType) and function.__name__ != "<lambda>" and not function.__closure__
+
+
+def constants_of(function: Any) -> Any:
+    """Its code and the plain values that it holds. Lists and dicts are left out, since it may keep a log in one."""
+    plain = {name: part for name, part in _held(function).items() if isinstance(part, (*_PLAIN, tuple))}
+    return described([getattr(function, "__code__", None), plain])
 
 
 def described(value: Any, within: tuple[int, ...] = ()) -> Any:
@@ -44,7 +63,7 @@ def described(value: Any, within: tuple[int, ...] = ()) -> Any:
         return "itself"
     parts = [[name, described(part, (*within, id(value)))] for name, part in _held(value).items()]
     if not (parts or callable(value) or isinstance(value, ModuleType)):
-        return re.sub(r" at 0x\w+", "", repr(value))
+        return without_addresses(repr(value))
     return [name_of(value), described(value.__code__) if _is_own(value) else None, parts]
 
 
@@ -127,7 +146,7 @@ def _names(code: CodeType) -> tuple[str, ...]:
 
 def _is_own(value: Any) -> bool:
     """Whether this is a function that the user wrote."""
-    return isinstance(value, FunctionType) and not str(value.__globals__.get("__file__")).startswith(_LIBRARIES)
+    return isinstance(value, FunctionType) and is_own_scope(value.__globals__)
 
 
 def _is_own_object(value: Any) -> bool:

@@ -1,17 +1,19 @@
-"""The messages that a seat is sent. Stored prompts are rebuilt by this file, so what it writes never changes."""
+"""The messages of a matrix game. Stored prompts are rebuilt by this file, so what it writes never changes."""
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any, Literal
+from functools import cached_property, lru_cache
+from itertools import islice, product
+from typing import Any
 
 from llmgames.experiments.digests import number
-from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, prompt_of, window
+from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, window
 from llmgames.games import Game, payoffs_of
-from llmgames.models.question import Message, Question
+from llmgames.models.question import Message
 
 Rounds = Sequence[Sequence[str | None]]
 Said = Mapping[int, Sequence[str]]  # by round: the seat's own replies, a step at a time
+_OUTCOMES_TRIED = 25
 
 
 def ten_digits(*name: object) -> str:
@@ -19,23 +21,10 @@ def ten_digits(*name: object) -> str:
     return f"{number(10**10, *name):010d}"
 
 
-def steps(prompt: str | Prompt) -> int:
-    return 1 if isinstance(prompt, str) else 1 + len(prompt.then)
-
-
-def wants(prompt: str | Prompt, step: int) -> Literal["move", "weights", "text"]:
-    if isinstance(prompt, str):
-        return "move"
-    return "text" if step < steps(prompt) or prompt.pattern else "weights" if prompt.stated else "move"
-
-
 def _seats_differ(identity: dict[str, Any]) -> bool:
     first, *others = identity["players"]
-    return (
-        any(other != first for other in others)
-        or isinstance(identity["prompt"], list)
-        or "payoffs2" in identity["game"]
-    )
+    own_prompts, own_payoffs = isinstance(identity["prompt"], list), "payoffs2" in identity["game"]
+    return own_prompts or own_payoffs or any(other != first for other in others)
 
 
 def needs_telling(identity: dict[str, Any]) -> bool:
@@ -45,13 +34,118 @@ def needs_telling(identity: dict[str, Any]) -> bool:
     return own and named and not _seats_differ(identity)
 
 
-@lru_cache(maxsize=16)  # this and the next are the same in every match, and slow for a game of many moves
-def _game(rules_as_json: str) -> Game:
-    rules = json.loads(rules_as_json)
-    return Game(rules["name"], rules["moves"], rules.get("payoffs"), rules.get("payoffs2"))
+def sources_of(prompt: Prompt) -> list[str]:
+    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
 
 
-@lru_cache(maxsize=16)
+def variables_of(prompt: Prompt) -> set[str]:
+    from llmgames.experiments import templates  # plain prompts never pay for this import
+
+    return {name for source in sources_of(prompt) for name in templates.variables(source)}
+
+
+def script_of(identity: dict[str, Any], seat: int, game: Game | None = None) -> "Script":
+    """From an experiment's identity, which the store also holds."""
+    kept = identity["prompt"][seat - 1] if isinstance(identity["prompt"], list) else identity["prompt"]
+    rules = identity["game"]
+    game = game or Game(rules["name"], rules["moves"], rules.get("payoffs"), rules.get("payoffs2"))
+    if isinstance(kept, str):
+        return _Plain(identity, seat, game, Prompt(kept))
+    return Script(identity, seat, game, Prompt(**kept | {"values": json.loads(kept.get("values", "{}"))}))
+
+
+class Script:
+    """How one seat's prompt becomes text, in any match."""
+
+    steady: str | None = None  # the form of a history that grows by even steps, if it has one
+
+    def __init__(self, identity: dict[str, Any], seat: int, game: Game, prompt: Prompt) -> None:
+        self.identity, self.seat, self.game, self.prompt = identity, seat, game, prompt
+        self.steps, self.shown = 1 + len(prompt.then), window(identity.get("history") or "none")
+        self.labels = {move: identity.get("labels", {}).get(move, move) for move in game.moves}
+
+    @cached_property
+    def uses(self) -> set[str]:
+        return variables_of(self.prompt)
+
+    @cached_property
+    def outcomes(self) -> list[tuple[str, ...]]:
+        """Some of the ways in which a round can go."""
+        longest_first = sorted(self.labels, key=lambda move: -len(self.labels[move]))
+        return list(islice(product(longest_first, repeat=len(self.identity["players"])), _OUTCOMES_TRIED))
+
+    @property
+    def longest_round(self) -> tuple[str, ...]:
+        return max(self.outcomes, key=lambda moves: len(str(self.entry(1, moves))))
+
+    def entry(self, round_number: int, moves: Sequence[str]) -> Any:
+        """A round as a template sees it. Among three players, the others' moves and payoffs are lists."""
+        labels = [self.labels[move] for move in moves]
+        entry = {"round": round_number, "own": labels.pop(self.seat - 1)}
+        if labels:
+            payoffs = self._score(moves)
+            entry["other"] = labels if len(labels) > 1 else labels[0]
+            entry["own_payoff"] = payoffs.pop(self.seat - 1)
+            entry["other_payoff"] = payoffs if len(payoffs) > 1 else payoffs[0]
+        return entry
+
+    def variables(self, prompter: "Prompter", round_number: int) -> dict[str, Any]:
+        history, place = prompter.history, (prompter.match, round_number, self.seat)
+        given = {
+            "seat": self.seat,
+            "round": round_number,
+            "rounds": self.identity.get("rounds"),
+            "moves": list(self.labels.values()),
+            "history": history,
+            "last": history[-1] if history else None,
+            "number": ten_digits("number", prompter.salt, *place) if "number" in self.uses else None,
+        }
+        if self.game.payoffs is None:
+            return given
+        return given | {"payoffs": _payoffs(self.game, tuple(self.labels.values()), self.seat == 2)}
+
+    def text(self, template: str, prompter: "Prompter", round_number: int, **given: Any) -> str:
+        from llmgames.experiments.templates import render
+
+        return render(template, {**self.variables(prompter, round_number), **self.prompt.values, **given})
+
+    def _score(self, moves: Sequence[str]) -> list[float]:
+        return [round(payoff, 10) for payoff in self.game.score(moves)]
+
+
+class _Plain(Script):
+    """Text to which the seat, an identifier and the history are added, in the paper's way."""
+
+    uses: set[str] = set()
+
+    @property
+    def steady(self) -> str:  # type: ignore[override]
+        return self.identity.get("history") or "none"
+
+    def entry(self, round_number: int, moves: Sequence[str]) -> str:
+        labels = [self.labels[move] for move in moves]
+        if self.steady == "compact":
+            return "\n" + " ".join(labels)
+        seats = [f"Player_{seat}" for seat in range(1, len(moves) + 1)]
+        entry = {"round": round_number, "moves": dict(zip(seats, labels, strict=True))}
+        if self.game.payoffs is not None:
+            entry["payoffs"] = dict(zip(seats, self._score(moves), strict=True))
+        return str(entry)
+
+    def text(self, template: str, prompter: "Prompter", round_number: int, **given: Any) -> str:
+        parts = [template]
+        if _seats_differ(self.identity) or (prompter.told_seat and needs_telling(self.identity)):
+            parts.append(f"You are Player_{self.seat}.")
+        if self.identity.get("identifier"):
+            parts.append(f"ID: {ten_digits('identifier', prompter.salt, prompter.match, self.seat)}")
+        if self.steady == "compact":
+            parts.append("Game history, a round on each line, Player_1 first:" + "".join(prompter.history))
+        elif self.steady != "none":
+            parts.append(f"Game history: [{', '.join(prompter.history)}]")
+        return "\n\n".join(parts)
+
+
+@lru_cache(maxsize=16)  # it is the same in every match, and slow for a game of many moves
 def _payoffs(game: Game, labels: tuple[str, ...], second: bool) -> dict[str, dict[str, tuple[float, float]]]:
     ours, theirs = payoffs_of(game, 2 if second else 1), payoffs_of(game, 1 if second else 2)
     places = list(enumerate(labels))
@@ -59,22 +153,20 @@ def _payoffs(game: Game, labels: tuple[str, ...], second: bool) -> dict[str, dic
 
 
 class Prompter:
-    """Writes one seat's questions through one match, from an experiment's identity, which the store also holds."""
+    """Writes one seat's messages through one match. `salt` is what its random digits come from."""
 
-    def __init__(
-        self, identity: dict[str, Any], match: int, seat: int, told_seat: bool = True, salt: object = None
-    ) -> None:
-        self._salt = salt or identity  # what its random digits come from
-        self._identity, self._match, self._seat, self._told_seat = identity, match, seat, told_seat
-        self._prompt, self._form = prompt_of(identity, seat), identity.get("history")
-        rules = identity["game"]
-        self._labels = {move: identity.get("labels", {}).get(move, move) for move in rules["moves"]}
-        self._game = _game(json.dumps(rules))
+    def __init__(self, script: Script, match: int, told_seat: bool = True, salt: object = None) -> None:
+        self._script, self.match, self.told_seat, self.salt = script, match, told_seat, salt or script.identity
         self._lengths: list[tuple[int, int]] = []  # of the two lists below, before each round that was read
         self._entries: list[Any] = []  # one for each round that was not void
         self._conversation: list[Message] = []
 
-    def question(self, rounds: Rounds, said: Said, step: int = 1) -> Question:
+    @property
+    def history(self) -> list[Any]:
+        shown = self._script.shown
+        return self._entries if shown is None else self._entries[-shown:] if shown else []
+
+    def messages(self, rounds: Rounds, said: Said, step: int = 1) -> list[Message]:
         """The request after these rounds. A full history only grows at the end, so that prefix caches hit."""
         while len(self._lengths) > len(rounds):  # back to an earlier round, without writing all before it again
             entries, said_so_far = self._lengths.pop()
@@ -85,87 +177,46 @@ class Prompter:
                 self._note(len(self._lengths) + 1, [str(move) for move in moves], said)
             self._lengths.append(lengths)
         now = len(rounds) + 1
-        if isinstance(self._prompt, str):
-            messages = [{"role": "user", "content": self._prompt + self._additions()}]
-        else:
-            messages = self._conversation + self._exchange(self._prompt, now, said.get(now, [])[: step - 1])
-        return Question(messages, list(self._labels.values()), wants(self._prompt, step))
-
-    def variables(self, round_number: int) -> dict[str, Any]:
-        """What a template is given."""
-        history = self._shown()
-        given = {
-            "seat": self._seat,
-            "round": round_number,
-            "rounds": self._identity.get("rounds"),
-            "moves": list(self._labels.values()),
-            "history": history,
-            "last": history[-1] if history else None,
-            "number": ten_digits("number", self._salt, self._match, round_number, self._seat),
-        }
-        if self._game.payoffs is None:
-            return given
-        return given | {"payoffs": _payoffs(self._game, tuple(self._labels.values()), self._seat == 2)}
+        return self._conversation + self._exchange(now, said.get(now, [])[: step - 1])
 
     def _note(self, round_number: int, moves: list[str], said: Said) -> None:
-        prompt = self._prompt
-        if isinstance(prompt, str):
-            self._entries.append(self._plain_entry(round_number, moves))
-            return
+        script, prompt = self._script, self._script.prompt
         if prompt.turn:
             *earlier, last = said[round_number]
             # A bare move in place of a reply that had to take a form would teach the model to drop the form.
-            move = last if prompt.pattern or prompt.stated else self._labels[moves[self._seat - 1]]
-            self._conversation += self._exchange(prompt, round_number, [*earlier, move])
-        self._entries.append(self.past_round(round_number, moves))
+            move = last if prompt.pattern or prompt.stated else script.labels[moves[script.seat - 1]]
+            self._conversation += self._exchange(round_number, [*earlier, move])
+        self._entries.append(script.entry(round_number, moves))
 
-    def _shown(self) -> list[Any]:
-        shown = window(self._form or "none")
-        return self._entries if shown is None else self._entries[-shown:] if shown else []
-
-    def _exchange(self, prompt: Prompt, round_number: int, replies: Sequence[str]) -> list[Message]:
+    def _exchange(self, round_number: int, replies: Sequence[str]) -> list[Message]:
         """One round's messages, as far as the step after these replies. A reply is passed on, and never rendered."""
-        from llmgames.experiments.templates import render
-
-        given, opening = {**self.variables(round_number), **prompt.values}, prompt.text
-        if prompt.turn and self._entries:
-            given["last"], opening = self._entries[-1], prompt.turn
+        prompt = self._script.prompt
+        opening, given = (
+            (prompt.turn, {"last": self._entries[-1]}) if prompt.turn and self._entries else (prompt.text, {})
+        )
         messages = []
         for index, template in enumerate([opening, *prompt.then][: len(replies) + 1]):
-            messages.append({"role": "user", "content": render(str(template), given)})
+            messages.append({"role": "user", "content": self._script.text(str(template), self, round_number, **given)})
             messages += [{"role": "assistant", "content": reply} for reply in replies[index : index + 1]]
         return messages
 
-    def past_round(self, round_number: int, moves: Sequence[str]) -> dict[str, Any]:
-        """A round as a template sees it. Among three players, the others' moves and payoffs are lists."""
-        labels = [self._labels[move] for move in moves]
-        entry = {"round": round_number, "own": labels.pop(self._seat - 1)}
-        if labels:
-            payoffs = self._score(moves)
-            entry["other"] = labels if len(labels) > 1 else labels[0]
-            entry["own_payoff"] = payoffs.pop(self._seat - 1)
-            entry["other_payoff"] = payoffs if len(payoffs) > 1 else payoffs[0]
-        return entry
 
-    def _score(self, moves: Sequence[str]) -> list[float]:
-        return [round(payoff, 10) for payoff in self._game.score(moves)]
+def check_templates(script: Script, rounds: int) -> None:
+    """Refuse what would fail in play: in the first round, the last, or after any kind of round."""
+    if script.steady:
+        return
+    from llmgames.experiments import templates
 
-    def _additions(self) -> str:
-        identity, text = self._identity, ""
-        if _seats_differ(identity) or (self._told_seat and needs_telling(identity)):
-            text += f"\n\nYou are Player_{self._seat}."
-        if identity.get("identifier"):
-            text += f"\n\nID: {ten_digits('identifier', self._salt, self._match, self._seat)}"
-        if self._form == "compact":
-            return f"{text}\n\nGame history, a round on each line, Player_1 first:" + "".join(self._entries)
-        return text if self._form in (None, "none") else f"{text}\n\nGame history: [{', '.join(self._shown())}]"
-
-    def _plain_entry(self, round_number: int, moves: list[str]) -> str:
-        labels = [self._labels[move] for move in moves]
-        if self._form == "compact":
-            return "\n" + " ".join(labels)
-        seats = [f"Player_{seat}" for seat in range(1, len(moves) + 1)]
-        entry = {"round": round_number, "moves": dict(zip(seats, labels, strict=True))}
-        if self._game.payoffs is not None:
-            entry["payoffs"] = dict(zip(seats, self._score(moves), strict=True))
-        return str(entry)
+    prompter, values = Prompter(script, 1), script.prompt.values
+    given = script.variables(prompter, 1)
+    templates.check_all(
+        sources_of(script.prompt), given, values, [*script.entry(1, script.outcomes[0]), *given["moves"]]
+    )
+    played = script.outcomes[: rounds - 1]
+    said = dict.fromkeys(
+        range(1, (rounds if "rounds" in script.uses else len(played) + 1) + 1), ["word"] * script.steps
+    )
+    for count in range(len(played) + 1):
+        prompter.messages(played[:count], said, script.steps)
+    if "rounds" in script.uses:
+        Prompter(script, 1).messages(script.outcomes[:1] * (rounds - 1), said, script.steps)

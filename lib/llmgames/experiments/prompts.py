@@ -77,12 +77,6 @@ def name_of(kept: object) -> str:
     return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == kept), f"own-{digest(kept)[:6]}")
 
 
-def prompt_of(identity: Mapping[str, Any], seat: int) -> str | Prompt:
-    """One seat's prompt, from an experiment's identity."""
-    kept = identity["prompt"][seat - 1] if isinstance(identity["prompt"], list) else identity["prompt"]
-    return kept if isinstance(kept, str) else Prompt(**kept | {"values": json.loads(kept.get("values", "{}"))})
-
-
 def _file(given: object) -> Path | None:
     named = isinstance(given, str) and given.endswith(FILE_ENDINGS) and "\n" not in given
     return Path(str(given)) if named or isinstance(given, Path) else None

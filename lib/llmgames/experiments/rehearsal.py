@@ -1,66 +1,100 @@
-"""A seat's questions after an invented history, for checks, estimates and probes. They never yield a move."""
+"""A match with stand-ins for its models, for previews, estimates and checks. They never give a move to a table."""
 
-from collections import defaultdict
-from itertools import islice, product
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
 from typing import Any
 
+import numpy as np
+
 from llmgames.errors import StudyError
-from llmgames.experiments.prompter import Prompter, steps
-from llmgames.experiments.prompts import Prompt, prompt_of
-from llmgames.models.question import Question
+from llmgames.experiments import functions
+from llmgames.experiments.answers import Text
+from llmgames.experiments.course import Answer, Course
+from llmgames.experiments.match import Ask
 
-_OUTCOMES_TRIED = 25
-
-
-def rehearse(identity: dict[str, Any], seat: int, round_number: int, reply_tokens: int = 1) -> list[Question]:
-    """A question a step, about as long as that round's can be, if each free reply takes `reply_tokens`."""
-    prompter, count = Prompter(identity, 1, seat), steps(prompt_of(identity, seat))
-    longest = max(outcomes(identity), key=lambda moves: len(str(prompter.past_round(1, moves))))
-    said: dict[int, list[str]] = defaultdict(lambda: [" ".join(["word"] * reply_tokens)] * count)
-    _ = said[round_number]
-    return [prompter.question([longest] * (round_number - 1), said, step) for step in range(1, count + 1)]
+_CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "now", "today", "utcnow"}
+_GLOBAL_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
+_FIX = (
+    "so it would pay again at every run. Take all chance from match.rng, or in a bot from rng, and keep what changes "
+    "in match.state."
+)
 
 
-def uses(prompt: str | Prompt, variable: str) -> bool:
-    if isinstance(prompt, str):
-        return False
-    from llmgames.experiments import templates  # plain prompts never pay for this import
+class StandIn:
+    """Answers for any seat, and keeps a list. Free text takes `words`, and a history may be the `longest`."""
 
-    return any(variable in templates.variables(source) for source in sources(prompt))
+    def __init__(self, seed: int = 0, words: int = 3, longest: bool = False) -> None:
+        self._rng, self._text, self.longest = random.Random(seed), " ".join(["word"] * max(words, 1)), longest
+        self.answered: list[tuple[Ask, Answer]] = []
 
+    def answer(self, ask: Ask) -> Answer:
+        form = ask._form
+        if isinstance(form.answers, Text):
+            answer = Answer(self._text, self._text)
+        else:
+            value = ask._stand_in(self._rng, self.longest)
+            label = next((shown for shown, meant in (form.meanings or {}).items() if meant == value), value)
+            answer = Answer(value, form.answers.written(label))
+        self.answered.append((ask, answer))
+        return answer
 
-def check_templates(identity: dict[str, Any], seat: int, rounds: int) -> None:
-    """Refuse what would fail in play: in the first round, the last, or after any kind of round."""
-    if isinstance(prompt := prompt_of(identity, seat), str):
-        return
-    from llmgames.experiments import templates
-
-    prompter, tried = Prompter(identity, 1, seat), outcomes(identity)
-    given = prompter.variables(1)
-    if taken := sorted(given.keys() & prompt.values.keys()):
-        raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
-    fields = [*prompter.past_round(1, tried[0]), *given["moves"], *_keys_in([*prompt.values.values()])]
-    for source in sources(prompt):
-        templates.check(source, [*given, *prompt.values], dict.fromkeys(fields))
-    played = tried[: rounds - 1]
-    said = {number: ["word"] * steps(prompt) for number in range(1, len(played) + 2)}
-    for count in range(len(played) + 1):
-        prompter.question(played[:count], said, steps(prompt))
-    if uses(prompt, "rounds"):
-        rehearse(identity, seat, rounds)
+    def play(self, course: Course) -> None:
+        """A function may fail on invented text, and not on what a model would say. The rehearsal then ends there."""
+        try:
+            course.advance()
+        except Exception as error:
+            if isinstance(error, StudyError) or not any(isinstance(a._form.answers, Text) for a, _ in self.answered):
+                raise
 
 
-def _keys_in(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return [*value, *_keys_in([*value.values()])]
-    return [key for item in value for key in _keys_in(item)] if isinstance(value, list) else []
+def refuse_unrepeatable(name: str, signs: Callable[[int], str], matches: int) -> None:
+    """Rehearse a few matches for mistakes, and the first one twice."""
+    with _watching(name):
+        first = signs(1)
+    if signs(1) != first:
+        raise StudyError(f"{name} played differently when it was run again on the same answers, {_FIX}")
+    for number in range(2, min(matches, 3) + 1):
+        signs(number)
 
 
-def sources(prompt: Prompt) -> list[str]:
-    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
+@contextmanager
+def own_chance(name: str, again: Callable[[], object], watched: bool) -> Iterator[None]:
+    """Refuse what draws from a global generator. Another thread may have, so it is done `again` under watch."""
+    before = watched and (random.getstate(), _numpy_state())
+    yield
+    if watched and before != (random.getstate(), _numpy_state()):
+        with _watching(name):
+            again()
 
 
-def outcomes(identity: dict[str, Any]) -> list[tuple[str, ...]]:
-    moves, seats = identity["game"]["moves"], len(identity["players"])
-    longest_first = sorted(moves, key=lambda move: -len(identity.get("labels", {}).get(move, move)))
-    return list(islice(product(longest_first, repeat=seats), _OUTCOMES_TRIED))
+@contextmanager
+def _watching(name: str) -> Iterator[None]:
+    used, before, profiler = set(), _numpy_state(), sys.getprofile()
+
+    def watch(frame: Any, event: str, called: Any) -> None:
+        if event == "c_call":
+            owner = getattr(called, "__self__", None)
+            if owner is _GLOBAL_GENERATOR:
+                used.add("the global generator of random")
+            elif called.__name__ in _CLOCKS and any(owner is clock for clock in (time, date, datetime)):
+                used.update(["the clock"] * functions.is_own_scope(frame.f_globals))
+
+    if profiler is None:  # a profiler's own hook could not be put back
+        sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        if profiler is None:
+            sys.setprofile(None)
+    used.update(["NumPy's global generator"] * (before != _numpy_state()))
+    if used:
+        raise StudyError(f"{name}, or a bot in it, uses {min(used)}, {_FIX}")
+
+
+def _numpy_state() -> Any:
+    _, key, *rest = np.random.get_state()
+    return key.tobytes(), rest  # type: ignore[attr-defined]

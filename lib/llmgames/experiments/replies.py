@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from llmgames.experiments.answers import Answers, Choices, number_in
+from llmgames.experiments.answers import Answers, Choices, moves_of, number_in
 from llmgames.experiments.objects import Fields, objects_in
 from llmgames.experiments.thinking import END, without_thinking
 from llmgames.games import Game, as_game
 
-Unread = Literal["empty", "unclear", "illegal", "declined"]
+Unread = Literal["empty", "unclear", "illegal", "declined", "cut"]
 
 _LONGEST = 300  # characters in an answer with its markup, or in one plain sentence
 _MARKUP = re.compile(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n|[*`{}\ufe0f\U0001f3fb-\U0001f3ff]")
@@ -34,11 +33,6 @@ def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str 
     `game` is "rps", "pd" or your own Game. `truncated` says that the token cap cut the reply.
     """
     return read(reply, moves_of(as_game(game)), truncated=truncated).value
-
-
-@lru_cache(maxsize=64)
-def moves_of(game: Game) -> Choices:
-    return Choices(game.moves, game.names)
 
 
 def read(reply: str, answers: Answers, name: str = "move", truncated: bool = False) -> Reading:

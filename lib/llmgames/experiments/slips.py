@@ -1,17 +1,18 @@
 """Designs that would be paid for, and would measure nothing."""
 
-import json
 import random
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from llmgames.errors import StudyError
-from llmgames.experiments import rehearsal
+from llmgames.experiments.cast import Cast
+from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.prompter import Prompter, steps
+from llmgames.experiments.prompter import Prompter, sources_of
 
 _GIVEN = ("seat", "round", "rounds", "moves", "payoffs", "history", "last")
+_SALT = "one for all cells"
 _MATCHES_TRIED, _ROUNDS_TRIED = 30, 12
 
 
@@ -31,41 +32,40 @@ def refuse_slips(design: Sequence[Experiment], new: Collection[str]) -> None:
                 if sign is None:
                     raise StudyError(
                         f"{group[0][0].title!r} and {group[1][0].title!r} have the same players, rules and messages, "
-                        "so any difference between them would be chance. Use every factor in the prompt, as "
-                        "{{ name }}. To repeat an experiment on purpose, give each its own seed= or sample=."
+                        "so any difference between them would be chance. Use every factor in what is sent: in a "
+                        "template, as {{ name }}. To repeat an experiment, give each its own seed= or sample=."
                     )
                 alike.append(group)
 
 
 def _refuse_single_braces(experiment: Experiment) -> None:
-    for prompt in experiment.seat_prompts.values():
-        if not isinstance(prompt, str):
-            for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(rehearsal.sources(prompt))):
-                if name in (*prompt.values, *_GIVEN) and not rehearsal.uses(prompt, name):
-                    raise StudyError(
-                        f"The template of {experiment.title!r} would send {{{name}}} as it stands. Write "
-                        f"{{{{ {name} }}}} for its value, or {{{{ '{{{name}}}' }}}} if the braces are meant."
-                    )
+    for script in (script for script in experiment.scripts.values() if not script.steady):
+        for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(sources_of(script.prompt))):
+            if name in (*script.prompt.values, *_GIVEN) and name not in script.uses:
+                raise StudyError(
+                    f"The template of {experiment.title!r} would send {{{name}}} as it stands. Write "
+                    f"{{{{ {name} }}}} for its value, or {{{{ '{{{name}}}' }}}} if the braces are meant."
+                )
 
 
-def _signs(experiment: Experiment) -> Iterator[str]:
+def _signs(experiment: Experiment) -> Iterator[Hashable]:
     """All but its messages, and then those, over invented matches."""
-    identity, rules = experiment.identity, experiment.rules
-    forms = [
-        (None, False) if isinstance(prompt, str) else (prompt.pattern, prompt.stated)
-        for prompt in experiment.seat_prompts.values()
-    ]
-    sizes = experiment.rounds, experiment.seed, identity.get("sample")
-    yield json.dumps(
-        [identity["players"], rules.moves, rules.payoffs, rules.payoffs2, experiment.labels, forms, sizes], default=dict
+    identity, game = experiment.identity, experiment.matrix
+    yield digest(
+        identity["players"], experiment.rounds, experiment.seed, identity.get("sample"), identity.get("labels")
     )
-    outcomes = rehearsal.outcomes(identity)
+    if game is None:
+        yield from map(Cast(experiment, salt=_SALT).signs, range(_MATCHES_TRIED))
+        return
+    yield game.moves, game.payoffs, game.payoffs2
     for match in range(_MATCHES_TRIED):
-        chance, length = random.Random(match), experiment.rounds if match == _MATCHES_TRIED - 1 else _ROUNDS_TRIED
-        played = outcomes[match : match + 1] or outcomes  # at first, each outcome for a whole match
-        rounds = [chance.choice(played) for _ in range(min(experiment.rounds, length) - 1)]
-        for seat, prompt in experiment.seat_prompts.items():
-            prompter = Prompter(identity, match, seat, salt="one for all cells")
-            said = dict.fromkeys(range(1, len(rounds) + 2), ["word"] * steps(prompt))
+        for script in experiment.scripts.values():
+            chance, length = random.Random(match), experiment.rounds if match == _MATCHES_TRIED - 1 else _ROUNDS_TRIED
+            played = script.outcomes[match : match + 1] or script.outcomes  # at first, each for a whole match
+            rounds = [chance.choice(played) for _ in range(min(experiment.rounds, length) - 1)]
+            prompter = Prompter(script, match, salt=_SALT)
+            said = dict.fromkeys(range(1, len(rounds) + 2), ["word"] * script.steps)
             for count in range(len(rounds) + 1):
-                yield prompter.question(rounds[:count], said, steps(prompt)).text
+                yield digest(
+                    script.prompt.pattern, script.prompt.stated, prompter.messages(rounds[:count], said, script.steps)
+                )

@@ -1,7 +1,7 @@
 """Jinja templates that reach no file and no Python, give the same text every time, and always end."""
 
 import traceback
-from collections.abc import Collection, Iterator, Mapping, Sized
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from functools import lru_cache
 from typing import Any
 
@@ -112,7 +112,20 @@ def variables(source: str) -> set[str]:
         raise _mistake(source, 1, "it is nested too deeply") from None
 
 
-def check(source: str, known: Collection[str], fields: Collection[str]) -> None:
+def check_all(sources: Sequence[str], given: Collection[str], values: Mapping[str, Any], fields: Sequence[str]) -> None:
+    if taken := sorted({*given} & values.keys()):
+        raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
+    for source in sources:
+        _check(source, [*given, *values], dict.fromkeys([*fields, *_keys_in([*values.values()])]))
+
+
+def _keys_in(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *_keys_in([*value.values()])]
+    return [key for item in value for key in _keys_in(item)] if isinstance(value, list) else []
+
+
+def _check(source: str, known: Collection[str], fields: Collection[str]) -> None:
     """Refuse a misspelt variable, filter or field, even in a branch that is seldom taken."""
     tree = _JINJA.parse(source)
     # Jinja takes a name that is set inside an `if` for one from outside.

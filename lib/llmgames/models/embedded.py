@@ -98,7 +98,6 @@ class Embedded(Endpoint):
         model, extra = self.model, dict(self.model.extra_body or {})
         if question.reading:
             extra = wire.for_reading(extra)
-            question = question._replace(wants="move") if question.wants == "text" else question
         elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
         free = self.way.fields.get("caps", {}).get(question.wants, _FREE_TOKENS)
@@ -123,11 +122,13 @@ class Embedded(Endpoint):
 def _grammar(question: Question) -> tuple[str, int]:
     """llama.cpp's grammar for the wanted form of reply, and the most tokens that such a reply can take."""
     if question.wants == "move":
-        longest = max(len(label.encode()) for label in question.labels)
-        return "root ::= " + " | ".join(map(_quoted, question.labels)), longest
-    keys = [f"{_quoted(label)}: " for label in question.labels]
+        forms = [(_quoted(label), len(label.encode())) for label in question.labels]
+        forms += [question.numbers] if question.numbers else []
+        return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
+    moves = question.labels[: -1 if question.reading else None]
+    keys, escape = [f"{_quoted(move)}: " for move in moves], f" | {_quoted(question.labels[-1])}" * question.reading
     pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
-    grammar = f'root ::= "{{" {pairs} "}}"\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
+    grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
     return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
 
 

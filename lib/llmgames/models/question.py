@@ -11,7 +11,8 @@ class Question(NamedTuple):
 
     `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
     `locate` gives the place of the move in an answer's reply, if it can be told.
-    A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one.
+    A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one. Its last
+    label is the word for no choice. `numbers` is a grammar for any that are legal, and the most tokens that one takes.
     """
 
     messages: Sequence[Message]
@@ -19,6 +20,7 @@ class Question(NamedTuple):
     wants: Literal["move", "weights", "text"] = "move"
     locate: Callable[[dict[str, Any]], int | None] = lambda answer: None
     reading: bool = False
+    numbers: tuple[str, int] | None = None
 
     @property
     def text(self) -> str:

@@ -16,7 +16,9 @@ _MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 def announce(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> None:
     """Much play at an unknown cost needs the user's word: a budget, a price, or at a terminal a yes."""
-    for sentence in filter(None, [*near_misses(states, root), describe(states, root, concurrency, budget)]):
+    for sentence in filter(
+        None, [*map(_changes, states), *near_misses(states, root), describe(states, root, concurrency, budget)]
+    ):
         print(sentence, file=sys.stderr)
     if not states or budget is not None or not (_in_notebook() or _person_at_terminal()):
         return
@@ -32,6 +34,22 @@ def announce(states: Sequence[ExperimentState], root: Path, concurrency: int, bu
         "Nothing was sent, since this is much play at an unknown cost. Give the model a price, which is "
         '{"input": 0, "output": 0} if it is free, or set a budget if its server reports each cost.'
     )
+
+
+def _changes(state: ExperimentState) -> str:
+    experiment, changed = state.experiment, state.changed_asks()
+    if changed and experiment.matrix is None:
+        names = ", ".join(dict.fromkeys(repr(ask.name) for ask in changed))
+        return (
+            f"In {experiment.title!r}, the messages or legal answers of {names} have changed since {len(changed):,} "
+            "stored replies. Those are asked again, with what follows from them. The old replies stay stored."
+        )
+    if changed and any(map(callable, experiment.players)):
+        return (
+            f"A function in {experiment.title!r} moves differently than in the stored match, so later "
+            "rounds are paid for again. Unless you changed it, take all its chance from the rng argument."
+        )
+    return ""
 
 
 def _in_notebook() -> bool:

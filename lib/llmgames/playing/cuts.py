@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from llmgames.errors import StudyError
-from llmgames.experiments.match import Match
 from llmgames.experiments.prompts import window
 from llmgames.experiments.thinking import without_thinking
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.question import Question
-from llmgames.storage.replay import StoredSeat
-from llmgames.storage.store import Draw, Row
+from llmgames.storage.draws import Request
+from llmgames.storage.store import Row
 
 _SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
 
@@ -25,24 +24,25 @@ class CutWatch:
         self._whole_up_to = 0.0  # characters
         self._cuts = False
 
-    def check(self, match: Match, seat: StoredSeat, question: Question, answer: Row) -> None:
+    def check(self, request: Request, question: Question, answer: Row) -> None:
         check_read_whole(question, answer)
-        if isinstance(seat.prompt, str):
-            history = seat.state.experiment.history
+        seat = request.seat
+        if history := _steady_history(request):
             shown = window(history)
-            growing = shown is None or bool(seat.used and seat.used[-1]["round"] <= shown)
+            growing = shown is None or bool(seat.firsts and seat.firsts[-1]["round"] <= shown)
             # The paper's entries are nearly all frame, and so alike in tokens. Compact ones vary with the labels.
-            short = growing and _lags(seat.used, answer, 0.9 if history == "compact" else 0.25)
+            short = (
+                growing and not request.earlier and _lags(seat.firsts, answer, 0.9 if history == "compact" else 0.25)
+            )
         else:
-            earlier = seat.yardsticks()
-            short = any(_lacks_additions(seat.question(match, Draw.of(row)), row, question, answer) for row in earlier)
+            short = any(_lacks_additions(old.question(), row, question, answer) for old, row in seat.yardsticks())
         if short:
             self._confirm(question, answer)
 
-    def review(self, seat: StoredSeat, question: Question, answer: Row, final: Question, probe: Row) -> None:
+    def review(self, request: Request, question: Question, answer: Row, final: Question, probe: Row) -> None:
         """Set the count of a probe, which asked the `final` question, against those of the match so far."""
-        if isinstance(seat.prompt, str):
-            short = _lags(seat.used, probe, 0.5 if seat.state.experiment.history == "compact" else 0.15)
+        if history := _steady_history(request):
+            short = _lags(request.seat.firsts, probe, 0.5 if history == "compact" else 0.15)
         else:
             short = _lacks_additions(question, answer, final, probe)
         if short:
@@ -72,6 +72,11 @@ class CutWatch:
             if CONTEXT_FIX in str(error):  # a server that refuses a long prompt does not cut it
                 return 1.5
             raise
+
+
+def _steady_history(request: Request) -> str | None:
+    script = request.seat.experiment.scripts.get(request.draw.seat)
+    return script.steady if script else None
 
 
 def check_read_whole(question: Question, answer: Row) -> None:

@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.prompter import steps, wants
-from llmgames.experiments.prompts import window
-from llmgames.experiments.rehearsal import rehearse
+from llmgames.experiments.match import Ask
 from llmgames.models.backend import Backend, backend_for
 from llmgames.models.model import Model
 from llmgames.playing.experience import Experience
@@ -28,18 +26,18 @@ ASSUMPTIONS = (
 )
 # Tokenizers split text this way before they merge, and the pieces of a game's prompt are nearly all single tokens.
 _PIECES = re.compile(r" ?[A-Za-z]{1,10}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s+|.")
-_MEASURED_ROUNDS = (1, 2, 11, 101)
+_MEASURED = 7
 _REPLY_SECONDS = 1.0
 
 
 class _Load(NamedTuple):
-    """What one step of one seat still asks, in all of an experiment's matches."""
+    """What one seat is still asked in one form, in matches that are alike."""
 
     backend: Backend
-    requests: int
-    tokens: int
+    requests: float
+    tokens: float
     dollars: float  # NaN at an unknown price
-    in_a_row: int  # the seat's requests in its longest match, each of which waits for the last
+    in_a_row: int  # the requests in such a match, each of which waits for the last
     pace: float | None  # the seconds that its stored replies took
 
     @property
@@ -61,7 +59,7 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
     """What playing `design`, a list of experiments, would still cost. Nothing is sent.
 
     It has a row an experiment, with the draws, tokens and dollars that the store under `root` does not hold.
-    An unknown price is NaN.
+    An unknown price is NaN. For a game that is a function it is rough, since it is rehearsed with stand-in answers.
     """
     return estimate_rest(replay(design, root))
 
@@ -70,10 +68,10 @@ def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
     rows = [
         {
             "condition": state.experiment.title,
-            "draws": sum(load.requests for load in loads),
-            "tokens": sum(load.tokens for load in loads),
+            "draws": round(sum(load.requests for load in loads)),
+            "tokens": round(sum(load.tokens for load in loads)),
             "dollars": float(sum(load.dollars for load in loads)),
-            "price": _sources(loads),
+            "price": _sources(loads) + ("; a rough estimate" if loads and not state.experiment.matrix else ""),
         }
         for state, loads in zip(states, _loads(states), strict=True)
     ]
@@ -83,18 +81,21 @@ def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
 def describe(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> str:
     """The estimate in sentences, or "" if nothing is left to ask."""
     loads = [load for own in _loads(states) for load in own]
-    if not (requests := sum(load.requests for load in loads)):
+    if not (requests := round(sum(load.requests for load in loads))):
         return ""
     priced = [load for load in loads if load.priced]
     dollars = sum(load.dollars for load in priced)
     costs = [f"about {_money(dollars)} ({_sources(priced)})"] if dollars else []
     if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.priced):
         costs.append(f"unknown for {', '.join(unpriced)}")
+    tokens = sum(load.tokens for load in loads)
     sentences = [
-        f"To play: {requests:,} request{'s' * (requests > 1)} and about {sum(load.tokens for load in loads):,} tokens.",
+        f"To play: {requests:,} request{'s' * (requests > 1)} and about {tokens:,.0f} tokens.",
         f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
         _time(loads, concurrency),
     ]
+    if any(not (state.experiment.matrix or state.finished) for state in states):
+        sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
     if budget is not None and dollars:
         left = max(0.0, budget - Ledger(root, budget, [load.backend.model for load in loads]).spent())
         if left < dollars:
@@ -137,44 +138,24 @@ def _loads(states: Sequence[ExperimentState]) -> list[list[_Load]]:
 
 
 def _loads_of(state: ExperimentState, backends: dict[Model, Backend], experience: Experience) -> Iterator[_Load]:
-    experiment = state.experiment
-    wanted: dict[tuple[int, int], list[int]] = {}  # by seat and step, the round of each request
-    for _, seat, rounds in state.still_to_draw():
-        for step in range(1, seat.steps + 1):
-            begun = bool(seat.wanted and step < seat.wanted.step)
-            wanted.setdefault((seat.number, step), []).extend(rounds[begun:])
-    for (number, step), requests in wanted.items():
-        if not requests:
-            continue
-        model, seat_prompt = experiment.models[number], experiment.seat_prompts[number]
-        backend = backends[model]
-        sizes = _prompt_tokens(experiment, number, step, experience.reply_tokens(model, "text"), requests)
-        prompt = round(backend.template_tokens + count_tokens(model.system or "") + sizes.mean())
-        reply = experience.reply_tokens(model, wants(seat_prompt, step))
-        cost = (
-            backend.pricing.dollars(prompt, 0, reply)
-            if backend.pricing.known
-            else experience.dollars(model, prompt + reply)
-        )
-        dollars = float("nan") if cost is None else len(requests) * cost
-        in_a_row = (experiment.rounds - min(requests) + 1) * steps(seat_prompt)
-        yield _Load(
-            backend,
-            len(requests),
-            len(requests) * (prompt + reply),
-            dollars,
-            in_a_row,
-            experience.pace.get(model.place),
-        )
+    models = {} if state.finished else state.experiment.models
+    words = max((experience.reply_tokens(model, "text") for model in models.values()), default=1)
+    for matches, asks in state.outlook(words):
+        alike, in_a_row = defaultdict(list), len({ask._turn for ask in asks})
+        for ask in asks:
+            alike[ask.seat, ask._form.wants, ask._step if state.experiment.matrix else 0].append(ask)
+        for (seat, wants, _), own in alike.items():
+            model, requests = models[seat], matches * len(own)
+            backend, reply = backends[model], experience.reply_tokens(model, wants)
+            prompt = round(backend.template_tokens + count_tokens(model.system or "") + _mean_tokens(own))
+            known = backend.pricing.known
+            cost = backend.pricing.dollars(prompt, 0, reply) if known else experience.dollars(model, prompt + reply)
+            dollars, pace = math.nan if cost is None else requests * cost, experience.pace.get(model.place)
+            yield _Load(backend, requests, requests * (prompt + reply), dollars, in_a_row, pace)
 
 
-def _prompt_tokens(experiment: Experiment, seat: int, step: int, reply_tokens: int, rounds: list[int]) -> np.ndarray:
-    """A few rounds are written out and counted. The others lie on the straight lines through those."""
-    shown = window(experiment.history) or 0
-    measured = sorted({min(n, experiment.rounds) for n in (*_MEASURED_ROUNDS, shown + 1, shown + 2)})
-    sizes = [float(count_tokens(rehearse(experiment.identity, seat, n, reply_tokens)[step - 1].text)) for n in measured]
-    if experiment.rounds > measured[-1]:
-        slope = (sizes[-1] - sizes[-2]) / (measured[-1] - measured[-2])
-        sizes.append(sizes[-1] + max(slope, 0) * (experiment.rounds - measured[-1]))
-        measured.append(experiment.rounds)
-    return np.interp(rounds, measured, sizes)
+def _mean_tokens(asks: list[Ask]) -> float:
+    """A few are written out and counted. The others lie on the straight lines through those."""
+    measured = sorted({round(len(asks) ** (step / _MEASURED)) - 1 for step in range(_MEASURED + 1)})
+    sizes = [count_tokens("\n\n".join(message["content"] for message in asks[at]._messages())) for at in measured]
+    return float(np.interp(range(len(asks)), measured, sizes).mean())

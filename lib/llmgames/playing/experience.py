@@ -60,7 +60,7 @@ def _reply_tokens(rows: list[Row]) -> dict[str, int]:
         last_steps[row["key"], row["seat"]] = max(row["step"], last_steps.get((row["key"], row["seat"]), 1))
     lengths = defaultdict(list)
     for row in rows:
-        earlier = row["step"] < last_steps[row["key"], row["seat"]]
+        earlier = row["answers"] == '"text"' if row["ask"] else row["step"] < last_steps[row["key"], row["seat"]]
         lengths["text" if earlier else "weights" if row["weights"] else "move"].append(row["completion_tokens"])
     # Not every server counts thinking apart. What is billed beyond a token for each character cannot be the reply.
     thinking = fmean(row["reasoning_tokens"] or max(0, row["completion_tokens"] - len(row["reply"])) for row in rows)

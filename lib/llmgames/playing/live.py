@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from llmgames.errors import StudyError
+from llmgames.experiments import follow_up
 from llmgames.experiments.digests import number
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.match import Match
-from llmgames.experiments.rehearsal import rehearse
 from llmgames.models.backend import Backend
 from llmgames.models.model import Model
 from llmgames.models.question import Question
@@ -18,10 +17,12 @@ from llmgames.playing import guards
 from llmgames.playing.cuts import CutWatch, check_read_whole
 from llmgames.playing.estimates import count_tokens
 from llmgames.playing.ledger import Ledger
-from llmgames.storage.replay import ExperimentState, StoredSeat
+from llmgames.storage.draws import Request
+from llmgames.storage.replay import ExperimentState
 from llmgames.storage.store import Draw, Row
 
 _PROBE_ABOVE = 4000  # tokens
+_WORDS_OF_TALK = 64  # every seat may be told them, so a cap's worth of each would refuse games that fit
 _PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
 
 # Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
@@ -49,15 +50,18 @@ class LiveModel:
         self._noted: object = None
         # Of all that this model will be asked, the longest question and whose it is.
         finals = [
-            (experiment, seat, rehearse(experiment.identity, seat, experiment.rounds, backend.room_for_text)[-1])
-            for experiment in (state.experiment for state in states)
-            for seat, seated in experiment.models.items()
-            if seated == model
+            (state.experiment, ask, follow_up.question(ask._form, ask._messages()))
+            for state in states
+            for _, asks in state.outlook(backend.room_for_text if state.experiment.matrix else _WORDS_OF_TALK)
+            for ask in {(ask.seat, ask.name): ask for ask in asks}.values()
+            if state.experiment.models[ask.seat] == model
         ]
-        self._longest, self._longest_seat, self._final = max(finals, key=lambda final: count_tokens(final[2].text))
+        self._final, self._key = Question([], []), states[0].experiment.key
         backend.load()
-        with self._failing_as(f"Round {self._longest.rounds} of {self._longest.title!r} is too long"):
-            backend.make_room(self._final)
+        if finals:  # a seat that is seldom asked may have had no part in a rehearsal
+            self._longest, self._last_ask, self._final = max(finals, key=lambda final: count_tokens(final[2].text))
+            with self._failing_as(f"Round {self._last_ask.round} of {self._longest.title!r} is too long"):
+                backend.make_room(self._final)
         for state in states:
             self.catch_up(state)
             with self._failing_as(f"Cannot extend {state.experiment.title!r}"):
@@ -82,20 +86,20 @@ class LiveModel:
 
     def _send_probe(self) -> None:
         """Send one prompt of the final length, so that a small context fails now and not hours from now."""
-        experiment, prompt = self._longest, self._final.text
-        if not self.backend.may_cut_prompts or experiment.rounds == 1 or count_tokens(prompt) <= _PROBE_ABOVE:
+        prompt = self._final.text
+        if not self.backend.may_cut_prompts or count_tokens(prompt) <= _PROBE_ABOVE or self._last_ask.round == 1:
             return
         probes = self._ledger.notes(self.model, "probe")
         if any(probe["probe"] == "passed" and probe["prompt_characters"] >= len(prompt) for probe in probes):
             return
         self._ledger.check()
-        where = f"A trial of round {experiment.rounds} of {experiment.title!r} ({experiment.rules.name})"
+        where = f"A trial of round {self._last_ask.round} of {self._longest.title!r} ({self._longest.game_name})"
         with self._failing_as(f"{where} failed"):
             self._probe = self._trial(self._final)
             check_read_whole(self._final, self._probe)
 
     def _trial(self, question: Question) -> Row:
-        answer = self.backend.ask(question, number(2**31, "probe", self._longest.key))
+        answer = self.backend.ask(question, number(2**31, "probe", self._key))
         self._enter(question, answer, probe="sent")
         return answer
 
@@ -105,36 +109,36 @@ class LiveModel:
             self._noted, notes["identity"] = lesson, self.model.identity
         self._ledger.enter(self.model, answer, **notes)
 
-    def draw(self, match: Match, seat: StoredSeat, draw: Draw) -> Row:
+    def draw(self, request: Request) -> Row:
         """Ask, check and store. Runs on a thread of its own."""
-        state, experiment = seat.state, seat.state.experiment
-        if row := unstored.pop((state.recording.journal, draw), None):
-            return _store(state, draw, row)
-        question, columns = seat.question(match, draw), seat.columns(match, draw)
-        with self._failing_as(f"{state.where(draw.match, draw.round)} failed"):
+        draw, experiment = request.draw, request.seat.experiment
+        if row := unstored.pop((request.seat.recording.journal, draw), None):
+            return _store(request, row)
+        question = request.question()
+        with self._failing_as(f"{experiment.where(draw.match, draw.round)} failed"):
             answer = self.backend.ask(question, number(2**31, "seed", experiment.key, *draw.name))
             try:
-                self._check(match, seat, draw, question, answer)
+                self._check(request, question, answer)
             except StudyError as error:
                 self._enter(question, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise
-        row = columns | answer | seat.read(draw, answer)
+        row = request.row(answer)
         try:
             self._enter(question, answer)
         finally:
-            _store(state, draw, row)
+            _store(request, row)
         return row
 
-    def _check(self, match: Match, seat: StoredSeat, draw: Draw, question: Question, answer: Row) -> None:
-        experiment = seat.state.experiment
+    def _check(self, request: Request, question: Question, answer: Row) -> None:
+        draw, experiment = request.draw, request.seat.experiment
         self._check_same_model(experiment, answer["served_model"])
         if answer["finish_reason"] == "length" and not self.backend.capped_by_user:
             raise guards.cut_by_another_cap(answer)
         if self.backend.may_cut_prompts:
-            self._cuts.check(match, seat, question, answer)
-        due = experiment is self._longest and seat.number == self._longest_seat and draw.round >= _PROBE_REVIEW_ROUND
-        if due and (probe := self._probe):
-            self._cuts.review(seat, question, answer, self._final, probe)
+            self._cuts.check(request, question, answer)
+        probe = self._probe if draw.round >= _PROBE_REVIEW_ROUND else None
+        if probe and experiment is self._longest and draw.seat == self._last_ask.seat:
+            self._cuts.review(request, question, answer, self._final, probe)
             self._probe = None
             self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
 
@@ -146,10 +150,10 @@ class LiveModel:
             )
 
 
-def _store(state: ExperimentState, draw: Draw, row: Row) -> Row:
+def _store(request: Request, row: Row) -> Row:
     try:
-        state.recording.add(row)
+        request.seat.recording.add(row)
     except StudyError:
-        unstored[state.recording.journal, draw] = row
+        unstored[request.seat.recording.journal, request.draw] = row
         raise
     return row

@@ -10,6 +10,8 @@ from llmgames.models.manner import manner_of
 from llmgames.models.model import Model
 from llmgames.storage.replay import ExperimentState
 
+_UNTOLD = "with no seat told which player of the history it is, where new studies tell it"
+
 
 class Precedent:
     """A backend for each model of a design, which follows the stored replies. Making one refuses another player's."""
@@ -17,6 +19,7 @@ class Precedent:
     def __init__(self, states: Sequence[ExperimentState]) -> None:
         self.backends: dict[Model, Backend] = {}
         firsts: dict[tuple[str, str], Backend] = {}
+        self._untold = {model for state in states if not state.told_seat for model in state.experiment.models.values()}
         self._manners: dict[tuple[str, str], dict[str, str]] = {}  # each with an experiment that was played so
         for state in states:
             for model in state.experiment.models.values():
@@ -46,7 +49,7 @@ class Precedent:
             f"{model} is played as its stored replies were: {', and '.join(departures)}. "
             "To start afresh, give every experiment of the design a new seed or sample."
             for model in models
-            if (departures := self.backends[model].departures())
+            if (departures := self.backends[model].departures() + [_UNTOLD] * (model in self._untold))
         )
         return list(dict.fromkeys(sentences))
 

@@ -4,7 +4,7 @@ import builtins
 import json
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
@@ -14,6 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.experiments import bots
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.backend import backend_for
@@ -25,7 +26,7 @@ from llmgames.playing.ledger import Ledger, require_budget
 from llmgames.playing.live import LiveModel, unstored
 from llmgames.playing.precedent import Precedent
 from llmgames.playing.scheduler import Scheduler
-from llmgames.storage.replay import ExperimentState, replay, stored_seats
+from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import find_root, reference_only
 from llmgames.storage.tables import moves_of
 
@@ -34,7 +35,7 @@ RESUME = "Every reply so far is stored: run the same command again to resume."
 
 
 def play(
-    game: str | Game,
+    game: str | Game | Callable[..., Any],
     players: Sequence[Player],
     prompt: AnyPrompt | Sequence[AnyPrompt] = None,
     *,
@@ -123,7 +124,7 @@ def check_affordable(states: Sequence[ExperimentState], budget: float | None) ->
 def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[ExperimentState]]:
     needed: dict[Model, list[ExperimentState]] = {}
     for state in states:
-        for model in dict.fromkeys(model for model, *_ in state.still_to_draw()):
+        for model in dict.fromkeys(state.experiment.models[seat] for seat in state.seats_needed()):
             needed.setdefault(model, []).append(state)
     return needed
 
@@ -132,15 +133,10 @@ def _draw_the_rest(
     states: list[ExperimentState], precedent: Precedent, root: Path, concurrency: int, budget: float | None, draws: int
 ) -> None:
     for state in states:
-        if any(map(callable, state.experiment.players)) and state.left_a_stored_match():
-            print(
-                f"A function in {state.experiment.title!r} moves differently than in the stored match, so later "
-                "rounds are paid for again. Unless you changed it, take all its chance from the rng argument.",
-                file=sys.stderr,
-            )
-        for seat in stored_seats(state.matches[-1]):
-            if isinstance(seat.player, str):
-                _ = seat.bot  # a missing extra fails before any reply is paid for
+        for seat, name in enumerate(state.experiment.player_names, 1):
+            if seat not in state.experiment.models and bots.is_recorded(name):
+                # A missing extra fails before any reply is paid for.
+                bots.make_bot(name, state.experiment.matrix or bots.home_of(name), state.experiment.rounds)
     states[0].recording.check_writable()
     needed = _models_needed(states)
     ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()

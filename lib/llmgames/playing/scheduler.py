@@ -13,27 +13,28 @@ from contextlib import ExitStack
 from itertools import count
 from queue import Empty, SimpleQueue
 
-from llmgames.experiments.match import Match
+from llmgames.experiments.course import Course
 from llmgames.models.model import Model
 from llmgames.playing.ledger import Ledger
 from llmgames.playing.live import LiveModel
-from llmgames.storage.replay import ATTEMPTS, ExperimentState, StoredSeat, stored_seats
+from llmgames.storage.draws import Request
+from llmgames.storage.replay import ExperimentState, wanted
 from llmgames.storage.store import Draw, Row
 
 _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
 _TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
 _POLL = 0.2  # seconds
 
-Job = tuple[Match, StoredSeat, Draw]
+Job = tuple[ExperimentState, Course, Request]
 
 
 class Scheduler:
     def __init__(self, ledger: Ledger, concurrency: int, stopping: threading.Event) -> None:
         self._ledger, self._concurrency, self._stopping = ledger, concurrency, stopping
-        self._unfinished: dict[ExperimentState, set[Match]] = {}  # of the experiments whose lock we hold
+        self._unfinished: dict[ExperimentState, set[Course]] = {}  # of the experiments whose lock we hold
         self._rank: dict[ExperimentState, int] = {}
         self._queued: dict[LiveModel, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
-        self._asked: dict[StoredSeat, Draw] = {}
+        self._asked: set[tuple[ExperimentState, Draw]] = set()
         self._in_flight: Counter[LiveModel] = Counter()
         self._workers: list[threading.Thread] = []
         self._sent: SimpleQueue[Job | None] = SimpleQueue()
@@ -53,7 +54,8 @@ class Scheduler:
             cleanup.callback(self._stop)
             told = False
             while waiting or self._unfinished or self._in_flight.total():
-                waiting = [state for state in waiting if not self._open(state)]
+                if len(self._unfinished) < _MOST_OPEN:
+                    waiting = [state for state in waiting if not self._open(state)]
                 if waiting and not self._unfinished and len(waiting) == len(states) and not told:
                     print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
                     told = True
@@ -71,20 +73,18 @@ class Scheduler:
             self._advance(state, match)
         return True
 
-    def _advance(self, state: ExperimentState, match: Match) -> None:
-        match.advance()
-        while bots := [seat for seat in stored_seats(match) if seat.wanted and isinstance(seat.player, str)]:
-            for seat in bots:
-                assert seat.wanted
-                move = seat.bot.move(match)
-                state.recording.add(seat.columns(match, seat.wanted) | {"reply": move, "move": move})
-            match.advance()
-        for seat in stored_seats(match):
-            if seat.wanted and self._asked.get(seat) != seat.wanted and isinstance(seat.player, Model):
-                self._asked[seat] = seat.wanted
+    def _advance(self, state: ExperimentState, match: Course) -> None:
+        state.advance([match])
+        while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
+            for request, bot in bots:
+                state.recording.add(request.row({"reply": bot.answer(request.ask).value, "finish_reason": None}))
+            state.advance([match])
+        for request in wanted(match):
+            if (state, request.draw) not in self._asked:
+                self._asked.add((state, request.draw))
                 # One match at a time keeps its prompt in the server's prefix cache.
-                order = (self._rank[state], match.number, next(self._tiebreak))
-                heapq.heappush(self._queued[self._live[seat.player]], (order, (match, seat, seat.wanted)))
+                order, job = (self._rank[state], match.number, next(self._tiebreak)), (state, match, request)
+                heapq.heappush(self._queued[self._live_model(job)], (order, job))
         if match.finished and state in self._unfinished:
             self._unfinished[state].discard(match)
             if not self._unfinished[state]:
@@ -92,20 +92,22 @@ class Scheduler:
                 state.recording.close()
 
     def _send(self) -> None:
-        if any(queue and not live.backend.pricing.free for live, queue in self._queued.items()):
+        if not all(live.backend.pricing.free for live in self._queued):
             self._ledger.check()
-        while ready := [live for live, queue in self._queued.items() if queue and self._has_room(live)]:
+        while ready := [live for live in self._queued if self._has_room(live)]:
             live = min(ready, key=lambda live: self._queued[live][0][0])
             self._in_flight[live] += 1
             self._sent.put(heapq.heappop(self._queued[live])[1])
+            if not self._queued[live]:
+                del self._queued[live]
             if len(self._workers) < self._in_flight.total():
                 # A daemon, so that a request that hangs cannot keep the process from ending.
                 self._workers.append(threading.Thread(target=self._work, daemon=True))
                 self._workers[-1].start()
 
     def _live_model(self, job: Job) -> LiveModel:
-        assert isinstance(job[1].player, Model)
-        return self._live[job[1].player]
+        state, _, request = job
+        return self._live[state.experiment.models[request.draw.seat]]
 
     def _has_room(self, live: LiveModel) -> bool:
         if not (live.backend.pricing.free or self._ledger.has_room(self._paid_in_flight())):
@@ -126,7 +128,7 @@ class Scheduler:
     def _work(self) -> None:
         while (job := self._sent.get()) and not self._stopping.is_set():
             try:
-                self._arrived.put((job, self._live_model(job).draw(*job)))
+                self._arrived.put((job, self._live_model(job).draw(job[2])))
             except BaseException as error:
                 self._arrived.put((job, error))
 
@@ -139,15 +141,16 @@ class Scheduler:
         arrivals += [self._arrived.get() for _ in range(self._arrived.qsize())]
         for job, result in arrivals:
             live = self._live_model(job)
-            self._in_flight[live] -= 1
+            self._in_flight -= Counter([live])  # which forgets a model that has none
             if isinstance(result, BaseException):
                 raise result
-            match, seat, draw = job
-            if seat.accepts(result) or draw.attempt == ATTEMPTS or result["unread"] == "declined":
+            state, match, request = job
+            if request.is_last(result):
                 self._on_move()
-            if draw.step == seat.steps or not seat.accepts(result):
+            if request.ask._counts or request.ask._stored(result) is None:
                 live.readability.note(result)
-            self._advance(seat.state, match)
+            self._asked.remove((state, request.draw))
+            self._advance(state, match)
 
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""

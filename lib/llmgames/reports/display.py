@@ -12,8 +12,8 @@ import pandas as pd
 from llmgames import phrases
 from llmgames.experiments.experiment import Experiment
 from llmgames.reports.export import Mark, escape, table_html, table_text
-from llmgames.storage.replay import ExperimentState, stored_seats
-from llmgames.storage.store import Draw
+from llmgames.storage.replay import ExperimentState
+from llmgames.storage.transcripts import transcript_of
 
 
 def show(html: str, plain: str, mark: Mark | None = None) -> None:
@@ -56,7 +56,7 @@ def experiments(design: Sequence[Experiment]) -> None:
     """A row for each set of experiments that have the same players, game and size."""
     alike: dict[tuple[str, str, int, int], list[Experiment]] = {}
     for one in design:
-        alike.setdefault((" v ".join(one.player_names), one.rules.name, one.matches, one.rounds), []).append(one)
+        alike.setdefault((" v ".join(one.player_names), one.game_name, one.matches, one.rounds), []).append(one)
     rows = pd.DataFrame(
         [(*shape, _named(group)) for shape, group in alike.items()],
         columns=["Players", "Game", "Matches each", "Rounds", "Experiments"],
@@ -83,26 +83,20 @@ def _named(group: Sequence[Experiment]) -> str:
 
 
 def transcript(state: ExperimentState, round_number: int) -> None:
-    """A round of the first match. Of a conversation, it has the messages that are new in that round."""
-    match, game = state.matches[0], state.experiment.rules
-    lines, last_prompt = [], None
-    for seat in stored_seats(match):
-        for row in (row for row in seat.used if row["round"] == round_number and row["endpoint"] != "bot"):
-            prompt = seat.question(match, Draw.of(row)).messages[-1]["content"]
-            sent = " the same text." if prompt == last_prompt else f":\n\n{prompt}\n"
-            read = f", read as {row['move'] or 'no move'}" if row["step"] == seat.steps else ""
-            lines += [f"Seat {seat.number} was sent{sent}", f"It replied {row['reply'][:1000]!r}{read}.\n"]
-            last_prompt = prompt
-    moves = match.rounds[round_number - 1]
-    played = [str(move) for move in moves]
-    if None in moves:
-        result = "void"
-    elif len(played) == 1:
-        result = played[0]
+    """A round of the first match, with the messages that are new in it, and how it ended."""
+    rounds = state.matches[0].rounds
+    number = min(round_number, len(rounds))
+    said, (lines, void) = transcript_of(state, 1, range(number, number + 1)), rounds[number - 1]
+    if state.experiment.matrix:
+        result = " v ".join(str(line.values["move"]) for line in lines)
     else:
-        result = f"{' v '.join(played)} pays {' to '.join(f'{payoff:g}' for payoff in game.score(played))}"
-    text = "\n".join([*lines, f"Round {round_number}: {result}."])
-    show(f'<pre style="white-space:pre-wrap">{escape(text)}</pre>', text)
+        each = (", ".join(f"{name} {value}" for name, value in line.values.items()) for line in lines)
+        result = " v ".join(shorten(text, 80, placeholder="…") or "nothing" for text in each)
+    if lines[0].payoff is not None:
+        result += f" pays {' to '.join(f'{line.payoff:g}' for line in lines)}"
+    result = f"Round {number}: {'void' if void else result}."
+    plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]
+    show(f"{said._repr_html_() if len(said) else ''}<p>{escape(result)}</p>", "\n".join([*plain, result]))
 
 
 def install(shell: Any) -> None:

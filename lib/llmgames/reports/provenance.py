@@ -18,9 +18,10 @@ from llmgames.models.services import SERVICES
 from llmgames.playing.guards import repeated_ids
 from llmgames.playing.precedent import Precedent
 from llmgames.reports.export import TEMPLATES
+from llmgames.storage.draws import ATTEMPTS
 from llmgames.storage.policy import policy_of
 from llmgames.storage.records import replies_of
-from llmgames.storage.replay import ATTEMPTS, ExperimentState
+from llmgames.storage.replay import ExperimentState
 
 _PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
@@ -66,7 +67,7 @@ def _sizes(replies: pd.DataFrame) -> pd.DataFrame:
     for _, rows in replies.groupby("key"):
         design = json.loads(rows["design"].iloc[0])
         players = tuple(seat.get("model") or f"the bot {next(iter(seat.values()))}" for seat in design["players"])
-        history = design.get("history", "") if isinstance(design["prompt"], str) else ""  # a template has its own
+        history = design.get("history", "") if isinstance(design.get("prompt"), str) else ""  # a template has its own
         for rounds, matches in rows.groupby("match")["round"].max().value_counts().items():
             sizes.append((design["game"]["name"], players, rounds, matches, history, rows["prompt"].iloc[0]))
     alike = ["game", "players", "rounds", "matches", "history"]
@@ -76,7 +77,7 @@ def _sizes(replies: pd.DataFrame) -> pd.DataFrame:
 def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
     """What its replies say of each model."""
     # A draw may have several rows, its steps and attempts, and a round is void if none of some draw's holds a move.
-    moved = replies.groupby([*_ROUND, "seat"])["move"].transform("count") > 0
+    moved = replies.groupby([*_ROUND, "seat", "ask"], dropna=False)["move"].transform("count") > 0
     marked = replies.assign(void=~moved.groupby([replies[column] for column in _ROUND]).transform("all"))
     return {
         model if replies["endpoint"].nunique() == 1 else f"{model} at {endpoint}": _facts(own)
@@ -94,7 +95,8 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
     sent = {name: values for name, values in sent.items() if name not in _NOT_SENT}
     ignored = _ignored(replies)
     left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - ignored) & {*names})
-    followed_up = _column(replies, "question").notna()
+    followed_up = replies["question"].notna()
+    asked_about = replies[followed_up].drop_duplicates([*_ROUND, "seat", "ask"])
     redrawn, older = (replies["attempt"] > 1) & ~followed_up, replies["format"] < 3
     systems = {player.get("system") for player, _ in _players(replies)}
     rounds, days = replies.drop_duplicates(_ROUND), replies["time"].str[:10]
@@ -108,7 +110,7 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
-        "Moves that needed a follow-up question": f"{len(replies[followed_up].drop_duplicates([*_ROUND, 'seat'])):,}",
+        "Moves that needed a follow-up question": f"{len(asked_about):,}",
         "Empty replies drawn again": f"{(redrawn & ~older).sum():,}",
         **({"Unread replies drawn again": f"{unread:,}"} if (unread := (redrawn & older).sum()) else {}),
         "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
@@ -121,13 +123,9 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
     } | ({"Refused, and dropped": dropped} if (dropped := _dropped(replies)) else {})
 
 
-def _column(replies: pd.DataFrame, name: str) -> pd.Series:
-    return replies.get(name, pd.Series(None, replies.index, dtype=object))
-
-
 def _draws(replies: pd.DataFrame) -> pd.DataFrame:
     """Without the readings, whose settings are not the player's."""
-    return replies[~_column(replies, "reading").isin([True])]
+    return replies[~replies["reading"].isin([True])]
 
 
 def _engine(replies: pd.DataFrame) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,16 +26,25 @@ def near_misses(states: Sequence[ExperimentState], root: Path) -> list[str]:
             if key not in own and (identity := store.identity_in(folder / stems[0])):
                 for name, value, rest in _all_but_one(_settings(identity)):
                     stored.setdefault((name, rest), []).append(value)
+    # The likest text is a neighbour in the order of the alphabet, read forwards or backwards.
+    indexes = {place: [sorted(old[::way] for old in olds) for way in (1, -1)] for place, olds in stored.items()}
     found: dict[str, list[tuple[str, str, str]]] = {}
     for experiment in new:
-        settings = _settings(experiment.identity)
         near = [
-            (name, old, value) for name, value, rest in _all_but_one(settings) for old in stored.get((name, rest), [])
+            (name, old[::way], value)
+            for name, value, rest in _all_but_one(_settings(experiment.identity))
+            for way, olds in zip((1, -1), indexes.get((name, rest), ()), strict=False)
+            for old in _beside(olds, value[::way])
         ]
         if near := [(name, old, value) for name, old, value in near if old != value]:
             name, old, value = min(near, key=lambda change: sum(map(len, _parting(*change[1:])[1:])))
             found.setdefault(name, []).append((experiment.title, old, value))
     return [_sentence(name, *changes[0], len(changes) - 1) for name, changes in found.items()]
+
+
+def _beside(ordered: list[str], text: str) -> list[str]:
+    at = bisect(ordered, text)
+    return ordered[max(0, at - 1) : at + 1]
 
 
 def _settings(identity: dict[str, Any]) -> dict[str, str]:

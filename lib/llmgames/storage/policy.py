@@ -4,15 +4,18 @@ import json
 import math
 import string
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
+from llmgames.errors import StudyError
+from llmgames.experiments.answers import Choices
 from llmgames.experiments.experiment import Experiment
-from llmgames.games import Game
-from llmgames.storage.replay import ExperimentState, StoredSeat, replay, stored_seats
-from llmgames.storage.store import Draw, Row
+from llmgames.experiments.follow_up import Form, locate
+from llmgames.experiments.match import Line
+from llmgames.models.model import LOCAL
+from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.store import Row
 from llmgames.storage.tables import moves_of
 
 _NEGLIGIBLE = 0.01
@@ -28,7 +31,10 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     They are missing for bots, and where that token's stored candidates leave out more than 1%. A reply that was no move
     has only `legal`, for its first token. A `stated` prompt has the stated shares and no `legal`. Nothing is sent.
     """
-    return policy_of(replay(design, root, whole=True))
+    states = replay(design, root, whole=True)
+    if not any(state.experiment.matrix for state in states):
+        raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
+    return policy_of(states)
 
 
 def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
@@ -38,22 +44,23 @@ def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
 
 
 def _of_experiment(state: ExperimentState) -> pd.DataFrame:
-    values = []
-    for match in state.matches:
-        # The reply to a follow-up question shows no policy. If it gave no move, the draw still shows what was legal.
-        last: dict[tuple[int, int], tuple[StoredSeat, Row]] = {}
-        for seat in stored_seats(match):
-            asked = {row["round"] for row in seat.used if row["question"]}
-            for row in seat.used:
-                if row["round"] not in asked or row["attempt"] == 1:
-                    last[row["round"], row["seat"]] = seat, row
-                elif row["move"] is not None:
-                    del last[row["round"], row["seat"]]
-        for place in product(range(1, len(match.rounds) + 1), range(1, len(match.seats) + 1)):
-            found = _probabilities(*last[place]) if place in last else {}
-            values.append(found and found | {"temperature": _temperature(last[place][1])})
-    columns = [*(f"p_{move}" for move in state.experiment.rules.moves), "legal", "temperature"]
+    game, values = state.experiment.matrix, []
+    for line in (line for course in state.matches for played in course.rounds for line in played.lines):
+        row = _draw_of(line) if game else None
+        found = _probabilities(line.forms["move"], row) if row else {}
+        values.append(found | {"temperature": _temperature(row)} if row and found else {})
+    columns = [*(f"p_{move}" for move in (game.moves if game else ())), "legal", "temperature"]
     return pd.DataFrame(values, columns=columns, dtype=float)
+
+
+def _draw_of(line: Line) -> Row | None:
+    """The reply to a follow-up question shows no policy. If it gave no move, the draw still shows what was legal."""
+    if not line.replies or line.replies[-1]["endpoint"] == "bot" or "move" not in line.forms:
+        return None
+    attempts = [row for row in line.replies if row["step"] == line.replies[-1]["step"]]
+    if not any(row["question"] for row in attempts):
+        return attempts[-1]
+    return attempts[0] if line.values["move"] is None else None
 
 
 def _temperature(row: Row) -> float | None:
@@ -63,22 +70,23 @@ def _temperature(row: Row) -> float | None:
     return 1 if row["weights"] is not None else None if bent else settings.get("temperature")
 
 
-def _probabilities(seat: StoredSeat, row: Row) -> dict[str, float]:
+def _probabilities(form: Form, row: Row) -> dict[str, float]:
     """Those of the columns that are known."""
     if row["weights"] is not None:
         return {f"p_{move}": share for move, share in (json.loads(row["weights"]) or {}).items()}
-    if row["logprobs"] is None or row["step"] < seat.steps:
+    if row["logprobs"] is None:
         return {}
-    if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(seat, row):
+    if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(form, row):
         return {}
     candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
     listed = sum(chance for _, chance in candidates)
     if listed > 1 + _NEGLIGIBLE or [chance for _, chance in candidates] == [1]:  # a server's placeholders
         return {}
-    experiment, settings = seat.state.experiment, json.loads(row["settings"])
-    mass, shared, unlisted = dict.fromkeys(experiment.as_shown.moves, 0.0), 0.0, set(experiment.as_shown.moves)
+    shown, settings = form.answers, json.loads(row["settings"])
+    assert isinstance(shown, Choices) and form.meanings
+    mass, shared, unlisted = dict.fromkeys(shown.values, 0.0), 0.0, set(shown.values)
     for token, chance in candidates:
-        started = _moves_started(token, experiment.as_shown, "grammar" in settings)
+        started = _moves_started(token, shown, "grammar" in settings)
         unlisted.difference_update(started if chance else ())
         if len(started) == 1:
             mass[started[0]] += chance
@@ -87,29 +95,27 @@ def _probabilities(seat: StoredSeat, row: Row) -> dict[str, float]:
     legal = sum(mass.values()) + shared
     # A move that is not listed is no likelier than the last that is, and such moves share what is left.
     cut_off = min((chance for _, chance in candidates if chance), default=1)
-    if experiment.models[
-        seat.number
-    ].is_local:  # of its many candidates, the store keeps only the moves and the first few
+    if row["model"].startswith(LOCAL):  # of its many candidates, the store keeps the moves and the first few
         cut_off = min(cut_off, (1 - listed) / max(settings["top_logprobs"] - len(candidates), 1))
     unseen = min(1 - listed, len(unlisted) * cut_off)
     known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
     if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
         return known
-    shares = zip(experiment.rules.moves, mass.values(), strict=True)
+    shares = zip(form.meanings.values(), mass.values(), strict=True)
     return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
 
 
-def _first_token_holds_move(seat: StoredSeat, row: Row) -> bool:
+def _first_token_holds_move(form: Form, row: Row) -> bool:
     """The row does not say which candidate was drawn, so each that could have begun the reply must reach the move."""
-    place = None if row["reasoning"] or row["reasoning_tokens"] else seat.locate(Draw.of(row), row)
+    place = None if row["reasoning"] or row["reasoning_tokens"] else locate(form, row)
     openings = [token for token, _ in json.loads(row["logprobs"]) if token and row["reply"].startswith(token)]
     return place is not None and min(map(len, openings), default=0) > place
 
 
-def _moves_started(token: str, game: Game, constrained: bool) -> list[str]:
+def _moves_started(token: str, moves: Choices, constrained: bool) -> list[str]:
     if constrained:
-        return [move for move in game.moves if token and move.startswith(token)]
+        return [move for move in moves.values if token and move.startswith(token)]
     # A free reply spreads one move over spellings: "S", " s", "**Sc" and "Scissors".
     word = token.strip(string.whitespace + "'\"*`([{)]}_:,.!").casefold()
-    spellings = zip(game.moves, game.names, strict=True)
+    spellings = zip(moves.values, moves.names, strict=True)
     return [move for move, name in spellings if word and any(s.casefold().startswith(word) for s in (move, name))]

@@ -65,6 +65,7 @@ class Recording:
         self.journal = self._folder / f"{stem}.journal"
         self._lock: FileLock | None = None
         self._file: FileIO | None = None
+        self._size = 0
         self._writing = threading.Lock()
         self._load()
 
@@ -102,22 +103,21 @@ class Recording:
     def add(self, columns: Row) -> None:
         """Put a reply on disk, and only then let play see it."""
         row = {name: columns.get(name) for name in SCHEMA.names} | {"format": FORMAT}
-        line = json.dumps(row).encode() + b"\n"
         try:
             with self._writing:
-                journal = self._append(line)
+                journal = self._append(row)
             os.fsync(journal.fileno())  # outside the mutex, so that replies wait for the disk together
         except OSError as error:
             raise cannot_write(self.journal, error) from None
         self.rows[Draw.of(row)] = row
 
-    def _append(self, line: bytes) -> FileIO:
+    def _append(self, row: Row) -> FileIO:
         """One system call a reply: each further one would wait for the interpreter lock while holding the mutex."""
         if self._lock is None:
             raise StudyError("The reply came after play had ended.")
         if self._file is None:
             self._file, self._size = self.journal.open("ab", buffering=0), 0  # `open` folded any earlier journal
-        written = 0
+        line, written = json.dumps(row | {"design": None} if self._size else row).encode() + b"\n", 0
         try:
             while written < len(line):
                 written += self._file.write(line[written:])

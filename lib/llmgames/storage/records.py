@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.follow_up import continued
-from llmgames.experiments.prompter import Prompter
+from llmgames.experiments.match import heard_after
+from llmgames.experiments.prompter import Prompter, script_of
+from llmgames.models.question import Message
 from llmgames.storage import store
 from llmgames.storage.recording import Files, files_under, gather
 from llmgames.storage.replay import ExperimentState, replay
@@ -30,12 +31,13 @@ def responses(root: str | Path | None = None, design: Sequence[Experiment] | Non
         return replies_of(replay(design, root))
     files = files_under(store.find_root(root))
     keys = {key for stems in files.values() for key in stems}
-    return _frame(row for key in keys for row in _stored(files, key))
+    return _frame([row for key in sorted(keys) for row in sorted(_stored(files, key), key=store.Draw.of)])
 
 
 def replies_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    frames = [_frame(state.replies()).assign(condition=state.experiment.title) for state in states]
-    return pd.concat(frames, ignore_index=True)
+    own = [sorted(state.replies(), key=store.Draw.of) for state in states]
+    conditions = [state.experiment.title for state, rows in zip(states, own, strict=True) for _ in rows]
+    return _frame([row for rows in own for row in rows]).assign(condition=pd.array(conditions, "str"))
 
 
 def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages: bool = False) -> Any:
@@ -50,36 +52,48 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
         raise StudyError("rebuild_prompt takes one row of the store, such as lg.responses().iloc[0].")
     if reply["endpoint"] == "bot":
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
-    identity, seat, step = json.loads(reply["design"]), int(reply["seat"]), int(reply.get("step", 1))
-    rows = (
-        _stored(files_under(store.find_root(root)), reply["key"])
-        if max(reply["round"], step, reply["attempt"]) > 1
-        else []
-    )
-    rows = [row for row in rows if (row["match"], row["seat"]) == (reply["match"], seat)]
-    by_past = {row["past"]: row for row in rows}
-    rounds, pasts = [], [reply["past"]]
-    while len(pasts) < reply["round"] and pasts[-1] in by_past:
-        rounds.append(json.loads(by_past[pasts[-1]]["last_round"]))
-        pasts.append(by_past[pasts[-1]]["past_before"])
-    on_course = set(pasts)
-    said: dict[int, dict[int, str]] = {}  # a step's last attempt is the one that was passed on
-    for row in sorted((row for row in rows if row["past"] in on_course), key=store.Draw.of):
-        said.setdefault(row["round"], {})[row["step"]] = row["reply"]
-    this = [row for row in rows if (row["past"], row["step"]) == (reply["past"], step)]
-    attempts = sorted(
-        {row["attempt"]: row for row in this if row["attempt"] <= reply["attempt"]}.values(), key=store.Draw.of
-    )
-    if pasts[-1] or 1 < reply["attempt"] != len(attempts) or len(said.get(reply["round"], ())) < step - 1:
-        raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.")
-    prompter = Prompter(
-        identity, int(reply["match"]), seat, told_seat=bool(pd.notna(told := reply.get("told_seat")) and told)
-    )
-    first = prompter.question(rounds[::-1], {n: [*s.values()] for n, s in said.items()}, step)
-    sent = continued(first.messages, attempts)
+    identity, seat, this = json.loads(reply["design"]), int(reply["seat"]), store.Draw.of({"step": 1, **reply})
+    alone = (this.round, this.step, this.attempt) == (1, 1, 1)
+    stored = [] if alone else _stored(files_under(store.find_root(root)), reply["key"])
+    rows = sorted((row for row in stored if (row["match"], row["seat"]) == (this.match, seat)), key=store.Draw.of)
+    same = {row["attempt"]: row for row in rows if store.Draw.of(row)._replace(attempt=this.attempt) == this}
+    try:
+        first = _prompted(identity, reply, rows) if "moves" in identity["game"] else _conversation(reply, rows)
+        sent = continued(first, [same[attempt] for attempt in range(1, this.attempt + 1)] if this.attempt > 1 else [])
+    except KeyError:
+        raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.") from None
     if system := identity["players"][seat - 1].get("system"):
         sent.insert(0, {"role": "system", "content": system})
     return sent if messages else sent[-1]["content"]
+
+
+def _conversation(reply: Any, rows: list[store.Row]) -> list[Message]:
+    """Each ask of a game's function keeps its new text, and a digest of the conversation before it."""
+    answered = [row for row in rows if row["move"] is not None]
+    by_digest = {heard_after(row["past_before"], row["text"], row["move"]): row for row in answered}
+    newest_first = [{"role": "user", "content": reply["text"]}]
+    while reply["past_before"]:
+        reply = by_digest[reply["past_before"]]
+        newest_first += [{"role": "assistant", "content": reply["move"]}, {"role": "user", "content": reply["text"]}]
+    return newest_first[::-1]
+
+
+def _prompted(identity: dict[str, Any], reply: Any, rows: list[store.Row]) -> list[Message]:
+    """Each draw of a matrix game keeps the last round's moves, and a digest of the rounds before."""
+    by_past = {row["past"]: row for row in rows}
+    rounds, pasts = [], [reply["past"]]
+    while len(pasts) < reply["round"]:
+        rounds.append(json.loads(by_past[pasts[-1]]["last_round"]))
+        pasts.append(by_past[pasts[-1]]["past_before"])
+    on_course, step = set(pasts), int(reply.get("step", 1))
+    said: dict[int, dict[int, str]] = {}  # a step's last attempt is the one that was passed on
+    for row in (row for row in rows if row["past"] in on_course):
+        said.setdefault(row["round"], {})[row["step"]] = row["reply"]
+    steps = {number: [*replies.values()] for number, replies in said.items()}
+    steps[reply["round"]] = [said[reply["round"]][earlier] for earlier in range(1, step)]
+    told_seat = bool(pd.notna(told := reply.get("told_seat")) and told)
+    prompter = Prompter(script_of(identity, int(reply["seat"])), int(reply["match"]), told_seat)
+    return prompter.messages(rounds[::-1], steps, step)
 
 
 def _stored(files: Files, key: str) -> Iterable[store.Row]:
@@ -92,7 +106,6 @@ def _stored(files: Files, key: str) -> Iterable[store.Row]:
     return {(store.Draw.of(row), row["time"]): row for row in rows}.values()
 
 
-def _frame(rows: Iterable[store.Row]) -> pd.DataFrame:
-    ordered = sorted(rows, key=lambda row: (row["key"], store.Draw.of(row)))
+def _frame(rows: Sequence[store.Row]) -> pd.DataFrame:
     columns = list(dict.fromkeys([*_FIRST_COLUMNS, *store.SCHEMA.names]))
-    return pa.Table.from_pylist(ordered, store.SCHEMA).select(columns).to_pandas()
+    return store.as_table(rows).select(columns).to_pandas()

@@ -3,8 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,10 +29,11 @@ SCHEMA = pa.schema(
         ),
         **dict.fromkeys(["cost", "latency"], pa.float64()),
         **dict.fromkeys(["logprobs", "served_model", "fingerprint", "response_id", "time"], _TEXT),
-        **dict.fromkeys(["past", "past_before", "last_round", "design"], _TEXT),
+        **dict.fromkeys(["past", "past_before", "last_round"], _TEXT),
+        "design": pa.dictionary(pa.int32(), _TEXT),  # it can be megabytes, and is the same in every row
         **dict.fromkeys(["step", "move_token"], _COUNT),
         **dict.fromkeys(["weights", "provider"], _TEXT),
-        **dict.fromkeys(["question", "unread"], _TEXT),
+        **dict.fromkeys(["question", "unread", "ask", "text", "answers"], _TEXT),
         **dict.fromkeys(["reading", "told_seat"], pa.bool_()),
     }
 )
@@ -43,6 +46,7 @@ _JSON_COLUMNS = {"settings": dict, "logprobs": list, "last_round": list, "weight
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _ABOUT = ["format", "key", "design"]
 _JOURNAL_START = b'{"format": '
+_parsed = lru_cache(maxsize=256)(json.loads)
 
 
 class Draw(NamedTuple):
@@ -139,9 +143,9 @@ def _first_reply(stem: Path) -> Row:
                 row = json.loads(journal.readline())
         else:
             with path.open("rb") as file:
-                row = pq.ParquetFile(file).read(_ABOUT, use_threads=False).slice(0, 1).to_pylist()[0]
+                row = next(pq.ParquetFile(file).iter_batches(1, columns=_ABOUT, use_threads=False)).to_pylist()[0]
         return {name: row[name] for name in _ABOUT}
-    except (OSError, LookupError, TypeError, ValueError, pa.ArrowException):
+    except (OSError, LookupError, StopIteration, TypeError, ValueError, pa.ArrowException):
         return {}
 
 
@@ -151,14 +155,38 @@ def read(folder: Path, stem: str) -> dict[Draw, Row]:
     return {Draw.of(row): row for row in rows}
 
 
+def as_table(rows: Sequence[Row]) -> pa.Table:
+    designs: dict[str, int] = {}
+    codes = pa.array([designs.setdefault(row["design"], len(designs)) for row in rows], pa.int32())
+    at = SCHEMA.get_field_index("design")
+    design = pa.DictionaryArray.from_arrays(codes, pa.array(list(designs), _TEXT))
+    return pa.Table.from_pylist(rows, SCHEMA.remove(at)).add_column(at, SCHEMA.field(at), design)
+
+
+def _as_rows(table: pa.Table) -> list[Row]:
+    """Rows share the texts that they have in common, which is most of them."""
+    columns = []
+    for column in table.columns:
+        if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
+            coded = column.dictionary_encode().combine_chunks()
+            texts = [*coded.dictionary.to_pylist(), None]
+            columns.append([texts[-1 if code is None else code] for code in coded.indices.to_pylist()])
+        else:
+            columns.append(column.to_pylist())
+    names = table.column_names
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
 def write(path: Path, rows: Iterable[Row]) -> None:
     """Write a parquet file whole or not at all."""
-    table = pa.Table.from_pylist(sorted(rows, key=Draw.of), SCHEMA)
+    table = as_table(sorted(rows, key=Draw.of))
     draft = path.with_name(f".{path.name}.part")
     with writing_to(path):
         try:
             with draft.open("wb") as file:
-                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+                pq.write_table(
+                    table, file, compression="zstd", write_page_checksum=True, dictionary_pagesize_limit=2**28
+                )
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -182,7 +210,9 @@ def cannot_write(path: Path, error: OSError) -> StudyError:
 def _read_parquet(path: Path) -> list[Row]:
     try:
         with path.open("rb") as file:
-            rows = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False).to_pylist()
+            shared = [name for name in pq.read_schema(file).names if name == "design"]
+            stored = pq.ParquetFile(file, page_checksum_verification=True, read_dictionary=shared)
+            rows = _as_rows(stored.read(use_threads=False))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except (OSError, ValueError, pa.ArrowException) as error:
@@ -208,6 +238,9 @@ def _read_journal(path: Path) -> list[Row]:
     # A crash leaves the start of a record, or zeros. It was never used, so it is dropped.
     if not _JOURNAL_START.startswith(unfinished.rstrip(b"\0")[: len(_JOURNAL_START)]) and not rows:
         raise _damaged(path, "it is not a journal")
+    for before, row in pairwise(rows):
+        if isinstance(before, dict) and isinstance(row, dict) and row.get("design", "") is None:
+            row["design"] = before.get("design")  # only the first line has it
     return _checked(path, rows)
 
 
@@ -218,22 +251,31 @@ def _checked(path: Path, rows: list[Any]) -> list[Row]:
             raise StudyError(f"{path} has format {version}, and this llmgames reads up to {FORMAT}. Upgrade llmgames.")
     columns, named, checked = set(SCHEMA.names), _KEY.match(path.name), []
     try:
-        legal = {design: {None, *json.loads(design)["game"]["moves"]} for design in {row["design"] for row in rows}}
+        moves = {design: json.loads(design)["game"].get("moves") for design in {row["design"] for row in rows}}
+        legal = {design: {None, *(listed or ())} for design, listed in moves.items()}
         for row in rows:
             row = row | _LACKING.get(row["format"], {})
             if not columns <= row.keys() or row["key"] != (named[1] if named else rows[0]["key"]):
                 raise TypeError
-            if row["move"] not in legal[row["design"]] or None in (row["format"], row["reply"], *Draw.of(row)):
+            allowed = row["move"] in legal[row["design"]] if moves[row["design"]] else _is_an_answer(row)
+            if not allowed or None in (row["format"], row["reply"], *Draw.of(row)):
                 raise _damaged(path, f"round {row['round']} of match {row['match']} has a blank or an illegal move")
-            held = {name: json.loads(row[name] or "null") for name in _JSON_COLUMNS}
+            held = {name: _parsed(row[name] or "null") for name in _JSON_COLUMNS}
             typed = all(isinstance(held[name], kind | None) for name, kind in _JSON_COLUMNS.items())
             if not typed or not legal[row["design"]].issuperset(held["last_round"] or ()):
                 raise TypeError
             checked.append(row)
-        pa.Table.from_pylist(checked, SCHEMA)
-    except (LookupError, TypeError, ValueError, OverflowError):
+        as_table(checked)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise _damaged(path, "it holds something other than this experiment's replies") from None
     return checked
+
+
+def _is_an_answer(row: Row) -> bool:
+    answers, move = _parsed(row["answers"]), row["move"]
+    if move is None or answers == "text":
+        return row["text"] is not None
+    return move in answers if isinstance(answers, list) else answers["low"] <= float(move) <= answers["high"]
 
 
 def _damaged(path: Path, reason: str) -> StudyError:
