@@ -48,7 +48,7 @@ def test_the_converted_model_agrees_with_transformers(tmp_path, game, prompt, to
     draw = lg.policy(design, tmp_path).iloc[0]
 
     assert lg.responses(tmp_path)["prompt_tokens"][0] == tokens
-    assert {move: draw[f"p_{move}"] * draw["legal"] for move in probabilities} == pytest.approx(probabilities, rel=0.25)
+    assert {move: draw[f"p_{move}"] * draw["legal"] for move in probabilities} == pytest.approx(probabilities, rel=0.08)
 
 
 def test_words_can_be_moves(tmp_path):

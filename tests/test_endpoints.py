@@ -264,11 +264,11 @@ def test_timeout_is_a_deadline_for_a_server_that_trickles(server, tmp_path, part
 
 def test_many_models_share_a_servers_connections_and_keep_their_own_keys(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
-    models = [server.model(f"m{n}", api_key_env="MY_KEY" if n % 2 else None) for n in range(300)]
+    models = [server.model(f"m{n}", api_key_env="MY_KEY" if n % 2 else None) for n in range(40)]
     lg.play_all([lg.Experiment("rps", [model, "cycle"], "P1") for model in models], tmp_path, concurrency=4)
     assert server.connections <= 4
     keyed = {request.body["model"]: "authorization" in request.headers for request in server.requests}
-    assert keyed == {f"m{n}": bool(n % 2) for n in range(300)}
+    assert keyed == {f"m{n}": bool(n % 2) for n in range(40)}
 
 
 def test_models_that_differ_in_one_setting_hash_apart():

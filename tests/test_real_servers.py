@@ -17,6 +17,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import weights
+from llmgames.reports import provenance
 
 # Left to itself, so small a model seldom answers with a move.
 ONE_MOVE = {"type": "json_schema", "json_schema": {"name": "move", "schema": {"enum": ["R", "P", "S"]}}}
@@ -26,9 +27,11 @@ def recipe(heading, port, folder):
     """The commands and the model under a heading of the manual, on a free port."""
     page = (CHECKOUT / "docs/your-own-model.md").read_text("utf-8")
     section = re.sub(r"127\.0\.0\.1:\d+", f"127.0.0.1:{port}", page.split(f"### {heading}\n")[1])
-    section = section.replace("PARAMETER top_k", r"PARAMETER num_thread 1\nPARAMETER top_k")  # tests share the cores
+    section = section.replace(
+        "PARAMETER num_ctx", r"PARAMETER num_thread 1\nPARAMETER num_ctx"
+    )  # tests share the cores
     commands, python = re.findall(r"```\w+\n(.*?)```", section.replace("--port 8080", f"--port {port}"), re.DOTALL)[:2]
-    shutil.copyfile(weights.fetch("local:HuggingFaceTB/SmolLM2-135M-Instruct")[0], folder / "model.gguf")
+    shutil.copyfile(weights.fetch("local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")[0], folder / "model.gguf")
     variables = {"lg": lg}
     exec(python, variables)
     model = variables["model"]
@@ -81,6 +84,17 @@ def test_llama_cpp(port, tmp_path):
     check_replay(model, tmp_path, moves)
 
 
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
+def test_llama_cpps_own_samplers_are_overridden_and_its_own_cap_stops_play(port, tmp_path):
+    (serve,), model = recipe("llama.cpp", port, tmp_path)
+    with serving(f"{serve} --top-k 1 --min-p 0.9 --predict 8", tmp_path, f"http://127.0.0.1:{port}/health"):
+        moves = match(replace(model, temperature=2), tmp_path, rounds=1, matches=25, identifier=False)
+        assert moves.query("seat == 1")["move"].nunique() > 1
+        endless = replace(model, max_tokens=None, extra_body={"grammar": 'root ::= "a" root'})
+        with pytest.raises(lg.StudyError, match="cut after 8 tokens by a cap that you did not set"):
+            match(endless, tmp_path)
+
+
 @pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama on PATH")
 def test_ollama(port, tmp_path):
     (serve, *setup), model = recipe("Ollama", port, tmp_path)
@@ -88,6 +102,7 @@ def test_ollama(port, tmp_path):
         for line in setup:
             shell(line)
         moves = match(model, tmp_path)
+        assert "Left at the server's defaults: top_k, min_p" in provenance.methods(lg.responses(tmp_path))
         with pytest.raises(lg.StudyError, match="does not know this model"):
             match(lg.Model("absent", model.base_url), tmp_path)
 
