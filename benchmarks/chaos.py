@@ -1,4 +1,4 @@
-"""Play against a server that fails a fifth of its requests, killing the player at random, and audit the store."""
+"""Play matrix games and a game of turns on a failing server, kill the player at random, and audit the store."""
 
 import json
 import random
@@ -19,8 +19,13 @@ import sys
 import llmgames as lg
 url, root, draws, concurrency = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 model = lg.Model("scripted", url)
+def turns(match):
+    first, second = match.seats
+    led = yield first.ask("move", f"Lead, in game {match.rng.random()}.", "rps")
+    first.tell(f"They answered {(yield second.ask('move', f'They led {led}.', 'rps'))}.")
 design = [lg.Experiment("rps", [model] * 2, prompt="P1", matches=draws // 4),
-          lg.Experiment("pd", [model] * 2, prompt="PD1", rounds=10, matches=draws // 40)]
+          lg.Experiment("pd", [model] * 2, prompt="PD1", rounds=10, matches=draws // 80),
+          lg.Experiment(turns, [model] * 2, rounds=10, matches=draws // 80)]
 lg.play_all(design, root, concurrency=concurrency)
 """
 QUIET = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -43,7 +48,9 @@ def run(draws, kills, concurrency, root, seed=0):
         if chance.random() < 0.2:
             return chance.choice(FAULTS)
         answered[request.body["seed"], hash(request.prompt)] += 1
-        answers[request.body["seed"], len(request.prompt)] = move = seeded_move(request)
+        answers[request.body["seed"], len("\n\n".join(sent["content"] for sent in request.body["messages"]))] = move = (
+            seeded_move(request)
+        )
         return move
 
     killed = 0

@@ -10,7 +10,10 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+import pandas as pd
 
 CHECKOUT = Path(__file__).parents[1]
 sys.path.insert(0, str(CHECKOUT / "tests"))
@@ -87,6 +90,66 @@ def one_shot(model, root):
     report("Their processor time, a reply", cpu / 2, "ms", a_batch=batch_cpu / 2)
 
 
+def two_steps(match):
+    first, second = match.seats
+    led = yield first.ask("move", "Lead with R, P or S.", "rps")
+    yield second.ask("move", f"They led {led}. Answer with R, P or S.", "rps")
+
+
+def at_once(match):
+    yield [seat.ask("move", "Choose R, P or S.", "rps") for seat in match.seats]
+
+
+def turns(model, root):
+    design = [lg.Experiment(two_steps, [model] * 2, matches=1000)]
+    wall = min(seconds(lambda at=root / run: lg.play_all(design, at, concurrency=32)) for run in "123")
+    report("2,000 replies of a two-step game, best of three", wall, "s", the_floor=2000 * LATENCY / 32)
+
+
+def function_disk(model, root):
+    sizes = {}
+    for seats, rounds in (5, 20), (50, 20), (5, 200):
+        lg.play(at_once, [model] * seats, rounds=rounds, root=root / f"{seats}x{rounds}")
+        sizes[seats, rounds] = disk(root / f"{seats}x{rounds}")
+    report("A function with ten times the seats, disk", sizes[50, 20], "MB", the_smaller=sizes[5, 20])
+    report("A function with ten times the rounds, disk", sizes[5, 200], "MB", the_smaller=sizes[5, 20])
+
+
+def large_store(model, root):
+    """A real match's rows are copied to 5,000 matches, since a draw's name has nothing else of its match."""
+    times = {}
+    for game, prompt in (two_steps, None), ("rps", "P1"):
+        lg.play(game, [model] * 2, prompt, rounds=10, root=root / str(prompt))
+        (file,) = (root / str(prompt)).rglob("*.parquet")
+        rows = pd.read_parquet(file)
+        rows.loc[rows.index.repeat(5000)].assign(match=[*range(1, 5001)] * len(rows)).to_parquet(file, index=False)
+        design = [lg.Experiment(game, [model] * 2, prompt, rounds=10, matches=5000)]
+        times[game] = min(with_cpu(lg.play_all, design, root / str(prompt), offline=True)[1] for _ in range(2))
+    report("Replay of a function's 100,000 replies", times[two_steps], "s", a_matrix_game=times["rps"])
+
+
+def many_cells(model, root):
+    """Each cell has a Model of its own, and is a near miss of every stored cell."""
+
+    def cost(cells):
+        for word in "Now", "Then":
+            models = [replace(model, system=f"{word} {cell}.") for cell in range(cells)]
+            spent = with_cpu(
+                lg.play_all, [lg.Experiment("rps", [m, "uniform"], "P1") for m in models], root / str(cells)
+            )
+        return spent[1]
+
+    report("2,000 cells beside as many stored ones, processor time", cost(2000), "s", that_of_200=cost(200))
+
+
+def many_moves(model, root):
+    moves = ["R", "P", "S", *map(str, range(348))]
+    game = lg.Game("large", moves, [[(own * other) % 97 / 7 for own in range(351)] for other in range(351)])
+    for matches in 20, 200:
+        lg.play(game, [model] * 2, "Name any of the moves.", matches=matches, root=root / str(matches))
+    report("200 games of 351 moves, disk", disk(root / "200"), "MB", that_of_20=disk(root / "20"))
+
+
 def repeated(model, root):
     from llmgames.reports.notebooks import plan
 
@@ -152,7 +215,10 @@ if __name__ == "__main__":
         with served_model(0) as instant:
             growth(instant, Path(folder, "growth"))
             conversation(instant, Path(folder, "conversation"))
+            for measure in function_disk, large_store, many_cells, many_moves:
+                measure(instant, Path(folder, measure.__name__))
             crowded_store(instant, Path(folder, "store"))
         with served_model(LATENCY) as slow:
             one_shot(slow, Path(folder, "one-shot"))
+            turns(slow, Path(folder, "turns"))
             repeated(slow, Path(folder, "repeated"))

@@ -74,6 +74,43 @@ def test_stated_probabilities(run):
     assert policy["p_R"].dropna().tolist() == pytest.approx([each["R"] / sum(each.values()) for each in stated])
 
 
+def test_ultimatum(run):
+    made = run("ultimatum")
+    offers = made["moves"]["offer"].dropna()
+    assert len(offers) == 5 and offers.between(0, 100).all() and made["moves"]["attempts"].eq(1).all()
+    assert f"You are offered {offers.iloc[1]}." in made["said"]["text"][2]
+
+
+def test_public_goods(run):
+    moves = run("public-goods")["moves"]
+    totals = moves.groupby("round")[["given", "spent", "payoff"]].sum().astype(float)
+    assert totals["payoff"].tolist() == pytest.approx((100 + totals["given"] - 4 * totals["spent"]).tolist())
+
+
+def test_a_local_model_is_held_to_each_kind_of_answer(tmp_path):
+    kinds = {"price": lg.Number(-0.5, 2.25), "count": range(17, 4000), "lot": range(0, 50, 5), "word": ["yes", "no"]}
+
+    def game(match):
+        yield [match.seats[0].ask(name, f"Give any {name}.", answers) for name, answers in kinds.items()]
+
+    moves = lg.play(game, [lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct")], matches=4, root=tmp_path)
+    assert moves[list(kinds)].notna().all(axis=None) and moves["attempts"].eq(1).all()
+
+
+def test_auction(run):
+    made = run("auction")
+    assert made["overbid"]["truthful"] == 0 and made["moves"]["bid"].count() == 12
+
+
+def test_talk(run):
+    made = run("talk")
+    assert made["shown"]["text"][2].startswith("They wrote: (nothing)") and 200 < made["cost"]["draws"].item() < 700
+
+
+def test_pricing(run):
+    assert run("pricing")["shown"]["text"].iloc[0].startswith("Your notes from last time: word")
+
+
 def test_read_again(run):
     made = run("read-again")
     assert made["again"]["move"].tolist() == lg.play_all(made["design"], offline=True)["move"].tolist()

@@ -46,7 +46,12 @@ def columns(root):
     rps = lg.play("rps", ["uniform"] * 2, "P2", rounds=30, root=root)
     dilemma = lg.play("pd", ["uniform"] * 2, rounds=30, root=root)
     design = [lg.Experiment("rps", ["uniform"] * 2, rounds=30)]
-    tables = {"lg.play": rps, "lg.policy": lg.policy(design, root), "lg.estimate": lg.estimate(design, root)}
+    tables = {
+        "lg.play": rps,
+        "lg.policy": lg.policy(design, root),
+        "lg.preview": lg.preview(design),
+        "lg.estimate": lg.estimate(design, root),
+    }
     special = {"compare": (rps, "seat", 1, 2), "fidelity": (tables["lg.policy"],), "change": (rps, 10)}
     special |= dict.fromkeys(["cooperation", "strategies"], (dilemma,))
     special |= {"effects": (rps, "R", ["seat"]), "average": (tables["lg.policy"].assign(p_R=0.5), "p_R")}
