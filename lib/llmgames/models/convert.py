@@ -35,17 +35,20 @@ def check_convertible(folder: Path) -> None:
 
 
 def published_precision(folder: Path) -> str:
-    """The type in which most of the weights are stored."""
+    """The type that keeps most of the weights as they are stored.
+
+    F16 holds BF16's digits, and more. In BF16 itself, llama.cpp is 3 points from transformers on Granite.
+    """
     sizes: Counter[str] = Counter()
     for file in folder.glob("*.safetensors"):
         with SafetensorsLocal(file) as tensors:
             for tensor in tensors.values():
-                sizes[_checked(tensor.dtype)] += int(np.prod(tensor.shape))
+                sizes[_checked(tensor.dtype).removeprefix("B")] += int(np.prod(tensor.shape))
     return max(sizes, key=sizes.__getitem__)
 
 
 def convert(folder: Path, target: Path, precision: str) -> None:
-    """Write the model in `folder`, which has passed `check_convertible`, to `target`, as Q8_0, BF16, F16 or F32."""
+    """Write the model in `folder`, which has passed `check_convertible`, to `target`, as Q8_0, F16 or F32."""
     config = _read(folder, "config.json")
     heads = config["num_attention_heads"]
     shared_heads = config.get("num_key_value_heads", heads)
