@@ -61,7 +61,7 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, row: Row) -> "Draw":
-        return cls(*(row[field] for field in cls._fields))
+        return cls(row["match"], row["round"], row["seat"], row["step"], row["attempt"], row["past"])
 
     @property
     def name(self) -> tuple[object, ...]:

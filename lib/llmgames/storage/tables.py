@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -20,8 +21,10 @@ from llmgames.storage.replay import ExperimentState
 
 def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     named = iter(players.told_apart([seat for state in states for seat in _seated(state)]))
-    parts = [_moves(state, [next(named) for _ in state.experiment.players]) for state in states]
-    moves = pd.concat(parts, ignore_index=True)
+    seated = [(state, [next(named) for _ in state.experiment.players]) for state in states]
+    # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
+    alike = groupby(seated, lambda pair: (pair[0].experiment.matrix or pair[0], [*pair[0].experiment.factors]))
+    moves = pd.concat([_moves(list(part)) for _, part in alike], ignore_index=True)
     # Stata has no place for a column of text that holds none.
     return moves.astype({name: "category" for name in moves.select_dtypes("str") if moves[name].isna().all()})
 
@@ -33,35 +36,49 @@ def _seated(state: ExperimentState) -> Iterator[tuple[players.Player, dict[str, 
         yield player, manner_of(model.identity, json.loads(settings.get(seat) or "{}")) if model else {}
 
 
-def _moves(state: ExperimentState, seated: list[tuple[str, str]]) -> pd.DataFrame:
-    experiment, ids = state.experiment, [player_id for player_id, _ in seated]
-    lines = [line for course in state.matches for played in course.rounds for line in played.lines]
-    played = pd.DataFrame(_rows(state, ids), columns=["match", "round", "seat", "payoff", "draw", "void", "attempts"])
-    rounds, moves = len(played) // len(ids), [line.values.get("move") for line in lines]
-    played = played.assign(
-        game=experiment.game_name, condition=experiment.title, player=[name for _, name in seated] * rounds, move=moves,
-        prompt=experiment.prompt_names * rounds, sample=experiment.identity.get("sample"), seed=experiment.seed,
-        player_id=ids * rounds, other_move=[moves[at ^ 1] for at in range(len(moves))] if len(ids) == 2 else None,
-    )  # fmt: skip
-    played = played[[*table.COLUMNS, "prompt", "sample", "seed", *table.ORIGIN]]
+def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.DataFrame:
+    first = seated[0][0].experiment
+    columns = [
+        *table.COLUMNS,
+        "prompt",
+        "sample",
+        "seed",
+        *table.ORIGIN,
+        "_number",
+        *(f"_{n}" for n, _ in enumerate(first.factors)),
+    ]
+    played = pd.DataFrame([row for pair in seated for row in _rows(*pair)], columns=columns)
     played = played.astype({"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
-    played = table.typed(played, experiment.matrix) if experiment.matrix else _with_answers(played, lines, len(ids))
+    number, factors = played.pop("_number"), {name: played.pop(f"_{n}") for n, name in enumerate(first.factors)}
+    if first.matrix:
+        played = table.typed(played, first.matrix)
+    else:
+        played = _with_answers(
+            played, [line for course in seated[0][0].matches for line in course.lines], len(first.players)
+        )
     played["other_move"] = played["other_move"].astype(played["move"].dtype)
-    if numbered := {seat for seat, script in experiment.scripts.items() if "number" in script.uses}:
-        draws = played[["match", "round", "seat"]].to_numpy().tolist()
-        numbers = [ten_digits("number", experiment.identity, *d) if d[2] in numbered else None for d in draws]
-        played["number"] = pd.Series(numbers, dtype="str")
-    return played.assign(**experiment.factors)
+    return played.assign(**({"number": number.astype("str")} if number.notna().any() else {}), **factors)
 
 
-def _rows(state: ExperimentState, ids: list[str]) -> Iterator[tuple[Any, ...]]:
+def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tuple[Any, ...]]:
+    experiment = state.experiment
+    of_game, of_sample = (experiment.game_name, experiment.title), (experiment.identity.get("sample"), experiment.seed)
+    numbered = {seat for seat, script in experiment.scripts.items() if "number" in script.uses}
     for course in state.matches:
-        past = f"{state.experiment.key} {course.number}"
-        for number, (lines, void) in enumerate(course.rounds, 1):
-            for seat, line in enumerate(lines, 1):
-                attempts = max((row["attempt"] for row in line.replies if row["endpoint"] != "bot"), default=None)
-                draw = _hash(f"{past} {seat} {ids[seat - 1]} {line.pasts}")
-                yield course.number, number, seat, line.payoff, draw, void, attempts
+        past = f"{experiment.key} {course.number}"
+        for round_number, (lines, void) in enumerate(course.rounds, 1):
+            for seat, (line, (player_id, name)) in enumerate(zip(lines, seated, strict=True), 1):
+                place, draw = (course.number, round_number, seat), _hash(f"{past} {seat} {player_id} {line.pasts}")
+                attempts = (
+                    max(row["attempt"] for row in line.replies) if line.replies and seat in experiment.models else None
+                )
+                yield (
+                    *of_game, *place, name, line.values.get("move"), line.payoff, experiment.prompt_names[seat - 1],
+                    *of_sample, draw, player_id, void, attempts,
+                    lines[2 - seat].values.get("move") if len(lines) == 2 else None,
+                    ten_digits("number", experiment.identity, *place) if seat in numbered else None,
+                    *experiment.factors.values(),
+                )  # fmt: skip
             past = _hash(f"{past} {[line.values[name] for line in lines for name in line.forms]}")
 
 
