@@ -23,6 +23,7 @@ from llmgames.storage.records import rebuild_prompt, responses
 _TEXT_ONLY = replace(
     Policy.relaxed(),
     tags=Policy.relaxed().tags - {"a", "img"} | {"details", "summary"},
+    attributes={**Policy.relaxed().attributes, "div": frozenset({"data-colour", "data-own"})},
     remove_with_content=frozenset({"style"}),
 )
 _ROUNDS_SHOWN = 3  # enough to show the form of a history

@@ -331,7 +331,7 @@ class Study(Parameters):
 
     def show_run(self, name: str) -> None:
         """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
-        caption = "What was run. A reply that is not a move is asked again, which can bias the shares."
+        caption = "What was run."
         self.table(name, noted(provenance.what_was_run(self._states()), moves_of(self._states())), caption)
 
     def _states(self) -> list[ExperimentState]:

@@ -38,15 +38,18 @@ class Transcript(pd.DataFrame):
             if place != (place := (condition, match, number)):
                 parts.append(f"<p><b>{_escaped(f'Round {number} of match {match}')}</b> {_escaped(condition)}</p>")
             parts.append(_bubble(seat, role, text))
-        return f'<div class="transcript" style="max-width:60em">{"".join(parts)}</div>'
+        return f'<div style="max-width:60em">{"".join(parts)}</div>'
 
 
 def _bubble(seat: int, role: str, text: str) -> str:
-    colour, own = _COLOURS[(seat - 1) % len(_COLOURS)], role in ("assistant", "reasoning")
+    """A report's page drops the style, and has its own for the two data attributes."""
+    shade, own = (seat - 1) % len(_COLOURS), role in ("assistant", "reasoning")
+    colour = _COLOURS[shade]
     box = f"margin:.4em 0 .4em {2 * own}em;padding:.3em .7em;border-left:4px solid {colour}"
     words = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal;margin:0;padding:0;background:none"
     return (
-        f'<div style="{box};background:{colour}{"30" if own else "0c"}"><small><b>Seat {seat}</b> '
+        f'<div data-colour="{shade}" data-own="{own:d}" style="{box};background:{colour}{"30" if own else "0c"}">'
+        f"<small><b>Seat {seat}</b> "
         f'{_escaped(_HEADINGS.get(role, role))}</small><pre style="{words}">\n{html.escape(str(text))}</pre></div>'
     )
 
