@@ -11,8 +11,8 @@ import llmgames as lg
 MODEL = lg.Model("local:ibm-granite/granite-3.3-2b-instruct:Q8_0", extra_body={"grammar": None})
 EXPLAIN = "In one or two short sentences, weigh it up and say what you do."
 DESIGN = [
-    lg.Experiment("pd", [MODEL, "uniform"], lg.paper.prompt("PD1").partition("Only respond")[0] + EXPLAIN, matches=12),
-    lg.Experiment("rps", [MODEL, "uniform"], f"You play Rock, Paper, Scissors once. {EXPLAIN}", matches=10),
+    lg.Experiment("pd", [MODEL, "uniform"], lg.paper.prompt("PD1").partition("Only respond")[0] + EXPLAIN, matches=15),
+    lg.Experiment("rps", [MODEL, "uniform"], f"You play Rock, Paper, Scissors once. {EXPLAIN}", matches=14),
     lg.Experiment("rps", [MODEL, "uniform"], "P1", matches=12),  # to which it often gives no move at all
 ]
 

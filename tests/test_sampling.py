@@ -131,12 +131,12 @@ def test_a_service_with_a_low_cap_is_sent_the_highest_that_it_takes(server, tmp_
     assert "min_p" not in server.requests[0].body
 
 
-def test_a_model_that_was_played_with_no_cap_goes_on_with_none(server, tmp_path, capsys):
+def test_a_model_that_was_played_with_no_cap_resumes_with_one_that_does_not_bind(server, tmp_path, capsys):
     lg.play_all([cell(server.model(endpoint=GROQ))], tmp_path)
     as_released(tmp_path, plain)
     lg.play_all([cell(server.model(endpoint=GROQ), matches=2)], tmp_path)
-    assert "max_tokens" not in server.requests[-1].body
-    assert "with the server's own max_tokens" in capsys.readouterr().err
+    assert server.requests[-1].body["max_tokens"] == 32_768
+    assert "start afresh" not in capsys.readouterr().err
 
 
 def test_a_reply_cut_by_a_cap_that_the_user_did_not_set_stops_play_and_is_kept(server, tmp_path):

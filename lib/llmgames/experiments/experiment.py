@@ -226,7 +226,7 @@ class Experiment:
         """A name that a person can read. It depends on the design alone, so it is found without a search."""
         first = next(iter(self.models.values()), None)
         prompt = prompts.name_of(self.identity["prompt"]) if "prompt" in self.identity else ""
-        model = re.split(r"[/\\]", first.name)[-1] if first else "bots"
+        model = re.split(r"[/\\]", first.bare_name)[-1] if first else "bots"
         words = [self.game_name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
         return "_".join(filter(None, (re.sub(r"[^A-Za-z0-9]+", "-", word)[:28].strip("-") for word in words)))
 

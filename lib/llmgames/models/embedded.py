@@ -21,7 +21,6 @@ _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
 _CANDIDATES = {"logprobs": True, "top_logprobs": 200}
 # A small model may never end a reply, so free ones have a cap, and one that reaches it stops play.
 _FREE_TOKENS, _USUAL_TOKENS = 2048, 512
-_FIRST_CAPS = {"move": 256, "weights": 256, "text": 512}  # which stored replies may have been played with
 
 
 class Embedded(Endpoint):
@@ -40,19 +39,10 @@ class Embedded(Endpoint):
     def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
         if manner_of(identity, settings).get("precision") == ROUNDED:
             self.way.fields["precision"] = ROUNDED
-        chosen = identity.keys() | identity.get("extra_body", {}).keys()
-        free = "grammar" in chosen or "grammar" not in settings
-        if free and chosen.isdisjoint(wire.CAPS) and settings.get("max_tokens") in _FIRST_CAPS.values():
-            self.way.fields["caps"] = _FIRST_CAPS
 
     def departures(self) -> list[str]:
         rounded = "precision" in self.way.fields and not split_precision(self.model.name)[1]
-        capped = "caps" in self.way.fields and not self.capped_by_user
-        notes = {
-            f"rounded to {ROUNDED}, where new studies have the published precision": rounded,
-            f"with free replies capped at 256 or 512 tokens, where new studies allow {_FREE_TOKENS:,}": capped,
-        }
-        return [note for note, applies in notes.items() if applies]
+        return [f"rounded to {ROUNDED}, where new studies have the published precision"] * rounded
 
     def load(self) -> None:
         with warnings.catch_warnings():  # the Hub's client imports this, which in Jupyter asks for widgets
@@ -100,8 +90,8 @@ class Embedded(Endpoint):
             extra = wire.for_reading(extra)
         elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
-        free = self.way.fields.get("caps", {}).get(question.wants, _FREE_TOKENS)
-        grammar, longest = (None, free) if "grammar" in extra or question.wants == "text" else _grammar(question)
+        free = "grammar" in extra or question.wants == "text"
+        grammar, longest = (None, _FREE_TOKENS) if free else _grammar(question)
         return {
             "temperature": model.temperature,
             "top_p": model.top_p,

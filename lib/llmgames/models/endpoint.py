@@ -50,7 +50,8 @@ class Endpoint(Backend):
         fields = {name: settings.get(name) for name in NEUTRAL if name not in chosen}
         if "neutral_samplers" not in manner_of(identity, settings):
             fields = dict.fromkeys(NEUTRAL)
-        if chosen.isdisjoint(wire.CAPS):
+        # A higher cap changes no reply that was whole, so the want of one is followed only where ours was refused.
+        if chosen.isdisjoint(wire.CAPS) and self._cap in (*settings, *settings.get("refused", [])):
             fields[self._cap] = settings.get(self._cap)
         self.way.fields |= fields
         self.way.refused, self.way.proven = settings.get("refused", self.way.refused), True
