@@ -68,6 +68,7 @@ DESIGNS = {
     "sticky 0.8": Design((100,), 0.8),
     "sticky 0.95": Design((100,), 0.95),
     "sticky 0.9, skewed": Design((100,), 0.9, SKEWED),
+    "locked": Design((20,) * 3, 1),
     "matches differ": Design((20,) * 10, 0, SKEWED, varied=True),
     "unbalanced": Design((4, 4, 4, 10, 20, 100), 0.8, varied=True),
     "tiny, repeated": Design((4, 4), 0.5),
@@ -278,6 +279,10 @@ def pooled(random, trials):
     play = (random.random(len(habits)) >= habits).astype(int).reshape(-1, 1, 1)
     moves = moves_table(play, Game("coin", ["H", "T"]), 120, player=np.arange(len(habits)) // 10)
     yield covers("shares, 12 people of 10 matches each", stats.shares(moves), 0.5)
+    pairs = random.permuted(np.tile(np.arange(12), (trials, 10, 1)), axis=2) + 12 * np.arange(trials)[:, None, None]
+    play = (random.random(pairs.shape) >= habits[::10][pairs]).astype(int).reshape(-1, 1, 2)
+    rows = stats.outcomes(moves_table(play, PD, 60, player=pairs.ravel()))
+    yield covers("outcomes, the same people in pairs", rows.query("outcome == 'CC'"), 0.25)
     first = simulated.locked(random, trials * 20, 5, (0.5, 0.5))
     rows = stats.change(moves_table(np.concatenate([first, 1 - first], axis=1), PD, 20), 5)
     yield covers("change, matches that reverse their move", rows.query("measure == 'C'"), 0)

@@ -233,8 +233,10 @@ def test_one_sticky_match_is_covered(random):
 
 
 def test_two_seats_locked_on_different_moves_are_not_many_draws():
-    rock = stats.shares(written("R" * 100, "P" * 100)).iloc[0]
-    assert rock.low < 0.2 and rock.high > 0.8
+    one = written("R" * 100, "P" * 100)
+    for moves in one, pd.concat([one, written("P" * 100, "R" * 100, match=2)]):
+        rock = stats.shares(moves).iloc[0]
+        assert rock.low < 0.2 and rock.high > 0.8
 
 
 def test_a_rare_large_loss_is_allowed_for_whether_or_not_it_was_seen(random):

@@ -94,15 +94,18 @@ def payoffs(moves: pd.DataFrame, order: tuple[str, ...]) -> list[np.ndarray]:
 
 def codes_of(columns: pd.DataFrame) -> np.ndarray:
     """A number for each distinct row, from 0 in order of appearance."""
-    if columns.columns.empty:
-        return np.zeros(len(columns), dtype=int)
-    text = {name: str for name, kind in columns.dtypes.items() if kind == "O"}  # a factor's level may be a list
-    return columns.astype(text).groupby(list(columns), sort=False, dropna=False).ngroup().to_numpy()
+    codes = np.zeros(len(columns), dtype=int)
+    for _, column in columns.items():
+        plain = column.astype(str) if column.dtype == "O" else column  # a factor's level may be a list
+        own, levels = pd.factorize(plain, use_na_sentinel=False)
+        if len(levels) > 1:
+            codes = pd.factorize(codes * len(levels) + own)[0] if codes.any() else own
+    return codes
 
 
 def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
     """The table with one `player` text for each `player_id`, whatever separate designs called it."""
-    if not {"player", "player_id"} <= {*moves}:
+    if not {"player", "player_id"} <= {*moves} or moves["player_id"].isna().all():
         return moves
     columns = moves.reindex(columns=["condition", "player_id", "player"])
     kind = codes_of(columns)

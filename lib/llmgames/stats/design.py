@@ -80,12 +80,15 @@ def crossed(factors: pd.DataFrame, side: np.ndarray) -> list[str]:
 
 def lineups(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """A code for who sat where in each row's match. The design fixed that, so it is no source of noise."""
-    seated = codes_of(_traits(moves, match)[["player"]].assign(seat=moves["seat"].to_numpy()))
-    return _lineups(seated, match, own=True)
+    if not _played(moves).any():
+        return np.zeros(len(moves), int)
+    return _lineups(codes_of(moves[["player_id", "seat"]]), match, own=True)
 
 
 def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     """A code for each of a file's sampled people, or NOBODY, if any of them played several matches."""
+    if _played(moves).all():
+        return None
     person = pd.factorize(moves["player"])[0]
     person[~_sampled(moves, match) | _unnamed(moves)] = NOBODY
     known = person != NOBODY
@@ -115,14 +118,17 @@ def _traits(moves: pd.DataFrame, match: np.ndarray) -> pd.DataFrame:
 
 def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """Is this row's player one of a file's many? One who sits in every match of a condition is part of its design."""
-    filed = moves["player_id"].isna().to_numpy() if "player_id" in moves else np.ones(len(moves), bool)
-    if not filed.any():
+    if not (filed := ~_played(moves)).any():
         return filed
     condition, player = codes_of(moves.filter(["condition"])), codes_of(moves[["player"]])
-    sat, played = (
-        pd.Series(match).groupby(key).transform("nunique") for key in (condition * len(match) + player, condition)
-    )
-    return filed & ((sat < played).to_numpy() | _unnamed(moves))
+    entrant = pd.factorize(condition * len(match) + player)[0]
+    sat = np.bincount(pd.unique(entrant * len(match) + match) // len(match))
+    played = np.bincount(pd.unique(condition * len(match) + match) // len(match))
+    return filed & ((sat[entrant] < played[condition]) | _unnamed(moves))
+
+
+def _played(moves: pd.DataFrame) -> np.ndarray:
+    return moves["player_id"].notna().to_numpy() if "player_id" in moves else np.zeros(len(moves), bool)
 
 
 def _unnamed(moves: pd.DataFrame) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import fft, special
 
 from llmgames.errors import StudyError
 from llmgames.stats.design import NOBODY
-from llmgames.stats.groups import Play
+from llmgames.stats.groups import MISSING, Play
 
 # What never varies hides how long its streaks are. One match then counts as a fresh draw for every two changes of move,
 # within these numbers of rounds a draw.
@@ -119,10 +119,9 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
     if not used.any():
         return Mean(np.nan, 0, 0)
     sample, weights = values[counted].astype(float), play.weight.repeat(seats)
-    value = float(np.average(sample, weights=weights))
-    weights /= weights.sum()
+    value, total = float(np.average(sample, weights=weights)), weights.sum()
     by_seat = np.zeros(counted.shape)
-    by_seat[counted] = weights * (sample - value)
+    by_seat[counted] = weights * (sample - value) / total
     # Summing over seats first is what allows for any dependence between them.
     errors = by_seat.sum(axis=1)[used]
     starts = np.flatnonzero(np.diff(play.match[used], prepend=-1))
@@ -132,28 +131,26 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
     terms = np.minimum((0.4 * whole_lengths ** (2 / 3) + 1e-9).astype(int), lengths // 2)
     spreads = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
     unit = np.unique(play.unit[used][starts], return_inverse=True)[1]
-    unit_of = unit.repeat(lengths).repeat(seats[used])
-    unit_errors, unit_weights = np.bincount(unit_of, by_seat[counted]), np.bincount(unit_of, weights)
+    unit_of, parts = unit.repeat(lengths), play.weight[used] * seats[used] / total
+    unit_errors, unit_weights = np.bincount(unit_of, errors), np.bincount(unit_of, parts)
     if len(unit_errors) > 1:
         strata = pd.factorize(play.stratum[used][starts])[0]
         if len(unit_errors) < len(unit) or np.bincount(strata).min() < 2:  # some match has no like to be measured by
             strata = np.zeros(len(unit_errors), int)
         spreads.append(between(unit_errors, unit_weights, strata))
-        units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(sample, strata[unit_of])
+        # Of whole rounds, since two seats that are locked on different moves do not vary either.
+        rounds = np.where(counted, values, 0).sum(axis=1)[used] / seats[used]
+        units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(rounds, strata[unit_of])
     else:
         streak = np.clip(2 * len(play.round) / max(_changes(play.moves, play.played), 1), *ASSUMED_STREAKS)
         # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
         streaks = _changes(values, counted) / 2
         units, exceptions = max(len(errors) / streak, 1), max(streaks * (streaks - 1), 0)
         spreads += [_streaks(by_seat, counted)] if spreads else []
-    if counted.shape == play.person.shape and (person := play.person[counted]).max() != NOBODY:
-        # Whoever has no name is taken for a new person in each match.
-        person = pd.factorize(np.where(person == NOBODY, NOBODY - unit_of, person))[0]
-        if person.any():
-            people = np.bincount(person, weights)
-            spreads.append(between(np.bincount(person, by_seat[counted]), people, np.zeros(len(people), int)))
-            units = min(units, 1 / (people**2).sum())
-    ceiling = min(1 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
+    if people := _between_people(play, by_seat, counted):
+        spreads.append(people)
+        units = min(units, people.freedom + 1)
+    ceiling = min(total**2 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
     return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, unit_errors)
 
 
@@ -177,6 +174,19 @@ def between(errors: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> Spre
     freedom = (1 / np.bincount(strata, weights**2) - 1).clip(min=1)  # less than the units give, if some are much longer
     sizes = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
     return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum(), errors.max() + errors.min())
+
+
+def _between_people(play: Play, errors: np.ndarray, counted: np.ndarray) -> Spread | None:
+    """For a file whose people played several matches. What belongs to a whole round counts for each of its people."""
+    if play.person.max() == NOBODY:
+        return None
+    counted = counted & (play.source != MISSING)
+    person = np.where(play.person == NOBODY, NOBODY - play.unit[:, None], play.person)  # the unnamed are new each match
+    person = pd.factorize(person[counted])[0]
+    if not person.any():
+        return None
+    errors = np.bincount(person, np.broadcast_to(errors, counted.shape)[counted])
+    return between(errors, np.bincount(person).astype(float), np.zeros(len(errors), int))
 
 
 def _changes(values: np.ndarray, counted: np.ndarray) -> int:
