@@ -75,7 +75,7 @@ def test_a_stalemate_that_only_the_papers_history_brings(judge):
     assert table("stalemate_ties")["observed"].tolist() == pytest.approx([1, 0.2], abs=0.03)
     assert table("stalemate_ties")["verdict"].tolist() == ["a stalemate", "no stalemate"]
     assert "A rise in ties is detected for 1 of 2 forms (paper)" in shown
-    assert "Late play tied less often with compact than with the paper's form." in shown
+    assert "This run cannot tell the two forms' late ties apart. Each form has one match" in shown
 
 
 def stuck_unless_given_a_number_or_asked_for_odds(request):
