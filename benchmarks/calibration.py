@@ -244,6 +244,10 @@ def rare_values(random, trials):
         yield covers(f"average of {units} units that crowd near 0", stats.average(table, "p"), 0.1)
     locks = moves_table(simulated.locked(random, trials * 10, 20, SKEWED), per_condition=10)
     yield covers("shares, ten locked matches", stats.shares(locks), dict(zip("RPS", SKEWED, strict=True)), "move")
+    play = (random.random((trials * 20, 20, 1)) >= random.beta(0.1, 0.9, (trials * 20, 1, 1))).astype(int)
+    moves = moves_table(play, Game("coin", ["H", "T"]), 20, heads=play.ravel() == 0)
+    yield covers("average, 20 matches that crowd near 0", stats.average(moves, "heads"), 0.1)
+    yield covers("shares, the same", stats.shares(moves).query("move == 'H'"), 0.1)
 
 
 def many_moves(random, trials):

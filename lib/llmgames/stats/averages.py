@@ -13,10 +13,8 @@ from llmgames.stats.uncertainty import (
     Interval,
     Mean,
     Spread,
-    count_exceptions,
     exact_bounds,
     mean,
-    most_draws,
     tail_of,
     widest,
 )
@@ -46,7 +44,7 @@ def average(
     units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
     if "match" in units:
         units["match"] = independent(match, draw)
-    values["match"] = codes_of(units) if len(units.columns) else values.index
+    values["unit"] = codes_of(units) if len(units.columns) else values.index
     if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
         values["person"] = np.where(person == NOBODY, NOBODY - match, person)
     if draw is not None:  # a table in long form has several rows for a draw, which differ in some other column
@@ -56,11 +54,10 @@ def average(
         values = values[distinct & first_copies(match, *keys, nth)]
     rows = []
     for _, own in values.groupby("group"):
-        found = [_over(own, unit, level) for unit in own.columns[3:] if unit == "match" or own[unit].nunique() > 1]
-        interval, n = widest(found)
-        rows.append(
-            labelled({name: labels[name].iloc[own.index[0]] for name in labels}, interval.named(column) | {"n": n})
-        )
+        kinds = ["unit", "person"] if "person" in own and own["person"].nunique() > 1 else ["unit"]
+        interval, n = widest([_over(own, kind, level) for kind in kinds])
+        label = {name: labels[name].iloc[own.index[0]] for name in labels}
+        rows.append(labelled(label, interval.named(column) | {"n": n}))
     return framed(rows)
 
 
@@ -78,13 +75,12 @@ def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
         return Interval(value, np.nan, np.nan), n
     size = strata.transform("count")
     errors = ((units - strata.transform("mean")) / np.sqrt(size * (size - 1)) / len(sizes)).groupby(unit).sum()
-    spread = Spread((errors**2).sum(), sizes.min() - 1, errors.max() + errors.min())
-    # A unit is worth more than one draw as far as its rows vary among themselves.
     rows = rows.dropna(subset="value")
-    inside = rows["value"] - rows.groupby(["stratum", unit])["value"].transform("mean")
-    ceiling = most_draws(len(rows), draws, count_exceptions(rows["value"].to_numpy(), rows["stratum"].to_numpy()))
-    draws = min(draws + (inside**2).mean() / max(spread.variance, 1e-12), ceiling)
-    return Mean(value, len(rows), n, (spread,), draws).within(0, 1, level), n
+    deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
+    # A unit may be worth several draws: at most the root of its rows, and less if they show little of the range.
+    ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
+    spreads = (Spread((errors**2).sum(), sizes.min() - 1),)
+    return Mean(value, len(rows), n, spreads, ceiling, deviations).within(0, 1, level), n
 
 
 def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:

@@ -43,7 +43,7 @@ def effects(
     cells, chosen = codes_of(codes), {} if over is None else {"unit": codes_of(named[names(over)])}
     grid, group = codes.groupby(cells).first(), codes_of(labels)
 
-    # Each cell is read apart, so that a draw which two of them share is in both.
+    # Each level is read apart, so that a draw which two of them share is in both.
     parts: dict[int, tuple[Row, list[pd.DataFrame]]] = {}
     games = {}
     for label, play in groups(moves, pd.DataFrame({"group": group, "cell": codes_of(codes[factors])}), any_seats=True):

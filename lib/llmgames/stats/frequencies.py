@@ -121,7 +121,7 @@ def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
     ceiling = min(sum(share.most_draws for share in each if share.value), n)
     p_values, binomial = [p_at(ceiling, n)], (shares * (1 - shares) / aims).sum()
     for spreads in zip(*(each[code].spreads for code in tested), strict=True):
-        variance, freedom, _ = np.array(spreads).T
+        variance, freedom = np.array(spreads).T
         if variance.any():
             p_values.append(p_at(binomial / (variance / aims).sum(), np.average(freedom, weights=variance)))
     return max(p_values)

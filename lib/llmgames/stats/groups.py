@@ -1,4 +1,4 @@
-"""The moves table as arrays, one group at a time. Every refusal of a table's shape is here."""
+"""The moves table as arrays, one group at a time. Most refusals of a table's shape are here."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace

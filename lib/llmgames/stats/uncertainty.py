@@ -48,7 +48,6 @@ class Spread(NamedTuple):
 
     variance: float
     freedom: float
-    lean: float = 0  # how much further one unit pulls the mean up than any pulls it down
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Mean:
     matches: int
     spreads: tuple[Spread, ...] = ()
     most_draws: float = 0  # the data is never taken to be worth more independent draws than this
+    deviations: np.ndarray | None = None  # of each value from the mean
     errors: np.ndarray | None = None  # each independent match's part in the error, in the order of their codes
 
     def as_share(self, level: float = 0.95) -> Interval:
@@ -88,16 +88,18 @@ class Mean:
     def within(self, least: float, most: float, level: float = 0.95) -> Interval:
         """A t interval for a bounded quantity, with room for an extreme value that is rare, or too rare to be seen."""
         tail = tail_of(level)
-        if not self.n:
+        if self.deviations is None:
             return UNKNOWN
+        if not self.spreads:
+            return Interval(self.value, least, most)
+        variances, freedoms = np.array(self.spreads).T
+        draws = np.minimum((self.deviations.var() + 1e-18) / (variances + 1e-24) + 1, self.most_draws)
+        unseen, skew = 1 - tail ** (1 / draws.min()), self.deviations.max() + self.deviations.min()
 
         def arm(sign: int, room: float) -> float:
-            # Skewed data is taken as if its furthest unit had come once more, which is what an exact interval does.
-            pulls = [(max(sign * lean, 0), variance, freedom) for variance, freedom, lean in self.spreads]
-            arms = [
-                pull - special.stdtrit(freedom, tail) * (variance + pull**2) ** 0.5 for pull, variance, freedom in pulls
-            ]
-            return max(max(arms, default=np.inf), room * (1 - tail ** (1 / self.most_draws)))
+            # Skewed data is taken as if its furthest value had come once more, which is what an exact interval does.
+            pull = max(sign * skew, 0) / draws
+            return max((pull - special.stdtrit(freedoms, tail) * np.sqrt(variances + pull**2)).max(), unseen * room)
 
         low, high = self.value - arm(-1, self.value - least), self.value + arm(1, most - self.value)
         return Interval(self.value, max(low, least), min(high, most))
@@ -140,7 +142,7 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
         spreads.append(between(unit_errors, unit_weights, strata))
         # Of whole rounds, since two seats that are locked on different moves do not vary either.
         rounds = np.where(counted, values, 0).sum(axis=1)[used] / seats[used]
-        units, exceptions = 1 / (unit_weights**2).sum(), count_exceptions(rounds, strata[unit_of])
+        units, exceptions = 1 / (unit_weights**2).sum(), _exceptions(rounds, strata[unit_of])
     else:
         streak = np.clip(2 * len(play.round) / max(_changes(play.moves, play.played), 1), *ASSUMED_STREAKS)
         # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
@@ -151,7 +153,7 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
         spreads.append(people)
         units = min(units, people.freedom + 1)
     ceiling = min(total**2 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
-    return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, unit_errors)
+    return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, sample - value, unit_errors)
 
 
 def most_draws(n: Any, units: Any, exceptions: Any) -> Any:
@@ -159,7 +161,7 @@ def most_draws(n: Any, units: Any, exceptions: Any) -> Any:
     return np.minimum(n, units * (1 + exceptions))
 
 
-def count_exceptions(sample: np.ndarray, strata: np.ndarray) -> float:
+def _exceptions(sample: np.ndarray, strata: np.ndarray) -> float:
     """How many values differ from the commonest of their stratum."""
     if not strata.any():
         return len(sample) - np.unique(sample.round(12), return_counts=True)[1].max()
@@ -173,7 +175,7 @@ def between(errors: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> Spre
     parts = np.bincount(strata, errors**2 / (1 - weights))
     freedom = (1 / np.bincount(strata, weights**2) - 1).clip(min=1)  # less than the units give, if some are much longer
     sizes = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
-    return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum(), errors.max() + errors.min())
+    return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum())
 
 
 def _between_people(play: Play, errors: np.ndarray, counted: np.ndarray) -> Spread | None:
@@ -216,7 +218,7 @@ def _within_matches(errors: np.ndarray, starts: np.ndarray, lengths: np.ndarray,
         kept = np.arange(length - 1) < terms[chosen, None]
         variance += length * ((cosines**2 * kept).sum(axis=1) / terms[chosen]).sum()
     sizes = lengths[terms > 0].astype(float)
-    return Spread(variance, sizes.sum() ** 2 / (sizes**2 / terms[terms > 0]).sum(), errors.max() + errors.min())
+    return Spread(variance, sizes.sum() ** 2 / (sizes**2 / terms[terms > 0]).sum())
 
 
 def widest(results: list[tuple[Interval, Any]]) -> tuple[Interval, Any]:
