@@ -20,6 +20,8 @@ from llmgames.stats.uncertainty import (
 )
 from llmgames.table import MATCH, codes_of, copies, first_copies, independent, named_apart
 
+NO_SPREAD = 1e-7  # the rounding of a probability in single precision
+
 
 def average(
     table: pd.DataFrame, column: str, by: By | None = None, *, over: By | None = None, strata: By = (),
@@ -79,8 +81,10 @@ def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
     deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
     # A unit may be worth several draws: at most the root of its rows, and less if they show little of the range.
     ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
-    spreads = (Spread((errors**2).sum(), sizes.min() - 1),)
-    return Mean(value, len(rows), n, spreads, ceiling, deviations).within(0, 1, level), n
+    spread = Spread((errors**2).sum(), sizes.min() - 1)
+    if spread.variance < NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no fresh draws
+        ceiling = draws
+    return Mean(value, len(rows), n, (spread,), ceiling, deviations).within(0, 1, level), n
 
 
 def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
