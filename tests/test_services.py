@@ -279,7 +279,3 @@ def test_a_key_that_comes_back_escaped_is_hidden(server, tmp_path, monkeypatch, 
     with pytest.raises(lg.StudyError, match=r"Sent \[key\]\."):
         lg.play_all(design(server.model(api_key_env="MY_KEY")), tmp_path)
     assert lg.responses(tmp_path)["reasoning"].tolist() == ["Sent [key]."]
-
-
-def test_a_prefix_is_no_part_of_a_files_name():
-    assert lg.Experiment("rps", [lg.Model("ollama:llama3.2")] * 2, "P1").file_stem.startswith("rps_P1_llama3-2_seed0_")

@@ -117,9 +117,10 @@ def test_a_pattern_takes_its_last_match_and_nothing_else(server, play, reply, mo
     assert play(lg.Prompt("Go.", pattern="<m>(.*?)</m>"))["move"].fillna("-")[0] == (move or "-")
 
 
-def test_a_pattern_reads_nothing_from_a_reply_that_was_cut_off(server, play):
+def test_a_pattern_reads_nothing_from_a_reply_that_was_cut_off(server, tmp_path):
     server.script = lambda request: answer(request, "<m>C</m> would be a mistake, so", "length")
-    assert play(lg.Prompt("Go.", pattern="<m>(.*?)</m>"))["move"].isna()[0]
+    prompt = lg.Prompt("Go.", pattern="<m>(.*?)</m>")
+    assert lg.play("pd", [server.model(max_tokens=9), "grim"], prompt, root=tmp_path)["move"].isna()[0]
 
 
 def test_stated_weights_are_normalised_and_drawn_from_independently(server, tmp_path):
