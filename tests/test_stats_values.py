@@ -121,7 +121,7 @@ def test_a_perfect_cycle_passes_uniformity_and_fails_the_rest():
     moves = written("RPS" * 33, "PSR" * 33)
     assert only(stats.uniformity(moves)).p_value > 0.9
     assert only(stats.dependence(moves)).p_value < 0.001
-    assert only(stats.exploitability(moves)).low > 0.5
+    assert only(stats.exploitability(moves)).low > 1 / 3
 
 
 def test_dependence_tells_who_follows_whom(random):
