@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import llmgames as lg
-from llmgames.origin import noting
 
 ROCKY, PAPERY = lg.Model("rocky", chat=lambda _: "R"), lg.Model("papery", chat=lambda _: "P")
 
@@ -54,5 +53,5 @@ def test_rows_pick_their_model_from_a_study_of_two(study):
 def test_a_table_with_no_such_column_is_known_by_what_it_was_computed_from(study):
     ours, theirs = study.play(design(ROCKY, "uniform")), lg.play_all(design(PAPERY), root=study.root)
     assert label(study, ours[["round", "move"]]) == "rocky"
-    ties = [noting(lg.stats.ties)(moves, by="prompt") for moves in (ours, theirs)]
+    ties = [lg.stats.ties(moves, by="prompt") for moves in (ours, theirs)]
     assert [label(study, table.head(1)) for table in (*ties, pd.concat(ties).tail(1))] == ["rocky", "papery", None]

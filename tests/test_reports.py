@@ -118,7 +118,7 @@ def test_a_report_cannot_make_a_rebuild_read_other_files(study, tmp_path):
 def test_every_table_names_its_model_and_fits_an_articles_page(study, tmp_path):
     tables = list((study / "reports").glob("*.tex"))
     unnamed = {path.stem for path in tables if NAME not in path.with_suffix(".csv").read_text("utf-8")}
-    assert "counts" in unnamed and not {"run1", "run2"} & unnamed  # nothing shows whose play was counted
+    assert unnamed == {"counts"}  # nothing shows whose play was counted
     assert all(r"\caption{" in shutil.copyfile(path, tmp_path / path.name).read_text("utf-8") for path in tables)
     assert typeset(tmp_path, [rf"\input{{{path.stem}}}\clearpage" for path in tables]) == []
 

@@ -8,6 +8,7 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 import inspect
 
+from llmgames.origin import noting
 from llmgames.stats.averages import average, net_wins, sides
 from llmgames.stats.contrasts import change, compare, slowing
 from llmgames.stats.dilemma import cooperation, strategies
@@ -33,3 +34,4 @@ _SHARED = {
 for _function in map(globals().__getitem__, __all__):
     _help = [f"`{name}`: {text}" for name, text in _SHARED.items() if name in inspect.signature(_function).parameters]
     _function.__doc__ = "\n".join([inspect.getdoc(_function) or "", "", *_help])
+    globals()[_function.__name__] = noting(_function)
