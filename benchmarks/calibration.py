@@ -179,6 +179,24 @@ def strategies(study):
     yield covers("strategies", stats.strategies(moves), truth, "strategy")
 
 
+def least_p(tests):
+    """Each trial's smallest p-value, after Holm's correction for its own battery."""
+    each = tests.groupby("condition")["p_value"]
+    return each.min() * each.count()
+
+
+def randomness(study):
+    lengths = study.design.lengths
+    moves = study.table(independent(study.random, study.trials * len(lengths), max(lengths)), RPS)
+    yield alarms("randomness: false alarms", least_p(stats.randomness(moves)))
+
+
+def leaderboard(study):
+    moves = study.played(PD)
+    rows = stats.leaderboard(moves.assign(player=moves["seat"].map({1: "a", 2: "b"})), by="condition")
+    yield covers("leaderboard", rows.query("player == 'a'"), mean_payoff(PD, study.shares[0]))
+
+
 CHECKS = {
     "average": lambda s: [covers("average", stats.average(s.moves, "p_R"), s.shares[0])],
     "change": change,
@@ -197,6 +215,8 @@ CHECKS = {
     "strategies": strategies,
     "ties": ties,
     "uniformity": uniformity,
+    "randomness": randomness,
+    "leaderboard": leaderboard,
 }
 
 
@@ -331,9 +351,121 @@ def power(random, trials):
         yield Figure(f"effects: finds {effect:+} from {share} at the size for 80%", found, len(needed), 0.73, 0.87)
 
 
+# Gifts from 0 to 100: each one's chance, and a spread to add to those of 50.
+GIFTS = {
+    "even": (dict.fromkeys(range(101), 1 / 101), 0),
+    "skewed": ({gift: 0.1 * 0.9**gift / (1 - 0.9**101) for gift in range(101)}, 0),
+    "0, and 10% give all": ({0: 0.9, 100: 0.1}, 0),
+    "50, and 3% give 0": ({50: 0.97, 0: 0.03}, 0),
+    "near 50, and 10% give 0": ({50: 0.9, 0: 0.1}, 20),
+}
+
+
+def gifts(random, kind, size, seats=1):
+    """By match and seat, and their true mean. The seats of a match give alike."""
+    chances, spread = GIFTS[kind]
+    given = random.choice(list(chances), size, p=list(chances.values()))[:, None]
+    return given + (given == 50) * random.uniform(-spread, spread, (size, seats)), sum(
+        g * p for g, p in chances.items()
+    )
+
+
+def gift_table(given, per_trial, **columns):
+    match, seat = np.indices(given.shape).reshape(2, -1)
+    columns = {name: values[match] for name, values in columns.items()}
+    return pd.DataFrame(
+        {"trial": match // per_trial, "match": match, "round": 1, "seat": seat + 1, "gift": given.ravel(), **columns}
+    )
+
+
+def amounts(random, trials):
+    for kind, (matches, seats) in product(GIFTS, [(8, 10), (40, 1)]):
+        limits = None if kind == "even" else (0, 100)
+        name = f"{kind}{', no range' * (not limits)}, {matches}x{seats}"
+        given, truth = gifts(random, kind, trials * matches, seats)
+        yield covers(
+            f"average, {name}", stats.average(gift_table(given, matches), "gift", "trial", limits=limits), truth
+        )
+    for (first, second), matches in [
+        (("even", "even"), 5), (("skewed", "even"), 10), (("skewed", "skewed"), 20),
+        (("0, and 10% give all", "50, and 3% give 0"), 20), (("near 50, and 10% give 0",) * 2, 40),
+    ]:  # fmt: skip
+        (one, before), (other, after) = (gifts(random, kind, trials * matches) for kind in (first, second))
+        moves = gift_table(np.c_[one, other].reshape(-1, 1), 2 * matches, arm=np.arange(2 * len(one)) % 2)
+        rows = stats.effects(moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
+        yield covers(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), rows, after - before)
+    # Each trial has six new wordings, with a gift and an effect of their own, and four matches a cell.
+    at = np.arange(trials * 48)
+    own, change = random.uniform(20, 60, trials * 6)[at // 8], random.uniform(-10, 30, trials * 6)[at // 8]
+    given = own + change * (at % 2) + random.uniform(-10, 10, len(at))
+    moves = gift_table(given[:, None], 48, arm=at % 2, wording=at // 8 % 6)
+    yield covers(
+        "effects over six wordings, no range", stats.effects(moves, "gift", "arm", over="wording", by="trial"), 10
+    )
+    needed = stats.matches_needed(gift_table(random.normal(50, 20, (2000, 1)), 1).drop(columns="trial"), "gift", 10)
+    arm = np.arange(trials * 2 * needed) % 2
+    moves = gift_table(random.normal(50 + 10 * arm, 20)[:, None], 2 * needed, arm=arm)
+    found = (stats.effects(moves, "gift", "arm", by="trial")["low"] > 0).mean()
+    yield Figure("effects: finds +10 at the size for 80%", found, trials, 0.73, 0.87)
+
+
+def sequences(random, trials):
+    def battery(play, kinds=2, per_trial=1):
+        game = Game("draw", [str(n) for n in range(kinds)])
+        return least_p(stats.randomness(moves_table(play, game, per_trial)))
+
+    for kinds, matches, rounds in (
+        (2, 1, 20),
+        (2, 1, 200),
+        (2, 50, 20),
+        (3, 100, 3),
+        (6, 1, 60),
+        (6, 20, 10),
+        (100, 5, 20),
+    ):
+        fair = random.integers(0, kinds, (trials * matches, rounds, 1))
+        yield alarms(f"randomness: false alarms, {kinds} moves, {matches}x{rounds}", battery(fair, kinds, matches))
+    yield alarms("randomness: false alarms, seats in lockstep", battery(simulated.lockstep(random, trials, 200), 3))
+    capped = random.integers(0, 2, (trials, 200))
+    for now in range(3, 200):
+        run = (capped[:, now - 3 : now] == capped[:, [now - 1]]).all(axis=1)
+        capped[run, now] = 1 - capped[run, now - 1]
+    failures = {
+        "switching 65%": (random.random((trials, 200)) < 0.65).cumsum(axis=1) % 2,
+        "no run past three": capped,
+        "HHTT repeated": np.tile([0, 0, 1, 1], (trials, 50)),
+        "five heads in each ten": random.permuted(np.tile([0, 1], (trials, 20, 5)), axis=2).reshape(trials, 200),
+    }
+    for name, flips in failures.items():
+        yield detects(f"randomness: detects {name}", battery(flips[..., None]), 0.8)
+
+
+def tournaments(random, trials):
+    """Four players of the dilemma. Each has a habit against each opponent, and now and then a match collapses."""
+    pairs = np.array([pair for pair in product(range(4), repeat=2) if pair[0] < pair[1]])
+    habits = np.array([[0.9, 0.9], [0.8, 0.3], [0.95, 0.6], [0.5, 0.5], [0.2, 0.7], [0.9, 0.8]])
+    mixed = np.stack([habits, 1 - habits], axis=2)
+    paid = np.einsum("psm,mn,psn->ps", mixed, PD.payoffs, mixed[:, ::-1])
+    cases = {
+        "one match a pair": ([1] * 6, 0, PD.name),
+        "2 to 30 matches a pair": ([2, 30, 5, 3, 20, 2], 0, PD.name),
+        "5% of matches collapse": ([5] * 6, 0.05, PD.name),
+        "2 to 30 matches, no range": ([2, 30, 5, 3, 20, 2], 0, None),
+    }
+    for name, (counts, collapse, game) in cases.items():
+        pair = np.tile(np.arange(6).repeat(counts), trials)
+        play = random.random((len(pair), 20, 2)) >= habits[pair, None]
+        play[random.random(len(pair)) < collapse] = True
+        moves = moves_table(play.astype(int), PD, sum(counts), player=pairs[pair].repeat(20, axis=0).ravel())
+        moves = moves if game else moves[["condition", "match", "round", "seat", "player", "payoff"]]
+        truth = {str(p): (1 - collapse) * paid[pairs == p].mean() + collapse * PD.payoffs[1][1] for p in range(4)}
+        yield covers(f"leaderboard, {name}", stats.leaderboard(moves, by="condition"), truth, "player")
+
+
 SECTIONS = {name: partial(every_statistic, design) for name, design in DESIGNS.items()}
 SECTIONS |= {
-    case.__name__.replace("_", " "): case for case in (one_match, rare_values, many_moves, pooled, crossed, power)
+    case.__name__.replace("_", " "): case
+    for case in (one_match, rare_values, many_moves, pooled, crossed, power, amounts, sequences, tournaments)
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
-from llmgames.table import matches
+from llmgames.table import asked, matches
 
 __all__ = [
     "detected", "each", "favourites", "judged", "p_value", "percent", "points", "readable", "scope", "tally", "ties",
@@ -56,6 +57,25 @@ def points(difference: Any, low: Any = None, high: Any = None) -> Any:
     return _each(text, difference, low, high)
 
 
+def _amount(value: Any, low: Any = None, high: Any = None, *, sign: str = "") -> Any:
+    """An amount in its own units, as "42.5 (38.1 to 46.9)", to the places that its interval calls for."""
+
+    def text(value: float, low: float, high: float) -> str:
+        if pd.isna(low) or pd.isna(high) or not 0 < high - low < np.inf:
+            return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+        places = max(1 - int(np.floor(np.log10((high - low) / 5))), 0)
+        centre, least, most = (f"{number:{sign}z,.{places}f}" for number in (value, low, high))
+        return f"{centre} ({least} to {most})"
+
+    return _each(text, value, low, high)
+
+
+def holds_amounts(table: pd.DataFrame, name: str) -> bool:
+    """Whether the table says that this column is in units of its own, and so is never a percentage."""
+    of_effects, of_tests = name == "effect" and "amount" in table, name in ("observed", "expected") and "test" in table
+    return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked(table)
+
+
 def p_value(p: Any) -> Any:
     """A p-value as "0.049" or "<0.001"."""
     return _each(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}", p)
@@ -73,7 +93,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
     for name in table.select_dtypes("float"):
         bounds = ["low", "high"] if name == main else [f"{name}_low", f"{name}_high"]
         bounds = bounds if {*bounds} <= {*names} else []
-        if write := _formatter(main or "" if name == "paper" else name, table[name]):
+        if write := _formatter(table, name, main or "" if name == "paper" else name):
             text[name] = write(table[name], *(table[bound] for bound in bounds))
             text = text.drop(columns=bounds)
         elif name in ("n", "matches", "missing"):  # counts, made floats by a row that has none
@@ -85,10 +105,16 @@ def _value_column(table: pd.DataFrame) -> str | None:
     """In lg.stats, `low` and `high` follow the column whose interval they are."""
     triples = zip(table, table.columns[1:], table.columns[2:], strict=False)
     name = next((str(name) for name, *bounds in triples if bounds == ["low", "high"]), "")
-    return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(name, table[name]) else None
+    return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(table, name) else None
 
 
-def _formatter(name: str, values: pd.Series) -> Any:
+def _formatter(table: pd.DataFrame, column: str, name: str | None = None) -> Any:
+    """How to write a `column`, which may be read as if it had another `name`."""
+    name, values = column if name is None else name, table[column]
+    if name == "effect" and {"move", "amount"} <= {*table}:  # effects on shares and on amounts, joined
+        return lambda *columns: _amount(*columns, sign="+").where(table["amount"].notna(), points(*columns) + " points")
+    if holds_amounts(table, name):
+        return partial(_amount, sign="+" * (name == "effect"))
     if name in ("mean", "net"):
         return lambda *columns: _each(lambda mean, *ends: f"{mean:.2f}" + _span(*ends), *columns)
     if (values.abs() > 1).any():  # someone's own column, under one of our names
@@ -115,21 +141,23 @@ def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
         return table
     text = text[[name for name in text if not _DETAIL.fullmatch(name)]]
     if across is None:
-        return text[sorted(text, key=lambda name: name in ("n", "matches"))].rename(columns=_heading)
-    numbers = [name for name in table.select_dtypes("float") if _formatter(name, table[name])]
+        return text[sorted(text, key=lambda name: name in ("n", "matches"))].rename(columns=partial(_heading, table))
+    numbers = [name for name in table.select_dtypes("float") if _formatter(table, name)]
     labels = [name for name in table.columns[: table.columns.get_loc(numbers[0])] if name != across and name in text]
     if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
         labels.append("n")
     groups = [rows for _, rows in text.groupby(labels, sort=False, dropna=False)] if labels else [text]
     spread = [
-        {_heading(name): rows[name].iloc[0] for name in labels} | dict(zip(rows[across], rows[main], strict=True))
+        {_heading(table, name): rows[name].iloc[0] for name in labels}
+        | dict(zip(rows[across], rows[main], strict=True))
         for rows in groups
     ]
     return pd.DataFrame(spread)
 
 
-def _heading(name: str) -> str:
-    return _HEADINGS.get(name, name.replace("_", " ").capitalize()) + ", points" * (name in _POINTS)
+def _heading(table: pd.DataFrame, name: str) -> str:
+    in_points = name in _POINTS and not holds_amounts(table, name)
+    return _HEADINGS.get(name, name.replace("_", " ").capitalize()) + ", points" * in_points
 
 
 def each(table: pd.DataFrame, column: str, by: str = "prompt") -> str:

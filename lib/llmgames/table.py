@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,11 +61,16 @@ def checked(moves: pd.DataFrame) -> pd.DataFrame:
 
 def legal_moves(moves: pd.DataFrame) -> tuple[str, ...]:
     """The moves of the game that these rows of a checked table play, in the game's order."""
-    games = moves.reindex(columns=["game", "legal_moves"]).drop_duplicates().to_numpy()
-    each = [GAMES[name].moves if name in GAMES else _listed(_carried(text, name, "moves")) for name, text in games]
+    games = rules(moves).drop_duplicates()
+    if (games["legal_moves"].isna() & games["legal_answers"].notna()).any():
+        raise no_moves(moves)
+    each = [
+        GAMES[game].moves if game in GAMES and pd.isna(asked) else listed(_carried(text, game, "moves"))
+        for game, text, asked in games[["game", "legal_moves", "legal_answers"]].to_numpy()
+    ]
     if len({frozenset(legal) for legal in each}) > 1:
         raise StudyError(
-            f"One group mixes the games {' and '.join(sorted(str(name) for name, _ in games))}, whose moves differ. "
+            f"One group mixes the games {' and '.join(sorted(map(str, games['game'].unique())))}, whose moves differ. "
             "Add 'game' or 'condition' to by=, or filter the table."
         )
     if strays := sorted(set(moves["move"].dropna().unique()) - set(each[0]), key=str):
@@ -79,10 +84,15 @@ def payoffs(moves: pd.DataFrame, order: tuple[str, ...]) -> list[np.ndarray]:
     A large game gives only each seat's least and most.
     """
     each = []
-    for name, legal, text in (
-        moves.reindex(columns=["game", "legal_moves", "game_payoffs"]).drop_duplicates().to_numpy()
-    ):
-        legal, text = (GAMES[name].moves, _paid(GAMES[name])) if name in GAMES else (_listed(legal), text)
+    for name, legal, _, text, asked in rules(moves).drop_duplicates().to_numpy():
+        if pd.notna(asked) and pd.isna(text):
+            raise StudyError(
+                f"This statistic needs a matrix of payoffs, and {name!r} is a function that pays in its own way. "
+                "Use scores, dependence or randomness."
+            )
+        legal, text = (
+            (GAMES[name].moves, _paid(GAMES[name])) if name in GAMES and pd.isna(asked) else (listed(legal), text)
+        )
         try:
             paid = np.array(json.loads(_carried(text, name, "payoffs")), float)[[0, -1]]
             at = [legal.index(move) for move in order]
@@ -90,6 +100,83 @@ def payoffs(moves: pd.DataFrame, order: tuple[str, ...]) -> list[np.ndarray]:
         except (TypeError, ValueError, IndexError):
             raise StudyError(f"game_payoffs of {name!r} was edited. lg.read_moves(table, game) restores it.") from None
     return each
+
+
+def rules(moves: pd.DataFrame) -> pd.DataFrame:
+    """What each row says of its game. `legal_answers` only marks a function's rows, whose name tells nothing."""
+    about = moves.reindex(columns=["game", *OF_GAME, "legal_answers"])
+    return about.assign(
+        legal_answers=pd.Categorical.from_codes(about["legal_answers"].notna().to_numpy(int) - 1, ["{}"])
+    )
+
+
+def matrix_known(moves: pd.DataFrame) -> np.ndarray:
+    """For each row: was it paid by a matrix that the table knows?"""
+    about = rules(moves)
+    carried = about["game_payoffs"].notna() & (about["game_payoffs"] != "[]")
+    return (carried | (about["game"].isin(GAMES) & about["legal_answers"].isna())).to_numpy(bool)
+
+
+@lru_cache(maxsize=4096)
+def asks(text: Any) -> dict[str, Any]:
+    """A cell of `legal_answers`: for each name that was asked, a list of texts, a range or "text"."""
+    try:
+        return {} if pd.isna(text) else {**json.loads(text)}
+    except (TypeError, ValueError):
+        raise StudyError(f"legal_answers was edited, and now holds {text!r:.80}. Restore it, or drop it.") from None
+
+
+def asked(moves: pd.DataFrame) -> list[str]:
+    """The columns that a function's asks filled."""
+    texts = moves["legal_answers"].dropna().unique() if "legal_answers" in moves else []
+    return list(dict.fromkeys(name for text in texts for name, legal in asks(text).items() if legal))
+
+
+def no_moves(moves: pd.DataFrame) -> StudyError:
+    held = f": they hold {', '.join(asked(moves)[:6])}" if asked(moves) else ""
+    return StudyError(
+        f"This statistic reads a game's moves from the column move, and these rows have none{held}. "
+        "Give shares, uniformity, randomness or effects a column= of choices, and average a column of amounts. "
+        "If only some games have moves, filter the table."
+    )
+
+
+def voided(moves: pd.DataFrame) -> np.ndarray:
+    """For each row: was its round void? A function's round may also pay nothing by design."""
+    flag = moves.reindex(columns=["void", "legal_answers"])
+    return np.where(flag.notna().all(axis=1), flag["void"].isin([True]), moves["payoff"].isna())
+
+
+def paid(moves: pd.DataFrame) -> np.ndarray:
+    """Each row's payoff. A match that ran its course and never paid, as a failed bargain, ends in a payoff of 0."""
+    payoff, void = moves["payoff"].to_numpy(dtype=float, na_value=np.nan), voided(moves)
+    if not (unpaid := np.isnan(payoff) & ~void).any():
+        return payoff
+    match, number = codes_of(moves[MATCH]), pd.Series(moves["round"].to_numpy())
+    never = pd.Series(unpaid).groupby(match).transform("all") & (number == number.groupby(match).transform("max"))
+    pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves[["game"]])).transform("any")
+    return np.where(never & pays, 0, payoff)
+
+
+def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
+    """A cell as the legal answer that it was before pd.read_csv. `answered` says that it cannot have been empty."""
+    if (isinstance(cell, str) and cell in legal) or (pd.isna(cell) and not answered):
+        return cell if isinstance(cell, str) else None
+    meant = _blank_in_csv(legal) if pd.isna(cell) else _spellings(legal).get(_as_read(cell), [])
+    if len(meant) > 1:
+        raise StudyError(
+            f"pd.read_csv has made {' and '.join(map(repr, meant))} the same. Save the table as parquet, or read "
+            "that column with converters={name: lambda text: text or None}."
+        )
+    if not meant and pd.notna(cell):
+        raise StudyError(f"{cell!r} is not one of {', '.join(legal):.200}. Put recoded answers in a new column.")
+    return meant[0] if meant else None
+
+
+def distinct(columns: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's code, and the first row with each code."""
+    codes = codes_of(columns)
+    return codes, columns.iloc[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))].reset_index(drop=True)
 
 
 def codes_of(columns: pd.DataFrame) -> np.ndarray:
@@ -132,7 +219,13 @@ def copies(moves: pd.DataFrame) -> np.ndarray | None:
     if not known.any() or draw.max() + 1 == known.sum():
         return None
     # Two stores give one experiment's draws the same names. Runs that disagree on a move are no copies.
-    clash = known & (pd.Series(codes_of(moves.filter(["move"]))).groupby(draw).transform("nunique") > 1).to_numpy()
+    clash = (
+        known
+        & (
+            pd.Series(codes_of(moves.filter(dict.fromkeys(["move", *asked(moves)])))).groupby(draw).transform("nunique")
+            > 1
+        ).to_numpy()
+    )
     condition = codes_of(moves.filter(["condition"]))
     return np.where(known & ~np.isin(condition, condition[clash]), draw, len(draw) + np.arange(len(draw)))
 
@@ -172,7 +265,7 @@ def _carried(text: str, game: str, what: str) -> str:
     return text
 
 
-def _listed(text: str) -> tuple[str, ...]:
+def listed(text: str) -> tuple[str, ...]:
     try:
         legal = json.loads(text)
     except (TypeError, ValueError):
@@ -191,7 +284,7 @@ def _respelt(moves: pd.DataFrame) -> pd.DataFrame:
         lost = quoted.notna() & (played.isna() | (played.map(_as_read) == quoted.map(_as_read)))
         played = played.mask(lost.to_numpy(), quoted.to_numpy())
     for text in moves["legal_moves"].dropna().unique():
-        legal = _listed(text)
+        legal = listed(text)
         changed = ((moves["legal_moves"] == text) & played.notna() & ~played.isin(legal)).to_numpy(dtype=bool)
         if changed.any():
             spelling, played = {_as_read(move): move for move in legal}, played.astype(object)
@@ -207,13 +300,28 @@ def _as_read(cell: object) -> str:
         return str(cell).casefold()
 
 
+@lru_cache(maxsize=256)
+def _spellings(legal: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for answer in legal:
+        found.setdefault(_as_read(answer), []).append(answer)
+    return found
+
+
 @cache
+def _through_csv(legal: tuple[str, ...]) -> dict[str, Any]:
+    read = pd.read_csv(io.StringIO(pd.DataFrame([legal]).to_csv(index=False)))
+    return dict(zip(legal, read.astype(object).iloc[0], strict=True))
+
+
+def _blank_in_csv(legal: tuple[str, ...]) -> list[str]:
+    return [move for move, cell in _through_csv(legal).items() if pd.isna(cell)]
+
+
 def _lost_in_csv(legal: tuple[str, ...]) -> list[str]:
     """The moves that pd.read_csv takes for a missing value, or for another move, as it does "01" and "1"."""
-    read = pd.read_csv(io.StringIO(pd.DataFrame([legal]).to_csv(index=False)))
-    spellings = Counter(map(_as_read, legal))
     return [
         move
-        for move, cell in zip(legal, read.astype(object).iloc[0], strict=True)
-        if pd.isna(cell) or _as_read(cell) != _as_read(move) or _as_read(cell) == "nan" or spellings[_as_read(move)] > 1
+        for move, cell in _through_csv(legal).items()
+        if pd.isna(cell) or _as_read(cell) != _as_read(move) or len(_spellings(legal)[_as_read(move)]) > 1
     ]

@@ -10,24 +10,37 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames.games import RPS
 from llmgames.plots.canvas import BAND, LINE, MARK, TYPE, canvas, finish, padded, wrapped
-from llmgames.plots.rows import COLOURS, NAMES, Columns, apart, labels_of, listed, numbers, require, series_of
+from llmgames.plots.rows import (
+    COLOURS,
+    NAMES,
+    Columns,
+    apart,
+    as_percent,
+    labels_of,
+    listed,
+    numbers,
+    require,
+    series_of,
+)
 
 
 def lines(
     table: pd.DataFrame, value: str, *, title: str, ylabel: str, colour: str | None = None,
     panel: Columns | None = None, each: Columns | None = None, line: float | str | None = None,
     line_label: str | None = None, band_label: str | None = None, dots: str | None = None, mark: str | None = None,
-    mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
+    mark_label: str = "Published", percent: bool | None = None, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
     """A `table`'s `value` by round: a line for each `colour`, or for `each` match within it, and an axes a `panel`.
 
     `line` is a reference, as a number or a column. `dots` names a column that is true for the points to stress, and
-    `mark` one with values to set beside the lines. `percent` shows shares as percentages, `limits` fixes the axis, and
-    `ax` is an axes to draw on. `title` and `ylabel` head the figure and its axis. `line_label`, `mark_label` and
-    `band_label`, which is for the columns `low` and `high`, go in the legend.
+    `mark` one with values to set beside the lines. `percent` shows percentages: by default, of all but amounts.
+    `limits` fixes the axis, and `ax` is an axes to draw on. `title` and `ylabel` head the figure and its axis.
+    `line_label`, `mark_label` and `band_label`, which is for the columns `low` and `high`, go in the legend.
     """
     require(table, value, "round", colour, panel, each, dots, mark, line if isinstance(line, str) else None)
+    if "legal_answers" in table:  # a seat that was not asked has no line, and no gap in one
+        require(table := table.dropna(subset=value))
     each, more = _paths(table, value, each, [*listed(colour), *listed(panel)])
     colours = listed(colour)
     if colour and ax is None:
@@ -66,7 +79,7 @@ def lines(
         if limits:
             axes.set_ylim(padded(limits))
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        if percent:
+        if as_percent(table, value, percent):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     all_axes[-1].set_xlabel("Round", size=TYPE)
     return finish(figure, ax, title, key | references)

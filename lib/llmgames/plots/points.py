@@ -8,8 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from llmgames.errors import StudyError
 from llmgames.plots.canvas import BAND, LINE, MARK, TYPE, canvas, finish, padded, wrapped
-from llmgames.plots.rows import Columns, apart, games_with, grouping, labels_of, names_of, numbers, require, series_of
+from llmgames.plots.rows import (
+    Columns,
+    apart,
+    as_percent,
+    games_with,
+    grouping,
+    labels_of,
+    names_of,
+    numbers,
+    require,
+    series_of,
+)
 
 _MOST_ROWS = 6  # moves that can each have a row and a colour
 _SHARES = "Share of moves, with 95% interval"
@@ -79,39 +91,44 @@ def _offset(place: int, count: int) -> float:
 def effects(
     table: pd.DataFrame, *, title: str | None = None, label: Columns | None = None, ax: Axes | None = None
 ) -> Figure:
-    """A `table` of `lg.stats.effects`, in a new figure or on the axes `ax`. The axis and `title` name the move.
+    """A `table` of `lg.stats.effects`, in a new figure or on the axes `ax`. The axis and `title` name what changes.
 
     `label` names the columns that label a row: by default, all before `effect`. Each row also names its baseline.
     """
     require(table, "effect", label)
-    moves = labels_of(table, "move").unique() if "move" in table else []
-    move = names_of(table, moves).get(moves[0], moves[0]) if len(moves) == 1 else "the move"
-    leading = [name for name in grouping(table, "effect") if name not in ("move", "baseline")]
-    rows = labels_of(table, apart(table, "effect", label or leading, within=[*table.filter(["move", "baseline"])]))
+    if {"move", "amount"} <= {*table}:
+        raise StudyError("Shares and amounts have no scale in common. Draw their effects one table at a time.")
+    kind = "amount" if "amount" in table else "move"
+    moves = labels_of(table, kind).unique() if kind in table else []
+    measure, unit, several = ("mean", "", "amount") if kind == "amount" else ("share of", ", in points", "the move")
+    move = names_of(table, moves).get(moves[0], moves[0]) if len(moves) == 1 else several
+    leading = [name for name in grouping(table, "effect") if name not in (kind, "baseline")]
+    rows = labels_of(table, apart(table, "effect", label or leading, within=[*table.filter([kind, "baseline"])]))
     if "baseline" in table:
         rows += " (from " + table["baseline"].astype(object).map(str) + ")"
     if len(moves) > 1:
-        rows += ", share of " + labels_of(table, "move")
+        rows += f", {measure} " + labels_of(table, kind)
     figure = intervals(
-        table.assign(_row=rows), "effect", title=f"What changes the share of {move}?" if title is None else title,
-        xlabel=f"Change in the share of {move}, in points, with its interval", label="_row", line=0,
+        table.assign(_row=rows), "effect", title=f"What changes the {measure} {move}?" if title is None else title,
+        xlabel=f"Change in the {measure} {move}{unit}, with its interval", label="_row", line=0,
         line_label="No effect", percent=False, ax=ax,
     )  # fmt: skip
-    (ax or figure.axes[0]).xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    if kind == "move":
+        (ax or figure.axes[0]).xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     return figure
 
 
 def intervals(
     table: pd.DataFrame, value: str, *, title: str, xlabel: str, label: Columns = "condition",
     colour: str | None = None, line: float | None = None, line_label: str | None = None, mark: str | None = None,
-    mark_label: str = "Published", percent: bool = True, limits: tuple[float, float] | None = None,
+    mark_label: str = "Published", percent: bool | None = None, limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:  # fmt: skip
     """A `table`'s `value`, a point a row, with intervals. Rows with one `label` stand together, told by `colour`.
 
     `value`, `label`, `colour` and `mark` name columns. `line` is a reference for all rows, and `mark` holds one for
-    each. `percent` shows shares as percentages, `limits` fixes the axis, and `ax` is an axes to draw on.
-    `title` and `xlabel` head the figure and its axis, and `line_label` and `mark_label` are for the legend.
+    each. `percent` shows percentages: by default, of all but amounts. `limits` fixes the axis, and `ax` is an axes to
+    draw on. `title` and `xlabel` head the figure and its axis, and `line_label` and `mark_label` are for the legend.
     """
     require(table, value, label, colour, mark)
     row, names = pd.factorize(labels_of(table, apart(table, value, label, within=colour)))
@@ -143,6 +160,6 @@ def intervals(
     axes.tick_params(axis="y", which="both", length=0)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlim=padded(limits))
     axes.set_xlabel(wrapped(xlabel, 52), size=TYPE)
-    if percent:
+    if as_percent(table, value, percent):
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     return finish(figure, ax, title, key)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
+from llmgames.phrases import holds_amounts
 
 Columns = str | Sequence[str]
 
@@ -101,10 +102,18 @@ def names_of(table: pd.DataFrame, labels: Collection[str]) -> dict[str, str]:
     """The full names of labels that are moves of the paper's games, and else nothing: S may be a user's Stag."""
     moves = {*labels} - {"ties"}
     if games := games_with(table, moves):
-        known = games.keys() <= GAMES.keys()
+        known = all(name in GAMES and legal == [*GAMES[name].moves] for name, legal in games.items())
     else:  # a table from elsewhere has only its letters to go by, and one is too few
         known = len(moves) != 1 and any(moves <= {*game.moves} for game in GAMES.values())
     return NAMES | {"ties": "Ties"} if known else {}
+
+
+def as_percent(table: pd.DataFrame, value: str, percent: bool | None) -> bool:
+    """As the caller says, or else unless the column holds amounts."""
+    if percent is not None:
+        return percent
+    paid = value in ("mean", "total", "payoff")
+    return not (paid or holds_amounts(table, value) or (np.abs(numbers(table[value])) > 1 + 1e-9).any())
 
 
 def numbers(column: pd.Series) -> np.ndarray:

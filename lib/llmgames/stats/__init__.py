@@ -10,6 +10,7 @@ import inspect
 
 from llmgames.origin import noting
 from llmgames.stats.averages import average, net_wins, sides
+from llmgames.stats.battery import randomness
 from llmgames.stats.contrasts import change, compare, slowing
 from llmgames.stats.dilemma import cooperation, strategies
 from llmgames.stats.factors import effects, matches_needed
@@ -17,18 +18,20 @@ from llmgames.stats.frequencies import band, rolling, shares, uniformity
 from llmgames.stats.patterns import dependence, exploitability, reactions
 from llmgames.stats.results import milestones, outcomes, scores, ties
 from llmgames.stats.sampling import fidelity
+from llmgames.stats.tournaments import leaderboard
 
 __all__ = [
     "average", "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",
-    "matches_needed", "milestones", "net_wins", "outcomes", "reactions", "rolling", "scores", "shares", "sides",
-    "slowing", "strategies", "ties", "uniformity",
+    "leaderboard", "matches_needed", "milestones", "net_wins", "outcomes", "randomness", "reactions", "rolling",
+    "scores", "shares", "sides", "slowing", "strategies", "ties", "uniformity",
 ]  # fmt: skip
 
 # The arguments that statistics share are explained once, and added to the help of each.
 _SHARED = {
     "moves": "a moves table, as lg.play and lg.read_moves return.",
     "by": "the column, or list of columns, whose groups are kept apart. [] pools the whole table. With None, seats "
-    "that differ in player, prompt or payoffs are kept apart, and so are conditions unless they are being compared.",
+    "that differ in player, prompt or role are kept apart, and so are conditions unless they are being compared.",
+    "limits": "the least and the most that an amount could be, as (0, 100), where no ask gives them.",
     "level": "the confidence of the intervals.",
 }
 for _function in map(globals().__getitem__, __all__):

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from llmgames.errors import StudyError
+from llmgames.stats.answers import Limits, amounts, completed, range_of
 from llmgames.stats.design import NOBODY, By, columns_of, labels_of, names, people
-from llmgames.stats.groups import Play, Row, framed, labelled, tabulate, with_seat
+from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, tabulate, with_seat
 from llmgames.stats.uncertainty import (
     UNKNOWN,
     Interval,
@@ -18,30 +18,32 @@ from llmgames.stats.uncertainty import (
     tail_of,
     widest,
 )
-from llmgames.table import MATCH, codes_of, copies, first_copies, independent, named_apart
+from llmgames.table import MATCH, asked, codes_of, copies, first_copies, independent, named_apart
 
 NO_SPREAD = 1e-7  # the rounding of a probability in single precision
 
 
 def average(
     table: pd.DataFrame, column: str, by: By | None = None, *, over: By | None = None, strata: By = (),
-    level: float = 0.95,
+    limits: Limits | None = None, level: float = 0.95,
 ) -> pd.DataFrame:  # fmt: skip
-    """The mean of a `column` of numbers from 0 to 1, such as `p_R` of `lg.policy`, with `low`, `high` and `n` units.
+    """The mean of a `column` of numbers, such as an offer, in its own units, with `low`, `high` and `n` units.
 
     A row per group of `by`. The independent units, which weigh the same, are the matches of `table`, or its rows if it
     has no `match`. `over` names other units: use `over="wording"` to speak of wordings in general. The values of
     `strata` get equal weight, however many units each has. The interval, at the confidence `level`, needs two units in
     each stratum, and leaves room for values that are rare, or too rare to have been seen.
+
+    That room is the range of the asks, or `limits`, or 0 to 1 for a column of probabilities. With no range and no
+    variation there is no interval. Seats that were not asked are left out, and `missing` counts asks with no answer.
     """
     tail_of(level)
-    given = columns_of(table, [column])[column]
-    numeric = len(table) and pd.api.types.is_numeric_dtype(given)
-    if not numeric or not given.astype(float).dropna().round(9).between(0, 1).all():
-        raise StudyError(f"The column {column!r} must hold numbers from 0 to 1, such as probabilities.")
-    table = named_apart(table)
+    conditions, was_asked, table = "condition" in table, column in asked(table), completed(table)
+    values = amounts(table, column, limits)
+    table, values = named_apart(table[values["counted"].to_numpy()]), values[values["counted"]].reset_index(drop=True)
     labels, match, draw = labels_of(table, by), codes_of(table.filter(MATCH)), copies(table)
-    values = pd.DataFrame({"value": given.to_numpy(float, na_value=np.nan), "group": codes_of(labels)})
+    labels = labels if conditions else labels.drop(columns="condition", errors="ignore")
+    values["group"] = codes_of(labels)
     values["stratum"] = codes_of(columns_of(table, names(strata)))
     units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
     if "match" in units:
@@ -59,8 +61,11 @@ def average(
         kinds = ["unit", "person"] if "person" in own and own["person"].nunique() > 1 else ["unit"]
         interval, n = widest([_over(own, kind, level) for kind in kinds])
         label = {name: labels[name].iloc[own.index[0]] for name in labels}
-        rows.append(labelled(label, interval.named(column) | {"n": n}))
-    return framed(rows)
+        missing = {"missing": int(own["value"].isna().sum())} if was_asked else {}
+        rows.append(labelled(label, interval.named(column) | {"n": n} | missing))
+    found = framed(rows)
+    found.attrs["amounts"] = [] if values["probability"].any() else [column]
+    return found
 
 
 def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
@@ -71,20 +76,24 @@ def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
     if np.isnan(value):
         return UNKNOWN, n
     draws = min(len(sizes) / (1 / sizes).mean(), n)
-    if units.dropna().isin([0, 1]).all():
-        return Interval(value, *exact_bounds(value, draws, tail_of(level))), n
+    rows = rows.dropna(subset="value")
+    least, most, known = range_of(rows)
+    if known and units.dropna().isin([least, most]).all():
+        bounds = exact_bounds(np.clip((value - least) / (most - least), 0, 1), draws, tail_of(level))
+        return Interval(value, *(least + (most - least) * bound for bound in bounds)), n
     if sizes.min() < 2:
         return Interval(value, np.nan, np.nan), n
     size = strata.transform("count")
     errors = ((units - strata.transform("mean")) / np.sqrt(size * (size - 1)) / len(sizes)).groupby(unit).sum()
-    rows = rows.dropna(subset="value")
-    deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
-    # A unit may be worth several draws: at most the root of its rows, and less if they show little of the range.
-    ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
-    spread = Spread((errors**2).sum(), sizes.min() - 1)
-    if spread.variance < NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no fresh draws
-        ceiling = draws
-    return Mean(value, len(rows), n, (spread,), ceiling, deviations).within(0, 1, level), n
+    spread, ceiling = Spread((errors**2).sum(), sizes.min() - 1), draws
+    if rows["probability"].any():
+        deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
+        if spread.variance >= NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no draws
+            # A unit may be worth several draws: at most the root of its rows, and less if they show little of the range.
+            ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
+    else:  # amounts can vary in every match and fall to nothing in a rare one, so a unit stays one draw
+        deviations = (units - strata.transform("mean")).dropna().to_numpy()
+    return Mean(value, len(rows), n, (spread,), ceiling, deviations).within(least, most, level, known=known), n
 
 
 def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -99,9 +108,12 @@ def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         # With a tie as half a win, the mean is a share, and has a share's interval.
         halves = mean(play, (lead + 1) / 2, play.own & ~np.isnan(lead))
         net = Interval(*(2 * bound - 1 for bound in halves.as_share(level)))
-        yield net.named("net") | {"rounds": halves.n, "void": int(play.own.sum()) - halves.n, "matches": halves.matches}
+        void = int(
+            (play.own & (play.void | play.void[:, ::-1] | (play.source == MISSING).any(axis=1, keepdims=True))).sum()
+        )
+        yield net.named("net") | {"rounds": halves.n, "void": void, "matches": halves.matches}
 
-    return tabulate(moves, with_seat(by), rows)
+    return tabulate(moves, with_seat(by), rows, of_payoffs=True)
 
 
 def sides(

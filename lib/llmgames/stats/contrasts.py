@@ -92,7 +92,7 @@ def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -
         difference = late.as_share(level).minus(early.as_share(level), _reversal(early, late)).named("difference")
         yield {"early": early.value, "late": late.value} | difference | {"matches": min(early.matches, late.matches)}
 
-    return tabulate(moves, by, rows)
+    return tabulate(moves, by, rows, of_payoffs=True)
 
 
 def contrast(sides: dict[str, Play], level: float, *, correlation: float | None) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """What a table's rows say of its design: who played, which seats differ, and what else was varied."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,9 @@ By = str | Sequence[str]
 OTHERS = "(others)"
 NOBODY = -1
 # The columns that record play, or only tell one sample from the next.
-_NO_FACTORS = {*table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "quoted_move", "number", "legal", "seed", "sample"}
+_NO_FACTORS = {
+    *table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "legal_answers", "quoted_move", "number", "legal", "seed", "sample",
+}  # fmt: skip
 
 
 def names(by: By | None) -> list[str]:
@@ -64,7 +67,8 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
 def other_factors(moves: pd.DataFrame, named: list[str]) -> pd.DataFrame:
     """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
     seat, match = codes_of(moves[["condition", "seat"]]), codes_of(moves[table.MATCH])
-    columns = [name for name in moves if name not in _NO_FACTORS and not str(name).startswith("p_")]
+    recorded = {*_NO_FACTORS, *table.asked(moves)}  # an answer that never varies is still no part of the design
+    columns = [name for name in moves if name not in recorded and not str(name).startswith("p_")]
     found = {name: codes_of(moves[[name]]) for name in ["game", *columns] if name not in named}
     found = {name: codes for name, codes in found.items() if not _varies(pd.Series(codes), seat).any()}
     player = codes_of(_traits(moves, match)[["player"]])
@@ -90,9 +94,36 @@ def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     if _played(moves).all():
         return None
     person = pd.factorize(moves["player"])[0]
-    person[~_sampled(moves, match) | _unnamed(moves)] = NOBODY
+    person[~_sampled(moves, match) | unnamed(moves)] = NOBODY
     known = person != NOBODY
     return person if _varies(pd.Series(match[known]), person[known]).any() else None
+
+
+def asymmetric(moves: pd.DataFrame) -> np.ndarray:
+    return moves.reindex(columns=["game_type"])["game_type"].isin([table.ASYMMETRIC]).to_numpy()
+
+
+def unlike_roles(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+    """For each row: do its condition's seats differ in their payoffs, or in what they are asked in some round?"""
+    if "legal_answers" not in moves:
+        return asymmetric(moves)
+    kind, kinds = table.distinct(moves[["legal_answers"]])
+    role = pd.factorize(kinds["legal_answers"].astype(object).map(_role))[0][kind]
+    if not role.any():
+        return asymmetric(moves)
+    about = moves.reindex(columns=["condition", "round", "void"])
+    whole = ~about["void"].isin([True]).to_numpy()  # a void round stops before all are asked
+    unlike = _varies(pd.Series(role[whole]), codes_of(about[["round"]].assign(match=match))[whole])
+    condition = codes_of(about[["condition"]])
+    return asymmetric(moves) | np.isin(condition, condition[whole][unlike])
+
+
+def _role(legal_answers: str) -> str:
+    """Numbers in names are left out: seats that each fine all the others are asked alike, under unlike names."""
+    asks = table.asks(legal_answers).items()
+    return str(
+        sorted(f"{re.sub('[0-9]+', '', name)} {sorted(to) if isinstance(to, list) else to}" for name, to in asks)
+    )
 
 
 def require_self_play(moves: pd.DataFrame) -> None:
@@ -104,15 +135,12 @@ def require_self_play(moves: pd.DataFrame) -> None:
 
 
 def _traits(moves: pd.DataFrame, match: np.ndarray) -> pd.DataFrame:
-    """What can make the seats of a match unlike. `seat` is missing where the seats have the same payoffs."""
+    """What can make the seats of a match unlike. `seat` is missing where the seats have one role."""
     traits = moves.filter(["player", "prompt"]).reset_index(drop=True)
     if (sampled := _sampled(moves, match)).any():
         traits["player"] = traits["player"].astype("str").mask(sampled, OTHERS)
-    if (
-        "game_type" in moves
-        and (asymmetric := (moves["game_type"] == table.ASYMMETRIC).to_numpy(bool, na_value=False)).any()
-    ):
-        traits["seat"] = pd.Series(moves["seat"].to_numpy(), dtype="Int64").where(asymmetric)
+    if (unlike := unlike_roles(moves, match)).any():
+        traits["seat"] = moves["seat"].reset_index(drop=True).convert_dtypes().where(unlike)
     return traits
 
 
@@ -124,14 +152,14 @@ def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     entrant = pd.factorize(condition * len(match) + player)[0]
     sat = np.bincount(pd.unique(entrant * len(match) + match) // len(match))
     played = np.bincount(pd.unique(condition * len(match) + match) // len(match))
-    return filed & ((sat[entrant] < played[condition]) | _unnamed(moves))
+    return filed & ((sat[entrant] < played[condition]) | unnamed(moves))
 
 
 def _played(moves: pd.DataFrame) -> np.ndarray:
     return moves["player_id"].notna().to_numpy() if "player_id" in moves else np.zeros(len(moves), bool)
 
 
-def _unnamed(moves: pd.DataFrame) -> np.ndarray:
+def unnamed(moves: pd.DataFrame) -> np.ndarray:
     codes, found = pd.factorize(moves["player"])
     return np.r_[found.astype(str).str.startswith(table.UNNAMED), True][codes]
 

@@ -1,6 +1,7 @@
-"""Crossed designs: what each factor does to a move's share, and how many matches it takes to show."""
+"""Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -10,18 +11,26 @@ from scipy import optimize, special
 from llmgames import table
 from llmgames.errors import StudyError, unknown, warn
 from llmgames.stats import design
+from llmgames.stats.answers import Limits, amounts, as_moves, completed, names_amounts
 from llmgames.stats.design import NOBODY, By, columns_of, names
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games
-from llmgames.stats.uncertainty import UNKNOWN, Interval, most_draws, tail_of, widest, with_holm
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Spread, most_draws, t_arm, tail_of, unseen, widest, with_holm
 from llmgames.table import codes_of
 
 FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
+# How the rows of a unit join. Shares have `hits`. Amounts have the ends of their range, and of what was seen.
+_JOINED = {"mean": "mean", "hits": "sum", "n": "sum", "least": "min", "most": "max", "lowest": "min", "highest": "max"}
+Bounds = Callable[[float], tuple[float, float]]  # an interval, by its number of standard errors
 
 
 def effects(
-    moves: pd.DataFrame, move: str, factors: By, *, over: str | None = None, by: By | None = None, level: float = 0.95
-) -> pd.DataFrame:
+    moves: pd.DataFrame, move: str, factors: By, *, column: str = "move", over: str | None = None,
+    by: By | None = None, limits: Limits | None = None, level: float = 0.95,
+) -> pd.DataFrame:  # fmt: skip
     """How each of `factors`, which are columns, changes the share of `move`, averaged over all the other factors.
+
+    `move` is one of the choices in `column`. Or it names a column of numbers, and the effect is then the change in
+    that column's mean, in its own units. The result then has `amount` in place of `move`.
 
     A row for each `factor` and `level` but its `baseline`, which is the level that comes first in the table: `move`,
     `effect`, `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
@@ -32,9 +41,12 @@ def effects(
     columns = factors + ([] if over is None else names(over))
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
-    moves = table.checked(moves)
+    moves, given = _measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
-    named, codes = columns_of(moves, columns), design.other_factors(moves, columns)
+    named, codes = (
+        columns_of(moves, columns),
+        design.other_factors(moves, columns if given is None else [*columns, move]),
+    )
     codes = codes.assign(**{name: codes_of(named[[name]]) for name in factors})
     levels = {name: named[name].iloc[codes[name].drop_duplicates().index].tolist() for name in factors}
     for factor in factors:
@@ -46,10 +58,11 @@ def effects(
     # Each level is read apart, so that a draw which two of them share is in both.
     parts: dict[int, tuple[Row, list[pd.DataFrame]]] = {}
     games = {}
-    for label, play in groups(moves, pd.DataFrame({"group": group, "cell": codes_of(codes[factors])}), any_seats=True):
+    apart = pd.DataFrame({"group": group, "cell": codes_of(codes[factors])})
+    for label, play in groups(moves, apart, any_seats=True, values=_values(given)):
         games[play.game], first = list(play.legal), play.source[play.own][0]
         own = parts.setdefault(label["group"], ({name: labels[name].iloc[first] for name in labels}, []))[1]
-        own.append(_match_shares(play, move, cell=cells, **chosen))
+        own.append(_match_means(play, move, given, cell=cells, **chosen))
     rows = []
     for label, own in parts.values():
         shares = pd.concat(own, ignore_index=True)
@@ -58,7 +71,12 @@ def effects(
                 pair = _comparable(shares, grid, factor, code, factors)
                 kinds = ["unit"] if over else ["match", "person"] if pair["person"].nunique() > 1 else ["match"]
                 effect, test = widest([_difference(pair, unit, tail) for unit in kinds])
-                about = {"factor": factor, "level": code, "baseline": 0, "move": str(move)}
+                about = {
+                    "factor": factor,
+                    "level": code,
+                    "baseline": 0,
+                    "move" if given is None else "amount": str(move),
+                }
                 rows.append(labelled(label, about | effect.named("effect") | test))
     found = of_games(pd.DataFrame(rows), games)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:
@@ -67,41 +85,57 @@ def effects(
                 f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
                 "If it is confounded with one of those, leave that one out, or play the cells that are missing."
             )
-    for column in ("level", "baseline"):
-        values = [levels[factor][code] for factor, code in zip(found["factor"], found[column], strict=True)]
-        found[column] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
+    for name in ("level", "baseline"):
+        values = [levels[factor][code] for factor, code in zip(found["factor"], found[name], strict=True)]
+        found[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     return with_holm(found).drop(columns="p_value")
 
 
 def matches_needed(
-    moves: pd.DataFrame, move: str, effect: float = 0.1, power: float = 0.8, *, level: float = 0.95
-) -> int:
+    moves: pd.DataFrame, move: str, effect: float = 0.1, power: float = 0.8, *, column: str = "move",
+    limits: Limits | None = None, level: float = 0.95,
+) -> int:  # fmt: skip
     """How many matches each of two arms needs, for `effects` to find a change in the share of `move`.
 
     `moves` is a pilot, with matches as long as those planned. `effect` is the change from the pilot's share, such as
     0.1 for a rise of ten points or -0.1 for a fall. `power` is the chance that the interval, at the confidence `level`,
     then excludes 0. The answer is for the wordings that are played, and is only as sure as the pilot is large.
+
+    As in `effects`, `move` is a choice in `column`, or names a column of numbers. `effect` is then in its units.
     """
     from statsmodels.stats.power import TTestIndPower  # slow to import
 
     alpha = 2 * tail_of(level)
-    if not isinstance(effect, Real) or not 0.001 <= abs(float(effect)) <= 1:
-        raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
     if not isinstance(power, Real) or not alpha < power < 1:
         raise StudyError(f"power must be above {alpha:.2g} and below 1, such as 0.8, not {power!r}.")
-    moves = table.checked(moves)
+    moves, given = _measured(moves, move, column, limits)
+    if given is None and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
+        raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
     if unlike := list(design.roles_of(moves, [])):
         raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
-    [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True)
-    pilot = _merged(_match_shares(play, move, condition=codes_of(moves[["condition"]])), ["match"], condition="first")
+    [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True, values=_values(given))
+    pilot = _match_means(play, move, given, condition=codes_of(moves[["condition"]]))
+    pilot = _merged(pilot, ["match"], condition="first")
     if len(pilot) < 2:
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
     if pilot["condition"].is_unique:
         pilot["condition"] = 0
-    shares = pilot.groupby("condition")["share"]
-    share = shares.transform("mean")
+    means = pilot.groupby("condition")["mean"]
+    centres = means.transform("mean")
+    variance = ((pilot["mean"] - centres) ** 2).sum() / (len(pilot) - len(means))
+    if given is None:
+        size, fewest = _share_to_find(pilot, centres, variance, effect, alpha)
+    else:
+        size, fewest = _amount_to_find(pilot, variance, effect, alpha, power)
+    # "Not below", since the power is NaN where it is too near 1 to compute.
+    return bisect_left(range(10**9), True, fewest, key=lambda n: not TTestIndPower().power(size, n, alpha) < power)
+
+
+def _share_to_find(
+    pilot: pd.DataFrame, share: pd.Series, variance: float, effect: float, alpha: float
+) -> tuple[float, int]:
+    """The effect in standard deviations of a match, and the fewest matches that could show it."""
     # A match is worth so many independent moves, here and at the changed share.
-    variance = ((pilot["share"] - share) ** 2).sum() / (len(pilot) - len(shares))
     worth = _most_draws(pilot["hits"].sum(), pilot["n"].sum(), len(pilot)) / len(pilot)
     if spread := (share * (1 - share)).mean():
         worth = spread / max(variance, spread / worth)
@@ -110,26 +144,70 @@ def matches_needed(
     if min(spreads) < 1e-9:  # an arm that never varies counts each match as one draw
         worth = 1
     size = abs(effect) / np.sqrt(max(sum(spreads) / 2, 1e-9) / worth)
-
     # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
-    fewest = max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
-    # "Not below", since the power is NaN where it is too near 1 to compute.
-    return bisect_left(range(10**9), True, fewest, key=lambda n: not TTestIndPower().power(size, n, alpha) < power)
+    return size, max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
 
 
-def _match_shares(play: Play, move: str, **labels: np.ndarray) -> pd.DataFrame:
-    """For each match and each of its `labels`, which have an entry a row of the table: `hits` of `n`, as a `share`."""
-    if str(move) not in play.legal:
+def _amount_to_find(
+    pilot: pd.DataFrame, variance: float, effect: float, alpha: float, power: float
+) -> tuple[float, int]:
+    """The same for an amount. The room for values that were not seen must be narrower than the effect found."""
+    (least, most, known), centre = _range(pilot), pilot["mean"].mean()
+    if not known and least == most:
+        raise StudyError("Nothing varies in the pilot, and its range is not known. Give that as limits=(low, high).")
+    if not isinstance(effect, Real) or not 1e-4 <= abs(float(effect)) / (most - least) <= (1 if known else 1e4):
+        raise StudyError(
+            f"effect must be a change in the amount, which runs from {least:g} to {most:g}, not {effect!r}."
+        )
+    below, above = (centre - least, most - centre)[:: 1 if effect > 0 else -1]
+    room = np.hypot(min(below + abs(effect) * known, most - least), above)
+
+    def clears(n: int) -> bool:
+        return abs(effect) - room * unseen(n, alpha / 2) > special.ndtri(power) * np.sqrt(2 * variance / n)
+
+    return abs(effect) / max(variance**0.5, abs(effect) / 100), bisect_left(range(10**9), True, 2, key=clears)
+
+
+def _measured(
+    moves: pd.DataFrame, move: str, column: str, limits: Limits | None
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The checked rows that were asked, and their amounts if `move` names a column."""
+    if not names_amounts(moves, move, column):
+        return table.checked(as_moves(moves, column)), None
+    moves = table.checked(completed(moves))
+    given = amounts(moves, move, limits)
+    return moves[given["counted"].to_numpy()], given[given["counted"]].fillna({"least": -np.inf, "most": np.inf})
+
+
+def _values(given: pd.DataFrame | None) -> np.ndarray | None:
+    return None if given is None else given["value"].to_numpy()
+
+
+def _match_means(play: Play, move: str, given: pd.DataFrame | None, **labels: np.ndarray) -> pd.DataFrame:
+    """For each match and each of its `labels`, which have an entry a row of the table, the columns of `_JOINED`."""
+    if given is None and str(move) not in play.legal:
         raise unknown("move", move, play.legal)
-    rows = {name: codes[play.source[play.played]] for name, codes in labels.items()}
-    rows["match"], person = play.unit[np.nonzero(play.played)[0]], play.person[play.played]
+    counted = play.played if given is None else play.own & ~np.isnan(play.payoffs)
+    at = play.source[counted]
+    rows = {name: codes[at] for name, codes in labels.items()}
+    rows["match"], person = play.unit[np.nonzero(counted)[0]], play.person[counted]
     rows["person"] = np.where((person == NOBODY) & (person != NOBODY).any(), NOBODY - 1 - rows["match"], person)
-    hits = pd.DataFrame(rows | {"hit": play.moves[play.played] == play.legal.index(str(move))})
-    return hits.groupby(list(rows), as_index=False)["hit"].agg(share="mean", hits="sum", n="size")
+    if given is None:
+        found = dict.fromkeys(["mean", "hits"], (play.moves[counted] == play.legal.index(str(move))).astype(int))
+    else:
+        found = dict.fromkeys(["mean", "lowest", "highest"], play.payoffs[counted])
+        found |= {end: given[end].to_numpy()[at] for end in ("least", "most")}
+    return _merged(pd.DataFrame(rows | found).assign(n=1), list(rows))
 
 
-def _merged(shares: pd.DataFrame, keys: list[str], **kept: str) -> pd.DataFrame:
-    return shares.groupby(keys, as_index=False).agg({"share": "mean", "hits": "sum", "n": "sum"} | kept)
+def _merged(means: pd.DataFrame, keys: list[str], **kept: str) -> pd.DataFrame:
+    return means.groupby(keys, as_index=False).agg({name: _JOINED[name] for name in _JOINED if name in means} | kept)
+
+
+def _range(means: pd.DataFrame) -> tuple[float, float, bool]:
+    """As `range_of`, for joined rows."""
+    least, most = means["least"].min(), means["most"].max()
+    return (least, most, True) if 0 < most - least < np.inf else (means["lowest"].min(), means["highest"].max(), False)
 
 
 def _comparable(shares: pd.DataFrame, grid: pd.DataFrame, factor: str, code: int, named: list[str]) -> pd.DataFrame:
@@ -151,39 +229,39 @@ def _comparable(shares: pd.DataFrame, grid: pd.DataFrame, factor: str, code: int
 
 
 def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, Row]:
-    """Newcombe's interval for the two sides' shares, at their effective sample sizes, and the test that it inverts."""
-    from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
-
+    """The second side's mean less the first's, and the test that its interval inverts."""
     pair = _merged(rows, ["cell", "side", "stratum", unit]).rename(columns={unit: "unit"})
     test = {"p_value": np.nan, "units": pair["unit"].nunique()}
     if pair.empty:
         return UNKNOWN, test
     side, strata = (pair["side"] > 0).to_numpy(int), pair["stratum"].nunique()
-    cell = pair.groupby("cell")["share"]
+    cell = pair.groupby("cell")["mean"]
     size = cell.transform("size").to_numpy()
-    shares = np.bincount(side, pair["share"] / size / strata).round(12)
-    effect = shares[1] - shares[0]
+    means = np.bincount(side, pair["mean"] / size / strata)
+    means = means.round(12) if "hits" in pair else means
+    effect = means[1] - means[0]
     units = pair.groupby(side)["unit"].nunique().to_numpy()
     if units.min() < 2:
-        return Interval(effect, -1, 1), test
+        return Interval(effect, *((-1, 1) if "hits" in pair else (np.nan, np.nan))), test
 
     # A cell of one unit has no spread of its own, so it is measured against the other cells of its side.
-    centre = np.where(size > 1, cell.transform("mean"), shares[side])
+    centre = np.where(size > 1, cell.transform("mean"), means[side])
     cell_freedom = np.where(size > 1, size - 1, 1 - 1 / strata)
-    errors = (2 * side - 1) * (pair["share"] - centre) / np.sqrt(size * cell_freedom) / strata
-    variance = (errors.groupby(pair["unit"]).sum() ** 2).sum()  # summing first pairs a unit that is on both sides
+    errors = (2 * side - 1) * (pair["mean"] - centre) / np.sqrt(size * cell_freedom) / strata
+    joint = errors.groupby(pair["unit"]).sum()  # summing first pairs a unit that is on both sides
     # Satterthwaite's degrees of freedom, as Bell and McCaffrey take them: from the design alone.
     freedom = (1 / size**2).sum() ** 2 / (1 / size**3 / cell_freedom).sum()
-    freedom = min(freedom, pair["unit"].nunique() - 1, units.sum() - 2)
-    ceiling = _most_draws(np.bincount(side, pair["hits"]), np.bincount(side, pair["n"]), units)
-    binomial = (shares * (1 - shares) / units).sum()
-    measured = units * binomial / variance if binomial and variance else np.inf
-
-    def bounds(z: float) -> tuple[float, float]:
-        beyond = special.ndtr(-z)
-        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(freedom, beyond)) ** 2
-        hits = shares * draws
-        return confint_proportions_2indep(hits[1], draws[1], hits[0], draws[0], method="newcomb", alpha=2 * beyond)
+    spread = Spread((joint**2).sum(), min(freedom, len(joint) - 1, units.sum() - 2))
+    if "hits" in pair:
+        bounds = _share_bounds(pair, means, units, spread)
+    else:
+        if (parts := np.bincount(side, errors**2)).any():  # Welch's, since one side may hardly vary
+            spread = spread._replace(freedom=min(spread.freedom, 1 / ((parts / parts.sum()) ** 2 / (units - 1)).sum()))
+        draws = np.minimum(strata**2 / np.bincount(side, 1 / size**2), units)
+        ranges = np.array([_range(own) for _, own in pair.groupby(side)])
+        if not ranges[:, 2].all() and (pair.groupby(side)["highest"].max() == pair.groupby(side)["lowest"].min()).all():
+            return Interval(effect, np.nan, np.nan), test
+        bounds = _amount_bounds(means, draws, spread, joint.max() + joint.min(), ranges)
 
     def clearance(z: float) -> float:
         return bounds(z)[0] if effect > 0 else -bounds(z)[1]
@@ -193,6 +271,38 @@ def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, R
     else:
         z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
     return Interval(effect, *bounds(-special.ndtri(tail))), test | {"p_value": 2 * special.ndtr(-z)}
+
+
+def _share_bounds(pair: pd.DataFrame, shares: np.ndarray, units: np.ndarray, spread: Spread) -> Bounds:
+    """Newcombe's interval, at the two sides' effective sample sizes."""
+    from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
+
+    ceiling = _most_draws(np.bincount(pair["side"], pair["hits"]), np.bincount(pair["side"], pair["n"]), units)
+    binomial = (shares * (1 - shares) / units).sum()
+    measured = units * binomial / spread.variance if binomial and spread.variance else np.inf
+
+    def bounds(z: float) -> tuple[float, float]:
+        beyond = special.ndtr(-z)
+        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(spread.freedom, beyond)) ** 2
+        hits = shares * draws
+        return confint_proportions_2indep(hits[1], draws[1], hits[0], draws[0], method="newcomb", alpha=2 * beyond)
+
+    return bounds
+
+
+def _amount_bounds(means: np.ndarray, draws: np.ndarray, spread: Spread, lean: float, ranges: np.ndarray) -> Bounds:
+    """A t interval, with room for values that were not seen. The two sides' rooms add as in Newcombe's."""
+    (least, most, known), effect = ranges.T, means[1] - means[0]
+    floor, ceiling = (least[1] - most[0], most[1] - least[0]) if known.all() else (-np.inf, np.inf)
+
+    def bounds(z: float) -> tuple[float, float]:
+        tail = special.ndtr(-z)
+        below, above = np.array([means - least, most - means]) * unseen(draws, tail)
+        down = max(t_arm(*spread, -lean, tail), np.hypot(below[1], above[0]))
+        up = max(t_arm(*spread, lean, tail), np.hypot(above[1], below[0]))
+        return max(effect - down, floor), min(effect + up, ceiling)
+
+    return bounds
 
 
 def _most_draws(hits: np.ndarray, n: np.ndarray, units: np.ndarray | int) -> np.ndarray:

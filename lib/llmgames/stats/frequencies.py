@@ -8,25 +8,31 @@ from scipy import sparse, special
 
 from llmgames import table
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By, labels_of
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied
 from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
 
 
-def shares(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
-    """A row per group and `move`: its `share` of the `n` valid moves, `low`, `high`, `matches` and `missing` moves."""
+def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", level: float = 0.95) -> pd.DataFrame:
+    """A row per group and `move`: its `share` of the `n` valid moves, `low`, `high`, `matches` and `missing` moves.
+
+    The moves are the choices in `column`, those that nobody gave among them. Seats that were not asked are left out.
+    """
 
     def rows(play: Play) -> Iterator[Row]:
         missing = int((play.drawn & ~play.played).sum())
         for move, share in move_shares(play).items():
             yield {"move": move} | share_row(share, level) | {"missing": missing}
 
-    return tabulate(moves, by, rows, any_seats=True)
+    return tabulate(as_moves(moves, column), by, rows, any_seats=True)
 
 
-def uniformity(moves: pd.DataFrame, by: By | None = None, *, target: Mapping[str, float] | None = None) -> pd.DataFrame:
-    """Are all moves equally common, or as common as a `target` such as {"H": 0.7, "T": 0.3} says?
+def uniformity(
+    moves: pd.DataFrame, by: By | None = None, *, column: str = "move", target: Mapping[str, float] | None = None
+) -> pd.DataFrame:
+    """Are all moves in `column` equally common, or as common as a `target` such as {"H": 0.7, "T": 0.3} says?
 
     A row per group of `by`: `p_value`, `p_holm` (corrected for all rows), `n` and `matches`. A group too small to test
     has no p-value. `distance`, with `low` and `high`, is the share of moves that would have to change to meet the
@@ -34,6 +40,7 @@ def uniformity(moves: pd.DataFrame, by: By | None = None, *, target: Mapping[str
     """
 
     def rows(play: Play) -> Iterator[Row]:
+        play.require_choice()
         each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
         tests = len(each) if len(each) > 2 else 1  # two shares are one test
         p_value = np.nan
@@ -44,7 +51,7 @@ def uniformity(moves: pd.DataFrame, by: By | None = None, *, target: Mapping[str
         size = {"n": each[0].n, "matches": each[0].matches}
         yield {"p_value": p_value} | distance(each, 0.95, wanted).named("distance") | size
 
-    return with_holm(tabulate(moves, by, rows))
+    return with_holm(tabulate(as_moves(moves, column, alike=True), by, rows, any_seats=True))
 
 
 def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> pd.DataFrame:

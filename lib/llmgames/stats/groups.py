@@ -38,7 +38,8 @@ class Play:
     round: np.ndarray
     source: np.ndarray  # grid of positions in the table, or MISSING
     moves: np.ndarray  # grid of positions in `legal`, or MISSING
-    payoffs: np.ndarray  # grid
+    payoffs: np.ndarray  # grid, or of the amounts that stand in their place
+    void: np.ndarray  # grid
     person: np.ndarray  # grid of codes for a file's people, if they played several matches, or NOBODY
     own: np.ndarray  # grid: does this seat belong to the group, in a round that is no copy?
     drawn: np.ndarray  # grid: and is its draw no copy? One draw can meet two opponents
@@ -103,8 +104,8 @@ class Play:
     def require_payoffs(self) -> None:
         if self.alone:
             raise StudyError(
-                f"This statistic needs an opponent or payoffs, and {self.game!r} is a game of one player, which has "
-                "neither. shares, uniformity, dependence and effects take such a game."
+                f"This statistic needs an opponent, and {self.game!r} is a game of one player. "
+                "shares, uniformity, randomness, dependence and effects take such a game."
             )
 
     def require_opponent(self) -> None:
@@ -115,6 +116,13 @@ class Play:
                 "Pass the whole table: by=['condition', 'seat'] keeps the seats apart."
             )
 
+    def require_choice(self) -> None:
+        if len(self.legal) < 2:
+            raise StudyError(
+                f"Chance needs at least two choices, and the table knows only of {', '.join(self.legal) or 'none'}. "
+                "Give them all, as in pd.Categorical(flips, ['H', 'T'])."
+            )
+
     def require_moves_of(self, game: Game) -> None:
         if self.legal != game.moves:
             raise StudyError(
@@ -123,21 +131,31 @@ class Play:
             )
 
 
-def groups(moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False) -> Iterator[tuple[Row, Play]]:
-    """Each group's labels and play, in order of appearance. `labels` has a row for each of the checked `moves`."""
+def groups(
+    moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False, values: np.ndarray | None = None
+) -> Iterator[tuple[Row, Play]]:
+    """Each group's labels and play, in order of appearance. `labels` has a row for each of the checked `moves`.
+
+    A statistic of payoffs or other amounts gives them as `values`, and then takes games that have no moves.
+    """
     match, group = codes_of(moves[table.MATCH]), codes_of(labels)
     number, seat = _counts(moves, "round", least=0), _counts(moves, "seat", least=1) - 1
     if seat.max() > 1 and not any_seats:
         raise StudyError(
             "This statistic is for two players, and the table has a third seat. "
-            "Only shares, ties, scores and effects take more: leave those matches out."
+            "Leave those matches out, or use shares, uniformity, randomness, ties, scores, average or effects."
         )
     span = number.max() + 1
     rounds, round_of = np.unique(match * span + number, return_inverse=True)
     source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
     source[round_of, seat] = np.arange(len(moves))
-    move_codes, move_names = pd.factorize(moves["move"])
-    payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan)
+    about, void = table.rules(moves), table.voided(moves)
+    moveless = (about["legal_moves"].isna() & about["legal_answers"].notna()).to_numpy()
+    if values is None and moveless.any():
+        raise table.no_moves(moves)
+    about["move"] = moves["move"].mask(moveless).array
+    move_codes, move_names = pd.factorize(about["move"])
+    payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan) if values is None else values
     draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
     unit, own = table.independent(match, draw), np.ones(len(moves), bool)
     drawn = own
@@ -147,9 +165,7 @@ def groups(moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False
         drawn = table.first_copies(match, group, draw)
     members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     named = labels.iloc[[rows[0] for rows in members]].to_dict("records") if len(labels.columns) else [{}]
-    about = moves.filter(["game", *table.OF_GAME, "move"])
-    kind = codes_of(about)
-    kinds = about.iloc[np.unique(kind, return_index=True)[1]]
+    kind, kinds = table.distinct(about)
     game_of = cache(lambda seen: _game(kinds.iloc[list(seen)]))  # thousands of groups may share one answer
     for code, (label, rows) in enumerate(zip(named, members, strict=True)):
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
@@ -173,6 +189,7 @@ def groups(moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False
             source=grid,
             moves=np.where(absent, MISSING, np.array([*recode, MISSING])[move_codes[grid]]),
             payoffs=np.where(absent, np.nan, payoffs[grid]),
+            void=~absent & void[grid],
             person=np.broadcast_to(design.NOBODY, grid.shape) if person is None else person[grid],
             own=inside & own[grid],
             drawn=inside & drawn[grid],
@@ -180,11 +197,13 @@ def groups(moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False
 
 
 def tabulate(
-    moves: pd.DataFrame, by: By | None, rows: Callable[[Play], Iterable[Row]], *, any_seats: bool = False
-) -> pd.DataFrame:
+    moves: pd.DataFrame, by: By | None, rows: Callable[[Play], Iterable[Row]], *, any_seats: bool = False,
+    of_payoffs: bool = False,
+) -> pd.DataFrame:  # fmt: skip
     """The rows of every group, each under its group's labels."""
     moves, found, games = table.checked(moves), [], {}
-    for label, play in groups(moves, design.labels_of(moves, by), any_seats=any_seats):
+    values = table.paid(moves) if of_payoffs else None
+    for label, play in groups(moves, design.labels_of(moves, by), any_seats=any_seats, values=values):
         found += [labelled(label, row) for row in rows(play)]
         games[play.game] = list(play.legal)
     return of_games(framed(found), games)
@@ -214,9 +233,10 @@ def labelled(label: Row, row: Row) -> Row:
 
 def _game(rows: pd.DataFrame) -> Row:
     """What `Play` holds of the game. The paper's moves always come in the paper's order."""
-    legal = table.legal_moves(rows)
+    moveless = (rows["legal_moves"].isna() & rows["legal_answers"].notna()).any()
+    legal = () if moveless else table.legal_moves(rows)
     legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
-    alone = "game_type" in rows and bool((rows["game_type"] == table.ONE_PLAYER).all())
+    alone = bool((rows["game_type"] == table.ONE_PLAYER).all())
     return {"rules": rows, "game": " and ".join(map(str, rows["game"].unique())), "legal": legal, "alone": alone}
 
 

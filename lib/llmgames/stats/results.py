@@ -9,6 +9,7 @@ import pandas as pd
 from llmgames import table
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import RPS
+from llmgames.stats.answers import completed
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import MISSING, Play, Row, groups, tabulate, with_seat
 from llmgames.stats.uncertainty import UNKNOWN, Interval, mean, share_row
@@ -57,22 +58,29 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
 
 def scores(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """A row per group and `seat`: `player`, `total`, `mean` a round with `low` and `high`, `rounds` scored, `void`
-    rounds and `matches`."""
-    columns = with_seat(by)
+    rounds and `matches`.
+
+    Rounds in which a function pays nothing are not scored, so for a game that pays only at its end, `mean` is of the
+    match's total. A match that ends with no payment scores 0. A void ends a function's match, so there `void` counts
+    the matches that were cut short, which may not be like the rest.
+    """
+    columns, moves = with_seat(by), completed(moves)
 
     def rows(play: Play) -> Iterator[Row]:
-        play.require_payoffs()
         scored = play.own & ~np.isnan(play.payoffs)
-        payoff, (least, most) = mean(play, play.payoffs, scored), _payoff_range(play)
-        interval = payoff.as_share(level) if (least, most) == (0, 1) else payoff.within(least, most, level)
+        payoff, (least, most, known) = mean(play, play.payoffs, scored), payoff_range(play)
+        binary = known and (least, most) == (0, 1)
+        interval = payoff.as_share(level) if binary else payoff.within(least, most, level, known=known)
         players = play.table["player"].iloc[play.source[play.own]].dropna().unique()
         player = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
         yield ({} if "player" in columns else {"player": player}) | {
             "total": play.payoffs[scored].sum(), **interval.named("mean"),
-            "rounds": payoff.n, "void": int(play.own.sum()) - payoff.n, "matches": payoff.matches,
+            "rounds": payoff.n, "void": int((play.own & play.void).sum()), "matches": payoff.matches,
         }  # fmt: skip
 
-    return tabulate(moves, columns, rows, any_seats=True)
+    found = tabulate(moves, columns, rows, any_seats=True, of_payoffs=True)
+    require_paid(moves)
+    return found
 
 
 def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.DataFrame:
@@ -84,7 +92,7 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.
     step, moves, parts = whole_number("step", step), table.checked(moves), []
     by = names("condition" if by is None else by)
     columns = names([*by, "condition", "match", "seat"])
-    for _, play in groups(moves, columns_of(moves, by)):
+    for _, play in groups(moves, columns_of(moves, by), values=table.paid(moves)):
         # Seat by seat, each in order of play.
         rounds, seats = np.nonzero(play.own)
         order = np.lexsort((seats, play.match[rounds]))
@@ -108,7 +116,9 @@ def tied(play: Play) -> np.ndarray:
 
 def won(play: Play) -> np.ndarray:
     """Grid: did this seat earn more than the other?"""
-    if play.game == RPS.name:  # its payoff alone tells, so one seat is enough
+    if (
+        play.game == RPS.name and play.rules["legal_answers"].isna().all()
+    ):  # its payoff alone tells, so one seat will do
         return play.payoffs > 0
     play.require_opponent()
     return play.payoffs > play.payoffs[:, ::-1]
@@ -135,9 +145,27 @@ def _excess_ties(play: Play, level: float) -> Interval:
     return Interval(value, min(low, value), max(high, value))
 
 
-def _payoff_range(play: Play) -> tuple[float, float]:
-    """The least and most that a round can pay the group's seat. Those seen count too, as a user may rescale them."""
-    seat, others = min(int(play.own.any(axis=0).argmax()), 1), play.moves.shape[1] - 1
-    possible = [paid[seat].ravel() * others for paid in table.payoffs(play.rules, play.legal)]
-    paid = np.concatenate([*possible, play.payoffs[play.own]])
-    return np.nanmin(paid), np.nanmax(paid)
+def require_paid(moves: pd.DataFrame) -> None:
+    """Refuse a game that has no payoffs. One whose rounds were all void may have them."""
+    about = table.rules(moves)
+    unpaid = about["legal_answers"].notna() & ~(table.voided(moves) & moves.reindex(columns=["void"])["void"].notna())
+    games = about["game"][unpaid | about["game_type"].isin([table.ONE_PLAYER])].unique()
+    if never := {*games} - {*about["game"][moves["payoff"].notna()].unique()}:
+        raise StudyError(
+            f"This statistic needs payoffs, and {min(never)!r} has none: it is a game of one player, or never paid. "
+            "Leave it out, or use shares or average."
+        )
+
+
+def payoff_range(play: Play) -> tuple[float, float, bool]:
+    """The least and most that a round can pay the group's seats, and whether more is known than what was seen.
+
+    Payoffs seen count in any case, as a user may rescale them.
+    """
+    paid = [play.payoffs[play.own & ~np.isnan(play.payoffs)]]
+    functions = play.rules["legal_answers"].notna().any() or play.alone
+    if known := bool(table.matrix_known(play.rules).all() or not functions):
+        seats, others = np.flatnonzero(play.own.any(axis=0)).clip(max=1), play.moves.shape[1] - 1
+        paid += [game[seats].ravel() * others for game in table.payoffs(play.rules, play.legal)]
+    every = np.concatenate(paid)
+    return every.min(initial=np.inf), every.max(initial=-np.inf), known

@@ -85,24 +85,27 @@ class Mean:
             tails.append(special.stdtr(freedom, special.ndtri(min(above, below, 0.5))))
         return 2 * max(tails)
 
-    def within(self, least: float, most: float, level: float = 0.95) -> Interval:
-        """A t interval for a bounded quantity, with room for an extreme value that is rare, or too rare to be seen."""
+    def within(self, least: float, most: float, level: float = 0.95, *, known: bool = True) -> Interval:
+        """A t interval for a bounded quantity, with room for an extreme value that is rare, or too rare to be seen.
+
+        Unless the bounds are `known` they are only those seen, and the interval may pass them.
+        """
         tail = tail_of(level)
         if self.deviations is None:
             return UNKNOWN
+        if not known and (most - least <= 1e-12 * abs(most) or not self.spreads):
+            return Interval(self.value, np.nan, np.nan)
         if not self.spreads:
             return Interval(self.value, least, most)
         variances, freedoms = np.array(self.spreads).T
         draws = np.minimum((self.deviations.var() + 1e-18) / (variances + 1e-24) + 1, self.most_draws)
-        unseen, skew = 1 - tail ** (1 / draws.min()), self.deviations.max() + self.deviations.min()
+        skew = self.deviations.max() + self.deviations.min()
 
         def arm(sign: int, room: float) -> float:
-            # Skewed data is taken as if its furthest value had come once more, which is what an exact interval does.
-            pull = max(sign * skew, 0) / draws
-            return max((pull - special.stdtrit(freedoms, tail) * np.sqrt(variances + pull**2)).max(), unseen * room)
+            return max(t_arm(variances, freedoms, sign * skew / draws, tail).max(), unseen(draws.min(), tail) * room)
 
         low, high = self.value - arm(-1, self.value - least), self.value + arm(1, most - self.value)
-        return Interval(self.value, max(low, least), min(high, most))
+        return Interval(self.value, max(low, least), min(high, most)) if known else Interval(self.value, low, high)
 
     def _effective_draws(self) -> list[tuple[float, float]]:
         spread = self.value * (1 - self.value)
@@ -154,6 +157,17 @@ def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
         units = min(units, people.freedom + 1)
     ceiling = min(total**2 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
     return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, sample - value, unit_errors)
+
+
+def t_arm(variance: Any, freedom: Any, lean: Any, tail: float) -> Any:
+    """Student's. Data that leans this way is taken as if its furthest value had come once more, as when exact."""
+    pull = np.maximum(lean, 0)
+    return pull - special.stdtrit(freedom, tail) * np.sqrt(variance + pull**2)
+
+
+def unseen(draws: Any, tail: float) -> Any:
+    """The largest share that so many draws could all have missed."""
+    return 1 - tail ** (1 / draws)
 
 
 def most_draws(n: Any, units: Any, exceptions: Any) -> Any:

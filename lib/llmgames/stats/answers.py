@@ -1,0 +1,205 @@
+"""Any column as what a statistic needs: choices with the answers that nobody gave, or amounts with their range."""
+
+import json
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmgames import table
+from llmgames.errors import StudyError
+from llmgames.games import GAMES
+from llmgames.stats.design import columns_of
+from llmgames.table import codes_of
+
+Limits = tuple[float, float]
+MOST_CHOICES = 10_000
+_NO_RANGE = (np.nan, np.nan)
+
+
+def completed(moves: pd.DataFrame) -> pd.DataFrame:
+    """A moves table from plain rows, which have `match`, `round` and `seat`, alone or joined to rows of play.
+
+    A seat is taken to have been asked for each column that it ever fills, with no word of what was legal.
+    """
+    if not isinstance(moves, pd.DataFrame) or moves.empty or not {"match", "round", "seat"} <= {*moves}:
+        return moves
+    known = moves.reindex(columns=["game", "legal_moves", "legal_answers"])
+    plain = known[["legal_moves", "legal_answers"]].isna().all(axis=1).to_numpy()
+    if {*table.COLUMNS} <= {*moves}:
+        plain = plain & (~known["game"].isin(GAMES) if "legal_answers" in moves else known["game"].isna()).to_numpy()
+    moves = moves.assign(**dict.fromkeys([name for name in table.COLUMNS if name not in moves], np.nan))
+    if not plain.any():
+        return moves
+    for name, text in {"game": "(unnamed game)", "condition": "all", "player": f"{table.UNNAMED})"}.items():
+        if (blank := plain & moves[name].isna().to_numpy()).any():
+            moves[name] = moves[name].astype(object).mask(blank, text).infer_objects()
+    seat = codes_of(moves.loc[plain, ["condition", "seat"]])
+    filled = moves[plain].notna().groupby(seat).any()
+    asked = np.array([json.dumps(dict.fromkeys(map(str, filled.columns[row]))) for row in filled.to_numpy()], object)
+    legal = known["legal_answers"].to_numpy(object, copy=True)
+    legal[plain] = asked[seat]
+    return moves.assign(legal_answers=pd.Categorical(legal))
+
+
+def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.DataFrame:
+    """The rows that were asked for `column`, with it as their `move`, and its choices as their `legal_moves`.
+
+    Where the choices differ within a condition they are joined, unless the statistic needs them `alike`.
+    """
+    moves = completed(moves)
+    if column == "move" and "legal_answers" not in moves:
+        return moves
+    moves = table.checked(moves)
+    given = columns_of(moves, [column])[column]
+    about = moves.reindex(columns=["game", "legal_answers", "legal_moves", "void"]).reset_index(drop=True)
+    kind, kinds = table.distinct(about.assign(void=about["void"].isin([True]), given=given))
+    seen = cache(lambda: _seen(given, column))
+    read = [_choice(column, seen, *row) for row in kinds.itertuples(index=False)]
+    kept = np.array([legal is not None for _, legal in read])[kind]
+    if not kept.any():
+        raise table.no_moves(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
+    move, legal = (pd.Categorical(each)[kind[kept]] for each in zip(*read, strict=True))
+    moves = moves[kept].drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
+    moves = moves.assign(move=move, legal_moves=_joined(legal, moves["condition"], column, alike))
+    return moves.assign(legal_answers=about["legal_answers"][kept].astype(object).fillna("{}").astype("category").array)
+
+
+def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: bool, cell: Any) -> tuple[Any, Any]:
+    """A cell as one of its legal answers, and those as JSON. Both are None in a row that was not asked."""
+    asks = table.asks(asked)
+    if (legal := asks.get(column)) is not None:
+        choices = _choices(legal, column)
+    elif pd.isna(cell) and column not in asks and (pd.notna(asked) or column != "move"):
+        return None, None
+    elif column in ("move", "other_move") and (pd.notna(of_game) or (game in GAMES and not any(asks.values()))):
+        choices = table.listed(of_game) if pd.notna(of_game) else GAMES[game].moves
+    else:
+        choices = seen()
+    return table.spelt(cell, choices, answered=legal is not None and not void), _as_json(choices)
+
+
+@cache
+def _as_json(choices: tuple[str, ...]) -> str:
+    return json.dumps(choices, ensure_ascii=False)
+
+
+def _choices(legal: Any, column: str) -> tuple[str, ...]:
+    if isinstance(legal, list):
+        return tuple(legal)
+    if "step" in legal and len(whole := range(legal["low"], legal["high"] + 1, legal["step"])) <= MOST_CHOICES:
+        return tuple(map(str, whole))
+    fix = "Code it into a new column of choices" if legal == "text" else "Use average, or cut it into a new column"
+    raise StudyError(f"{column!r} holds {'free text' if legal == 'text' else 'amounts'}, and not choices. {fix}.")
+
+
+def _seen(given: pd.Series, column: str) -> tuple[str, ...]:
+    """Where no ask lists the choices, the column's categories do, or else all its values."""
+    if isinstance(given.dtype, pd.CategoricalDtype):
+        values = list(given.cat.categories)
+    elif pd.api.types.infer_dtype(given) == "boolean":
+        values = [False, True]
+    else:
+        values = sorted(given.dropna().unique(), key=lambda value: (0, value) if _is_number(value) else (1, str(value)))
+    if len(values) > MOST_CHOICES:
+        raise StudyError(f"{column!r} has over {MOST_CHOICES:,} values, so it holds no choices. Use average.")
+    return tuple(dict.fromkeys(str(value).removesuffix(".0" if _is_number(value) else "") for value in values))
+
+
+def _joined(legal: pd.Categorical, condition: pd.Series, column: str, alike: bool) -> pd.Categorical:
+    pair, pairs = table.distinct(pd.DataFrame({"condition": codes_of(condition.to_frame()), "legal": legal}))
+    offered: dict[int, dict[str, None]] = {}
+    for code, text in pairs.itertuples(index=False):
+        own = dict.fromkeys(table.listed(text))
+        if alike and offered.get(code, own).keys() != own.keys():
+            raise StudyError(
+                f"The legal answers of {column!r} differ from row to row, and so does what chance gives. "
+                "Keep the rows that have one value of legal_answers, or use shares."
+            )
+        offered.setdefault(code, {}).update(own)
+    return pd.Categorical([_as_json(tuple(offered[code])) for code in pairs["condition"]])[pair]
+
+
+def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
+    """Whether `name` is a column, and not one of the choices in `column`."""
+    if column != "move" or not isinstance(moves, pd.DataFrame) or name not in moves:
+        return False
+    return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
+
+
+def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> pd.DataFrame:
+    """For each row, by position: its `value`, its `least` and `most` if they are known, and whether it is `counted`.
+
+    A row that was asked counts even with no answer. `probability` marks a column that only its values put from 0 to 1.
+    """
+    given = columns_of(moves, [column])[column]
+    numeric = pd.api.types.is_numeric_dtype(given)
+    value = (given if numeric else pd.to_numeric(given.astype(object), errors="coerce")).to_numpy(
+        float, na_value=np.nan
+    )
+    if not len(given) or given.dtype.kind in "mM" or (given.notna() & ~np.isfinite(value)).any():
+        raise StudyError(f"The column {column!r} must hold numbers. For choices, pass it as column={column!r}.")
+    value = table.paid(moves) if column == "payoff" else value
+    kind, kinds = table.distinct(moves.reindex(columns=["legal_answers"]))
+    asks = [table.asks(text) for text in kinds["legal_answers"]]
+    counted = np.array([column in each for each in asks]) | kinds["legal_answers"].isna().to_numpy()
+    rows = pd.DataFrame({"value": value, "counted": counted[kind] | ~np.isnan(value), "probability": False})
+    if not rows["counted"].any():
+        raise StudyError(f"No row has a value in the column {column!r}. Check the filter that made the table.")
+    if limits is not None:
+        rows[["least", "most"]] = _checked(limits)
+    elif column == "payoff" and {*table.COLUMNS} <= {*moves}:
+        rows[["least", "most"]] = _payoff_ranges(moves, value)
+    elif any(each.get(column) for each in asks):
+        rows[["least", "most"]] = np.array([_range(each.get(column)) for each in asks], float)[kind]
+    elif rows["value"].dropna().round(9).between(0, 1).all() and (given.dtype.kind not in "iu" or given.nunique() > 1):
+        rows = rows.assign(least=0.0, most=1.0, probability=True)
+    else:
+        rows[["least", "most"]] = _NO_RANGE
+    if len(outside := rows[(value < rows["least"] - 1e-9) | (value > rows["most"] + 1e-9)]):
+        found, least, most = outside[["value", "least", "most"]].iloc[0]
+        raise StudyError(
+            f"The column {column!r} holds {found:g}, outside its range of {least:g} to {most:g}. "
+            "Pass the least and the most that it could be, as limits=(low, high)."
+        )
+    return rows
+
+
+def range_of(rows: pd.DataFrame) -> tuple[float, float, bool]:
+    """The least and most that these rows could be, and whether that is known. If not, the range seen stands in."""
+    least, most = (rows[end].to_numpy() for end in ("least", "most"))
+    if least.min(initial=np.inf) < most.max(initial=-np.inf):  # false if any is missing
+        return least.min(), most.max(), True
+    return rows["value"].min(), rows["value"].max(), False
+
+
+def _payoff_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
+    """What a matrix can pay any seat. Payoffs seen count too, as a user may rescale them."""
+    rules, known = table.rules(moves), table.matrix_known(moves)
+    kind, kinds = table.distinct(rules)
+    others, ranges = max(pd.to_numeric(moves["seat"]).max() - 1, 1), np.full((len(kinds), 2), np.nan)
+    for code in np.unique(kind[known]):
+        game = kinds.iloc[[code]].assign(move=None)
+        paid = np.r_[table.payoffs(game, table.legal_moves(game))[0].ravel() * others, value[kind == code]]
+        ranges[code] = np.nanmin(paid), np.nanmax(paid)
+    return ranges[kind]
+
+
+def _range(legal: Any) -> Limits:
+    if isinstance(legal, dict):
+        return legal["low"], legal["high"]
+    numbers = np.asarray(pd.to_numeric(legal, errors="coerce"), float) if isinstance(legal, list) else np.array(np.nan)
+    return numbers.min(), numbers.max()
+
+
+def _checked(limits: Any) -> Limits:
+    ends = list(limits) if isinstance(limits, tuple | list | np.ndarray) else []
+    if len(ends) != 2 or not all(map(_is_number, ends)) or not ends[0] < ends[1]:
+        raise StudyError(f"limits must be two finite numbers, the lower first, such as (0, 100), not {limits!r}.")
+    return float(ends[0]), float(ends[1])
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and bool(np.isfinite(float(value)))
