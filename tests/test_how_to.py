@@ -111,6 +111,21 @@ def test_pricing(run):
     assert run("pricing")["shown"]["text"].iloc[0].startswith("Your notes from last time: word")
 
 
+def test_flips(run):
+    made = run("flips")
+    assert lg.stats.randomness(made["long"], column="flip")["p_value"].count() == 11  # one sequence has one first move
+    writer = lg.Model("writer", chat=lambda messages: "Here They are: " + "H, T, HT " * 5)
+    short = made["flips_in"](lg.play(made["twenty"], [writer], matches=5))
+    assert short.groupby("match")["move"].sum().tolist() == ["HT" * 10] * 5
+    assert lg.stats.randomness(short).set_index("test").loc["switching", "observed"] == 1
+
+
+def test_tournament(run):
+    board = run("tournament")["board"]
+    assert board[["matches", "not_met"]].to_numpy().tolist() == [[9, ""]] * 4
+    assert pyplot.imread("leaderboard.png").std() > 0
+
+
 def test_read_again(run):
     made = run("read-again")
     assert made["again"]["move"].tolist() == lg.play_all(made["design"], offline=True)["move"].tolist()

@@ -261,7 +261,9 @@ def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, R
         ranges = np.array([_range(own) for _, own in pair.groupby(side)])
         if not ranges[:, 2].all() and (pair.groupby(side)["highest"].max() == pair.groupby(side)["lowest"].min()).all():
             return Interval(effect, np.nan, np.nan), test
-        bounds = _amount_bounds(means, draws, spread, joint.max() + joint.min(), ranges)
+        # Two sides that each have rare low values lean opposite ways, and do not cancel unless their units are paired.
+        apart = [joint] if len(joint) < units.sum() else [errors[side == own] for own in (0, 1)]
+        bounds = _amount_bounds(means, draws, spread, np.array([own.max() + own.min() for own in apart]), ranges)
 
     def clearance(z: float) -> float:
         return bounds(z)[0] if effect > 0 else -bounds(z)[1]
@@ -290,7 +292,9 @@ def _share_bounds(pair: pd.DataFrame, shares: np.ndarray, units: np.ndarray, spr
     return bounds
 
 
-def _amount_bounds(means: np.ndarray, draws: np.ndarray, spread: Spread, lean: float, ranges: np.ndarray) -> Bounds:
+def _amount_bounds(
+    means: np.ndarray, draws: np.ndarray, spread: Spread, leans: np.ndarray, ranges: np.ndarray
+) -> Bounds:
     """A t interval, with room for values that were not seen. The two sides' rooms add as in Newcombe's."""
     (least, most, known), effect = ranges.T, means[1] - means[0]
     floor, ceiling = (least[1] - most[0], most[1] - least[0]) if known.all() else (-np.inf, np.inf)
@@ -298,8 +302,8 @@ def _amount_bounds(means: np.ndarray, draws: np.ndarray, spread: Spread, lean: f
     def bounds(z: float) -> tuple[float, float]:
         tail = special.ndtr(-z)
         below, above = np.array([means - least, most - means]) * unseen(draws, tail)
-        down = max(t_arm(*spread, -lean, tail), np.hypot(below[1], above[0]))
-        up = max(t_arm(*spread, lean, tail), np.hypot(above[1], below[0]))
+        down = max(t_arm(*spread, -leans.min(), tail), np.hypot(below[1], above[0]))
+        up = max(t_arm(*spread, leans.max(), tail), np.hypot(above[1], below[0]))
         return max(effect - down, floor), min(effect + up, ceiling)
 
     return bounds
