@@ -15,6 +15,7 @@ MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
         ({"prompt": "P9"}, "Unknown prompt 'P9'"),
         ({"prompt": "p3C"}, "Did you mean 'P3c'"),
         ({"prompt": "P2 paper"}, "Did you mean 'P2-paper'"),
+        ({"prompt": "prompt 1"}, "Unknown prompt"),
         ({"prompt": "P1,P2,P2-paper"}, "Unknown prompt"),
         ({"prompt": "P1 P2 P3a and P3b"}, "Unknown prompt"),
         ({"prompt": "~/prompts/first.prompt"}, "Unknown prompt.*a .txt file"),

@@ -62,6 +62,12 @@ def test_play_estimated_above_a_dollar_needs_a_budget(server, tmp_path):
     assert server.count == 0
 
 
+def test_a_priced_model_needs_its_budget_beside_one_of_unknown_price(server, tmp_path):
+    with pytest.raises(lg.StudyError, match=r"estimated at \$2.00.*needs a budget"):
+        lg.play("rps", [server.model(price=CENT_A_REPLY), server.model("other")], "P1", matches=100, root=tmp_path)
+    assert server.count == 0
+
+
 def test_a_budget_counts_real_usage_over_all_runs_and_designs(server, tmp_path):
     server.script = lambda request: answer(request, "R", usage={"completion_tokens": 10})  # mostly reasoning
     model = server.model(price=CENT_A_REPLY)

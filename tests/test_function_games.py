@@ -286,3 +286,27 @@ def test_a_grammar_allows_the_numbers_in_its_range_and_no_others(low, width, dec
         whole = f"{number / 10**decimals:.{decimals}f}"
         for text in whole, f"{number / 10**decimals:g}":
             assert bool(allowed.fullmatch(text)) == (low <= number <= low + width), text
+
+
+def test_a_seat_that_is_never_asked_is_the_same_player_as_its_models_other_seats(server, tmp_path):
+    server.script = in_turn("30")
+    design = [lg.Experiment(designs.dictator, [first, server.model()]) for first in (server.model(), "uniform")]
+    moves = lg.play_all(design, tmp_path).query("player != 'uniform'")
+    assert moves["player"].tolist() == ["scripted"] * 3 and moves["player_id"].nunique() == 1
+
+
+def test_a_function_cannot_put_a_default_in_place_of_an_answer(play, server):
+    def forgiving(match):
+        try:
+            first = yield match.seats[0].ask("first", "How many?", range(9))
+        except BaseException:
+            first = 3
+        return [first + (yield match.seats[0].ask("second", "And now?", range(9)))]
+
+    moves = play(forgiving, [...], in_turn("Hard to tell.", "none", "4"), rounds=2)
+    assert moves["void"].tolist() == [True] and moves["payoff"].isna().all() and server.count == 2
+
+
+def test_a_large_groups_condition_counts_its_players():
+    title = lg.Experiment(designs.beauty_contest, [lg.Model("m")] * 99 + ["uniform"]).title
+    assert title.startswith("beauty_contest, 99 m v uniform, 1x1")

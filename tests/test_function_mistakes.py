@@ -14,6 +14,7 @@ import llmgames as lg
 from server import in_turn
 
 COUNT = itertools.count()
+OWN_RNG, OWN_NUMPY_RNG = random.Random(0), np.random.default_rng(0)
 
 
 def no_yield(match):
@@ -80,6 +81,8 @@ def asking(text=lambda match: "How much?", name="gift", answers=range(9), payoff
         (asking(payoffs=(1, float("nan"))), "2 payoffs"),
         (asking(lambda match: random.random() < 2), "global generator of random.*match.rng.*match.state"),
         (asking(lambda match: np.random.random() < 2), "NumPy's global generator"),
+        (asking(lambda match: OWN_RNG.random() < 2), "generator that outlasts the match.*match.rng"),
+        (asking(lambda match: OWN_NUMPY_RNG.random() < 2), "generator that outlasts the match"),
         (asking(lambda match: int(time.time())), "uses the clock"),
         (asking(lambda match: date.today()), "uses the clock"),
         (asking(lambda match: next(COUNT)), "played differently.*match.rng.*match.state"),
@@ -138,13 +141,14 @@ def test_a_function_may_fail_on_stand_in_text(server, tmp_path):
     assert lg.play(flips, [server.model()], root=tmp_path)["payoff"].tolist() == [7]
 
 
-def test_a_rare_draw_from_the_global_generator_is_caught_in_play(server, tmp_path):
+@pytest.mark.parametrize("generator", [random, np.random, OWN_NUMPY_RNG])
+def test_a_rare_draw_from_another_generator_is_caught_in_play(server, tmp_path, generator):
     def rare(match):
         gift = yield match.seats[0].ask("gift", "How much?", range(10**6))
-        return [random.random() if gift == 7 else 0]
+        return [generator.random() if gift == 7 else 0]
 
     server.script = in_turn("7")
-    with pytest.raises(lg.StudyError, match="global generator"):
+    with pytest.raises(lg.StudyError, match="uses .*generator"):
         lg.play(rare, [server.model()], rounds=5, root=tmp_path)
     assert len(lg.responses(tmp_path)) == server.count == 1
 
@@ -157,6 +161,14 @@ def test_another_threads_use_of_the_global_generator_is_not_blamed_on_the_game(s
 def test_closures_that_differ_only_inside_are_refused():
     with pytest.raises(lg.StudyError, match="functools.partial"):
         lg.cross(lambda most: lg.Experiment(asking(answers=range(most)), ["uniform"]), most=[5, 9])
+
+
+def test_cells_that_differ_in_a_bots_arguments_are_told_to_take_a_sample():
+    def make(least):
+        return lg.Experiment(designs.ultimatum, ["uniform", partial(lambda ask, rng, least: "accept", least=least)])
+
+    with pytest.raises(lg.StudyError, match="A bot is known by its name alone.*sample="):
+        lg.cross(make, least=[10, 30])
 
 
 def test_an_argument_that_changes_nothing_is_refused(server, tmp_path):

@@ -40,6 +40,13 @@ def test_one_shot_games_send_the_exact_prompt_with_an_identifier_and_a_seed_of_t
         assert [message["role"] for message in request.body["messages"]] == ["user"]
 
 
+@pytest.mark.parametrize("text", ["Roll a die.", "Roll a die", "Pick 1 or 2"])
+def test_a_short_sentence_is_a_prompt_and_no_misspelt_name(server, tmp_path, text):
+    server.script = in_turn("2")
+    lg.play(lg.Game("die", list("123456")), [server.model()], text, identifier=False, root=tmp_path)
+    assert server.requests[0].prompt == text
+
+
 def test_the_identifier_can_be_left_off(server, tmp_path):
     lg.play("rps", [server.model()] * 2, prompt="P1", matches=2, identifier=False, root=tmp_path)
     assert [request.prompt for request in server.requests] == [P1] * 4

@@ -50,7 +50,7 @@ def wait_until(condition, process):
 
 
 def test_failures_and_kills_leave_one_true_row_a_draw(tmp_path):
-    chaos.check(chaos.run(draws=200, kills=3, concurrency=8, root=tmp_path), draws=200, kills=3)
+    chaos.check(chaos.run(draws=240, kills=3, concurrency=8, root=tmp_path), draws=240, kills=3)
 
 
 def test_a_new_process_replays_with_no_request_and_no_langchain(server, tmp_path):

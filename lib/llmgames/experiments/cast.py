@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from llmgames.experiments import bots, functions, rehearsal
+from llmgames.experiments import bots, functions
+from llmgames.experiments.chance import Chance
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import TAKEN_COLUMNS, Experiment
@@ -21,11 +22,13 @@ class Cast:
         self._game = (
             Matrix(experiment.matrix, experiment.as_shown, experiment.scripts, told_seat) if experiment.matrix else game
         )
-        taken = frozenset(
-            {*TAKEN_COLUMNS, "prompt", "sample", "seed", *experiment.factors} - {"move", "number", "legal"}
-        )
-        self._setup = Setup(self._salt, experiment.rounds, experiment.history != "none", taken | {*experiment.factors})
+        taken = frozenset({*TAKEN_COLUMNS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
+        remembers, has_state = experiment.history != "none", experiment.matrix is None
+        self._setup = Setup(self._salt, experiment.rounds, remembers, has_state, taken | {*experiment.factors})
         self._renew = {seat: functions.renewer(bot) for seat, bot in enumerate(experiment.players, 1) if callable(bot)}
+        self.chance = Chance(
+            experiment.game_name, [] if experiment.matrix else [game, *filter(callable, experiment.players)]
+        )
 
     def course(self, number: int, stored: Callable[[BotSeat | None], Answerer]) -> Course:
         """`stored` makes the seat of a model, or of a bot whose moves are stored."""
@@ -46,7 +49,7 @@ class Cast:
     def check(self) -> None:
         """Find a function's mistakes before any reply is paid for."""
         if self._experiment.matrix is None:
-            rehearsal.refuse_unrepeatable(self._experiment.game_name, self.signs, self._experiment.matches)
+            self.chance.refuse_unrepeatable(self.signs, self._experiment.matches)
 
     def signs(self, number: int) -> str:
         """All that the function does in a rehearsed match."""

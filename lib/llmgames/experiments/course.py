@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from enum import Enum
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
@@ -25,10 +26,6 @@ class Answer(NamedTuple):
 
 class Answerer(Protocol):
     def answer(self, ask: Ask) -> Answer | Wait: ...
-
-
-class NoAnswer(BaseException):
-    """Thrown into the function, which is not meant to catch it: its state may be half changed, so the match ends."""
 
 
 class Course:
@@ -79,24 +76,29 @@ class Course:
         return not self._waiting
 
     def _resume(self) -> None:
-        void = self._round is not None and None in self._answers
+        if self._round is not None and None in self._answers:
+            self._void(self._round)
+            return
         try:
             if self._round is None:
                 self._match._begin_round()
                 self._round = mistakes.generator(self._game(self._match), self._game, self._match)
                 asked = next(self._round)
-            elif void:
-                asked = self._round.throw(NoAnswer())
             else:
                 asked = self._round.send(self._answers if self._listed else self._answers[0])
         except StopIteration as ending:
-            mistakes.check_yielded(self._match, void)
-            self._end_round(None if void else ending.value, void)
-        except NoAnswer:
-            self._match.end()
-            self._end_round(None, void)
+            mistakes.check_yielded(self._match)
+            self._end_round(ending.value, void=False)
         else:
             self._queue(asked)
+
+    def _void(self, running: Generator[Any, Any, Any]) -> None:
+        """The function gets no answer, and cannot go on with a default in its place."""
+        with suppress(RuntimeError):  # it caught being closed, and asked again
+            running.close()
+        if self._match._setup.has_state:
+            self._match.end()
+        self._end_round(None, void=True)
 
     def _queue(self, asked: Any) -> None:
         self._listed = isinstance(asked, list | tuple)

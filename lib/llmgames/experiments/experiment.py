@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
@@ -29,7 +30,6 @@ TAKEN_COLUMNS = {
     "number",
     "legal",
 }
-PARTIAL = " A function is known by its name, so pass what differs with functools.partial, and not in a closure."
 
 
 @dataclass(frozen=True)
@@ -235,7 +235,10 @@ class Experiment:
         """The value of the `condition` column."""
         if self.condition is not None:
             return str(self.condition)
-        sides = " v ".join(self.player_names)
+        names = self.player_names
+        if len(names) > 3:
+            names = [f"{count} {name}" if count > 1 else name for name, count in Counter(names).items()]
+        sides = " v ".join(names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
         unnamed = [functions.described(p) for p in self.players if callable(p) and not functions.is_named(p)]
         if self.matrix is None and not functions.is_named(game := functions.unwrapped(self.game)):
@@ -260,6 +263,13 @@ def label_of(level: object) -> str | Real:
     return "none" if level is None else getattr(level, "__name__", str(level))
 
 
+def known_by_name(experiment: Experiment) -> str:
+    """Why two experiments that differ only inside a function have one key."""
+    game = " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
+    bot = " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
+    return game * (experiment.matrix is None) + bot * any(map(callable, experiment.players))
+
+
 def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment]:
     """A list of experiments that share no draw and no label."""
     design = [experiments] if isinstance(experiments, Experiment) else list(experiments)
@@ -270,7 +280,7 @@ def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment
         if experiment.key in keys:
             raise StudyError(
                 f"{experiment.title!r} would repeat the draws of an earlier experiment in the list. "
-                "Remove it, or give it its own sample= or seed=." + PARTIAL * (experiment.matrix is None)
+                "Remove it, or give it its own sample= or seed=." + known_by_name(experiment)
             )
         if experiment.title in titles:
             raise StudyError(f"Two experiments have the condition {experiment.title!r}. Give each its own.")

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.experiments.experiment import PARTIAL, Experiment, as_design, label_of
+from llmgames.experiments.experiment import Experiment, as_design, known_by_name, label_of
 
 MOST_CELLS = 100_000
 
@@ -42,7 +42,7 @@ def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[
             raise StudyError(
                 f"The cells {twin.title!r} and {cell.title!r} are the same experiment, and would share their draws. "
                 "Use every factor in make: in the prompt, a player or the game. More rounds or matches only extend an "
-                "experiment, so give such cells each a sample= of its own." + PARTIAL * (cell.matrix is None)
+                "experiment, so give such cells each a sample= of its own." + known_by_name(cell)
             )
         cells[cell.key] = cell
     return as_design(list(cells.values()))

@@ -20,7 +20,7 @@ from llmgames.errors import StudyError
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
 _PLAIN = (str, bytes, int, float, complex, range, type(None))
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def name_of(function: Any) -> str:
@@ -69,14 +69,14 @@ def described(value: Any, within: tuple[int, ...] = ()) -> Any:
 
 def renewer(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
     """Gives copies of `function` that share no memory with it, or with each other."""
-    reached = list(_reached(function, set()))
-    if any(isinstance(value, GeneratorType) for value in reached):
+    found = list(reached(function))
+    if any(isinstance(value, GeneratorType) for value in found):
         raise StudyError(
             f"{name_of(function)} holds a generator, whose place cannot be reset for each match. "
             "Work its move out from the history, or keep its memory in a list."
         )
-    shared = {id(value): value for value in reached if _is_shared(value)}
-    return partial(_copied, function, reached, shared)
+    shared = {id(value): value for value in found if _is_shared(value)}
+    return partial(_copied, function, found, shared)
 
 
 def _copied(function: Any, reached: list[Any], shared: dict[int, Any]) -> Any:
@@ -102,12 +102,13 @@ def _copied(function: Any, reached: list[Any], shared: dict[int, Any]) -> Any:
     return copy.deepcopy(function, memo)
 
 
-def _reached(value: Any, seen: set[int]) -> Iterator[Any]:
+def reached(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    seen = set() if seen is None else seen
     if id(value) not in seen and not isinstance(value, _PLAIN):
         seen.add(id(value))
         yield value
         for part in _held(value).values():
-            yield from _reached(part, seen)
+            yield from reached(part, seen)
 
 
 def _held(value: Any) -> dict[str, Any]:
@@ -156,7 +157,7 @@ def _is_own_object(value: Any) -> bool:
 
 def _is_shared(value: Any) -> bool:
     """A copied random generator would give every match the same luck, and a module or a client cannot be copied."""
-    if isinstance(value, _GENERATORS):
+    if isinstance(value, GENERATORS):
         return True
     if _is_own(value) or _is_own_object(value) or isinstance(value, (Mapping, partial, MethodType, *_COLLECTIONS)):
         return False

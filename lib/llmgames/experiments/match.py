@@ -38,6 +38,7 @@ class Setup(NamedTuple):
     key: str
     rounds: int
     remembers: bool  # whether a conversation lasts beyond its round
+    has_state: bool  # which a void round may leave half changed, so that the match must end
     taken: frozenset[str]  # the names that no ask or note may have
 
 

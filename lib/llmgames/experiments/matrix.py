@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from llmgames.experiments.answers import Text, moves_of
-from llmgames.experiments.course import NoAnswer
 from llmgames.experiments.follow_up import Form, Row
 from llmgames.experiments.match import Ask, Match, Seat
 from llmgames.experiments.prompter import Prompter, Script, needs_telling
@@ -35,10 +34,7 @@ class Matrix:
             steps = self.scripts[seat.number].steps if seat.number in self.scripts else 1
             asks += [_Step(self, seat, _ANY_TEXT) for _ in range(steps - 1)]
             asks.append(Move(self, seat, self._forms.get(seat.number, self._bots_form)))
-        try:
-            yield asks
-        except NoAnswer:
-            return None  # there is no state to spoil, so the match goes on
+        yield asks
         return self.game.payoffs and self.game.score([seat._line.values["move"] for seat in match.seats])
 
     @cached_property

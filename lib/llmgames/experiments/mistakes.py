@@ -23,8 +23,8 @@ def generator(returned: Any, game: Any, match: Match) -> Generator[Any, Any, Any
     return returned
 
 
-def check_yielded(match: Match, void: bool = False) -> None:
-    for ask in match._asks if not void else ():
+def check_yielded(match: Match) -> None:
+    for ask in match._asks:
         if not ask._yielded:
             raise StudyError(f"The ask {ask.name!r} in {_line(*ask._made_at)} was never yielded. Write: {_YIELD}")
 

@@ -67,8 +67,8 @@ def resolve(prompt: object, game: Game, relabelled: bool) -> tuple[str, Kept]:
             )
         return prompt, PAPER_PROMPTS[prompt]["text"]
     # A slip must not be paid for as a prompt's text: a misspelt name, a path, or several names.
-    one_word = prompt.isascii() and (len(prompt.strip()) <= 12 or len(prompt.split()) == 1)
-    if one_word or all(re.fullmatch(r"PD?\d\S*|and", word, re.I) for word in re.findall(r"[\w-]+", prompt)):
+    one_name = re.fullmatch(r"\S*|(PD?|prompt) ?\d.{0,10}", prompt.strip(), re.I) and prompt.isascii()
+    if one_name or all(re.fullmatch(r"PD?\d\S*|and", word, re.I) for word in re.findall(r"[\w-]+", prompt)):
         raise StudyError(f"{unknown('prompt', prompt, PAPER_PROMPTS)} Or give a sentence, or a .txt file.")
     return name_of(prompt), prompt
 

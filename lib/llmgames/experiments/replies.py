@@ -16,10 +16,14 @@ _MARKUP = re.compile(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*
 _AROUND = " \t\n_\"'“”‘’()[]#>$"
 _ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
 _CHOSE = r"choose|chose|pick|select|play|throw|go with|roll|rolled"
-_DOUBT = re.compile(r"\b(?:wait|actually|second thought|scratch that|my mind|kidding|correction)\b", re.IGNORECASE)
+_DOUBT = re.compile(r"\b(?:wait|actually|second thought|(?:scratch|make) that|my mind|kidding|correction)\b", re.I)
 _SUPPOSING = re.compile(r"\b(?:if|example|format|opponent|they|their)\b", re.IGNORECASE)
 _TURNS = re.compile(r"[.!?\n]\s*\w|\?|\b(?:but|however|though|although|if|unless|instead|or|maybe|so|then)\b", re.I)
 _REFUSALS = {"no", "none", "neither", "nothing", "pass", "skip", "sorry", "refuse", "decline", "abstain", "null"}
+_ASSENTS = {"yes", "ok", "okay", "sure"}
+# Where reasons begin on the line of an answer. After a number, a dash, a bracket or a word may continue a sum.
+_REASONS_AFTER_A_NUMBER = r"[.!] | (?:as|for) my "
+_REASONS = rf"{_REASONS_AFTER_A_NUMBER}| \(| [-–—] |(?<=\w) (?=[A-Z])(?!Or\b)"
 
 
 class Reading(NamedTuple):
@@ -62,7 +66,9 @@ def _value(text: str, answers: Answers) -> Any:
             return value
     if len(text) > _LONGEST:
         return None
-    bare = re.sub(r"(?i)^(?:option|the|to|an?|-(?= \D)) (?=\S)", "", _bare(text))
+    bare = _bare(text)
+    if (lead := re.match(r"(?i)(option|the|to|an?|-(?= \D)) (?=\S)", bare)) and answers.named(lead[1]) is None:
+        bare = bare[lead.end() :]
     if (value := answers.named(_bare(bare))) is not None:
         return value
     halves = [_bare(half) for half in re.split(r" ?[(:] ?| [-–—] | for ", bare)]
@@ -71,9 +77,9 @@ def _value(text: str, answers: Answers) -> Any:
 
 
 def _is_illegal(text: str, answers: Answers) -> bool:
-    """One number or word that is no legal answer, no other form of one, and no refusal."""
+    """One number or word that is no legal answer, no other form of one, and no yes or no."""
     word = _bare(text).casefold()
-    if _value(text, answers) is not None or word in _REFUSALS:
+    if _value(text, answers) is not None or word in _REFUSALS | _ASSENTS:
         return False
     if number_in(word) is not None:
         return not word.startswith(".")
@@ -92,7 +98,7 @@ def _stated(text: str, answers: Answers, name: str) -> list[str]:
         [_meant(value, text, start, end) for start, end, held in objects_in(text) for value in _in_fields(held, label)]
         or list(_in_tags(text, label, answers))
         or list(_on_lines(text, label, answers))
-        or _in_a_sentence(text, label, own)
+        or _in_a_sentence(text, label, own, answers)
     )
 
 
@@ -109,8 +115,8 @@ def _in_tags(text: str, label: str, answers: Answers) -> Iterator[str]:
     opened = rf"\[{label}\][:*\s]{{0,9}}(?:{_ASIDE}[*\s]{{0,9}})?(?P<line>[^\n\[]{{0,300}})"
     for found in re.finditer(f"{closed}|{opened}", text, re.IGNORECASE):
         stated = found["tag"] or found["box"] or found["line"] or ""
-        if found["line"] and _value(stated, answers) is None:  # its reasons may follow on the same line
-            stated = re.split(r" \(| [-–—] |[.!] | (?:as|for) my |(?<=\w) (?=[A-Z])(?!Or\b)", stated, maxsplit=1)[0]
+        if found["line"] and _value(stated, answers) is None:
+            stated = re.split(_REASONS_AFTER_A_NUMBER if re.match(r"\W*\d", stated) else _REASONS, stated)[0]
         yield _meant(stated, text, found.start(), found.end())
 
 
@@ -132,12 +138,14 @@ def _on_lines(text: str, label: str, answers: Answers) -> Iterator[str]:
         yield from ["?"] if wavers or led_in else (line[1] for line in lines)
 
 
-def _in_a_sentence(text: str, label: str, own: str) -> list[str]:
+def _in_a_sentence(text: str, label: str, own: str, answers: Answers) -> list[str]:
     """The whole reply is "I choose Paper", perhaps with a reason that does not turn against it."""
     sentence = _MARKUP.sub("", text[: _LONGEST + 1]).replace("’", "'").strip()
     claim, *reason = re.split(r",? because ", sentence, maxsplit=1)
     if len(text) > _LONGEST or any(map(_TURNS.search, reason)):
         return []
+    if (verb := re.fullmatch(r"I ([^\W\d]{3,})[.!]?", claim)) and answers.named(verb[1]):  # "I accept."
+        return [verb[1]]
     chose = rf"I(?:'ll| will)? (?:{_CHOSE}|{own}):? (.+)|(?:the )?{label} is:? (.+)|I(?:'ll| will) ([^\W\d]{{3,}})[.!]?"
     found = re.fullmatch(chose, claim, re.IGNORECASE)
     return [found[found.lastindex or 0]] if found else []

@@ -15,7 +15,7 @@ from llmgames.experiments.match import Ask
 from llmgames.models.backend import Backend, backend_for
 from llmgames.models.model import Model
 from llmgames.playing.experience import Experience
-from llmgames.playing.ledger import Ledger
+from llmgames.playing.ledger import Ledger, require_budget
 from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
@@ -64,7 +64,18 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
     return estimate_rest(replay(design, root))
 
 
+def affordable_rest(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
+    """The estimate, if play may start with this budget. What is priced counts, even beside what is not."""
+    loads = _loads(states)
+    require_budget(sum(load.dollars for own in loads for load in own if load.priced), budget)
+    return _table(states, loads)
+
+
 def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
+    return _table(states, _loads(states))
+
+
+def _table(states: Sequence[ExperimentState], all_loads: Sequence[Sequence[_Load]]) -> pd.DataFrame:
     rows = [
         {
             "condition": state.experiment.title,
@@ -73,7 +84,7 @@ def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
             "dollars": float(sum(load.dollars for load in loads)),
             "price": _sources(loads) + ("; a rough estimate" if loads and not state.experiment.matrix else ""),
         }
-        for state, loads in zip(states, _loads(states), strict=True)
+        for state, loads in zip(states, all_loads, strict=True)
     ]
     return pd.DataFrame(rows)
 

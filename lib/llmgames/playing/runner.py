@@ -20,9 +20,9 @@ from llmgames.games import Game
 from llmgames.models.backend import backend_for
 from llmgames.models.model import Model
 from llmgames.playing.consent import announce
-from llmgames.playing.estimates import estimate_rest
+from llmgames.playing.estimates import affordable_rest
 from llmgames.playing.guards import repeated_ids
-from llmgames.playing.ledger import Ledger, require_budget
+from llmgames.playing.ledger import Ledger
 from llmgames.playing.live import LiveModel, unstored
 from llmgames.playing.precedent import Precedent
 from llmgames.playing.scheduler import Scheduler
@@ -110,8 +110,7 @@ def complete(
 
 def check_affordable(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
     """The estimate, if play may start with this budget and these keys."""
-    rest = estimate_rest(states)
-    require_budget(rest["dollars"].sum(), budget)
+    rest = affordable_rest(states, budget)
     settings: dict[str, dict[str, Any]] = {}
     for model in _models_needed(states):
         backend = backend_for(model)

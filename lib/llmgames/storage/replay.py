@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 
 from llmgames.errors import StudyError
-from llmgames.experiments import rehearsal
 from llmgames.experiments.cast import Cast
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
@@ -32,7 +31,7 @@ class ExperimentState:
 
     def __init__(self, experiment: Experiment, recording: Recording, told_seat: bool) -> None:
         self.experiment, self.recording, self.told_seat = experiment, recording, told_seat
-        self._cast = Cast(experiment, told_seat)
+        self.cast = Cast(experiment, told_seat)
         self._outlooks: dict[tuple[int, int], list[tuple[float, list[Ask]]]] = {}
         self.matches = [self.course(number) for number in range(1, experiment.matches + 1)]
         self.advance(self.matches)
@@ -45,14 +44,14 @@ class ExperimentState:
         def stored(bot: BotSeat | None) -> Answerer:
             return StoredSeat(self.experiment, self.recording, number, bot, stand_in, listen)
 
-        return self._cast.course(number, stored)
+        return self.cast.course(number, stored)
 
     def advance(self, courses: Sequence[Course]) -> None:
         def again() -> None:
             for course in courses:
                 self.course(course.number).advance()
 
-        with rehearsal.own_chance(self.experiment.game_name, again, watched=self.experiment.matrix is None):
+        with self.cast.chance.in_play(again):
             for course in courses:
                 course.advance()
 
@@ -139,6 +138,6 @@ def replay(
         if whole:
             state.require_finished()
         if not (state.finished and state.recording.rows):
-            Cast(state.experiment).check()
+            state.cast.check()
     refuse_slips(design, {state.experiment.key for state in states if not state.recording.rows})
     return states

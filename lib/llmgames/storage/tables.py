@@ -20,7 +20,7 @@ from llmgames.storage.replay import ExperimentState
 
 
 def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    named = iter(players.told_apart([seat for state in states for seat in _seated(state)]))
+    named = iter(players.told_apart(list(_seated(states))))
     seated = [(state, [next(named) for _ in state.experiment.players]) for state in states]
     # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
     alike = groupby(seated, lambda pair: (pair[0].experiment.matrix or pair[0], [*pair[0].experiment.factors]))
@@ -29,11 +29,24 @@ def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     return moves.astype({name: "category" for name in moves.select_dtypes("str") if moves[name].isna().all()})
 
 
-def _seated(state: ExperimentState) -> Iterator[tuple[players.Player, dict[str, Any]]]:
-    settings = {row["seat"]: row["settings"] for row in state.recording.rows.values() if row["attempt"] == 1}
-    for seat, player in enumerate(state.experiment.players, 1):
-        model = state.experiment.models.get(seat)
-        yield player, manner_of(model.identity, json.loads(settings.get(seat) or "{}")) if model else {}
+def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[players.Player, dict[str, Any]]]:
+    """A seat that was never asked, as a dictator's partner is not, has the manner of its model's other seats."""
+    settings = [
+        {row["seat"]: row["settings"] for row in state.recording.rows.values() if row["attempt"] == 1}
+        for state in states
+    ]
+    elsewhere: dict[tuple[str, str], str] = {}
+    for state, own in zip(states, settings, strict=True):
+        elsewhere |= {model.place: own[seat] for seat, model in state.experiment.models.items() if seat in own}
+    for state, own in zip(states, settings, strict=True):
+        models = state.experiment.models
+        beside = {model.place: own[seat] for seat, model in models.items() if seat in own}
+        for seat, player in enumerate(state.experiment.players, 1):
+            if model := models.get(seat):
+                stored = own.get(seat) or beside.get(model.place) or elsewhere.get(model.place)
+                yield player, manner_of(model.identity, json.loads(stored or "{}"))
+            else:
+                yield player, {}
 
 
 def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.DataFrame:
