@@ -329,9 +329,10 @@ def test_a_pool_of_subjects_is_not_one_match(columns, subjects):
         lg.read_moves(pool(subjects), "pd", columns=columns)
 
 
-def test_a_small_pool_is_read_as_one_match_with_a_warning():
-    with pytest.warns(UserWarning, match="pool of subjects"):
-        assert played(lg.read_moves(pool(4), "pd", columns={"match": "session"})) == ["CCCC CCCC"]
+def test_a_small_pool_is_one_match_only_if_its_seats_are_named():
+    with pytest.raises(lg.StudyError, match="pool of subjects.*both match and seat"):
+        lg.read_moves(pool(4), "pd", columns={"match": "session"})
+    assert played(lg.read_moves(pool(4), "pd", columns={"match": "session", "seat": "player"})) == ["CCCC CCCC"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@
 import numpy as np
 import pandas as pd
 
-from llmgames.errors import StudyError, warn
+from llmgames.errors import StudyError
 from llmgames.games import Game
 from llmgames.reading.cells import joined, round_numbers, sort_keys, whole_numbers
 from llmgames.reading.columns import Fields
@@ -127,15 +127,13 @@ def _seat_players(plays: pd.DataFrame, fields: Fields, *, symmetric: bool) -> pd
         _complete(plays, ["condition"], within=["match", "player"], rounds_repeat=True)
         plays["seat"] = _seats_by_appearance(plays)
     plays["seat"] = plays.groupby("match")["seat"].rank(method="dense").astype("int64")
-    if (seats := plays["seat"].max()) > 3:
-        crowd = (
+    if (seats := plays["seat"].max()) > (MOST_SEATS if fields.keys() >= {"match", "seat"} else 3):
+        raise StudyError(
             f"Row {plays['seat'].eq(4).idxmax()} would be a fourth player in one match, of up to {seats}. They may be "
             f"a pool of subjects who met in pairs. {_NAME_THE_MATCH} {_NAME_THE_PARTNER}"
+            + " If they did all play each other, name both match and seat. The player's column will do as the seat."
+            * int(seats <= MOST_SEATS)
         )
-        if seats > MOST_SEATS or not fields.keys() & {"match", "seat"}:
-            raise StudyError(crowd)
-        if not fields.keys() >= {"match", "seat"}:
-            warn(f"{crowd} If they did all play each other, name both match and seat.")
     return plays
 
 
