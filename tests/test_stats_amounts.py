@@ -52,7 +52,7 @@ def test_forty_equal_offers_leave_room_in_the_legal_range(play):
     assert (row.offer, row.low, row.high, row.n, row.missing) == pytest.approx((50, 50 - room, 50 + room, 40, 0))
 
 
-@pytest.mark.parametrize("gift", [50, 50.1, 1])
+@pytest.mark.parametrize("gift", [50, 50.1, 1, 1.0, 0.0])
 def test_no_range_and_no_variation_give_no_interval(gift):
     same = plain([gift] * 40, arm=[0, 1] * 20)
     assert stats.average(same, "gift")[["low", "high"]].isna().all(axis=None)
@@ -231,3 +231,55 @@ def test_a_histogram_holds_every_answer_over_the_legal_range(pies):
     one = lg.plots.histogram(pies, "offer", ax=pyplot.figure().gca())
     assert sum(bar.get_height() for bar in one.axes[0].patches) == 48
     pyplot.close("all")
+
+
+def test_each_panel_of_shares_has_the_uniform_line_of_its_own_choices(pies):
+    figure = lg.plots.shares(stats.shares(pies, by="pie", column="offer"))
+    assert [axes.lines[-1].get_ydata()[0] for axes in figure.axes] == pytest.approx([1 / 11, 1 / 101])
+    pyplot.close("all")
+
+
+def test_a_share_that_is_always_zero_keeps_its_range():
+    nothing = plain([0.0] * 40).assign(share=0.0, gave=False)
+    for column in "share", "gave":
+        assert stats.average(nothing, column)["high"].item() == pytest.approx(1 - 0.025 ** (1 / 40))
+
+
+@pytest.mark.parametrize("other", ["wording", "seed"])
+def test_a_column_worked_out_from_play_that_never_varies_is_no_factor(tmp_path, other):
+    def give(match, hint, first):
+        gift = yield match.seats[0].ask("gift", "How much?", range(101), fair=hint or first)
+        match.seats[0].note(kept=100 - gift)
+
+    def steady(ask, rng):
+        return 50 if ask.facts["fair"] else 10
+
+    def make(hint, wording=0, seed=0):
+        game = partial(give, hint=hint, first=wording + seed == 0)
+        return lg.Experiment(game, [steady], matches=10, seed=seed, sample=str(wording))
+
+    moves = lg.play_all(lg.cross(make, hint=[False, True], **{other: range(4)}), root=tmp_path)
+    assert stats.effects(moves, "gift", "hint")["effect"].item() == pytest.approx(30)
+    assert stats.effects(moves.assign(fair=moves["gift"] == 50), "50", "hint", column="gift")["effect"][0] == 0.75
+
+
+def test_a_factor_that_decides_the_play_is_still_a_factor():
+    cell = np.repeat(range(4), [100, 20, 20, 100])
+    moves = plain(50 * (cell % 2), condition=cell, seed=cell, who=cell // 2, wording=cell % 2)
+    assert stats.effects(moves, "gift", "who")["effect"].item() == 0
+
+
+def test_each_game_of_a_plain_table_has_its_own_choices():
+    games = np.repeat(["coin", "die"], 60)
+    moves = plain([*"HT" * 30, *"123456" * 10], game=games, condition=games)
+    assert stats.uniformity(moves, column="gift")["distance"].tolist() == pytest.approx([0, 0])
+
+
+@pytest.mark.parametrize(
+    ("columns", "advice"),
+    [({"match": [1, 2, None, None]}, "Number every match"), ({"seat": [1, 1, 1, 9999]}, "from 1")],
+)
+def test_plain_rows_need_a_match_and_a_seat_in_it(columns, advice):
+    moves = plain([0, 10, 20, 50], arm=[0, 1] * 2).assign(round=range(4), **columns)
+    with pytest.raises(lg.StudyError, match=advice):
+        stats.effects(moves, "gift", "arm")

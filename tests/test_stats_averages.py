@@ -46,8 +46,8 @@ def test_one_unit_has_no_interval():
     assert sides(found, 1 / 3).item() == "cannot tell"
 
 
-@pytest.mark.parametrize(("values", "column"), [([50.0], "p"), (["R"], "p"), ([], "p"), ([0.5], "q")])
-def test_an_average_refuses_what_is_not_a_column_of_shares(values, column):
+@pytest.mark.parametrize(("values", "column"), [([np.inf], "p"), (["R"], "p"), ([], "p"), ([0.5], "q")])
+def test_an_average_refuses_what_is_not_a_column_of_numbers(values, column):
     with pytest.raises(lg.StudyError, match="column"):
         average(pd.DataFrame({"p": values}), column, ())
 

@@ -86,3 +86,15 @@ def test_unlike_games_are_ranked_apart(tournament):
     with pytest.raises(lg.StudyError, match="by='game'"):
         stats.leaderboard(both)
     assert stats.leaderboard(both, by="game")["game"].tolist() == ["pd", "pd", "rps", "rps"]
+
+
+def test_a_factor_that_some_pairs_met_more_often_does_not_reorder_it(tmp_path):
+    bots = [partial(giving, gift=gift) for gift in (1, 2, 3)]
+
+    def make(pair, pie):
+        matches = 20 if pie == 1000 and 2 in pair else 2
+        game = partial(designs.dictator, pie=pie)
+        return lg.Experiment(game, [bots[at] for at in pair], matches=matches, sample=str(pair))
+
+    moves = lg.play_all(lg.cross(make, pair=list(permutations(range(3), 2)), pie=[10, 1000]), root=tmp_path)
+    assert stats.leaderboard(moves)["mean"].tolist() == pytest.approx([253.25, 252.5, 251.75])

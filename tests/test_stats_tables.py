@@ -15,9 +15,9 @@ from simulated import independent, moves_table, written
 
 pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
 
-FOR_THREE = [stats.shares, stats.ties, stats.scores]
+FOR_THREE = [stats.shares, stats.uniformity, stats.ties, stats.scores]
 FOR_TWO = [
-    stats.uniformity, stats.outcomes, stats.dependence, stats.slowing, stats.fidelity,
+    stats.outcomes, stats.dependence, stats.slowing, stats.fidelity,
     partial(stats.milestones, step=2), partial(stats.change, split=3), partial(stats.rolling, window=3),
 ]  # fmt: skip
 FOR_GAME = {RPS: [stats.reactions, stats.exploitability], PD: [stats.cooperation, stats.strategies]}

@@ -69,8 +69,9 @@ def legal_moves(moves: pd.DataFrame) -> tuple[str, ...]:
         for game, text, asked in games[["game", "legal_moves", "legal_answers"]].to_numpy()
     ]
     if len({frozenset(legal) for legal in each}) > 1:
+        names = sorted(map(str, games["game"].unique()))
         raise StudyError(
-            f"One group mixes the games {' and '.join(sorted(map(str, games['game'].unique())))}, whose moves differ. "
+            f"One group mixes {'the games' if names[1:] else 'forms of'} {' and '.join(names)}, whose moves differ. "
             "Add 'game' or 'condition' to by=, or filter the table."
         )
     if strays := sorted(set(moves["move"].dropna().unique()) - set(each[0]), key=str):
@@ -238,6 +239,12 @@ def independent(match: np.ndarray, draw: np.ndarray | None) -> np.ndarray:
             break
         match = joined
     return match
+
+
+def match_codes(moves: pd.DataFrame) -> np.ndarray:
+    if "match" in moves and moves["match"].hasnans:
+        raise StudyError("Some rows have no match, so it is not known which are independent. Number every match.")
+    return codes_of(moves.filter(MATCH))
 
 
 def matches(moves: pd.DataFrame) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from llmgames import table
-from llmgames.plots.canvas import LINE, TYPE, canvas, finish, wrapped
+from llmgames.plots.canvas import TYPE, canvas, finish, wrapped
 from llmgames.plots.rows import Columns, require, series_of
 from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts, completed, range_of
@@ -42,10 +42,10 @@ def histogram(
         axes, own = ax or all_axes[place], rows[chosen[rows["group"]]]
         # A panel spans its own legal range, since a pie of 10 would vanish on the scale of 1,000.
         edges = _edges(own if range_of(own)[2] and not ax else rows)
-        look = {"color": style["color"], "alpha": 0.6} if ax else {"color": series[0][2]["color"]}
-        bars = axes.hist(own["value"], edges, edgecolor="white", linewidth=0.5, **look)[2]
+        colour = (style if ax else series[0][2])["color"]
+        bars = axes.hist(own["value"], edges, color=colour, alpha=0.5, edgecolor="white", linewidth=0.5)[2]
         if line is not None:
-            key[line_label or ""] = axes.axvline(line, **LINE)
+            key[line_label or ""] = axes.axvline(line, color="black", linestyle="--")
         if ax:
             key[name if len(series) > 1 else ""] = bars
         else:

@@ -48,8 +48,11 @@ def shares(
 
 def _uniform(table: pd.DataFrame, label: Columns) -> float | None:
     """Each move's share in uniform play. Unlike games have none in common."""
-    counts = {len(legal) for legal in games_with(table, {*labels_of(table, "move")}).values()}
-    counts = counts or {*table["move"].groupby(labels_of(table, label).to_numpy()).nunique()}
+    moves = {*labels_of(table, "move")}
+    sizes = {len(legal) for _, legal in games_with(table, moves)}
+    listed = {*table["move"].groupby(labels_of(table, label).to_numpy()).nunique()}
+    # A game may have just these moves, and another these and more. Or the table may have been filtered.
+    counts = listed if not sizes or (len(sizes) > 1 and listed <= sizes) else sizes
     return 1 / max(counts) if len(counts) == 1 and max(counts) > 1 else None
 
 

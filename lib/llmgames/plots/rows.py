@@ -93,16 +93,16 @@ def series_of(table: pd.DataFrame, colour: Columns | None) -> list[tuple[str, np
     ]
 
 
-def games_with(table: pd.DataFrame, moves: set[str]) -> dict[str, list[str]]:
+def games_with(table: pd.DataFrame, moves: set[str]) -> list[tuple[str, list[str]]]:
     """Of the games that a statistic noted on its table, those that have these moves."""
-    return {name: legal for name, legal in table.attrs.get("games", {}).items() if moves <= {*legal}}
+    return [(name, legal) for name, legal in table.attrs.get("games", []) if moves <= {*legal}]
 
 
 def names_of(table: pd.DataFrame, labels: Collection[str]) -> dict[str, str]:
     """The full names of labels that are moves of the paper's games, and else nothing: S may be a user's Stag."""
     moves = {*labels} - {"ties"}
     if games := games_with(table, moves):
-        known = all(name in GAMES and legal == [*GAMES[name].moves] for name, legal in games.items())
+        known = all(name in GAMES and legal == [*GAMES[name].moves] for name, legal in games)
     else:  # a table from elsewhere has only its letters to go by, and one is too few
         known = len(moves) != 1 and any(moves <= {*game.moves} for game in GAMES.values())
     return NAMES | {"ties": "Ties"} if known else {}

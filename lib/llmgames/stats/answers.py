@@ -1,6 +1,7 @@
 """Any column as what a statistic needs: choices with the answers that nobody gave, or amounts with their range."""
 
 import json
+import re
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -56,7 +57,7 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
     given = columns_of(moves, [column])[column]
     about = moves.reindex(columns=["game", "legal_answers", "legal_moves", "void"]).reset_index(drop=True)
     kind, kinds = table.distinct(about.assign(void=about["void"].isin([True]), given=given))
-    seen = cache(lambda: _seen(given, column))
+    seen = cache(lambda game: _seen(given[about["game"].isin([game])], column))
     read = [_choice(column, seen, *row) for row in kinds.itertuples(index=False)]
     kept = np.array([legal is not None for _, legal in read])[kind]
     if not kept.any():
@@ -77,7 +78,7 @@ def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: b
     elif column in ("move", "other_move") and (pd.notna(of_game) or (game in GAMES and not any(asks.values()))):
         choices = table.listed(of_game) if pd.notna(of_game) else GAMES[game].moves
     else:
-        choices = seen()
+        choices = seen(game)
     return table.spelt(cell, choices, answered=legal is not None and not void), _as_json(choices)
 
 
@@ -96,7 +97,7 @@ def _choices(legal: Any, column: str) -> tuple[str, ...]:
 
 
 def _seen(given: pd.Series, column: str) -> tuple[str, ...]:
-    """Where no ask lists the choices, the column's categories do, or else all its values."""
+    """Where no ask lists the choices, the column's categories do, or else all its values in one game."""
     if isinstance(given.dtype, pd.CategoricalDtype):
         values = list(given.cat.categories)
     elif pd.api.types.infer_dtype(given) == "boolean":
@@ -154,7 +155,7 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> pd.DataF
         rows[["least", "most"]] = _payoff_ranges(moves, value)
     elif any(each.get(column) for each in asks):
         rows[["least", "most"]] = np.array([_range(each.get(column)) for each in asks], float)[kind]
-    elif rows["value"].dropna().round(9).between(0, 1).all() and (given.dtype.kind not in "iu" or given.nunique() > 1):
+    elif rows["value"].dropna().round(9).between(0, 1).all() and not _may_be_an_amount(given):
         rows = rows.assign(least=0.0, most=1.0, probability=True)
     else:
         rows[["least", "most"]] = _NO_RANGE
@@ -165,6 +166,12 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> pd.DataF
             "Pass the least and the most that it could be, as limits=(low, high)."
         )
     return rows
+
+
+def _may_be_an_amount(given: pd.Series) -> bool:
+    """Forty gifts of 0 say nothing of their range. Only its type or its name can show that such a column is a share."""
+    is_share = pd.api.types.infer_dtype(given) == "boolean" or re.fullmatch("share|p|p_.+", str(given.name))
+    return not is_share and set(given.dropna().unique()) in ({0}, {1})
 
 
 def range_of(rows: pd.DataFrame) -> tuple[float, float, bool]:

@@ -18,7 +18,7 @@ from llmgames.stats.uncertainty import (
     tail_of,
     widest,
 )
-from llmgames.table import MATCH, asked, codes_of, copies, first_copies, independent, named_apart
+from llmgames.table import MATCH, asked, codes_of, copies, first_copies, independent, match_codes, named_apart
 
 NO_SPREAD = 1e-7  # the rounding of a probability in single precision
 
@@ -47,7 +47,7 @@ def average(
     values["stratum"] = codes_of(columns_of(table, names(strata)))
     units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
     if "match" in units:
-        units["match"] = independent(match, draw)
+        units["match"] = independent(match_codes(table), draw)
     values["unit"] = codes_of(units) if len(units.columns) else values.index
     if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
         values["person"] = np.where(person == NOBODY, NOBODY - match, person)
@@ -89,7 +89,7 @@ def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
     if rows["probability"].any():
         deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
         if spread.variance >= NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no draws
-            # A unit may be worth several draws: at most the root of its rows, and less if they show little of the range.
+            # A unit may be worth several draws: up to the root of its rows, and less if they show little of the range.
             ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
     else:  # amounts can vary in every match and fall to nothing in a rare one, so a unit stays one draw
         deviations = (units - strata.transform("mean")).dropna().to_numpy()

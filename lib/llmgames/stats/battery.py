@@ -76,8 +76,8 @@ def _repeats(seat: Sequences, lags: range) -> Result | None:
     results = []
     for lag in lags:
         follows = seat.place[lag:] >= lag
-        if n := np.count_nonzero(follows):
-            hits = np.count_nonzero(follows & (seat.moves[lag:] == seat.moves[:-lag]))
+        if n := int(np.count_nonzero(follows)):
+            hits = int(np.count_nonzero(follows & (seat.moves[lag:] == seat.moves[:-lag])))
             results.append(Result(hits / n, 1 / seat.kinds, chance.binomial_p(hits, n, 1 / seat.kinds), n))
     return _least_likely(results)
 

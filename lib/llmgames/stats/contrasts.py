@@ -43,10 +43,10 @@ def compare(
     for label, play in groups(moves, labels.assign(**{column: moves[column].array})):
         value = label.pop(column)
         sides.setdefault(tuple(label.items()), {})[value] = play
-    rows, games = [], {}
+    rows, games = [], []
     for key, side in sides.items():
         if first in side and second in side:
-            games[side[first].game] = list(side[first].legal)
+            games.append((side[first].game, side[first].legal))
             one, other = _within_factors(side[first], side[second], others, column)
             units, other_units = (np.unique(play.unit[play.played.any(axis=1)]) for play in (one, other))
             # Sides that share a match or a draw may be correlated in any way, so the worst is assumed.

@@ -64,16 +64,28 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
     return labels
 
 
-def other_factors(moves: pd.DataFrame, named: list[str]) -> pd.DataFrame:
+def other_factors(moves: pd.DataFrame, named: list[str], measured: str = "move") -> pd.DataFrame:
     """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
-    seat, match = codes_of(moves[["condition", "seat"]]), codes_of(moves[table.MATCH])
-    recorded = {*_NO_FACTORS, *table.asked(moves)}  # an answer that never varies is still no part of the design
-    columns = [name for name in moves if name not in recorded and not str(name).startswith("p_")]
+    condition, match = codes_of(moves[["condition"]]), codes_of(moves[table.MATCH])
+    seat, answers = (
+        codes_of(moves[["condition", "seat"]]),
+        ["move", "other_move", "payoff", measured, *table.asked(moves)],
+    )
+    columns = [name for name in moves if name not in {*_NO_FACTORS, *answers} and not str(name).startswith("p_")]
     found = {name: codes_of(moves[[name]]) for name in ["game", *columns] if name not in named}
-    found = {name: codes for name, codes in found.items() if not _varies(pd.Series(codes), seat).any()}
+    found = {name: codes for name, codes in found.items() if codes.any() and not _varies(codes, seat).any()}
     player = codes_of(_traits(moves, match)[["player"]])
-    found |= {"player": player, "other players": _lineups(player, match)}
-    found |= {} if "condition" in named else {"condition": codes_of(moves[["condition"]])}
+    seating = {"player": player, "other players": _lineups(player, match)}
+    # Where play never varies, a column that was worked out from it looks like a factor, and would hide every effect.
+    # It is known by this: the play gives its value, and so does the rest of the design.
+    for name in reversed([name for name in found if name != "game"]):
+        if not _varies(found[name], codes_of(moves.filter(dict.fromkeys(answers)))).any():
+            sample = codes_of(moves.filter(["seed", "sample"]))
+            rest = found | seating | {name: sample * _varies(condition, sample)}  # unless it only names a condition
+            design = pd.concat([columns_of(moves, [*named, "seat"]), pd.DataFrame(rest)], axis=1)
+            if not _varies(found[name], codes_of(design)).any():
+                del found[name]
+    found |= seating | ({} if "condition" in named else {"condition": condition})
     return pd.DataFrame({name: codes for name, codes in found.items() if codes.any()}, index=range(len(moves)))
 
 
@@ -96,7 +108,7 @@ def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     person = pd.factorize(moves["player"])[0]
     person[~_sampled(moves, match) | unnamed(moves)] = NOBODY
     known = person != NOBODY
-    return person if _varies(pd.Series(match[known]), person[known]).any() else None
+    return person if _varies(match[known], person[known]).any() else None
 
 
 def asymmetric(moves: pd.DataFrame) -> np.ndarray:
@@ -113,7 +125,7 @@ def unlike_roles(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
         return asymmetric(moves)
     about = moves.reindex(columns=["condition", "round", "void"])
     whole = ~about["void"].isin([True]).to_numpy()  # a void round stops before all are asked
-    unlike = _varies(pd.Series(role[whole]), codes_of(about[["round"]].assign(match=match))[whole])
+    unlike = _varies(role[whole], codes_of(about[["round"]].assign(match=match))[whole])
     condition = codes_of(about[["condition"]])
     return asymmetric(moves) | np.isin(condition, condition[whole][unlike])
 
@@ -171,10 +183,12 @@ def _lineups(player: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.
     return pd.factorize(marks.where(once, 0).groupby(match).transform("sum") - (0 if own else marks))[0]
 
 
-def _varies(values: pd.Series, within: np.ndarray) -> np.ndarray:
-    """For each row: do the rows with its code of `within` have several values?"""
-    codes = codes_of(values.to_frame())
+def _varies(values: pd.Series | np.ndarray, within: np.ndarray) -> np.ndarray:
+    """For each row: do the rows with its code of `within` have several values? An array is taken to hold codes."""
+    codes = codes_of(values.to_frame()) if isinstance(values, pd.Series) else values
     if not codes.any():
         return codes > 0
-    grouped = pd.Series(codes).groupby(within, sort=False)
-    return (grouped.transform("min") < grouped.transform("max")).to_numpy()
+    within, found = pd.factorize(within)
+    some = np.zeros(len(found), int)
+    some[within] = codes
+    return np.bincount(within, codes != some[within])[within] > 0

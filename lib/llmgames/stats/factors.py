@@ -43,10 +43,7 @@ def effects(
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
     moves, given = _measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
-    named, codes = (
-        columns_of(moves, columns),
-        design.other_factors(moves, columns if given is None else [*columns, move]),
-    )
+    named, codes = columns_of(moves, columns), design.other_factors(moves, columns, "move" if given is None else move)
     codes = codes.assign(**{name: codes_of(named[[name]]) for name in factors})
     levels = {name: named[name].iloc[codes[name].drop_duplicates().index].tolist() for name in factors}
     for factor in factors:
@@ -57,10 +54,11 @@ def effects(
 
     # Each level is read apart, so that a draw which two of them share is in both.
     parts: dict[int, tuple[Row, list[pd.DataFrame]]] = {}
-    games = {}
+    games = []
     apart = pd.DataFrame({"group": group, "cell": codes_of(codes[factors])})
     for label, play in groups(moves, apart, any_seats=True, values=_values(given)):
-        games[play.game], first = list(play.legal), play.source[play.own][0]
+        games.append((play.game, play.legal))
+        first = play.source[play.own][0]
         own = parts.setdefault(label["group"], ({name: labels[name].iloc[first] for name in labels}, []))[1]
         own.append(_match_means(play, move, given, cell=cells, **chosen))
     rows = []

@@ -60,9 +60,9 @@ def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> p
     `share` covers the `window` rounds that end at `round`, pooled over matches. Rows begin at the first full window;
     shorter play gives its last round alone. These are descriptions with no interval: `change` tests a drift.
     """
-    window, moves, curves, games = whole_number("window", window), table.checked(moves), [], {}
+    window, moves, curves, games = whole_number("window", window), table.checked(moves), [], []
     for label, play in groups(moves, labels_of(moves, by)):
-        games[play.game] = list(play.legal)
+        games.append((play.game, play.legal))
         rounds, position = np.unique(play.round, return_inverse=True)
         start = np.searchsorted(rounds, rounds - window, side="right")
         full = rounds >= min(rounds[0] + window - 1, rounds[-1])

@@ -138,7 +138,7 @@ def groups(
 
     A statistic of payoffs or other amounts gives them as `values`, and then takes games that have no moves.
     """
-    match, group = codes_of(moves[table.MATCH]), codes_of(labels)
+    match, group = table.match_codes(moves), codes_of(labels)
     number, seat = _counts(moves, "round", least=0), _counts(moves, "seat", least=1) - 1
     if seat.max() > 1 and not any_seats:
         raise StudyError(
@@ -147,6 +147,10 @@ def groups(
         )
     span = number.max() + 1
     rounds, round_of = np.unique(match * span + number, return_inverse=True)
+    if seat.max() >= 100 and len(rounds) * seat.max() > 100 * len(moves):
+        raise StudyError(
+            f"The table has a seat {seat.max() + 1:,}. Count each match's seats from 1, and name people in player."
+        )
     source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
     source[round_of, seat] = np.arange(len(moves))
     about, void = table.rules(moves), table.voided(moves)
@@ -201,11 +205,11 @@ def tabulate(
     of_payoffs: bool = False,
 ) -> pd.DataFrame:  # fmt: skip
     """The rows of every group, each under its group's labels."""
-    moves, found, games = table.checked(moves), [], {}
+    moves, found, games = table.checked(moves), [], []
     values = table.paid(moves) if of_payoffs else None
     for label, play in groups(moves, design.labels_of(moves, by), any_seats=any_seats, values=values):
         found += [labelled(label, row) for row in rows(play)]
-        games[play.game] = list(play.legal)
+        games.append((play.game, play.legal))
     return of_games(framed(found), games)
 
 
@@ -219,9 +223,9 @@ def with_seat(by: By | None) -> list[str]:
     return design.names([*design.names("condition" if by is None else by), "seat"])
 
 
-def of_games(result: pd.DataFrame, games: dict[str, list[str]]) -> pd.DataFrame:
+def of_games(result: pd.DataFrame, games: list[tuple[str, tuple[str, ...]]]) -> pd.DataFrame:
     """Note whose moves a result names, so that a plot does not take another game's S for Scissors."""
-    result.attrs["games"] = games
+    result.attrs["games"] = [[name, list(legal)] for name, legal in dict.fromkeys(games)]
     return result
 
 

@@ -19,9 +19,9 @@ from llmgames.table import codes_of
 def leaderboard(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Players ranked by their `mean` payoff a round, best first, with `low`, `high`, `matches` and `void` rounds.
 
-    Each opponent weighs the same however often they met, and so does each seat against it, where seats can differ.
-    Play against itself counts only if every player had some. `not_met` names those whom a player never faced: its
-    mean is then not like the others'. All conditions make one tournament, unless `by` is given.
+    Each opponent weighs the same however often they met, and against it so does each level of a factor, and each seat
+    where seats can differ. Play against itself counts only if every player had some. `not_met` names those whom a
+    player never faced: its mean is then not like the others'. All conditions make one tournament, unless `by` is given.
     """
     tail_of(level)
     moves = table.checked(completed(moves))
@@ -54,6 +54,8 @@ def _standings(moves: pd.DataFrame, level: float) -> list[Row]:
     counted = ~alone | solitary | (seating["player"][alone].nunique() == len(everyone))
     symmetric = table.matrix_known(moves).all() and not design.asymmetric(moves).any()
     opponents = pd.factorize(others)[0][seated]
+    factors = design.other_factors(moves, []).drop(columns=["player", "other players", "condition"], errors="ignore")
+    setting = codes_of(factors if symmetric else factors.assign(seat=seat))
     roles = design.unlike_roles(moves, match).any() and seat.max() == 2
 
     rows = []
@@ -68,15 +70,15 @@ def _standings(moves: pd.DataFrame, level: float) -> list[Row]:
             lacking = [
                 name + where for seen, (_, where) in zip(met, faced, strict=True) for name in everyone.delete(seen)
             ]
-            row = {"player": everyone[own]} | _standing(play, scored, opponents, not symmetric, level)
+            row = {"player": everyone[own]} | _standing(play, scored, opponents, setting, level)
             rows.append(row | {"not_met": _listed(lacking) if seat.max() > 1 else ""})
     return rows
 
 
-def _standing(play: Play, scored: np.ndarray, others: np.ndarray, by_seat: bool, level: float) -> Row:
-    """`others` has a code for the opponents of each row of the table."""
+def _standing(play: Play, scored: np.ndarray, others: np.ndarray, setting: np.ndarray, level: float) -> Row:
+    """For each row of the table, `others` has a code for its opponents, and `setting` for its role and factors."""
     rounds, opponents = np.nonzero(scored)[0], others[play.source[scored]]
-    cell = codes_of(pd.DataFrame({"opponents": opponents, "seat": scored.argmax(axis=1)[rounds] * by_seat}))
+    cell = codes_of(pd.DataFrame({"opponents": opponents, "setting": play.codes(setting)[rounds]}))
     shared_by = np.bincount(opponents[np.unique(cell, return_index=True)[1]])
     weight, stratum = np.zeros(len(scored)), np.zeros(len(scored), int)
     weight[rounds], stratum[rounds] = 1 / (np.bincount(cell)[cell] * shared_by[opponents]), cell
