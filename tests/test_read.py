@@ -160,7 +160,7 @@ def test_headings_names_and_initials_match_whatever_their_case_and_spaces():
 
 
 def test_a_users_game_keeps_the_move_that_nobody_played():
-    assert table.legal_moves(read("round,move1,move2 1,stag,h", HUNT)) == ("S", "H", "N")
+    assert table.rules(read("round,move1,move2 1,stag,h", HUNT))[1][0].moves == ("S", "H", "N")
 
 
 @pytest.mark.parametrize("labels", [{1: "C", 0: "D"}, {"1": "cooperate", "0": "d"}, {True: "C", False: "D"}])

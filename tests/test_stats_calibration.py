@@ -7,8 +7,6 @@ import calibration
 from llmgames import stats
 from simulated import written
 
-pytestmark = pytest.mark.usefixtures("cheap_collections")
-
 
 @pytest.mark.parametrize("section", ["sticky 0.95", "unbalanced", "tiny, one-shot", "rare values"])
 def test_meets_its_targets(section):

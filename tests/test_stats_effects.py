@@ -15,7 +15,7 @@ from llmgames import StudyError, stats
 from llmgames.games import PD
 from simulated import crossed, moves_table, written
 
-pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("cheap_collections")]
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def design(cells, *factors):

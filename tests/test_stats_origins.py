@@ -12,7 +12,7 @@ from llmgames import StudyError, phrases, stats
 from llmgames.games import PD
 from simulated import crossed, independent, moves_table, written
 
-pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("cheap_collections")]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from llmgames.games import PD, RPS
 from llmgames.table import COLUMNS
 from simulated import independent, moves_table, written
 
-pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 FOR_THREE = [stats.shares, stats.uniformity, stats.ties, stats.scores]
 FOR_TWO = [

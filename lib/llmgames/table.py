@@ -2,12 +2,14 @@
 
 import io
 import json
+from collections import Counter
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from llmgames.codes import cells_at, codes_of, distinct, firsts, joint, varies
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game, payoffs_of
 
@@ -47,75 +49,76 @@ def checked(moves: pd.DataFrame) -> pd.DataFrame:
     if moves.empty:
         raise StudyError("The moves table has no rows. Check the filter that made it.")
     moves = named_apart(_respelt(moves) if "legal_moves" in moves else moves)
-    repeats = moves[moves.duplicated([*ROUND, "seat"], keep=False)]
-    if (draw := copies(repeats)) is not None:
-        repeats = repeats[~repeats[[*ROUND, "seat"]].assign(draw=draw).duplicated().to_numpy()]
-    if len(repeats := repeats[repeats.duplicated([*ROUND, "seat"])]):
-        first = repeats.iloc[0]
-        raise StudyError(
-            f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
-            f"{first['condition']!r}. Drop the copy, or give each experiment its own condition."
-        )
+    place = codes_of(moves, *ROUND, "seat")
+    if len(shared := np.flatnonzero(np.bincount(place)[place] > 1)):
+        if (draw := copies(moves.iloc[shared])) is not None:
+            shared = shared[firsts(joint(place[shared], draw))]
+        if len(repeats := np.delete(shared, firsts(joint(place[shared])))):
+            first = moves.iloc[repeats[0]]
+            raise StudyError(
+                f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
+                f"{first['condition']!r}. Drop the copy, or give each experiment its own condition."
+            )
     return moves
 
 
-def legal_moves(moves: pd.DataFrame) -> tuple[str, ...]:
-    """The moves of the game that these rows of a checked table play, in the game's order."""
-    games = rules(moves).drop_duplicates()
-    if (games["legal_moves"].isna() & games["legal_answers"].notna()).any():
-        raise no_moves(moves)
-    each = [
-        GAMES[game].moves if game in GAMES and pd.isna(asked) else listed(_carried(text, game, "moves"))
-        for game, text, asked in games[["game", "legal_moves", "legal_answers"]].to_numpy()
-    ]
-    if len({frozenset(legal) for legal in each}) > 1:
-        names = sorted(map(str, games["game"].unique()))
-        raise StudyError(
-            f"One group mixes {'the games' if names[1:] else 'forms of'} {' and '.join(names)}, whose moves differ. "
-            "Add 'game' or 'condition' to by=, or filter the table."
-        )
-    if strays := sorted(set(moves["move"].dropna().unique()) - set(each[0]), key=str):
-        raise StudyError(f"{strays[0]!r} is not one of {', '.join(each[0])}. lg.read_moves translates other labels.")
-    return each[0]
+class Rules(NamedTuple):
+    """What a row says of its game. What it does not say is None."""
 
+    game: str
+    legal_moves: str | None
+    game_type: str | None
+    game_payoffs: str | None
+    is_function: bool  # then its name tells nothing, even if it is "rps"
 
-def payoffs(moves: pd.DataFrame, order: tuple[str, ...]) -> list[np.ndarray]:
-    """For each game in these rows, what it pays by seat, own move and other's move, with the moves in this `order`.
+    @property
+    def built_in(self) -> Game | None:
+        return None if self.is_function else GAMES.get(self.game)
 
-    A large game gives only each seat's least and most.
-    """
-    each = []
-    for name, legal, _, text, asked in rules(moves).drop_duplicates().to_numpy():
-        if pd.notna(asked) and pd.isna(text):
+    @property
+    def has_moves(self) -> bool:
+        return self.legal_moves is not None or not self.is_function
+
+    @property
+    def has_matrix(self) -> bool:
+        return self.built_in is not None or self.game_payoffs not in (None, "[]")
+
+    @property
+    def moves(self) -> tuple[str, ...]:
+        return self.built_in.moves if self.built_in else listed(self._carried(self.legal_moves, "moves"))
+
+    def payoffs(self, order: tuple[str, ...]) -> np.ndarray:
+        """By seat, own move and other's move, in this `order`. A large game gives only each seat's least and most."""
+        if self.is_function and self.game_payoffs is None:
             raise StudyError(
-                f"This statistic needs a matrix of payoffs, and {name!r} is a function that pays in its own way. "
+                f"This statistic needs a matrix of payoffs, and {self.game!r} is a function that pays in its own way. "
                 "Use scores, dependence or randomness."
             )
-        legal, text = (
-            (GAMES[name].moves, _paid(GAMES[name])) if name in GAMES and pd.isna(asked) else (listed(legal), text)
-        )
+        text = _paid(self.built_in) if self.built_in else self._carried(self.game_payoffs, "payoffs")
         try:
-            paid = np.array(json.loads(_carried(text, name, "payoffs")), float)[[0, -1]]
-            at = [legal.index(move) for move in order]
-            each.append(paid[:, at][:, :, at] if len(legal) <= MOST_MOVES_IN_FULL else paid)
+            paid = np.array(json.loads(text), float)[[0, -1]]
+            at = [self.moves.index(move) for move in order]
+            return paid[:, at][:, :, at] if len(self.moves) <= MOST_MOVES_IN_FULL else paid
         except (TypeError, ValueError, IndexError):
-            raise StudyError(f"game_payoffs of {name!r} was edited. lg.read_moves(table, game) restores it.") from None
-    return each
+            raise StudyError(
+                f"game_payoffs of {self.game!r} was edited. lg.read_moves(table, game) restores it."
+            ) from None
+
+    def _carried(self, text: str | None, what: str) -> str:
+        if text is None:
+            raise StudyError(
+                f"The table does not list the {what} of {self.game!r}. lg.read_moves(table, game) adds them."
+            )
+        return str(text)
 
 
-def rules(moves: pd.DataFrame) -> pd.DataFrame:
-    """What each row says of its game. `legal_answers` only marks a function's rows, whose name tells nothing."""
-    about = moves.reindex(columns=["game", *OF_GAME, "legal_answers"])
-    return about.assign(
-        legal_answers=pd.Categorical.from_codes(about["legal_answers"].notna().to_numpy(int) - 1, ["{}"])
-    )
-
-
-def matrix_known(moves: pd.DataFrame) -> np.ndarray:
-    """For each row: was it paid by a matrix that the table knows?"""
-    about = rules(moves)
-    carried = about["game_payoffs"].notna() & (about["game_payoffs"] != "[]")
-    return (carried | (about["game"].isin(GAMES) & about["legal_answers"].isna())).to_numpy(bool)
+def rules(moves: pd.DataFrame) -> tuple[np.ndarray, list[Rules]]:
+    """The distinct rules in a table, and each row's position among them."""
+    is_function = filled(moves, "legal_answers")
+    kind = joint(codes_of(moves, "game", *OF_GAME), is_function)
+    first = firsts(kind)
+    said = zip(*(cells_at(moves, name, first) for name in ["game", *OF_GAME]), is_function[first], strict=True)
+    return kind, list(map(Rules._make, said))
 
 
 @lru_cache(maxsize=4096)
@@ -142,10 +145,19 @@ def no_moves(moves: pd.DataFrame) -> StudyError:
     )
 
 
+def filled(moves: pd.DataFrame, column: str) -> np.ndarray:
+    """For each row: has it a value in this column, which the table may lack?"""
+    return moves[column].notna().to_numpy() if column in moves else np.zeros(len(moves), bool)
+
+
+def holds(moves: pd.DataFrame, column: str, value: object) -> np.ndarray:
+    return moves[column].isin([value]).to_numpy(bool) if column in moves else np.zeros(len(moves), bool)
+
+
 def voided(moves: pd.DataFrame) -> np.ndarray:
     """For each row: was its round void? A function's round may also pay nothing by design."""
-    flag = moves.reindex(columns=["void", "legal_answers"])
-    return np.where(flag.notna().all(axis=1), flag["void"].isin([True]), moves["payoff"].isna())
+    flagged = filled(moves, "void") & filled(moves, "legal_answers")
+    return np.where(flagged, flagged.any() and holds(moves, "void", True), ~filled(moves, "payoff"))
 
 
 def paid(moves: pd.DataFrame) -> np.ndarray:
@@ -153,81 +165,52 @@ def paid(moves: pd.DataFrame) -> np.ndarray:
     payoff, void = moves["payoff"].to_numpy(dtype=float, na_value=np.nan), voided(moves)
     if not (unpaid := np.isnan(payoff) & ~void).any():
         return payoff
-    match, number = codes_of(moves[MATCH]), pd.Series(moves["round"].to_numpy())
+    match, number = match_codes(moves), pd.Series(moves["round"].to_numpy())
     never = pd.Series(unpaid).groupby(match).transform("all") & (number == number.groupby(match).transform("max"))
-    pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves[["game"]])).transform("any")
+    pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves, "game")).transform("any")
     return np.where(never & pays, 0, payoff)
 
 
 def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
     """A cell as the legal answer that it was before pd.read_csv. `answered` says that it cannot have been empty."""
-    if (isinstance(cell, str) and cell in legal) or (pd.isna(cell) and not answered):
-        return cell if isinstance(cell, str) else None
-    meant = _blank_in_csv(legal) if pd.isna(cell) else _spellings(legal).get(_as_read(cell), [])
+    if (isinstance(cell, str) and cell in legal) or (cell is None and not answered):
+        return cell
+    meant = _blank_in_csv(legal) if cell is None else _spellings(legal).get(_as_read(cell), [])
     if len(meant) > 1:
         raise StudyError(
             f"pd.read_csv has made {' and '.join(map(repr, meant))} the same. Save the table as parquet, or read "
             "that column with converters={name: lambda text: text or None}."
         )
-    if not meant and pd.notna(cell):
+    if not meant and cell is not None:
         raise StudyError(f"{cell!r} is not one of {', '.join(legal):.200}. Put recoded answers in a new column.")
     return meant[0] if meant else None
 
 
-def distinct(columns: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each row's code, and the first row with each code."""
-    codes = codes_of(columns)
-    return codes, columns.iloc[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))].reset_index(drop=True)
-
-
-def codes_of(columns: pd.DataFrame) -> np.ndarray:
-    """A number for each distinct row, from 0 in order of appearance."""
-    codes = np.zeros(len(columns), dtype=int)
-    for _, column in columns.items():
-        plain = column.astype(str) if column.dtype == "O" else column  # a factor's level may be a list
-        own, levels = pd.factorize(plain, use_na_sentinel=False)
-        if len(levels) > 1:
-            codes = pd.factorize(codes * len(levels) + own)[0] if codes.any() else own
-    return codes
-
-
 def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
     """The table with one `player` text for each `player_id`, whatever separate designs called it."""
-    if not {"player", "player_id"} <= {*moves} or moves["player_id"].isna().all():
+    if "player" not in moves or not filled(moves, "player_id").any():
         return moves
-    columns = moves.reindex(columns=["condition", "player_id", "player"])
-    kind = codes_of(columns)
-    kinds = columns.iloc[np.unique(kind, return_index=True)[1]].reset_index(drop=True).dropna(subset="player_id")
-    ids, given = kinds["player_id"].astype(str), kinds["player"].astype(str)
+    kind, seated = distinct(moves, "condition", "player_id", "player")
+    known = [row for row in seated if row[1] is not None]
     # Two names for one player within a condition are the user's own labels for its seats.
-    labelled = ids.isin(ids[kinds.duplicated(["condition", "player_id"])])
-    names = given.where(
-        labelled, ids.map(dict(sorted(zip(ids, given, strict=True), key=lambda pair: len(str(pair[1])))))
-    )
-    names = names.mask(ids.groupby(names).transform("nunique") > 1, names + " [" + ids.str[1:7] + "]")
-    if names.equals(given):
+    labelled = {key for (_, key), count in Counter(row[:2] for row in known).items() if count > 1}
+    longest = {key: name for _, key, name in sorted(known, key=lambda row: len(str(row[2])))}
+    named = {(key, name): name if key in labelled else longest[key] for _, key, name in known}
+    bearers = Counter(name for _, name in {(key, name) for (key, _), name in named.items()})
+    named = {old: f"{new} [{str(old[0])[1:7]}]" if bearers[new] > 1 else new for old, new in named.items()}
+    if all(new == old for (_, old), new in named.items()):
         return moves
-    renamed = names.reindex(kind).to_numpy()
-    return moves.assign(player=moves["player"].astype("str").mask(pd.notna(renamed), renamed))
+    return moves.assign(player=pd.array([named.get(row[1:], row[2]) for row in seated], dtype="str").take(kind))
 
 
 def copies(moves: pd.DataFrame) -> np.ndarray | None:
     """A code for each row that only copies of its draw share, or None if the table holds no draw twice."""
-    if not {"draw", "player_id"} <= {*moves}:  # a file's own column of that name may well mean a tie
+    known = filled(moves, "draw") & filled(moves, "player_id")  # a file's own column called draw may mean a tie
+    if not known.any() or moves["draw"][known].is_unique:
         return None
-    draw = pd.factorize(moves["draw"].where(moves["player_id"].notna().to_numpy()))[0]
-    known = draw >= 0
-    if not known.any() or draw.max() + 1 == known.sum():
-        return None
+    draw, condition = codes_of(moves, "draw"), codes_of(moves, "condition")
     # Two stores give one experiment's draws the same names. Runs that disagree on a move are no copies.
-    clash = (
-        known
-        & (
-            pd.Series(codes_of(moves.filter(dict.fromkeys(["move", *asked(moves)])))).groupby(draw).transform("nunique")
-            > 1
-        ).to_numpy()
-    )
-    condition = codes_of(moves.filter(["condition"]))
+    clash = known & varies(codes_of(moves, "move", *asked(moves)), joint(draw, known))
     return np.where(known & ~np.isin(condition, condition[clash]), draw, len(draw) + np.arange(len(draw)))
 
 
@@ -244,18 +227,18 @@ def independent(match: np.ndarray, draw: np.ndarray | None) -> np.ndarray:
 def match_codes(moves: pd.DataFrame) -> np.ndarray:
     if "match" in moves and moves["match"].hasnans:
         raise StudyError("Some rows have no match, so it is not known which are independent. Number every match.")
-    return codes_of(moves.filter(MATCH))
+    return codes_of(moves, *MATCH)
 
 
 def matches(moves: pd.DataFrame) -> np.ndarray:
     """A code for each row's independent match."""
-    return independent(codes_of(moves.filter(MATCH)), copies(moves))
+    return independent(codes_of(moves, *MATCH), copies(moves))
 
 
 def first_copies(match: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Which rows stand for all with the same `keys`. The longest match's do, so that no match is pieced together."""
     order = np.lexsort((match, -np.bincount(match)[match]))
-    return ~pd.DataFrame(np.column_stack(keys)).iloc[order].duplicated().sort_index().to_numpy()
+    return np.bincount(order[firsts(joint(*(key[order] for key in keys)))], minlength=len(match)) > 0
 
 
 def _paid(game: Game) -> str:
@@ -266,12 +249,7 @@ def _paid(game: Game) -> str:
     return json.dumps(seats, separators=(",", ":"))
 
 
-def _carried(text: str, game: str, what: str) -> str:
-    if pd.isna(text):
-        raise StudyError(f"The table does not list the {what} of {game!r}. lg.read_moves(table, game) adds them.")
-    return text
-
-
+@lru_cache(maxsize=256)
 def listed(text: str) -> tuple[str, ...]:
     try:
         legal = json.loads(text)
@@ -284,19 +262,19 @@ def listed(text: str) -> tuple[str, ...]:
 
 def _respelt(moves: pd.DataFrame) -> pd.DataFrame:
     """Undo pd.read_csv, which makes the move "3" a number and the move "None" a missing value."""
-    played = moves["move"]
-    if "quoted_move" in moves:
-        quoted = moves["quoted_move"].astype("str").str[1:-1]
-        played = played.astype(object)
-        lost = quoted.notna() & (played.isna() | (played.map(_as_read) == quoted.map(_as_read)))
-        played = played.mask(lost.to_numpy(), quoted.to_numpy())
-    for text in moves["legal_moves"].dropna().unique():
-        legal = listed(text)
-        changed = ((moves["legal_moves"] == text) & played.notna() & ~played.isin(legal)).to_numpy(dtype=bool)
-        if changed.any():
-            spelling, played = {_as_read(move): move for move in legal}, played.astype(object)
-            played[changed] = [spelling.get(_as_read(cell), cell) for cell in played[changed]]
-    return moves.assign(move=played)
+    kind, written = distinct(moves, "move", "quoted_move", "legal_moves")
+    meant = [_meant(*cells) for cells in written]
+    if moves["move"].dtype != "O" and meant == [move for move, _, _ in written]:
+        return moves
+    return moves.assign(move=np.array(meant, object)[kind])
+
+
+def _meant(move: Any, quoted: Any, legal_moves: Any) -> Any:
+    if quoted is not None and (move is None or _as_read(move) == _as_read(str(quoted)[1:-1])):
+        return str(quoted)[1:-1]
+    if legal_moves is None or move in (legal := listed(str(legal_moves))) or move is None:
+        return move
+    return _spellings(legal).get(_as_read(move), [move])[-1]
 
 
 def _as_read(cell: object) -> str:

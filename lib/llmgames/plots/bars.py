@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from llmgames import table
+from llmgames.codes import codes_of, firsts, joint, taken
 from llmgames.plots.canvas import TYPE, canvas, finish, wrapped
 from llmgames.plots.rows import Columns, require, series_of
 from llmgames.stats import design
@@ -28,18 +29,20 @@ def histogram(
     """
     require(moves, column, panel)
     moves = completed(moves)
-    rows = amounts(moves, column, limits).dropna(subset="value")
-    moves = table.named_apart(moves.iloc[rows.index])
+    rows = amounts(moves, column, limits)
+    given = ~np.isnan(rows["value"])
+    moves, rows = table.named_apart(moves[given]), taken(rows, given)
     require(moves)
-    group, labels = table.distinct(design.labels_of(moves, panel))
-    rows["group"], draw = group, table.copies(moves)
-    rows = rows if draw is None else rows[~rows[["group"]].assign(draw=draw).duplicated()]
-    series = series_of(labels, list(labels))
+    labels = design.labels_of(moves, panel)
+    rows["group"] = group = codes_of(labels)
+    if (draw := table.copies(moves)) is not None:
+        rows = taken(rows, firsts(joint(group, draw)))
+    series = series_of(labels.iloc[firsts(group)], list(labels))
     across = 1 if len(series) < 5 else 2
     figure, all_axes = canvas(ax, 1.7 + 1.6 * -(-len(series) // across), 1 if ax else len(series), across)
     key: dict[str, Any] = {}
     for place, (name, chosen, style) in enumerate(series):
-        axes, own = ax or all_axes[place], rows[chosen[rows["group"]]]
+        axes, own = ax or all_axes[place], taken(rows, chosen[rows["group"]])
         # A panel spans its own legal range, since a pie of 10 would vanish on the scale of 1,000.
         edges = _edges(own if range_of(own)[2] and not ax else rows)
         colour = (style if ax else series[0][2])["color"]
@@ -58,7 +61,7 @@ def histogram(
     return finish(figure, ax, f"How is {column} spread?" if title is None else title, key)
 
 
-def _edges(rows: pd.DataFrame) -> list[float]:
+def _edges(rows: dict[str, np.ndarray]) -> list[float]:
     """Bars are centred on round numbers, which are the answers most often given."""
     least, most, _ = range_of(rows)
     whole = bool((rows["value"] % 1 == 0).all()) and most - least >= 1

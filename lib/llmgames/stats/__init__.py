@@ -6,25 +6,23 @@ Proportions run from 0 to 1. `low` and `high` bound a 95% interval, unless `leve
 Where `matches` is 1, a row describes that match and says nothing of the next.
 """
 
+# Each module names its statistics in its own __all__, so a new one needs no line here.
+# ruff: noqa: F403
 import inspect
 
 from llmgames.origin import noting
-from llmgames.stats.averages import average, net_wins, sides
-from llmgames.stats.battery import randomness
-from llmgames.stats.contrasts import change, compare, slowing
-from llmgames.stats.dilemma import cooperation, strategies
-from llmgames.stats.factors import effects, matches_needed
-from llmgames.stats.frequencies import band, rolling, shares, uniformity
-from llmgames.stats.patterns import dependence, exploitability, reactions
-from llmgames.stats.results import milestones, outcomes, scores, ties
-from llmgames.stats.sampling import fidelity
-from llmgames.stats.tournaments import leaderboard
+from llmgames.stats.averages import *
+from llmgames.stats.battery import *
+from llmgames.stats.contrasts import *
+from llmgames.stats.dilemma import *
+from llmgames.stats.factors import *
+from llmgames.stats.frequencies import *
+from llmgames.stats.patterns import *
+from llmgames.stats.results import *
+from llmgames.stats.sampling import *
+from llmgames.stats.tournaments import *
 
-__all__ = [
-    "average", "band", "change", "compare", "cooperation", "dependence", "effects", "exploitability", "fidelity",
-    "leaderboard", "matches_needed", "milestones", "net_wins", "outcomes", "randomness", "reactions", "rolling",
-    "scores", "shares", "sides", "slowing", "strategies", "ties", "uniformity",
-]  # fmt: skip
+__all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value) and value is not noting)
 
 # The arguments that statistics share are explained once, and added to the help of each.
 _SHARED = {

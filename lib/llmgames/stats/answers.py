@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
+from llmgames.codes import Columns, codes_of, distinct, joint
 from llmgames.errors import StudyError
 from llmgames.games import GAMES
 from llmgames.stats.design import columns_of
-from llmgames.table import codes_of
 
 Limits = tuple[float, float]
 MOST_CHOICES = 10_000
-_NO_RANGE = (np.nan, np.nan)
 
 
 def completed(moves: pd.DataFrame) -> pd.DataFrame:
@@ -27,20 +26,19 @@ def completed(moves: pd.DataFrame) -> pd.DataFrame:
     """
     if not isinstance(moves, pd.DataFrame) or moves.empty or not {"match", "round", "seat"} <= {*moves}:
         return moves
-    known = moves.reindex(columns=["game", "legal_moves", "legal_answers"])
-    plain = known[["legal_moves", "legal_answers"]].isna().all(axis=1).to_numpy()
-    if {*table.COLUMNS} <= {*moves}:
-        plain = plain & (~known["game"].isin(GAMES) if "legal_answers" in moves else known["game"].isna()).to_numpy()
-    moves = moves.assign(**dict.fromkeys([name for name in table.COLUMNS if name not in moves], np.nan))
+    plain = ~table.filled(moves, "legal_moves") & ~table.filled(moves, "legal_answers")
+    if not (lacking := [name for name in table.COLUMNS if name not in moves]) and plain.any():
+        plain &= (~moves["game"].isin(GAMES) if "legal_answers" in moves else moves["game"].isna()).to_numpy()
+    moves = moves.assign(**dict.fromkeys(lacking, np.nan))
     if not plain.any():
         return moves
     for name, text in {"game": "(unnamed game)", "condition": "all", "player": f"{table.UNNAMED})"}.items():
         if (blank := plain & moves[name].isna().to_numpy()).any():
             moves[name] = moves[name].astype(object).mask(blank, text).infer_objects()
-    seat = codes_of(moves.loc[plain, ["condition", "seat"]])
+    seat = joint(codes_of(moves, "condition", "seat")[plain])
     filled = moves[plain].notna().groupby(seat).any()
     asked = np.array([json.dumps(dict.fromkeys(map(str, filled.columns[row]))) for row in filled.to_numpy()], object)
-    legal = known["legal_answers"].to_numpy(object, copy=True)
+    legal = moves.reindex(columns=["legal_answers"]).to_numpy(object, copy=True).ravel()
     legal[plain] = asked[seat]
     return moves.assign(legal_answers=pd.Categorical(legal))
 
@@ -56,15 +54,15 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
     moves = table.checked(moves)
     given = columns_of(moves, [column])[column]
     about = moves.reindex(columns=["game", "legal_answers", "legal_moves", "void"]).reset_index(drop=True)
-    kind, kinds = table.distinct(about.assign(void=about["void"].isin([True]), given=given))
-    seen = cache(lambda game: _seen(given[about["game"].isin([game])], column))
-    read = [_choice(column, seen, *row) for row in kinds.itertuples(index=False)]
+    kind, kinds = distinct(about.assign(given=given), *about, "given")
+    seen = cache(lambda game: _seen(given[about["game"] == game], column))
+    read = [_choice(column, seen, *row) for row in kinds]
     kept = np.array([legal is not None for _, legal in read])[kind]
     if not kept.any():
         raise table.no_moves(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
     move, legal = (pd.Categorical(each)[kind[kept]] for each in zip(*read, strict=True))
     moves = moves[kept].drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
-    moves = moves.assign(move=move, legal_moves=_joined(legal, moves["condition"], column, alike))
+    moves = moves.assign(move=move, legal_moves=_joined(legal, codes_of(moves, "condition"), column, alike))
     return moves.assign(legal_answers=about["legal_answers"][kept].astype(object).fillna("{}").astype("category").array)
 
 
@@ -73,10 +71,10 @@ def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: b
     asks = table.asks(asked)
     if (legal := asks.get(column)) is not None:
         choices = _choices(legal, column)
-    elif pd.isna(cell) and column not in asks and (pd.notna(asked) or column != "move"):
+    elif cell is None and column not in asks and (asked is not None or column != "move"):
         return None, None
-    elif column in ("move", "other_move") and (pd.notna(of_game) or (game in GAMES and not any(asks.values()))):
-        choices = table.listed(of_game) if pd.notna(of_game) else GAMES[game].moves
+    elif column in ("move", "other_move") and (of_game or (game in GAMES and not any(asks.values()))):
+        choices = table.listed(of_game) if of_game else GAMES[game].moves
     else:
         choices = seen(game)
     return table.spelt(cell, choices, answered=legal is not None and not void), _as_json(choices)
@@ -109,10 +107,10 @@ def _seen(given: pd.Series, column: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(value).removesuffix(".0" if _is_number(value) else "") for value in values))
 
 
-def _joined(legal: pd.Categorical, condition: pd.Series, column: str, alike: bool) -> pd.Categorical:
-    pair, pairs = table.distinct(pd.DataFrame({"condition": codes_of(condition.to_frame()), "legal": legal}))
+def _joined(legal: pd.Categorical, condition: np.ndarray, column: str, alike: bool) -> pd.Categorical:
+    pair, pairs = distinct(pd.DataFrame({"condition": condition, "legal": legal}), "condition", "legal")
     offered: dict[int, dict[str, None]] = {}
-    for code, text in pairs.itertuples(index=False):
+    for code, text in pairs:
         own = dict.fromkeys(table.listed(text))
         if alike and offered.get(code, own).keys() != own.keys():
             raise StudyError(
@@ -120,7 +118,7 @@ def _joined(legal: pd.Categorical, condition: pd.Series, column: str, alike: boo
                 "Keep the rows that have one value of legal_answers, or use shares."
             )
         offered.setdefault(code, {}).update(own)
-    return pd.Categorical([_as_json(tuple(offered[code])) for code in pairs["condition"]])[pair]
+    return pd.Categorical([_as_json(tuple(offered[code])) for code, _ in pairs])[pair]
 
 
 def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
@@ -130,42 +128,42 @@ def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
     return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
 
 
-def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> pd.DataFrame:
-    """For each row, by position: its `value`, its `least` and `most` if they are known, and whether it is `counted`.
+def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> Columns:
+    """For each row: its `value`, its `least` and `most` if they are known, and whether it is `counted`.
 
     A row that was asked counts even with no answer. `probability` marks a column that only its values put from 0 to 1.
     """
     given = columns_of(moves, [column])[column]
-    numeric = pd.api.types.is_numeric_dtype(given)
-    value = (given if numeric else pd.to_numeric(given.astype(object), errors="coerce")).to_numpy(
-        float, na_value=np.nan
-    )
+    numbers = given if pd.api.types.is_numeric_dtype(given) else pd.to_numeric(given.astype(object), errors="coerce")
+    value = numbers.to_numpy(float, na_value=np.nan)
     if not len(given) or given.dtype.kind in "mM" or (given.notna() & ~np.isfinite(value)).any():
         raise StudyError(f"The column {column!r} must hold numbers. For choices, pass it as column={column!r}.")
-    value = table.paid(moves) if column == "payoff" else value
-    kind, kinds = table.distinct(moves.reindex(columns=["legal_answers"]))
-    asks = [table.asks(text) for text in kinds["legal_answers"]]
-    counted = np.array([column in each for each in asks]) | kinds["legal_answers"].isna().to_numpy()
-    rows = pd.DataFrame({"value": value, "counted": counted[kind] | ~np.isnan(value), "probability": False})
-    if not rows["counted"].any():
+    is_payoff = column == "payoff" and {*table.COLUMNS} <= {*moves}
+    value = table.paid(moves) if is_payoff else value
+    kind, kinds = distinct(moves, "legal_answers")
+    asks, answered = [table.asks(text) for (text,) in kinds], ~np.isnan(value)
+    counted = np.array([text is None or column in table.asks(text) for (text,) in kinds])[kind] | answered
+    if not counted.any():
         raise StudyError(f"No row has a value in the column {column!r}. Check the filter that made the table.")
+    probability = False
     if limits is not None:
-        rows[["least", "most"]] = _checked(limits)
-    elif column == "payoff" and {*table.COLUMNS} <= {*moves}:
-        rows[["least", "most"]] = _payoff_ranges(moves, value)
+        ends = np.array(_checked(limits))
+    elif is_payoff:
+        ends = _payoff_ranges(moves, value)
     elif any(each.get(column) for each in asks):
-        rows[["least", "most"]] = np.array([_range(each.get(column)) for each in asks], float)[kind]
-    elif rows["value"].dropna().round(9).between(0, 1).all() and not _may_be_an_amount(given):
-        rows = rows.assign(least=0.0, most=1.0, probability=True)
+        ends = np.array([_range(each.get(column)) for each in asks], float)[kind]
     else:
-        rows[["least", "most"]] = _NO_RANGE
-    if len(outside := rows[(value < rows["least"] - 1e-9) | (value > rows["most"] + 1e-9)]):
-        found, least, most = outside[["value", "least", "most"]].iloc[0]
+        probability = bool((np.abs(value[answered] - 0.5) <= 0.5 + 1e-9).all()) and not _may_be_an_amount(given)
+        ends = np.array([0.0, 1.0]) if probability else np.full(2, np.nan)
+    least, most = np.broadcast_to(ends, (len(value), 2)).T
+    if (outside := (value < least - 1e-9) | (value > most + 1e-9)).any():
+        at = outside.argmax()
         raise StudyError(
-            f"The column {column!r} holds {found:g}, outside its range of {least:g} to {most:g}. "
+            f"The column {column!r} holds {value[at]:g}, outside its range of {least[at]:g} to {most[at]:g}. "
             "Pass the least and the most that it could be, as limits=(low, high)."
         )
-    return rows
+    marked = np.full(len(value), probability)
+    return {"value": value, "least": least, "most": most, "counted": counted, "probability": marked}
 
 
 def _may_be_an_amount(given: pd.Series) -> bool:
@@ -174,23 +172,21 @@ def _may_be_an_amount(given: pd.Series) -> bool:
     return not is_share and set(given.dropna().unique()) in ({0}, {1})
 
 
-def range_of(rows: pd.DataFrame) -> tuple[float, float, bool]:
+def range_of(rows: Columns) -> tuple[float, float, bool]:
     """The least and most that these rows could be, and whether that is known. If not, the range seen stands in."""
-    least, most = (rows[end].to_numpy() for end in ("least", "most"))
-    if least.min(initial=np.inf) < most.max(initial=-np.inf):  # false if any is missing
-        return least.min(), most.max(), True
+    if (least := rows["least"].min()) < (most := rows["most"].max()):  # false if any is missing
+        return least, most, True
     return rows["value"].min(), rows["value"].max(), False
 
 
 def _payoff_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
     """What a matrix can pay any seat. Payoffs seen count too, as a user may rescale them."""
-    rules, known = table.rules(moves), table.matrix_known(moves)
-    kind, kinds = table.distinct(rules)
+    kind, kinds = table.rules(moves)
     others, ranges = max(pd.to_numeric(moves["seat"]).max() - 1, 1), np.full((len(kinds), 2), np.nan)
-    for code in np.unique(kind[known]):
-        game = kinds.iloc[[code]].assign(move=None)
-        paid = np.r_[table.payoffs(game, table.legal_moves(game))[0].ravel() * others, value[kind == code]]
-        ranges[code] = np.nanmin(paid), np.nanmax(paid)
+    for code, rules in enumerate(kinds):
+        if rules.has_matrix:
+            paid = np.r_[rules.payoffs(rules.moves).ravel() * others, value[kind == code]]
+            ranges[code] = np.nanmin(paid), np.nanmax(paid)
     return ranges[kind]
 
 

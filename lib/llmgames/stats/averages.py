@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from llmgames.codes import Columns, codes_of, firsts, joint, means_by, members, taken
 from llmgames.stats.answers import Limits, amounts, completed, range_of
 from llmgames.stats.design import NOBODY, By, columns_of, labels_of, names, people
-from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, tabulate, with_seat
+from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, records, tabulate, with_seat
 from llmgames.stats.uncertainty import (
     UNKNOWN,
     Interval,
@@ -18,7 +19,9 @@ from llmgames.stats.uncertainty import (
     tail_of,
     widest,
 )
-from llmgames.table import MATCH, asked, codes_of, copies, first_copies, independent, match_codes, named_apart
+from llmgames.table import MATCH, asked, copies, first_copies, independent, match_codes, named_apart
+
+__all__ = ["average", "net_wins", "sides"]
 
 NO_SPREAD = 1e-7  # the rounding of a probability in single precision
 
@@ -40,60 +43,59 @@ def average(
     tail_of(level)
     conditions, was_asked, table = "condition" in table, column in asked(table), completed(table)
     values = amounts(table, column, limits)
-    table, values = named_apart(table[values["counted"].to_numpy()]), values[values["counted"]].reset_index(drop=True)
-    labels, match, draw = labels_of(table, by), codes_of(table.filter(MATCH)), copies(table)
+    table, values = named_apart(table[values["counted"]]), taken(values, values["counted"])
+    labels, match, draw = labels_of(table, by), codes_of(table, *MATCH), copies(table)
     labels = labels if conditions else labels.drop(columns="condition", errors="ignore")
-    values["group"] = codes_of(labels)
-    values["stratum"] = codes_of(columns_of(table, names(strata)))
+    group, values["stratum"] = codes_of(labels), codes_of(columns_of(table, names(strata)))
+    named = records(labels, firsts(group))
     units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
     if "match" in units:
         units["match"] = independent(match_codes(table), draw)
-    values["unit"] = codes_of(units) if len(units.columns) else values.index
+    values["unit"] = codes_of(units) if len(units.columns) else np.arange(len(table))
     if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
-        values["person"] = np.where(person == NOBODY, NOBODY - match, person)
+        values["person"] = np.where(person == NOBODY, NOBODY - 1 - match, person)
     if draw is not None:  # a table in long form has several rows for a draw, which differ in some other column
-        keys = [values["group"].to_numpy(), draw, codes_of(values[["value", "stratum"]])]
-        distinct = ~pd.Series(codes_of(table)).duplicated()
-        nth = distinct.groupby(codes_of(pd.DataFrame(np.c_[*keys, match]))).cumsum().to_numpy()
-        values = values[distinct & first_copies(match, *keys, nth)]
+        alike = joint(group, draw, pd.factorize(values["value"])[0] + 1, values["stratum"])
+        new = ~pd.Series(codes_of(table)).duplicated()
+        kept = new.to_numpy() & first_copies(match, alike, new.groupby(joint(alike, match)).cumsum().to_numpy())
+        values, group = taken(values, kept), group[kept]
     rows = []
-    for _, own in values.groupby("group"):
-        kinds = ["unit", "person"] if "person" in own and own["person"].nunique() > 1 else ["unit"]
+    for label, at in zip(named, members(group), strict=True):
+        own = taken(values, at)
+        kinds = ["unit", "person"] if "person" in own and np.ptp(own["person"]) else ["unit"]
         interval, n = widest([_over(own, kind, level) for kind in kinds])
-        label = {name: labels[name].iloc[own.index[0]] for name in labels}
-        missing = {"missing": int(own["value"].isna().sum())} if was_asked else {}
+        missing = {"missing": int(np.isnan(own["value"]).sum())} if was_asked else {}
         rows.append(labelled(label, interval.named(column) | {"n": n} | missing))
     found = framed(rows)
     found.attrs["amounts"] = [] if values["probability"].any() else [column]
     return found
 
 
-def _over(rows: pd.DataFrame, unit: str, level: float) -> tuple[Interval, int]:
+def _over(rows: Columns, kind: str, level: float) -> tuple[Interval, int]:
     """The interval with this column's values as the units, and their number."""
-    units = rows.groupby(["stratum", unit])["value"].mean()
-    strata, n = units.groupby("stratum"), units.dropna().index.get_level_values(unit).nunique()
-    value, sizes = strata.mean().mean(skipna=False), strata.count()
-    if np.isnan(value):
+    strata, rows = len(np.unique(rows["stratum"])), taken(rows, ~np.isnan(rows["value"]))
+    stratum, (unit, found) = joint(rows["stratum"]), pd.factorize(rows[kind])
+    cell, n = joint(stratum, unit), len(found)
+    units, place = means_by(rows["value"], cell), stratum[firsts(cell)]  # a unit has a mean in each of its strata
+    if len(sizes := np.bincount(place)) < strata:
         return UNKNOWN, n
-    draws = min(len(sizes) / (1 / sizes).mean(), n)
-    rows = rows.dropna(subset="value")
-    least, most, known = range_of(rows)
-    if known and units.dropna().isin([least, most]).all():
+    centres, draws = means_by(units, place), min(strata / (1 / sizes).mean(), n)
+    value, (least, most, known) = centres.mean(), range_of(rows)
+    if known and np.isin(units, [least, most]).all():
         bounds = exact_bounds(np.clip((value - least) / (most - least), 0, 1), draws, tail_of(level))
         return Interval(value, *(least + (most - least) * bound for bound in bounds)), n
     if sizes.min() < 2:
         return Interval(value, np.nan, np.nan), n
-    size = strata.transform("count")
-    errors = ((units - strata.transform("mean")) / np.sqrt(size * (size - 1)) / len(sizes)).groupby(unit).sum()
+    deviations = units - centres[place]
+    errors = np.bincount(unit[firsts(cell)], deviations / np.sqrt(sizes * (sizes - 1))[place] / strata)
+    # Amounts can vary in every match and fall to nothing in a rare one, so there a unit stays one draw.
     spread, ceiling = Spread((errors**2).sum(), sizes.min() - 1), draws
     if rows["probability"].any():
-        deviations = (rows["value"] - rows.groupby("stratum")["value"].transform("mean")).to_numpy()
+        deviations = rows["value"] - means_by(rows["value"], stratum)[stratum]
         if spread.variance >= NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no draws
             # A unit may be worth several draws: up to the root of its rows, and less if they show little of the range.
-            ceiling = min(np.sqrt(len(rows) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
-    else:  # amounts can vary in every match and fall to nothing in a rare one, so a unit stays one draw
-        deviations = (units - strata.transform("mean")).dropna().to_numpy()
-    return Mean(value, len(rows), n, (spread,), ceiling, deviations).within(least, most, level, known=known), n
+            ceiling = min(np.sqrt(len(cell) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
+    return Mean(value, len(cell), n, (spread,), ceiling, deviations).within(least, most, level, known=known), n
 
 
 def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:

@@ -13,6 +13,8 @@ from llmgames.stats.design import By
 from llmgames.stats.groups import Play, Row, tabulate
 from llmgames.stats.uncertainty import with_holm
 
+__all__ = ["randomness"]
+
 
 class Sequences(NamedTuple):
     """One seat's moves, match after match."""

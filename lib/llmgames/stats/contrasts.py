@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
+from llmgames.codes import Columns, joint, taken
 from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
@@ -14,6 +15,8 @@ from llmgames.stats.frequencies import distance, move_shares
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied, won
 from llmgames.stats.uncertainty import Interval, Mean, mean
+
+__all__ = ["change", "compare", "slowing"]
 
 
 def compare(
@@ -34,9 +37,7 @@ def compare(
     if first == second or column in names(by):
         raise StudyError(f"Compare two different values of {column!r}, and leave that column out of by=.")
     # Whole matches are kept, so that a side which is one player still sees its opponent.
-    moves = moves[
-        compared.isin([first, second]).groupby(table.codes_of(moves[table.MATCH])).transform("any").to_numpy()
-    ]
+    moves = moves[compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any").to_numpy()]
     labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, names(by))
     others = design.other_factors(moves, [column])
     sides: dict[tuple, dict[Hashable, Play]] = {}
@@ -127,11 +128,11 @@ def _reversal(early: Mean, late: Mean) -> float:
     return min(early.errors @ late.errors / max(np.linalg.norm(early.errors) * np.linalg.norm(late.errors), 1e-300), 0)
 
 
-def _within_factors(one: Play, other: Play, factors: pd.DataFrame, column: str) -> list[Play]:
-    rows = np.concatenate([play.codes(np.arange(len(factors))) for play in (one, other)])
-    levels, second = factors.iloc[rows], np.arange(len(rows)) >= len(one.round)
+def _within_factors(one: Play, other: Play, factors: Columns, column: str) -> list[Play]:
+    rows = np.concatenate([play.codes(np.arange(len(play.table))) for play in (one, other)])
+    levels, second = taken(factors, rows), np.arange(len(rows)) >= len(one.round)
     crossed = design.crossed(levels, second)
-    cell = table.codes_of(levels[crossed])
+    cell = joint(np.zeros_like(rows), *(levels[name] for name in crossed))
     if not cell.any() or not (one.played.any() and other.played.any()):
         return [one, other]
     cells = [cell[~second], cell[second]]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
+from llmgames.codes import Columns, codes_of, distinct, firsts, joint, varies
 from llmgames.errors import StudyError, unknown
-from llmgames.table import codes_of
 
 By = str | Sequence[str]
 OTHERS = "(others)"
@@ -37,13 +37,13 @@ def labels_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
     labels = moves.filter(["condition"]).reset_index(drop=True)
     if not {"match", "seat", "player"} <= {*moves}:
         return labels
-    match = codes_of(moves.filter(table.MATCH))
-    for name, values in _traits(moves, match).items():
-        group = codes_of(labels)
+    match = codes_of(moves, *table.MATCH)
+    traits = _traits(moves, match)
+    for name in traits:
+        group, trait = codes_of(labels), codes_of(traits, name)
         # The matches of a file may each have a prompt of their own, which is no difference between seats.
-        unlike = _varies(values, group if name == "player" else group * len(match) + match)
-        if unlike.any():
-            labels[name] = values.where(np.isin(group, group[unlike]) | ~_varies(values, group))
+        if (unlike := varies(trait, group if name == "player" else joint(group, match))).any():
+            labels[name] = traits[name].where(np.isin(group, group[unlike]) | ~varies(trait, group))
     return labels
 
 
@@ -52,82 +52,78 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
 
     Those are the players if the same ones meet throughout. Otherwise a seat is what stays the same.
     """
-    match, labels = codes_of(moves[table.MATCH]), pd.DataFrame(index=range(len(moves)))
-    cell, traits = codes_of(columns_of(moves, compared)) * len(match) + match, _traits(moves, match)
-    players = traits["player"]
-    met = pd.Series(codes_of(players.to_frame())).groupby(codes_of(moves[["condition"]])).transform("nunique")
-    if _varies(players, cell).any() and (met == players.nunique()).all():
-        labels["player"] = players
-    cell = codes_of(labels.assign(cell=cell))
-    if any(_varies(values, cell).any() for _, values in traits.items()):
+    match, labels = table.match_codes(moves), pd.DataFrame(index=range(len(moves)))
+    cell, traits = joint(codes_of(columns_of(moves, compared)), match), _traits(moves, match)
+    player, condition = codes_of(traits, "player"), codes_of(moves, "condition")
+    all_meet = len(firsts(joint(condition, player))) == (condition.max() + 1) * (player.max() + 1)
+    if all_meet and varies(player, cell).any():
+        labels["player"], cell = traits["player"], joint(cell, player)
+    if varies(codes_of(traits), cell).any():
         labels["seat"] = moves["seat"].to_numpy()
     return labels
 
 
-def other_factors(moves: pd.DataFrame, named: list[str], measured: str = "move") -> pd.DataFrame:
+def other_factors(moves: pd.DataFrame, named: list[str], measured: str = "move") -> Columns:
     """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
-    condition, match = codes_of(moves[["condition"]]), codes_of(moves[table.MATCH])
-    seat, answers = (
-        codes_of(moves[["condition", "seat"]]),
-        ["move", "other_move", "payoff", measured, *table.asked(moves)],
-    )
-    columns = [name for name in moves if name not in {*_NO_FACTORS, *answers} and not str(name).startswith("p_")]
-    found = {name: codes_of(moves[[name]]) for name in ["game", *columns] if name not in named}
-    found = {name: codes for name, codes in found.items() if codes.any() and not _varies(codes, seat).any()}
-    player = codes_of(_traits(moves, match)[["player"]])
-    seating = {"player": player, "other players": _lineups(player, match)}
+    condition, match = codes_of(moves, "condition"), table.match_codes(moves)
+    seat, play = codes_of(moves, "condition", "seat"), ["move", "other_move", "payoff", measured, *table.asked(moves)]
+    columns = [name for name in moves if name not in {*_NO_FACTORS, *play} and not str(name).startswith("p_")]
+    found = {name: codes_of(moves, name) for name in ["game", *columns] if name not in named}
+    found = {name: codes for name, codes in found.items() if codes.any() and not varies(codes, seat).any()}
+    player = codes_of(_players(moves, match).to_frame())
+    seating = {"player": player, "other players": company(player, joint(match, player), match)}
     # Where play never varies, a column that was worked out from it looks like a factor, and would hide every effect.
     # It is known by this: the play gives its value, and so does the rest of the design.
     for name in reversed([name for name in found if name != "game"]):
-        if not _varies(found[name], codes_of(moves.filter(dict.fromkeys(answers)))).any():
-            sample = codes_of(moves.filter(["seed", "sample"]))
-            rest = found | seating | {name: sample * _varies(condition, sample)}  # unless it only names a condition
-            design = pd.concat([columns_of(moves, [*named, "seat"]), pd.DataFrame(rest)], axis=1)
-            if not _varies(found[name], codes_of(design)).any():
+        if not varies(found[name], codes_of(moves, *play)).any():
+            sample = codes_of(moves, "seed", "sample")
+            rest = found | seating | {name: sample * varies(condition, sample)}  # unless it only names a condition
+            if not varies(found[name], joint(codes_of(moves, *named, "seat"), *rest.values())).any():
                 del found[name]
     found |= seating | ({} if "condition" in named else {"condition": condition})
-    return pd.DataFrame({name: codes for name, codes in found.items() if codes.any()}, index=range(len(moves)))
+    return {name: codes for name, codes in found.items() if codes.any()}
 
 
-def crossed(factors: pd.DataFrame, side: np.ndarray) -> list[str]:
+def crossed(factors: Columns, side: np.ndarray) -> list[str]:
     """The `factors` with a level on both sides. One that changes with the side is part of what is compared."""
-    return [name for name in factors if np.isin(factors[name][side], factors[name][~side]).any()]
+    return [name for name, codes in factors.items() if varies(side, codes).any()]
+
+
+def company(player: np.ndarray, entrant: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.ndarray:
+    """A code for the other players in each row's match, in any order, or for all with its `own`.
+
+    The rows that share a code of `entrant` count as one player.
+    """
+    marks, total = pd.util.hash_array(player + 1), np.zeros(match.max() + 1, "uint64")  # a sum of marks names a set
+    np.add.at(total, match[firsts(entrant)], marks[firsts(entrant)])
+    return pd.factorize(total[match] if own else total[match] - marks)[0]
 
 
 def lineups(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """A code for who sat where in each row's match. The design fixed that, so it is no source of noise."""
-    if not _played(moves).any():
+    if not table.filled(moves, "player_id").any():
         return np.zeros(len(moves), int)
-    return _lineups(codes_of(moves[["player_id", "seat"]]), match, own=True)
+    seated = codes_of(moves, "player_id", "seat")
+    return company(seated, joint(match, seated), match, own=True)
 
 
 def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     """A code for each of a file's sampled people, or NOBODY, if any of them played several matches."""
-    if _played(moves).all():
+    if table.filled(moves, "player_id").all():
         return None
-    person = pd.factorize(moves["player"])[0]
-    person[~_sampled(moves, match) | unnamed(moves)] = NOBODY
-    known = person != NOBODY
-    return person if _varies(match[known], person[known]).any() else None
-
-
-def asymmetric(moves: pd.DataFrame) -> np.ndarray:
-    return moves.reindex(columns=["game_type"])["game_type"].isin([table.ASYMMETRIC]).to_numpy()
+    known, person = _sampled(moves, match) & ~unnamed(moves), codes_of(moves, "player")
+    return np.where(known, person, NOBODY) if varies(match[known], person[known]).any() else None
 
 
 def unlike_roles(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """For each row: do its condition's seats differ in their payoffs, or in what they are asked in some round?"""
-    if "legal_answers" not in moves:
-        return asymmetric(moves)
-    kind, kinds = table.distinct(moves[["legal_answers"]])
-    role = pd.factorize(kinds["legal_answers"].astype(object).map(_role))[0][kind]
-    if not role.any():
-        return asymmetric(moves)
-    about = moves.reindex(columns=["condition", "round", "void"])
-    whole = ~about["void"].isin([True]).to_numpy()  # a void round stops before all are asked
-    unlike = _varies(role[whole], codes_of(about[["round"]].assign(match=match))[whole])
-    condition = codes_of(about[["condition"]])
-    return asymmetric(moves) | np.isin(condition, condition[whole][unlike])
+    asymmetric = table.holds(moves, "game_type", table.ASYMMETRIC)
+    kind, kinds = distinct(moves, "legal_answers")
+    if not (role := pd.factorize(np.array([_role(text) for (text,) in kinds], object))[0][kind]).any():
+        return asymmetric
+    whole = ~table.holds(moves, "void", True)  # a void round stops before all are asked
+    unlike, condition = varies(role[whole], joint(match, codes_of(moves, "round"))[whole]), codes_of(moves, "condition")
+    return asymmetric | np.isin(condition, condition[whole][unlike])
 
 
 def _role(legal_answers: str) -> str:
@@ -148,47 +144,26 @@ def require_self_play(moves: pd.DataFrame) -> None:
 
 def _traits(moves: pd.DataFrame, match: np.ndarray) -> pd.DataFrame:
     """What can make the seats of a match unlike. `seat` is missing where the seats have one role."""
-    traits = moves.filter(["player", "prompt"]).reset_index(drop=True)
-    if (sampled := _sampled(moves, match)).any():
-        traits["player"] = traits["player"].astype("str").mask(sampled, OTHERS)
+    traits = {"player": _players(moves, match)} | ({"prompt": moves["prompt"]} if "prompt" in moves else {})
     if (unlike := unlike_roles(moves, match)).any():
-        traits["seat"] = moves["seat"].reset_index(drop=True).convert_dtypes().where(unlike)
-    return traits
+        traits["seat"] = moves["seat"].convert_dtypes().where(unlike)
+    return pd.DataFrame({name: cells.array for name, cells in traits.items()})
+
+
+def _players(moves: pd.DataFrame, match: np.ndarray) -> pd.Series:
+    sampled = _sampled(moves, match)
+    return moves["player"].astype("str").mask(sampled, OTHERS) if sampled.any() else moves["player"]
 
 
 def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """Is this row's player one of a file's many? One who sits in every match of a condition is part of its design."""
-    if not (filed := ~_played(moves)).any():
+    if not (filed := ~table.filled(moves, "player_id")).any():
         return filed
-    condition, player = codes_of(moves.filter(["condition"])), codes_of(moves[["player"]])
-    entrant = pd.factorize(condition * len(match) + player)[0]
-    sat = np.bincount(pd.unique(entrant * len(match) + match) // len(match))
-    played = np.bincount(pd.unique(condition * len(match) + match) // len(match))
+    condition, entrant = codes_of(moves, "condition"), codes_of(moves, "condition", "player")
+    sat, played = np.bincount(entrant[firsts(joint(entrant, match))]), np.bincount(condition[firsts(match)])
     return filed & ((sat[entrant] < played[condition]) | unnamed(moves))
-
-
-def _played(moves: pd.DataFrame) -> np.ndarray:
-    return moves["player_id"].notna().to_numpy() if "player_id" in moves else np.zeros(len(moves), bool)
 
 
 def unnamed(moves: pd.DataFrame) -> np.ndarray:
     codes, found = pd.factorize(moves["player"])
     return np.r_[found.astype(str).str.startswith(table.UNNAMED), True][codes]
-
-
-def _lineups(player: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.ndarray:
-    """A code for the set of players in each row's match. Without `own` it is for the others, if there are any."""
-    marks = pd.Series(pd.util.hash_array(player + 1) >> 8, dtype="int64")  # a sum of these names a set, in any order
-    once = ~pd.Series(match * len(match) + player).duplicated()
-    return pd.factorize(marks.where(once, 0).groupby(match).transform("sum") - (0 if own else marks))[0]
-
-
-def _varies(values: pd.Series | np.ndarray, within: np.ndarray) -> np.ndarray:
-    """For each row: do the rows with its code of `within` have several values? An array is taken to hold codes."""
-    codes = codes_of(values.to_frame()) if isinstance(values, pd.Series) else values
-    if not codes.any():
-        return codes > 0
-    within, found = pd.factorize(within)
-    some = np.zeros(len(found), int)
-    some[within] = codes
-    return np.bincount(within, codes != some[within])[within] > 0

@@ -14,6 +14,8 @@ from llmgames.stats.design import NOBODY, By
 from llmgames.stats.groups import MISSING, Play, Row, tabulate
 from llmgames.stats.uncertainty import exact_bounds, mean, share_row
 
+__all__ = ["cooperation", "strategies"]
+
 STATES = ("CC", "CD", "DC", "DD")  # own move first
 NEW_MATCH = len(STATES)
 # Each strategy is a machine that starts in its first state. A state is a move, and the next state after each of STATES.

@@ -1,25 +1,40 @@
 """Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from llmgames import table
+from llmgames.codes import Columns, codes_of, firsts, joint, means_by, taken, varies
 from llmgames.errors import StudyError, unknown, warn
 from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts, as_moves, completed, names_amounts
 from llmgames.stats.design import NOBODY, By, columns_of, names
-from llmgames.stats.groups import Play, Row, groups, labelled, of_games
-from llmgames.stats.uncertainty import UNKNOWN, Interval, Spread, most_draws, t_arm, tail_of, unseen, widest, with_holm
-from llmgames.table import codes_of
+from llmgames.stats.groups import Play, Row, groups, labelled, of_games, records
+from llmgames.stats.uncertainty import (
+    UNKNOWN,
+    Interval,
+    Spread,
+    most_draws,
+    t_arm,
+    tail_of,
+    unseen,
+    widest,
+    wilson,
+    with_holm,
+)
+
+__all__ = ["effects", "matches_needed"]
 
 FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
 # How the rows of a unit join. Shares have `hits`. Amounts have the ends of their range, and of what was seen.
-_JOINED = {"mean": "mean", "hits": "sum", "n": "sum", "least": "min", "most": "max", "lowest": "min", "highest": "max"}
+_JOINED = {"hits": np.add, "n": np.add, "least": np.minimum, "most": np.maximum, "lowest": np.fmin, "highest": np.fmax}
 Bounds = Callable[[float], tuple[float, float]]  # an interval, by its number of standard errors
 
 
@@ -44,38 +59,30 @@ def effects(
     moves, given = _measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
     named, codes = columns_of(moves, columns), design.other_factors(moves, columns, "move" if given is None else move)
-    codes = codes.assign(**{name: codes_of(named[[name]]) for name in factors})
-    levels = {name: named[name].iloc[codes[name].drop_duplicates().index].tolist() for name in factors}
+    codes |= {name: codes_of(named, name) for name in factors}
+    levels = {name: named[name].iloc[firsts(codes[name])].tolist() for name in factors}
     for factor in factors:
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
-    cells, chosen = codes_of(codes), {} if over is None else {"unit": codes_of(named[names(over)])}
-    grid, group = codes.groupby(cells).first(), codes_of(labels)
+    cells, chosen = joint(*codes.values()), {} if over is None else {"unit": codes_of(named, *names(over))}
+    grid, group = taken(codes, firsts(cells)), codes_of(labels)
 
     # Each level is read apart, so that a draw which two of them share is in both.
-    parts: dict[int, tuple[Row, list[pd.DataFrame]]] = {}
-    games = []
-    apart = pd.DataFrame({"group": group, "cell": codes_of(codes[factors])})
+    parts, games, rows = defaultdict(list), [], []
+    apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
     for label, play in groups(moves, apart, any_seats=True, values=_values(given)):
         games.append((play.game, play.legal))
-        first = play.source[play.own][0]
-        own = parts.setdefault(label["group"], ({name: labels[name].iloc[first] for name in labels}, []))[1]
-        own.append(_match_means(play, move, given, cell=cells, **chosen))
-    rows = []
-    for label, own in parts.values():
-        shares = pd.concat(own, ignore_index=True)
+        parts[label["group"]].append(_match_means(play, move, given, cell=cells, **chosen))
+    for label, own in zip(records(labels, firsts(group)), parts.values(), strict=True):
+        means = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for factor in factors:
             for code in range(1, len(levels[factor])):
-                pair = _comparable(shares, grid, factor, code, factors)
-                kinds = ["unit"] if over else ["match", "person"] if pair["person"].nunique() > 1 else ["match"]
-                effect, test = widest([_difference(pair, unit, tail) for unit in kinds])
-                about = {
-                    "factor": factor,
-                    "level": code,
-                    "baseline": 0,
-                    "move" if given is None else "amount": str(move),
-                }
-                rows.append(labelled(label, about | effect.named("effect") | test))
+                pair = _comparable(means, grid, factor, code, factors)
+                kinds = ["unit"] if over else ["match", "person"] if _count(pair["person"]) > 1 else ["match"]
+                effect, test = widest([_difference(pair | {"unit": pair[unit]}, tail) for unit in kinds])
+                about = {"factor": factor, "level": code, "baseline": 0}
+                measured = {"move" if given is None else "amount": str(move)}
+                rows.append(labelled(label, about | measured | effect.named("effect") | test))
     found = of_games(pd.DataFrame(rows), games)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:
         if estimates.isna().all():
@@ -112,15 +119,12 @@ def matches_needed(
     if unlike := list(design.roles_of(moves, [])):
         raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
     [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True, values=_values(given))
-    pilot = _match_means(play, move, given, condition=codes_of(moves[["condition"]]))
-    pilot = _merged(pilot, ["match"], condition="first")
-    if len(pilot) < 2:
+    pilot = _merged(_match_means(play, move, given, condition=codes_of(moves, "condition")), "match")
+    if (matches := len(pilot["match"])) < 2:
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
-    if pilot["condition"].is_unique:
-        pilot["condition"] = 0
-    means = pilot.groupby("condition")["mean"]
-    centres = means.transform("mean")
-    variance = ((pilot["mean"] - centres) ** 2).sum() / (len(pilot) - len(means))
+    condition = joint(pilot["condition"] * (_count(pilot["condition"]) < matches))  # conditions of one match are pooled
+    centres = means_by(pilot["mean"], condition)[condition]
+    variance = ((pilot["mean"] - centres) ** 2).sum() / (matches - _count(condition))
     if given is None:
         size, fewest = _share_to_find(pilot, centres, variance, effect, alpha)
     else:
@@ -130,11 +134,11 @@ def matches_needed(
 
 
 def _share_to_find(
-    pilot: pd.DataFrame, share: pd.Series, variance: float, effect: float, alpha: float
+    pilot: Columns, share: np.ndarray, variance: float, effect: float, alpha: float
 ) -> tuple[float, int]:
     """The effect in standard deviations of a match, and the fewest matches that could show it."""
     # A match is worth so many independent moves, here and at the changed share.
-    worth = _most_draws(pilot["hits"].sum(), pilot["n"].sum(), len(pilot)) / len(pilot)
+    worth = _most_draws(pilot["hits"].sum(), pilot["n"].sum(), len(share)) / len(share)
     if spread := (share * (1 - share)).mean():
         worth = spread / max(variance, spread / worth)
     before = share.clip(max(0, -effect), min(1, 1 - effect))
@@ -146,9 +150,7 @@ def _share_to_find(
     return size, max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
 
 
-def _amount_to_find(
-    pilot: pd.DataFrame, variance: float, effect: float, alpha: float, power: float
-) -> tuple[float, int]:
+def _amount_to_find(pilot: Columns, variance: float, effect: float, alpha: float, power: float) -> tuple[float, int]:
     """The same for an amount. The room for values that were not seen must be narrower than the effect found."""
     (least, most, known), centre = _range(pilot), pilot["mean"].mean()
     if not known and least == most:
@@ -168,99 +170,107 @@ def _amount_to_find(
 
 def _measured(
     moves: pd.DataFrame, move: str, column: str, limits: Limits | None
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+) -> tuple[pd.DataFrame, Columns | None]:
     """The checked rows that were asked, and their amounts if `move` names a column."""
     if not names_amounts(moves, move, column):
         return table.checked(as_moves(moves, column)), None
     moves = table.checked(completed(moves))
     given = amounts(moves, move, limits)
-    return moves[given["counted"].to_numpy()], given[given["counted"]].fillna({"least": -np.inf, "most": np.inf})
+    return moves[given["counted"]], taken(given, given["counted"])
 
 
-def _values(given: pd.DataFrame | None) -> np.ndarray | None:
-    return None if given is None else given["value"].to_numpy()
+def _values(given: Columns | None) -> np.ndarray | None:
+    return None if given is None else given["value"]
 
 
-def _match_means(play: Play, move: str, given: pd.DataFrame | None, **labels: np.ndarray) -> pd.DataFrame:
+def _match_means(play: Play, move: str, given: Columns | None, **labels: np.ndarray) -> Columns:
     """For each match and each of its `labels`, which have an entry a row of the table, the columns of `_JOINED`."""
     if given is None and str(move) not in play.legal:
         raise unknown("move", move, play.legal)
     counted = play.played if given is None else play.own & ~np.isnan(play.payoffs)
     at = play.source[counted]
-    rows = {name: codes[at] for name, codes in labels.items()}
+    rows = taken(labels, at)
     rows["match"], person = play.unit[np.nonzero(counted)[0]], play.person[counted]
     rows["person"] = np.where((person == NOBODY) & (person != NOBODY).any(), NOBODY - 1 - rows["match"], person)
     if given is None:
-        found = dict.fromkeys(["mean", "hits"], (play.moves[counted] == play.legal.index(str(move))).astype(int))
+        found = dict.fromkeys(["mean", "hits"], (play.moves[counted] == play.legal.index(str(move))).astype(float))
     else:
         found = dict.fromkeys(["mean", "lowest", "highest"], play.payoffs[counted])
-        found |= {end: given[end].to_numpy()[at] for end in ("least", "most")}
-    return _merged(pd.DataFrame(rows | found).assign(n=1), list(rows))
+        found |= {end: given[end][at] for end in ("least", "most")}
+    return _merged(rows | found | {"n": np.ones(len(at))}, *rows)
 
 
-def _merged(means: pd.DataFrame, keys: list[str], **kept: str) -> pd.DataFrame:
-    return means.groupby(keys, as_index=False).agg({name: _JOINED[name] for name in _JOINED if name in means} | kept)
+def _merged(rows: Columns, *keys: str) -> Columns:
+    """One row for all that have the same `keys`."""
+    code = joint(*(rows[key] - rows[key].min(initial=0) for key in keys))
+    merged = taken(rows, firsts(code)) | {"mean": means_by(rows["mean"], code)}
+    order = np.argsort(code, kind="stable")
+    starts = firsts(code[order])
+    return merged | {name: _JOINED[name].reduceat(rows[name][order], starts) for name in _JOINED if name in rows}
 
 
-def _range(means: pd.DataFrame) -> tuple[float, float, bool]:
+def _count(codes: np.ndarray) -> int:
+    return len(pd.unique(codes))
+
+
+def _range(means: Columns) -> tuple[float, float, bool]:
     """As `range_of`, for joined rows."""
     least, most = means["least"].min(), means["most"].max()
-    return (least, most, True) if 0 < most - least < np.inf else (means["lowest"].min(), means["highest"].max(), False)
+    return (least, most, True) if least < most else (means["lowest"].min(), means["highest"].max(), False)
 
 
-def _comparable(shares: pd.DataFrame, grid: pd.DataFrame, factor: str, code: int, named: list[str]) -> pd.DataFrame:
+def _comparable(means: Columns, grid: Columns, factor: str, code: int, named: list[str]) -> Columns:
     """The rows of two levels that have a counterpart at the other level, so that nothing else differs between them.
 
-    Each lies on the `side` of its level, in the `stratum` of the other factors, and in the `cell` of both.
+    Each lies on the `side` of its level, and in the `stratum` of the other factors.
     """
-    cells = grid[grid.index.isin(shares["cell"]) & grid[factor].isin([0, code])]
-    side = cells[factor] == code
-    others = [name for name in names([*named, *design.crossed(cells, side.to_numpy())]) if name != factor]
-    places = pd.DataFrame({"side": side.astype(int), "stratum": codes_of(cells[others])})
-    pair = shares.join(places, on="cell", how="inner")
-    pair["cell"] = 2 * pair["stratum"] + pair["side"]
-    paired = "unit" in pair and (pair.groupby("unit")["side"].nunique() == 2).any()
-    kept = pair[pair.groupby(["stratum", "unit"] if paired else "stratum")["side"].transform("nunique") == 2]
-    if 0 < len(kept) < len(pair):
+    pair = taken(means, np.isin(grid[factor][means["cell"]], [0, code]))
+    levels = taken(grid, pair["cell"])
+    side = (levels[factor] == code).astype(int)
+    others = [levels[name] for name in names([*named, *design.crossed(levels, side)]) if name != factor]
+    stratum = joint(np.zeros_like(side), *others)
+    paired = "unit" in pair and varies(side, pair["unit"]).any()
+    kept = varies(side, joint(stratum, pair["unit"]) if paired else stratum)
+    if kept.any() and not kept.all():
         warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
-    return kept
+    return taken(pair | {"side": side, "stratum": stratum}, kept)
 
 
-def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, Row]:
+def _difference(rows: Columns, tail: float) -> tuple[Interval, Row]:
     """The second side's mean less the first's, and the test that its interval inverts."""
-    pair = _merged(rows, ["cell", "side", "stratum", unit]).rename(columns={unit: "unit"})
-    test = {"p_value": np.nan, "units": pair["unit"].nunique()}
-    if pair.empty:
+    pair = _merged(rows, "side", "stratum", "unit")
+    side, unit, cell = pair["side"], pd.factorize(pair["unit"])[0], joint(pair["side"], pair["stratum"])
+    test, of_shares = {"p_value": np.nan, "units": _count(unit)}, "hits" in pair
+    if not len(side):
         return UNKNOWN, test
-    side, strata = (pair["side"] > 0).to_numpy(int), pair["stratum"].nunique()
-    cell = pair.groupby("cell")["mean"]
-    size = cell.transform("size").to_numpy()
-    means = np.bincount(side, pair["mean"] / size / strata)
-    means = means.round(12) if "hits" in pair else means
-    effect = means[1] - means[0]
-    units = pair.groupby(side)["unit"].nunique().to_numpy()
+    size, strata = np.bincount(cell)[cell], _count(pair["stratum"])
+    cell_means = means_by(pair["mean"], cell)
+    means = means_by(cell_means, side[firsts(cell)])
+    means = means.round(12) if of_shares else means
+    effect, units = means[1] - means[0], np.bincount(side[firsts(joint(side, unit))])
     if units.min() < 2:
-        return Interval(effect, *((-1, 1) if "hits" in pair else (np.nan, np.nan))), test
+        return Interval(effect, *((-1, 1) if of_shares else (np.nan, np.nan))), test
 
     # A cell of one unit has no spread of its own, so it is measured against the other cells of its side.
-    centre = np.where(size > 1, cell.transform("mean"), means[side])
+    centre = np.where(size > 1, cell_means[cell], means[side])
     cell_freedom = np.where(size > 1, size - 1, 1 - 1 / strata)
     errors = (2 * side - 1) * (pair["mean"] - centre) / np.sqrt(size * cell_freedom) / strata
-    joint = errors.groupby(pair["unit"]).sum()  # summing first pairs a unit that is on both sides
+    by_unit = np.bincount(unit, errors)  # summing first pairs a unit that is on both sides
     # Satterthwaite's degrees of freedom, as Bell and McCaffrey take them: from the design alone.
     freedom = (1 / size**2).sum() ** 2 / (1 / size**3 / cell_freedom).sum()
-    spread = Spread((joint**2).sum(), min(freedom, len(joint) - 1, units.sum() - 2))
-    if "hits" in pair:
+    spread = Spread((by_unit**2).sum(), min(freedom, len(by_unit) - 1, units.sum() - 2))
+    if of_shares:
         bounds = _share_bounds(pair, means, units, spread)
     else:
         if (parts := np.bincount(side, errors**2)).any():  # Welch's, since one side may hardly vary
             spread = spread._replace(freedom=min(spread.freedom, 1 / ((parts / parts.sum()) ** 2 / (units - 1)).sum()))
         draws = np.minimum(strata**2 / np.bincount(side, 1 / size**2), units)
-        ranges = np.array([_range(own) for _, own in pair.groupby(side)])
-        if not ranges[:, 2].all() and (pair.groupby(side)["highest"].max() == pair.groupby(side)["lowest"].min()).all():
+        sides = [taken(pair, side == own) for own in (0, 1)]
+        ranges = np.array([_range(own) for own in sides])
+        if not ranges[:, 2].all() and all(own["highest"].max() == own["lowest"].min() for own in sides):
             return Interval(effect, np.nan, np.nan), test
         # Two sides that each have rare low values lean opposite ways, and do not cancel unless their units are paired.
-        apart = [joint] if len(joint) < units.sum() else [errors[side == own] for own in (0, 1)]
+        apart = [by_unit] if len(by_unit) < units.sum() else [errors[side == own] for own in (0, 1)]
         bounds = _amount_bounds(means, draws, spread, np.array([own.max() + own.min() for own in apart]), ranges)
 
     def clearance(z: float) -> float:
@@ -269,23 +279,19 @@ def _difference(rows: pd.DataFrame, unit: str, tail: float) -> tuple[Interval, R
     if clearance(FURTHEST) >= 0:
         z = FURTHEST
     else:
-        z = optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
+        z = scipy.optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
     return Interval(effect, *bounds(-special.ndtri(tail))), test | {"p_value": 2 * special.ndtr(-z)}
 
 
-def _share_bounds(pair: pd.DataFrame, shares: np.ndarray, units: np.ndarray, spread: Spread) -> Bounds:
+def _share_bounds(pair: Columns, shares: np.ndarray, units: np.ndarray, spread: Spread) -> Bounds:
     """Newcombe's interval, at the two sides' effective sample sizes."""
-    from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
-
     ceiling = _most_draws(np.bincount(pair["side"], pair["hits"]), np.bincount(pair["side"], pair["n"]), units)
     binomial = (shares * (1 - shares) / units).sum()
     measured = units * binomial / spread.variance if binomial and spread.variance else np.inf
 
     def bounds(z: float) -> tuple[float, float]:
-        beyond = special.ndtr(-z)
-        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(spread.freedom, beyond)) ** 2
-        hits = shares * draws
-        return confint_proportions_2indep(hits[1], draws[1], hits[0], draws[0], method="newcomb", alpha=2 * beyond)
+        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(spread.freedom, special.ndtr(-z))) ** 2
+        return wilson(shares[1], draws[1], z).minus(wilson(shares[0], draws[0], z))[1:]
 
     return bounds
 

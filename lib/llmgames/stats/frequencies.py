@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+import scipy
+from scipy import special
 
 from llmgames import table
 from llmgames.errors import StudyError, amount, unknown, whole_number
@@ -13,6 +14,8 @@ from llmgames.stats.design import By, labels_of
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied
 from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
+
+__all__ = ["band", "rolling", "shares", "uniformity"]
 
 
 def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", level: float = 0.95) -> pd.DataFrame:
@@ -113,7 +116,9 @@ def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
     rounds = np.nonzero(play.played)[0]
     blocks = np.arange(n) * round(each[0].spreads[0].freedom + 1) // n
     unit = pd.factorize(play.unit[rounds] if each[0].matches > 2 else blocks)[0]
-    counts = sparse.csr_array((np.ones(n), (unit, play.moves[play.played])), (unit.max() + 1, len(target)))[:, tested]
+    counts = scipy.sparse.csr_array((np.ones(n), (unit, play.moves[play.played])), (unit.max() + 1, len(target)))[
+        :, tested
+    ]
     sizes = np.bincount(unit).astype(float)
     cross = np.outer(counts.T @ sizes, shares)
     scatter = (counts.T @ counts).toarray() - cross - cross.T + sizes @ sizes * np.outer(shares, shares)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
+from llmgames.codes import codes_of, firsts, joint, members
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game
 from llmgames.stats import design
 from llmgames.stats.design import By
-from llmgames.table import codes_of
 
 Row = dict[str, Any]
 MISSING = -1
@@ -27,7 +27,7 @@ class Play:
     """
 
     table: pd.DataFrame  # all of it, checked
-    rules: pd.DataFrame  # a few of its rows, which show every game that the group plays
+    rules: list[table.Rules]  # of every game that the group plays
     game: str
     legal: tuple[str, ...]
     alone: bool  # is it a game of one player?
@@ -96,9 +96,8 @@ class Play:
         """A code from 0 for each match. A lone round has no shares of its own, so one-shot games alike share one."""
         _, match, lengths = np.unique(self.match, return_inverse=True, return_counts=True)
         if (lone := lengths[match] == 1).any():
-            seats = self.table.filter(["condition", "prompt", "player_id"])
-            alike = pd.DataFrame({seat: codes_of(seats.iloc[rows]) for seat, rows in enumerate(self.source[lone].T)})
-            match[lone] = len(lengths) + codes_of(alike)
+            seats = codes_of(self.table.iloc[self.source[lone].ravel()], "condition", "prompt", "player_id")
+            match[lone] = len(lengths) + joint(*seats.reshape(lone.sum(), -1).T)
         return np.unique(match, return_inverse=True)[1]
 
     def require_payoffs(self) -> None:
@@ -139,7 +138,7 @@ def groups(
     A statistic of payoffs or other amounts gives them as `values`, and then takes games that have no moves.
     """
     match, group = table.match_codes(moves), codes_of(labels)
-    number, seat = _counts(moves, "round", least=0), _counts(moves, "seat", least=1) - 1
+    number, seat = counted_from(moves, "round", 0), counted_from(moves, "seat", 1) - 1
     if seat.max() > 1 and not any_seats:
         raise StudyError(
             "This statistic is for two players, and the table has a third seat. "
@@ -153,25 +152,22 @@ def groups(
         )
     source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
     source[round_of, seat] = np.arange(len(moves))
-    about, void = table.rules(moves), table.voided(moves)
-    moveless = (about["legal_moves"].isna() & about["legal_answers"].notna()).to_numpy()
-    if values is None and moveless.any():
+    (kind, kinds), void = table.rules(moves), table.voided(moves)
+    if values is None and not all(rules.has_moves for rules in kinds):
         raise table.no_moves(moves)
-    about["move"] = moves["move"].mask(moveless).array
-    move_codes, move_names = pd.factorize(about["move"])
+    move_codes, move_names = pd.factorize(moves["move"])
     payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan) if values is None else values
     draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
     unit, own = table.independent(match, draw), np.ones(len(moves), bool)
     drawn = own
     if draw is not None:
-        met = codes_of(pd.DataFrame(np.where(source == MISSING, MISSING, draw[source])))[round_of]
-        own = table.first_copies(match, group, draw, met, pd.factorize(payoffs)[0])
+        met = joint(*np.where(source == MISSING, 0, draw[source] + 1).T)[round_of]
+        own = table.first_copies(match, group, draw, met, pd.factorize(payoffs)[0] + 1)
         drawn = table.first_copies(match, group, draw)
-    members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    named = labels.iloc[[rows[0] for rows in members]].to_dict("records") if len(labels.columns) else [{}]
-    kind, kinds = table.distinct(about)
-    game_of = cache(lambda seen: _game(kinds.iloc[list(seen)]))  # thousands of groups may share one answer
-    for code, (label, rows) in enumerate(zip(named, members, strict=True)):
+    # Thousands of groups may share one answer.
+    game_of = cache(lambda seen: _game([kinds[code] for code in seen]))
+    recoded = cache(lambda legal: np.r_[pd.Index(legal, object).get_indexer(move_names.astype(object)), MISSING])
+    for code, (label, rows) in enumerate(zip(records(labels, firsts(group)), members(group), strict=True)):
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
             rows = rows[np.isin(match[rows], match[rows[own[rows]]])]
         used, position = np.unique(round_of[rows], return_inverse=True)
@@ -180,7 +176,11 @@ def groups(
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
         absent, some_row = grid == MISSING, grid.max(axis=1)
         game = game_of(tuple(np.unique(kind[grid[~absent]])))
-        recode = [game["legal"].index(name) if name in game["legal"] else MISSING for name in move_names]
+        written = np.where(absent, MISSING, move_codes[grid])
+        played = recoded(game["legal"])[written]
+        if game["legal"] and len(strays := written[(played == MISSING) & (written != MISSING)]):
+            stray, legal = move_names.tolist()[strays[0]], ", ".join(game["legal"])
+            raise StudyError(f"{stray!r} is not one of {legal}. lg.read_moves translates other labels.")
         inside = ~absent & (group[grid] == code)
         yield label, Play(
             table=moves,
@@ -191,7 +191,7 @@ def groups(
             weight=np.ones(len(used)),
             round=rounds[used] % span,
             source=grid,
-            moves=np.where(absent, MISSING, np.array([*recode, MISSING])[move_codes[grid]]),
+            moves=played,
             payoffs=np.where(absent, np.nan, payoffs[grid]),
             void=~absent & void[grid],
             person=np.broadcast_to(design.NOBODY, grid.shape) if person is None else person[grid],
@@ -211,6 +211,11 @@ def tabulate(
         found += [labelled(label, row) for row in rows(play)]
         games.append((play.game, play.legal))
     return of_games(framed(found), games)
+
+
+def records(labels: pd.DataFrame, rows: np.ndarray) -> list[Row]:
+    cells = {str(name): labels[name].array.take(rows).tolist() for name in labels}
+    return [{name: values[at] for name, values in cells.items()} for at in range(len(rows))]
 
 
 def framed(rows: list[Row]) -> pd.DataFrame:
@@ -235,16 +240,21 @@ def labelled(label: Row, row: Row) -> Row:
     return label | row
 
 
-def _game(rows: pd.DataFrame) -> Row:
+def _game(rules: list[table.Rules]) -> Row:
     """What `Play` holds of the game. The paper's moves always come in the paper's order."""
-    moveless = (rows["legal_moves"].isna() & rows["legal_answers"].notna()).any()
-    legal = () if moveless else table.legal_moves(rows)
-    legal = next((game.moves for game in GAMES.values() if set(game.moves) == set(legal)), legal)
-    alone = bool((rows["game_type"] == table.ONE_PLAYER).all())
-    return {"rules": rows, "game": " and ".join(map(str, rows["game"].unique())), "legal": legal, "alone": alone}
+    names = [*dict.fromkeys(str(each.game) for each in rules)]
+    offered = [each.moves for each in rules] if all(each.has_moves for each in rules) else [()]
+    if len({frozenset(legal) for legal in offered}) > 1:
+        raise StudyError(
+            f"One group mixes {'the games' if names[1:] else 'forms of'} {' and '.join(sorted(names))}, whose moves "
+            "differ. Add 'game' or 'condition' to by=, or filter the table."
+        )
+    legal = next((game.moves for game in GAMES.values() if {*game.moves} == {*offered[0]}), offered[0])
+    alone = all(each.game_type == table.ONE_PLAYER for each in rules)
+    return {"rules": rules, "game": " and ".join(names), "legal": legal, "alone": alone}
 
 
-def _counts(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:
+def counted_from(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:
     values = pd.to_numeric(moves[column], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     if not ((values >= least) & (values == np.floor(values))).all():
         raise StudyError(f"Every {column} must be a whole number, counted from 1. lg.read_moves builds such a table.")

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from llmgames import table
 from llmgames.errors import StudyError
 from llmgames.games import RPS
 from llmgames.stats.design import By
 from llmgames.stats.groups import MISSING, Play, Row, tabulate
 from llmgames.stats.uncertainty import mean, share_row, simulated_p, with_holm
+
+__all__ = ["dependence", "exploitability", "reactions"]
 
 # Each move beats the one before it in a circle, so steps around that circle name both results and shifts.
 RESULTS = {"win": 1, "tie": 0, "loss": 2}
@@ -73,7 +74,7 @@ def _turn(play: Play, *, evenly: bool) -> int:
     """1 if the game's wins go round as usual, and -1 if the other way. With `evenly`, all must be worth the same."""
     play.require_moves_of(RPS)
     play.require_payoffs()
-    games = table.payoffs(play.rules, play.legal)
+    games = [rules.payoffs(play.legal) for rules in play.rules]
     for turn in (1, -1):
         wins = turn * NET_WINS
         circular = all((np.sign(first - second.T) == wins).all() for first, second in games)

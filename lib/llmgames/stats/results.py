@@ -14,6 +14,8 @@ from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import MISSING, Play, Row, groups, tabulate, with_seat
 from llmgames.stats.uncertainty import UNKNOWN, Interval, mean, share_row
 
+__all__ = ["milestones", "outcomes", "scores", "ties"]
+
 
 def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Rounds in which all play the same move. A row per group, where `observed` = `chance` + `bias` + `excess`.
@@ -116,9 +118,7 @@ def tied(play: Play) -> np.ndarray:
 
 def won(play: Play) -> np.ndarray:
     """Grid: did this seat earn more than the other?"""
-    if (
-        play.game == RPS.name and play.rules["legal_answers"].isna().all()
-    ):  # its payoff alone tells, so one seat will do
+    if all(rules.built_in is RPS for rules in play.rules):  # its payoff alone tells, so one seat will do
         return play.payoffs > 0
     play.require_opponent()
     return play.payoffs > play.payoffs[:, ::-1]
@@ -147,10 +147,16 @@ def _excess_ties(play: Play, level: float) -> Interval:
 
 def require_paid(moves: pd.DataFrame) -> None:
     """Refuse a game that has no payoffs. One whose rounds were all void may have them."""
-    about = table.rules(moves)
-    unpaid = about["legal_answers"].notna() & ~(table.voided(moves) & moves.reindex(columns=["void"])["void"].notna())
-    games = about["game"][unpaid | about["game_type"].isin([table.ONE_PLAYER])].unique()
-    if never := {*games} - {*about["game"][moves["payoff"].notna()].unique()}:
+    kind, kinds = table.rules(moves)
+    paid, settled = (
+        np.bincount(kind, rows) > 0 for rows in (table.filled(moves, "payoff"), ~table.holds(moves, "void", True))
+    )
+    may_not_pay = [
+        rules.game_type == table.ONE_PLAYER or (rules.is_function and ran)
+        for rules, ran in zip(kinds, settled, strict=True)
+    ]
+    games = np.array([rules.game for rules in kinds], object)
+    if never := {*games[may_not_pay]} - {*games[paid]}:
         raise StudyError(
             f"This statistic needs payoffs, and {min(never)!r} has none: it is a game of one player, or never paid. "
             "Leave it out, or use shares or average."
@@ -163,9 +169,9 @@ def payoff_range(play: Play) -> tuple[float, float, bool]:
     Payoffs seen count in any case, as a user may rescale them.
     """
     paid = [play.payoffs[play.own & ~np.isnan(play.payoffs)]]
-    functions = play.rules["legal_answers"].notna().any() or play.alone
-    if known := bool(table.matrix_known(play.rules).all() or not functions):
+    functions = any(rules.is_function for rules in play.rules) or play.alone
+    if known := all(rules.has_matrix for rules in play.rules) or not functions:
         seats, others = np.flatnonzero(play.own.any(axis=0)).clip(max=1), play.moves.shape[1] - 1
-        paid += [game[seats].ravel() * others for game in table.payoffs(play.rules, play.legal)]
+        paid += [rules.payoffs(play.legal)[seats].ravel() * others for rules in play.rules]
     every = np.concatenate(paid)
     return every.min(initial=np.inf), every.max(initial=-np.inf), known

@@ -11,6 +11,8 @@ from llmgames.stats.design import By
 from llmgames.stats.groups import Play, Row, tabulate
 from llmgames.stats.uncertainty import UNKNOWN, Interval, exact_bounds, simulated_p, with_holm
 
+__all__ = ["fidelity"]
+
 
 def fidelity(table: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     """Are moves independent draws from their stored probabilities? Takes a moves table with `p_R`, `p_P`, ... added.

@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
+from llmgames.codes import codes_of, firsts, joint, members, varies
 from llmgames.errors import StudyError, warn
 from llmgames.stats import design
 from llmgames.stats.answers import completed
 from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import MISSING, Play, Row, groups, labelled
+from llmgames.stats.groups import MISSING, Play, Row, counted_from, groups, labelled, records
 from llmgames.stats.results import payoff_range, require_paid
 from llmgames.stats.uncertainty import mean, tail_of
-from llmgames.table import codes_of
+
+__all__ = ["leaderboard"]
 
 
 def leaderboard(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -28,10 +30,9 @@ def leaderboard(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
     require_paid(moves)
     if design.unnamed(moves).any():
         raise StudyError("A leaderboard needs a name on every row. Fill the player column.")
-    labels = columns_of(moves, names(by))
-    rows = []
-    for _, at in labels.groupby(codes_of(labels)).indices.items():
-        label = {name: labels[name].iloc[at[0]] for name in labels}
+    labels, rows = columns_of(moves, names(by)), []
+    group = codes_of(labels)
+    for label, at in zip(records(labels, firsts(group)), members(group), strict=True):
         board = sorted(_standings(moves.iloc[at], level), key=lambda row: np.nan_to_num(-row["mean"], nan=np.inf))
         rows += [labelled(label, row) for row in board]
     found = pd.DataFrame(rows)
@@ -44,22 +45,18 @@ def _standings(moves: pd.DataFrame, level: float) -> list[Row]:
     if moves["game"].nunique() > 1:
         raise StudyError("The table mixes games, whose payoffs are not alike. Pass by='game', or filter it.")
     player, everyone = pd.factorize(moves["player"].astype(str))
-    match, seat = codes_of(moves[table.MATCH]), moves["seat"].to_numpy(int)
-    seated, seating = table.distinct(pd.DataFrame({"match": match, "seat": seat, "player": player}))
-    # A sum of these names the others at the table, in any order.
-    marks = pd.Series(pd.util.hash_array(seating["player"].to_numpy() + 1) >> 8, dtype="int64")
-    others = marks.groupby(seating["match"]).transform("sum") - marks
-    alone = seating.groupby("match")["player"].transform("nunique") == 1
-    solitary = alone.groupby(seating["player"]).transform("all")
-    counted = ~alone | solitary | (seating["player"][alone].nunique() == len(everyone))
-    symmetric = table.matrix_known(moves).all() and not design.asymmetric(moves).any()
-    opponents = pd.factorize(others)[0][seated]
-    factors = design.other_factors(moves, []).drop(columns=["player", "other players", "condition"], errors="ignore")
-    setting = codes_of(factors if symmetric else factors.assign(seat=seat))
+    match, seat = table.match_codes(moves), counted_from(moves, "seat", 1)
+    opponents, alone = design.company(player, joint(match, seat), match), ~varies(player, match)
+    met_others = np.bincount(player, ~alone) > 0
+    counted = ~alone | ~met_others[player] | np.bincount(player, alone).all()
+    symmetric = all(rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in table.rules(moves)[1])
+    factors = design.other_factors(moves, [])
+    varied = [codes for name, codes in factors.items() if name not in ("player", "other players", "condition")]
+    setting = joint(seat * (not symmetric), *varied)
     roles = design.unlike_roles(moves, match).any() and seat.max() == 2
 
     rows = []
-    labels = pd.DataFrame({"player": np.where(counted.to_numpy()[seated], player, MISSING)})
+    labels = pd.DataFrame({"player": np.where(counted, player, MISSING)})
     for label, play in groups(moves, labels, any_seats=True, values=table.paid(moves)):
         if (own := label["player"]) != MISSING:
             scored = play.own & ~np.isnan(play.payoffs)
@@ -78,8 +75,8 @@ def _standings(moves: pd.DataFrame, level: float) -> list[Row]:
 def _standing(play: Play, scored: np.ndarray, others: np.ndarray, setting: np.ndarray, level: float) -> Row:
     """For each row of the table, `others` has a code for its opponents, and `setting` for its role and factors."""
     rounds, opponents = np.nonzero(scored)[0], others[play.source[scored]]
-    cell = codes_of(pd.DataFrame({"opponents": opponents, "setting": play.codes(setting)[rounds]}))
-    shared_by = np.bincount(opponents[np.unique(cell, return_index=True)[1]])
+    cell = joint(opponents, play.codes(setting)[rounds])
+    shared_by = np.bincount(opponents[firsts(cell)])
     weight, stratum = np.zeros(len(scored)), np.zeros(len(scored), int)
     weight[rounds], stratum[rounds] = 1 / (np.bincount(cell)[cell] * shared_by[opponents]), cell
     payoff = mean(replace(play, weight=weight, stratum=stratum), play.payoffs, scored)

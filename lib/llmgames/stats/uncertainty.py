@@ -252,6 +252,11 @@ def exact_bounds(share: float, draws: float, tail: float) -> tuple[float, float]
     return float(np.fmax(low, 0)), float(np.fmin(high, 1))  # in the furthest tails SciPy's inverse gives NaN
 
 
+def wilson(share: float, draws: float, z: float) -> Interval:
+    centre, arm = share * draws + z**2 / 2, z * np.sqrt(draws * share * (1 - share) + z**2 / 4)
+    return Interval(share, (centre - arm) / (draws + z**2), (centre + arm) / (draws + z**2))
+
+
 def tail_of(level: float) -> float:
     if not isinstance(level, Real) or not 0.5 <= level < 1:
         raise StudyError(f"level must be at least 0.5 and below 1, such as 0.95, not {level!r}.")
@@ -260,11 +265,10 @@ def tail_of(level: float) -> float:
 
 def with_holm(tests: pd.DataFrame) -> pd.DataFrame:
     """Add `p_holm`: `p_value` corrected for all the tests in the table."""
-    from statsmodels.stats.multitest import multipletests  # here, so that only a test waits for it
-
-    tested = tests["p_value"].dropna()
-    adjusted = pd.Series(multipletests(tested, method="holm")[1] if len(tested) else [], tested.index, dtype=float)
-    tests.insert(list(tests).index("p_value") + 1, "p_holm", adjusted)
+    # statsmodels' own collects the garbage at every call, which takes longer than most tests.
+    tested = tests["p_value"].dropna().sort_values()
+    adjusted = (tested * np.arange(len(tested), 0, -1)).cummax().clip(upper=1)
+    tests.insert(list(tests).index("p_value") + 1, "p_holm", adjusted.astype(float))
     return tests
 
 

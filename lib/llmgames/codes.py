@@ -1,0 +1,72 @@
+"""Rows as integer codes. Grouping them with NumPy is many times quicker than with pandas, on tables of any size."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Columns = dict[str, np.ndarray]  # of one length
+
+
+def codes_of(table: pd.DataFrame, *columns: Hashable) -> np.ndarray:
+    """A number for each distinct row of these `columns`, or of all, from 0 in order of appearance.
+
+    A column that the table lacks counts as missing in every row.
+    """
+    chosen = [table[name] for name in columns if name in table] if columns else [cells for _, cells in table.items()]
+    plain = (cells.astype(str) if cells.dtype == "O" else cells for cells in chosen)  # a factor's level may be a list
+    return joint(np.zeros(len(table), int), *(pd.factorize(cells.array)[0] + 1 for cells in plain))
+
+
+def joint(*codes: np.ndarray) -> np.ndarray:
+    """A number for each combination of these codes, none of which is negative, from 0 in order of appearance."""
+    combined, size = codes[0].astype(int), int(codes[0].max(initial=0)) + 1
+    for more in codes[1:]:
+        levels = int(more.max(initial=0)) + 1
+        if size * levels > 2**62:
+            combined, size = pd.factorize(combined)[0], len(combined)
+        combined, size = combined * levels + more, size * levels
+    return pd.factorize(combined)[0]
+
+
+def firsts(codes: np.ndarray) -> np.ndarray:
+    """Where each code first stands, if they count from 0 in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def varies(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """For each row: do the rows with its code of `within` have several `codes`?"""
+    some = np.zeros(within.max(initial=0) + 1, codes.dtype)
+    some[within] = codes
+    return np.bincount(within, codes != some[within])[within] > 0
+
+
+def means_by(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The mean for each code. That of equal values is exact, so that what never varies is seen not to."""
+    some = np.zeros(codes.max(initial=-1) + 1)
+    some[codes] = values
+    return some + np.bincount(codes, values - some[codes]) / np.bincount(codes)
+
+
+def members(codes: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each code."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def taken(columns: Columns, rows: np.ndarray) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def distinct(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[tuple[Any, ...]]]:
+    """Each row's code, and the cells that each code stands for."""
+    codes = codes_of(table, *columns)
+    return codes, list(zip(*(cells_at(table, name, firsts(codes)) for name in columns), strict=True))
+
+
+def cells_at(table: pd.DataFrame, column: str, rows: np.ndarray) -> list[Any]:
+    """With None for a cell, or a column, that is missing."""
+    if column not in table:
+        return [None] * len(rows)
+    cells = table[column].array.take(rows)
+    return [None if missing else cell for cell, missing in zip(cells.tolist(), cells.isna(), strict=True)]
