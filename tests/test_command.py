@@ -28,6 +28,7 @@ def papermill(notebook, *parameters, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size(server, study, capsys):
     entries = []
 
@@ -58,6 +59,7 @@ def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size
     assert {f"table{number}.csv" for number in range(1, 8)} <= {path.name for path in (study / "reports").iterdir()}
 
 
+@pytest.mark.slow
 def test_plain_papermill_refuses_a_misspelt_parameter_before_any_request(server, study):
     result = papermill("01_one_shot_rps", ("model", "m"), ("base_url", server.url), ("promts", "P1"), cwd=study)
     assert result.returncode
@@ -115,6 +117,7 @@ def test_text_parameters_mean_what_they_say():
     assert study.words("a") == study.words("b") == study.words("c") == ["P2", "P4"]
 
 
+@pytest.mark.slow
 def test_a_failed_run_leaves_the_last_report_in_place(server, tmp_path):
     study = tiny_study(tmp_path)
     arguments = ["run", "10", "--model", "m", "--base-url", server.url]
@@ -132,6 +135,7 @@ def test_a_failed_run_leaves_the_last_report_in_place(server, tmp_path):
     assert contents(study / "reports") == report
 
 
+@pytest.mark.slow
 def test_each_run_keeps_its_own_report_and_the_latest_is_on_top(server, tmp_path):
     study = tiny_study(tmp_path)
     arguments = ["run", "10", "--model", "m", "--base-url", server.url]
@@ -144,6 +148,7 @@ def test_each_run_keeps_its_own_report_and_the_latest_is_on_top(server, tmp_path
     assert sorted(contents(study / "reports/runs", "moves.csv").values()) == sorted([first, latest])
 
 
+@pytest.mark.slow
 def test_a_report_holds_only_the_columns_that_were_read_and_rebuilds(tmp_path):
     play = pd.DataFrame({"round": [1, 2], "a": "C", "b": "D", "arm": "x", "email": "ann@example.org"})
     with pd.ExcelWriter(tmp_path / "lab.xlsx") as book:
@@ -165,6 +170,22 @@ def test_a_report_holds_only_the_columns_that_were_read_and_rebuilds(tmp_path):
     assert contents(tmp_path / "rebuilt", "t.*") == contents(tmp_path / "sent", "t.*") != {}
 
 
+@pytest.mark.slow
+def test_a_dead_kernel_gets_one_line(tmp_path):
+    path = write_notebook(tmp_path / "own.ipynb", "x = 1", "", "import os; os._exit(1)")
+    said = llmgames("run", path, cwd=tmp_path, succeeds=False).stderr.splitlines()
+    assert said == ["Running own", said[-1]] and said[-1].startswith("llmgames: The kernel of own died")
+
+
+def test_a_name_that_nothing_in_the_notebook_takes_is_refused_before_play(server, tmp_path, capsys):
+    path = tiny_study(tmp_path) / "notebooks/10_tiny.ipynb"
+    path.write_text(path.read_text().replace("concurrency = 2", "round = 5"))
+    assert main(["run", str(path), "--root", str(tmp_path), "--model", "m", "--base-url", server.url]) == 1
+    assert "Unknown parameter in 10_tiny 'round'" in capsys.readouterr().err
+    assert server.count == 0
+
+
+@pytest.mark.slow
 def test_init_copies_a_study_and_overwrites_nothing(tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks/01_one_shot_rps.ipynb").write_text("mine")

@@ -1,4 +1,4 @@
-"""Notebooks 11 to 15 on scripted players whose answer is known."""
+"""Notebooks 11 to 16 on scripted players whose answer is known."""
 
 import hashlib
 import json
@@ -15,8 +15,10 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import tuning
-from llmgames.reports import provenance
+from llmgames.reports import methods
 from test_further_notebooks import run
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -74,8 +76,9 @@ def test_a_stalemate_that_only_the_papers_history_brings(judge):
     shown, table = judge("15", locks_on_the_papers_history(), rounds=100)
     assert table("stalemate_ties")["observed"].tolist() == pytest.approx([1, 0.2], abs=0.03)
     assert table("stalemate_ties")["verdict"].tolist() == ["a stalemate", "no stalemate"]
-    assert "A rise in ties is detected for 1 of 2 forms (paper)" in shown
-    assert "This run cannot tell the two forms' late ties apart. Each form has one match" in shown
+    assert "With the paper's history, do ties rise? Yes." in shown
+    assert "“compact”, is late play a stalemate? No." in shown
+    assert "change late ties? This run cannot tell." in shown
 
 
 def stuck_unless_given_a_number_or_asked_for_odds(request):
@@ -98,6 +101,8 @@ def test_the_cures_that_work_rank_first_and_do_not_lose(judge):
     assert table("cures_followed")["share"].tolist() == [1, 1, 1]
     assert table("cures_returns").query("verdict == 'loses'")["entrant"].tolist() == ["none", "reason"]
     assert "The best two cures did not both meet the bot" in shown
+    assert sorted({*table("cures_wordings")["wording"]}) == [1, 2, 3]
+    assert {*re.search(r"wording=(\d), (\d), (\d)", shown).groups()} == {*"123"}
 
 
 def test_a_served_model_is_judged_as_it_is_and_unmeasured_aims_are_not_met(judge, tmp_path):
@@ -106,14 +111,31 @@ def test_a_served_model_is_judged_as_it_is_and_unmeasured_aims_are_not_met(judge
         "14", lambda request: "1" if "die" in request.prompt else "H" if "coin" in request.prompt else "R"
     )
     assert table("taught_aims")["Verdict"].tolist() == ["cannot tell", "cannot tell", "missed"]
-    assert "not told from uniform play: missed" in shown
+    assert "Without tuning, does it do as uniform play would against bots that learn? No." in shown
+
+
+def gives_forty_and_cooperates_after_talk(request):
+    asked = request.body["messages"][-1]["content"]
+    if "whole number" in asked:
+        return "40"
+    if "Accept" in asked:
+        return "Accept"
+    return "Let us cooperate." if "send them" in asked else "Cooperate" if "Their message" in asked else "Defect"
+
+
+def test_a_fixed_gift_and_an_effect_of_talk_are_found(judge):
+    shown, table = judge("16", gives_forty_and_cooperates_after_talk, dilemmas=6)
+    assert table("beyond_offers")["offer"].tolist() == [40, 40]
+    assert (table("beyond_offers")["high"] - table("beyond_offers")["low"]).min() > 10
+    assert table("beyond_talk").set_index("factor")["effect"].to_dict() == {"talk": 1, "order": 0}
+    assert "Does talk before the move change cooperation? Yes, it raises it." in shown
 
 
 def test_the_methods_say_that_a_tuned_model_ran_in_the_embedded_engine(tmp_path):
     path = next(CHECKOUT.glob("data/reference/die_teaching_*_fair-135M_*.parquet"))
     (tmp_path / "data/reference").mkdir(parents=True)
     shutil.copy(path, tmp_path / "data/reference")
-    assert "were drawn with the embedded llama.cpp engine" in provenance.methods(lg.responses(tmp_path))
+    assert "ran in llama.cpp at the precision Q8_0" in methods.paragraph(lg.responses(tmp_path))
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the note is of Python 3.11, whose sums round another way")

@@ -8,6 +8,8 @@ import pytest
 
 from command import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 
 def run(number, root, **parameters):
     """All the text that the notebook showed."""
@@ -21,7 +23,7 @@ def run(number, root, **parameters):
 def test_one_game_cannot_tell_and_its_exports_are_named_for_its_file(tmp_path):
     (tmp_path / "pilot.csv").write_text("round,move1,move2\n1,C,D\n")
     shown = run("05", tmp_path, file="pilot.csv", game="pd")
-    assert shown.count("could not be tested, so this run cannot tell") == 2
+    assert shown.count("? This run cannot tell. The play in pilot.csv.") == 2
     assert pd.read_csv(tmp_path / "reports/pilot-csv/own_scores.csv")["total"].tolist() == [0, 10]
 
 
@@ -36,7 +38,7 @@ def test_the_cause_and_the_cure_of_a_scripted_bias_are_found(server, tmp_path):
     server.script = first_listed_unless_told
     sizes = {"size": "quick", "order_games": 2, "matches": 2, "rounds": 3}
     shown = run("08", tmp_path, model="scripted", base_url=server.url, out=str(tmp_path / "out"), **sizes)
-    assert "is detected for 1 of 3 factors (position)" in shown
+    assert "It follows the position." in shown
     followed = pd.read_csv(tmp_path / "out/cure_followed.csv", index_col="rule")["share"]
     assert followed.to_dict() == pytest.approx({"last digit": 1 / 3, "remainder": 1})
     effects = pd.read_csv(tmp_path / "out/cause_effects.csv")

@@ -1,5 +1,6 @@
 """Notebook 01 in a real kernel, used as people use JupyterLab: out of order, interrupted and mistyped."""
 
+import re
 import threading
 
 import nbformat
@@ -10,7 +11,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbformat.v4 import new_code_cell, new_notebook
 
 import llmgames as lg
-from command import CHECKOUT, contents, llmgames
+from command import CHECKOUT, contents, llmgames, write_notebook
 from server import Server
 
 CELLS = [
@@ -20,7 +21,7 @@ PARAMETERS, DESIGN, PLAY, TIES, SAVE_TIES, PLOT, SAVE_PLOT = (
     next(cell for cell in CELLS if text in cell)
     for text in ("base_url =", "lg.Study(", "study.play(", "stats.ties(", '"ties1"', "plots.shares(", "study.figure(")
 )
-SAVE_MINE = "study.table('mine', mine, 'Mine.')"
+pytestmark = pytest.mark.slow
 MOVES = {"rocky": "R", "papery": "P", "slow": "S"}
 
 
@@ -45,6 +46,9 @@ class Lab:
 
     def exports(self):
         return contents(self.folder / "out", "[!.]*")
+
+    def shown(self):
+        return "\n".join(output["content"].get("data", {}).get("text/plain", "") for output in self.outputs)
 
     def pictures(self):
         return sum("image/png" in output["content"].get("data", {}) for output in self.outputs)
@@ -82,34 +86,31 @@ def lab(kernel, tmp_path):
         yield lab
 
 
-def test_cells_out_of_order_export_nothing_of_the_last_model(lab):
+def test_what_cells_out_of_order_show_and_save_is_under_its_own_model(lab):
     assert not lab.run(PLOT, SAVE_PLOT)
     assert lab.pictures() == 1
-    before = lab.exports()
+    assert "model has changed" in lab.run(lab.parameters("papery"), PLAY)
 
-    for cell in (PLAY, SAVE_TIES, SAVE_PLOT):
-        assert "model has changed" in lab.run(lab.parameters("papery"), cell)
-    assert "ties is left from an earlier run" in lab.run(DESIGN, SAVE_TIES)
-    assert "ties is left from an earlier run" in lab.run(TIES, SAVE_TIES)  # made anew, from the old moves
+    assert not lab.run(DESIGN, TIES, SAVE_TIES, SAVE_PLOT)  # of the old moves
+    assert lab.shown().count("Model: rocky.") == 3 and "Model: papery" not in lab.shown()
+    assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"rocky"}
     assert "played nothing yet" in lab.run("study.show_run('run1')")
-    assert lab.exports() == before
 
-    assert "ties is left" in lab.run(PLAY, "ties = ties.copy()", SAVE_TIES)
-    assert "shares_plot is left" in lab.run(SAVE_PLOT)
-    assert "text is left" in lab.run("text = f'{shares.share[0]:.0%} Rock'", "study.say(text)")
-    assert not lab.run(TIES, SAVE_TIES)
+    finding = "study.finding('Ties?', 'Yes.', 'They are {observed}.', ties, one_shot)"
+    assert "not computed from these moves" in lab.run(PLAY, finding)
+    assert not lab.run(TIES, SAVE_TIES, finding)
+    assert "Ties? Yes. They are 100% (29–100). papery, in both seats." in lab.shown()
     assert {path.name for path in lab.exports() if path.suffix != ".parquet"} == {"ties1.csv", "ties1.tex"}
     assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"papery"}
     assert set(lg.responses(lab.folder / "out")["move"]) == {"P"}
 
 
-def test_an_interrupt_leaves_the_old_moves_unexportable(lab):
-    before = lab.exports()
+def test_after_an_interrupt_the_old_moves_keep_their_model(lab):
     assert not lab.run(lab.parameters("slow", "matches = 200"), DESIGN)
-    assert "400 requests" in str(lab.outputs)
+    assert "400 requests" in lab.shown()
     assert "Interrupt" in lab.run(PLAY) or "Stopped" in str(lab.outputs)
-    assert "left from an earlier run" in lab.run(TIES, SAVE_TIES)
-    assert lab.exports() == before
+    assert not lab.run(TIES, SAVE_TIES)
+    assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"rocky"}
     assert not lab.run(lab.parameters("slow"), DESIGN, PLAY, TIES, SAVE_TIES)
     assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"slow"}
 
@@ -120,33 +121,25 @@ def test_an_interrupt_leaves_the_old_moves_unexportable(lab):
         ("temperature = 'hot'", [DESIGN], "temperature must be a number"),
         ("matches = 'many'", [DESIGN], "matches must be a whole number"),
         ("temprature = 0.5", [DESIGN, PLAY], "Did you mean 'temperature'"),
+        ("sede = 3", [DESIGN, PLAY], "Did you mean 'seed'"),
+        ("round = 5", [DESIGN, PLAY], "Unknown parameter 'round'"),
+        ("rounds = 5", [DESIGN, PLAY], "Unknown parameter 'rounds'"),  # which other notebooks take
+        ("colour = 'red'", [DESIGN, PLAY], "Unknown parameter 'colour'"),
     ],
 )
 def test_a_mistyped_parameter_plays_and_exports_nothing(lab, slip, cells, message):
     before, requests = lab.exports(), lab.server.count
     assert message in lab.run(lab.parameters("papery", slip), *cells)
-    for cell in (PLAY, SAVE_TIES):
-        assert "StudyError" in lab.run(cell)
+    assert "StudyError" in lab.run(PLAY)
     assert (lab.exports(), lab.server.count) == (before, requests)
 
 
-def test_what_the_design_was_made_from_counts_as_a_parameter(lab):
-    assert not lab.run("wording = 'P1'", f"{DESIGN}\nasked = wording", PLAY, TIES, SAVE_TIES)
-    assert "wording has changed" in lab.run("wording = 'P2'", SAVE_TIES)
-
-
-@pytest.mark.parametrize("way", ["%%time\n{}", "%time {}", "%%capture\n{}", "def go():\n global one_shot\n {}\ngo()"])
-def test_play_is_followed_into_a_magic_or_a_function(lab, way):
-    play = way.format("one_shot = study.play(design)")
-    assert not lab.run(lab.parameters("papery"), DESIGN, play, TIES, SAVE_TIES)
-    assert "ties is left" in lab.run(lab.parameters("rocky"), DESIGN, PLAY, f"%%time\n{SAVE_TIES}")
-    assert "ties is left" in lab.run(play, lab.parameters("papery"), DESIGN, TIES, SAVE_TIES)
-
-
-def test_a_function_cannot_carry_old_moves_into_a_new_study(lab):
-    helper = "def count(n=1):\n    return count(n - 1) if n else moves.head()"
-    assert "mine is left" in lab.run(helper, lab.parameters("papery"), DESIGN, "mine = count()", SAVE_MINE)
-    assert not lab.run(PLAY, "mine = count()", SAVE_MINE)
+def test_a_parameter_that_only_a_cell_below_takes_is_found_in_the_saved_notebook(lab):
+    path = write_notebook(lab.folder / "mine.ipynb", "colour = 'red'", DESIGN, "print(colour)")
+    session = f"import os; os.environ['JPY_SESSION_NAME'] = {str(path)!r}"
+    assert not lab.run(
+        session, lab.parameters("rocky", "colour = 'red'"), DESIGN, PLAY, "del os.environ['JPY_SESSION_NAME']"
+    )
 
 
 def test_a_loop_over_models_may_use_the_first_studys_size(lab):
@@ -164,11 +157,32 @@ def test_a_changed_parameter_gets_its_own_default_folder(lab):
     assert len({*contents(lab.folder / "reports", "ties1.csv").values()}) == len([*lab.folder.glob("reports/*")]) == 2
 
 
-def test_a_setting_whose_line_was_deleted_is_pointed_out(lab):
+def test_the_settings_in_force_are_shown_and_a_deleted_line_ends_one(lab):
     lab.run(lab.parameters("rocky", "top_p = 0.5"), DESIGN)
-    assert "del top_p" not in str(lab.outputs)
-    lab.run(lab.parameters("rocky"), DESIGN, "del top_p")
-    assert "counts as a setting until: del top_p" in str(lab.outputs)
+    assert re.search("Settings in force: model = rocky;.* top_p = 0.5", lab.shown())
+    assert "top_p has changed" in lab.run(lab.parameters("rocky"), PLAY)
+    assert not lab.run(DESIGN, "assert study.model.top_p == 1", "del top_p")
+    assert "top_p" not in lab.shown() and "not a setting: top_p" in str(lab.outputs)
+
+
+def test_a_variable_that_only_has_a_settings_name_is_none(lab):
+    checked = "assert (study.model.label, study.model.price) == (None, None); del label, price"
+    assert not lab.run(lab.parameters("rocky"), "label, price = 'Figure 1', 10", "price = 10", DESIGN, checked)
+
+
+def test_dollars_are_never_left_for_jupyterlab_to_typeset(lab):
+    crossed = "lg.cross(lambda stakes: lg.Experiment('rps', ['cycle'] * 2, seed=len(stakes)), stakes=['$1', '$100'])"
+    lab.run(f"paid = {crossed}", "study.show_design(paid)", "study.play(paid)", "lg.stats.shares(study.play(paid))")
+    pages = [output["content"]["data"]["text/html"] for output in lab.outputs if "data" in output["content"]]
+    assert len(pages) == 3
+    assert all("<span>$</span>100" in page or "mathjax_ignore" in page for page in pages)
+
+
+@pytest.mark.parametrize("module", ["lg", "lg.stats", "lg.plots", "lg.paper", "lg.verdicts", "phrases"])
+def test_tab_offers_nothing_that_the_package_only_imports(lab, module):
+    offered = lab.client.complete(f"{module}.", reply=True, timeout=120)["content"]["matches"]
+    assert len(offered) > 3
+    assert not {name.rpartition(".")[2] for name in offered} & {"np", "pd", "Any", "inspect", "noting", "import_module"}
 
 
 def test_ordinary_exploration_is_not_refused(lab):
@@ -186,11 +200,6 @@ def test_a_table_shows_once_and_under_its_own_column_names(lab):
     table, caption = (output["content"]["data"]["text/html"] for output in lab.outputs if "data" in output["content"])
     assert "<th>observed</th>" in table and "100% (" in table
     assert "<table" not in caption and "ties1.csv" in caption
-
-
-def test_a_setting_in_the_studys_own_cell_counts_each_time(lab):
-    cell = f"top_p = 0.5\n{DESIGN}\nassert study.model.top_p == 0.5"
-    assert not lab.run(cell, cell, "del top_p")
 
 
 def test_two_studies_of_one_report_share_a_folder(server, tmp_path):

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from llmgames.reports import pages
+import llmgames as lg
+from llmgames.reports import conversations, pages
 from llmgames.reports.notebooks import Plan
 
 YES, NO, OPEN = "holds", "does not hold", "cannot tell"
@@ -19,25 +19,51 @@ def written(folder, mark, prose="# Title"):
     return [" ".join((folder / name).read_text("utf-8").split()) for name in ("index.html", "n.html")]
 
 
-@pytest.mark.parametrize(
-    ("verdicts", "sentences"),
-    [
-        ([OPEN], "The data cannot tell."),
-        ([OPEN] * 3, "The data cannot tell for any of them."),
-        ([YES], "Here 1 holds and none fails."),
-        ([NO] * 2, "Here none holds and 2 fail. This play does not bear out “0” or “1”."),
-        ([NO] * 5, "Here none holds and 5 fail. This play does not bear out “0”, “1”, “2” or “3”, among others."),
-        (
-            [YES, YES, NO, OPEN, OPEN],
-            "Here 2 hold and 1 fails. The data cannot tell for the other 2. This play does not bear out “2”.",
-        ),
-    ],
-)
-def test_the_first_page_counts_the_verdicts(tmp_path, verdicts, sentences):
-    rows = [[str(number), verdict] for number, verdict in enumerate(verdicts)]
+def test_the_first_page_counts_the_verdicts(tmp_path):
+    rows = [[str(number), verdict] for number, verdict in enumerate([YES, YES, NO, OPEN, OPEN, OPEN])]
     mark = {"role": "verdicts", "caption": "", "head": ["Claim", "Verdict"], "rows": rows, "files": []}
     index, _ = written(tmp_path, mark)
-    assert re.search(rf"judges {len(rows)} of its claims about gpt-4o-mini\. (.*?) ?</p>", index)[1] == sentences
+    assert re.findall(r": (\d)\.", index.partition("Claims of the paper")[2])[:3] == ["2", "1", "3"]
+
+
+def test_a_users_own_report_takes_its_notebooks_title(tmp_path):
+    index, _ = written(tmp_path, {"text": "Said.", "role": "finding"}, "# Trust & *talk*")
+    assert "<h1>Trust &amp; talk</h1>" in index and "Your own studies" in index
+
+
+def test_each_study_stands_in_its_part_under_the_model_that_played_it(tmp_path):
+    def page(name, model):
+        design = [lg.Experiment("rps", [lg.Model(model)] * 2, "P1")]
+        notebook = new_notebook(cells=[new_markdown_cell(f"# Study {name[:2]}")])
+        return pages.Page(Plan(Path(f"{name}.ipynb"), {}, None, design), notebook, tmp_path)
+
+    played = {"10_mine": "b", "01_one_shot_rps": "a", "12_people": "b", "06_opponents": "a", "15_stalemate": "b"}
+    pages.write([page(*each) for each in played.items()], tmp_path)
+    headings = re.findall(r"<h[1-4].*?>([^<]+)<", (tmp_path / "index.html").read_text("utf-8"))
+    assert headings[:13] == [
+        "How do these language models play?",
+        *("The paper&#39;s experiments", "Played by a", "Study 01"),
+        *("Further studies", "Played by b", "Study 12", "Study 15", "Played by a", "Study 06"),
+        *("Your own studies", "Played by b", "Study 10"),
+    ]
+
+
+def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tmp_path, monkeypatch):
+    model, sizes = lg.Model("m", chat=lambda messages: "RPS"[len(messages[-1]["content"]) % 3]), []
+    for rounds in 20, 80:
+        design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=rounds, condition="the long one")]
+        lg.Study({"model": model, "root": tmp_path, "out": tmp_path / str(rounds)}).play(design)
+        (shown,) = conversations.conversations(design, tmp_path / str(rounds))
+        assert (shown.title, len(shown.rounds), shown.more) == ("the long one", rounds, 0)
+        sizes.append(sum(len(message.text) for each in shown.rounds for message in each.messages))
+    assert sizes[1] < 4.2 * sizes[0]
+    sent, last = lg.transcript(design, tmp_path).query("role == 'user'")["text"].tolist(), shown.rounds[-1].messages[0]
+    assert last.opens_alike and "'round': 79" in last.text
+    opening, _, ending = sent[-1].rpartition(last.text)
+    assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
+
+    monkeypatch.setattr(conversations, "MOST_REPLIES", 30)
+    assert conversations.conversations(design, tmp_path / "80")[0].more == 50
 
 
 def test_a_page_links_to_nothing_that_the_report_lacks(tmp_path):

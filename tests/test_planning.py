@@ -9,7 +9,7 @@ import llmgames as lg
 from command import contents, llmgames, write_notebook
 from llmgames.cli import main
 from llmgames.reports.notebooks import plan
-from llmgames.reports.replacing import read_manifest
+from llmgames.reports.outputs import read_manifest
 
 PARAMETERS = '''model = base_url = root = out = None
 pays = {1: "one dollar"}

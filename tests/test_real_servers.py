@@ -17,7 +17,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import weights
-from llmgames.reports import provenance
+from llmgames.reports import methods
 
 # Left to itself, so small a model seldom answers with a move.
 ONE_MOVE = {"type": "json_schema", "json_schema": {"name": "move", "schema": {"enum": ["R", "P", "S"]}}}
@@ -102,7 +102,7 @@ def test_ollama(port, tmp_path):
         for line in setup:
             shell(line)
         moves = match(model, tmp_path)
-        assert "Left at the server's defaults: top_k, min_p" in provenance.methods(lg.responses(tmp_path))
+        assert "Left at the server's defaults: top_k, min_p" in methods.paragraph(lg.responses(tmp_path))
         with pytest.raises(lg.StudyError, match="does not know this model"):
             match(lg.Model("absent", model.base_url), tmp_path)
 

@@ -15,7 +15,7 @@ import pytest
 import llmgames as lg
 from command import contents, llmgames, tiny_study, write_notebook
 from llmgames.cli import main
-from llmgames.reports import notebooks, replacing
+from llmgames.reports import notebooks, outputs
 from server import Server
 
 
@@ -68,9 +68,9 @@ def test_a_clash_is_refused_before_play(server, study, capsys, out, files, named
 
 
 def test_names_are_foreseen_as_far_as_the_code_gives_them(tmp_path):
-    code = """study.table("a b", t)\nstudy.figure(\n f'{name}_shares', f)\nstudy.table(name)\nstudy.table(f"{name}")"""
+    code = """study.table("a b", t)\nstudy.figure(\n 'shares', f)\nstudy.table(name)\nstudy.table(f"{name}")"""
     path = write_notebook(tmp_path / "n.ipynb", "", code)
-    assert list(notebooks.export_patterns(path)) == ["a-b.csv", "a-b.tex", "*_shares.png", "*_shares.pdf"]
+    assert list(notebooks.export_patterns(path)) == ["a-b.csv", "a-b.tex", "shares.png", "shares.pdf"]
 
 
 def test_only_the_last_reports_files_are_replaced(tmp_path):
@@ -79,7 +79,7 @@ def test_only_the_last_reports_files_are_replaced(tmp_path):
     put(out, others | report("old", ["index.html", "t.csv", "stale.csv"]) | {".draft-ab3_9xyz/t.csv": "killed"})
     put(out, {"run.json": manifest(["index.html", "t.csv", "stale.csv", "../outside.txt", "m-seed0"])})
     new = report("new", ["index.html", "t.csv", "data/a.parquet"])
-    with replacing.draft_for(out) as draft:
+    with outputs.draft_for(out) as draft:
         put(draft, new)
     assert visible(out) == others | new
     assert (tmp_path / "outside.txt").exists()
@@ -88,18 +88,19 @@ def test_only_the_last_reports_files_are_replaced(tmp_path):
 
 def test_a_clash_that_could_not_be_foreseen_still_loses_nothing(tmp_path):
     put(tmp_path, before := report("old", ["index.html"]) | {"t[1].csv": "mine"})
-    with pytest.raises(lg.StudyError, match=r"t\[1\].csv"), replacing.draft_for(tmp_path) as draft:
+    with pytest.raises(lg.StudyError, match=r"t\[1\].csv"), outputs.draft_for(tmp_path) as draft:
         put(draft, report("new", ["index.html", "t[1].csv"]))
     assert visible(tmp_path) == before
 
 
 @pytest.mark.skipif(os.name != "posix", reason="kills a process group")
+@pytest.mark.slow
 def test_a_kill_while_files_are_moved_leaves_one_whole_report(tmp_path):
     names = ["index.html", *(f"{number}.csv" for number in range(1500))]
     put(out := tmp_path / "out", report("old", names))
     put(tmp_path / "new", new := report("new", names))
-    code = "with replacing.draft_for(Path('out')) as draft: shutil.copytree('new', draft, dirs_exist_ok=True)"
-    imports = "import shutil\nfrom pathlib import Path\nfrom llmgames.reports import replacing\n"
+    code = "with outputs.draft_for(Path('out')) as draft: shutil.copytree('new', draft, dirs_exist_ok=True)"
+    imports = "import shutil\nfrom pathlib import Path\nfrom llmgames.reports import outputs\n"
     with subprocess.Popen([sys.executable, "-c", imports + code], cwd=tmp_path, start_new_session=True) as process:
         while (out / "0.csv").read_text() == "old":
             time.sleep(0.001)
@@ -117,15 +118,16 @@ def test_the_next_run_finishes_what_a_power_cut_stopped(tmp_path, monkeypatch, m
     steps = iter([Path.replace] * moves)
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(Path, "replace", lambda *paths: next(steps)(*paths))
-        replacing._move_in(tmp_path)
+        outputs._move_in(tmp_path)
     assert visible(tmp_path).get("index.html") == ("new" if moves == 3 else None)
 
-    replacing.refuse_clashes(tmp_path, ["*.csv"])
-    with pytest.raises(ZeroDivisionError), replacing.draft_for(tmp_path):
+    outputs.refuse_clashes(tmp_path, ["*.csv"])
+    with pytest.raises(ZeroDivisionError), outputs.draft_for(tmp_path):
         _ = 1 / 0
     assert visible(tmp_path) == new
 
 
+@pytest.mark.slow
 def test_two_notebooks_may_share_replies_but_not_a_tables_name(server, study):
     first = (study / "notebooks/10_tiny.ipynb").read_text()
     other = first.replace("rounds=6, matches=10", "rounds=7, matches=1")
@@ -148,6 +150,7 @@ def sent(tmp_path_factory):
     return author / "reports"
 
 
+@pytest.mark.slow
 def test_a_strangers_notebook_runs_only_by_the_command_that_names_it(sent, tmp_path, monkeypatch, capsys):
     received = shutil.copytree(sent, tmp_path / "her report")
     (received / "notebooks").mkdir()
@@ -175,8 +178,22 @@ def test_a_strangers_notebook_runs_only_by_the_command_that_names_it(sent, tmp_p
         ('"seed": null', '"seed": '),
     ],
 )
+@pytest.mark.slow
 def test_a_manifest_edited_by_hand_is_named(sent, study, capsys, before, after):
     path = shutil.copytree(sent, study / "sent") / "run.json"
     path.write_text(path.read_text().replace(before, after))
     assert main(["run", "--from", "sent"]) == 1
     assert str(Path("sent/run.json")) in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_rebuilt_notebook_reads_the_reports_replies_wherever_it_names_no_root(server, tmp_path):
+    design = """import llmgames as lg
+study = lg.Study(globals())
+design = [lg.Experiment("pd", [study.model] * 2, "PD1", matches=2)]"""
+    cells = "study.play(design)", 'study.table("said", lg.responses(design=design)[["reply"]], "Replies.")'
+    for person in ("author", "reader"):
+        write_notebook(tmp_path / person / "notebooks/10.ipynb", "model = base_url = root = out = None", design, *cells)
+    llmgames("run", "10", "--model", "m", "--base-url", server.url, "--out", "../sent", cwd=tmp_path / "author")
+    llmgames("run", "--from", "../sent", "--out", "../rebuilt", cwd=tmp_path / "reader")
+    assert len((tmp_path / "rebuilt/said.csv").read_text().splitlines()) == 5

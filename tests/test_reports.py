@@ -18,6 +18,7 @@ import llmgames as lg
 from command import contents, empty_study, error_outputs, llmgames, typeset, write_notebook
 from server import Server, answer, seeded_move
 
+pytestmark = pytest.mark.slow
 KEY = "sk-made-up-0123456789"
 SCRIPT = "<script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 NAME = "=../_a$b$%"
@@ -125,9 +126,11 @@ def test_every_table_names_its_model_and_fits_an_articles_page(study, tmp_path):
 
 def test_the_methods_cover_every_notebook(study):
     methods = (study / "reports/methods.txt").read_text("utf-8")
-    assert f"({len(lg.responses(study))} in all" in methods.replace(",", "")
-    assert "1 match of 6 rounds" in methods
-    assert "The factors were order (up, down)." in methods
+    studies = dict(part.split("\n", 1) for part in methods.split("\n\n"))
+    assert list(studies) == ["01_one_shot_rps", "02_repeated_rps", "own #1"]
+    assert "2 matches of 6 rounds" in studies["02_repeated_rps"]
+    assert "gave 12 replies" in studies["own #1"] and "We varied order (up, down)." in studies["own #1"]
+    assert max(len(text.split()) for text in studies.values()) < 200
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +162,7 @@ def test_a_page_is_whole_and_inert_even_on_a_phone(study, tab, page):
     assert (tab.title() != "ran", tab.locator("script").count(), fetched) == (True, 0, [tab.url])
     assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt.length > 20)")
     assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert "<script>document.title" in tab.inner_text("main")
+    assert "<script>document.title" in tab.text_content("main")
 
 
 def test_every_link_leads_somewhere_and_every_file_can_be_reached(study, tab):
@@ -204,17 +207,18 @@ def served(folder):
 def test_the_first_screen_warns_names_the_model_and_leads_to_a_raw_reply(study, tab):
     visit(tab, study, "index")
     assert "too small" in tab.locator("main p").first.inner_text()
-    assert NAME in tab.locator(".opening p").first.inner_text()
-    assert tab.locator("img").first.bounding_box()["y"] < 600
+    assert NAME in tab.locator("h1").inner_text()
+    assert tab.get_by_role("navigation", name="Contents").bounding_box()["y"] < 400
+    assert NAME in tab.locator(".finding").first.inner_text()
 
     claim = tab.locator("details.rule").first
     claim.locator("summary").click()
     assert pd.read_csv(study / "reports/verdicts1.csv")["rule"][0] in claim.inner_text()
-    claim.get_by_role("link", name="P2", exact=True).click()
-    tab.wait_for_url("**/01_one_shot_rps.prompts.html#P2")
+    claim.get_by_role("link", name="P2, one-shot", exact=True).click()
+    tab.wait_for_url("**/01_one_shot_rps.prompts.html#condition-2")
     first = lg.responses(study).query("prompt == 'P2' and sample == 'table-1'").iloc[0]
-    assert lg.rebuild_prompt(first, study) in tab.locator("#P2 ~ .sent").all_text_contents()
-    assert first["reply"] in tab.locator("#P2 ~ .reply").all_text_contents()
+    said = tab.locator("#condition-2 ~ div pre:visible").all_text_contents()
+    assert lg.rebuild_prompt(first, study) in said and first["reply"] in said
 
 
 def test_a_page_shows_each_thing_once_and_its_code_at_one_switch(study, tab):

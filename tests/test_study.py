@@ -7,8 +7,8 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT, contents
-from llmgames.reports import inputs
-from llmgames.reports.parameters import SETTINGS, refuse_misspelt
+from llmgames.reports import cells, inputs
+from llmgames.reports.parameters import SETTINGS
 
 DEFAULT = {"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "paper"}
 TABLE = pd.DataFrame({"a": [1]})
@@ -68,7 +68,27 @@ def test_settings_need_no_line_in_the_parameters_cell():
     study = lg.Study({"In": ["model = 'm'", injected], "model": "m", "top_p": "0.5", "headers_env": '{"X-A": "B"}'})
     assert (study.model.top_p, study.model.headers_env, study.model.timeout) == (0.5, {"X-A": "B"}, 600)
     with pytest.raises(lg.StudyError, match="Did you mean 'max_tokens'"):
-        refuse_misspelt(["model = 'm'\n%colors nocolor", "# Parameters\nmax_token = 3\n"])
+        lg.Study({"In": ["model = 'm'\n%colors nocolor", "# Parameters\nmax_token = 3\n"]})
+
+
+@pytest.mark.parametrize(
+    ("below", "taken"),
+    [
+        ("print(most)", True),
+        ("def shown(rows):\n    return rows.head(most)", True),
+        ("most = most or 12", True),
+        ("moves.query('round < @most')", True),
+        ("study.whole('most')", True),
+        ("%%time\nprint(most)", True),
+        ("moves.query('most < 3')", False),
+        ("def shown(most):\n    return most", False),
+        ("for most in range(3):\n    print(most)", False),
+        ("most = 3\nprint(most)", False),
+        ("[most for most in range(3)]", False),
+    ],
+)
+def test_a_parameter_is_taken_only_by_code_that_reads_its_value(below, taken):
+    assert cells.untaken("model = 'm'\nmost = 5", [below], read=["model"]) == ([] if taken else ["most"])
 
 
 def test_a_template_file_is_found_and_copied(tmp_path):
@@ -79,24 +99,10 @@ def test_a_template_file_is_found_and_copied(tmp_path):
     assert inputs.places(study._files, "in")[0] == {"prompts": ["P1", "in/prompts/mine.j2"]}
 
 
-@pytest.mark.parametrize(
-    ("parameters", "settings", "matches"),
-    [
-        ({}, {}, 10),
-        ({"label": "small"}, {"rounds": 50}, 10),
-        ({}, {"matches": 1}, 1),
-        ({}, {"rounds": 101}, 1),
-        ({}, {"history": "compact"}, 1),
-        ({"seed": 1}, {}, 1),
-        ({"size": "quick"}, {}, 1),
-        ({"temperature": 0.5}, {}, 1),
-        ({"model": "another"}, {}, 1),
-    ],
-)
-def test_parameters_alone_fix_the_number_of_repeated_dilemmas(tmp_path, parameters, settings, matches):
-    for root in (CHECKOUT, tmp_path):
-        design = lg.Study(DEFAULT | parameters | {"root": root}).paper_design("repeated PD", **settings)
-        assert [experiment.matches for experiment in design] == [matches, matches]
+@pytest.mark.parametrize("parameters", [{}, {"seed": 1}, {"model": "another"}])
+def test_the_recorded_model_gets_as_many_repeated_dilemmas_as_any_other(parameters):
+    design = lg.Study(DEFAULT | parameters | {"root": CHECKOUT}).paper_design("repeated PD")
+    assert [experiment.matches for experiment in design] == [1, 1]
 
 
 def test_a_quick_run_says_so_before_anything_else(server, tmp_path, monkeypatch):
@@ -158,7 +164,7 @@ def test_by_default_a_run_with_other_settings_keeps_its_own_folder(server, tmp_p
 def test_files_that_no_ledger_lists_are_never_replaced(server, tmp_path):
     played(server, tmp_path).table("a", TABLE, "Old.")
     (tmp_path / "out/.exports.json").unlink()
-    with pytest.raises(lg.StudyError, match="not as a notebook wrote it"):
+    with pytest.raises(lg.StudyError, match="no run left as they are"):
         played(server, tmp_path).table("a", TABLE, "New.")
 
 

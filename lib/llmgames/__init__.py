@@ -1,7 +1,6 @@
 """Language models play Rock-Paper-Scissors, the Prisoner's Dilemma and your own games, and we measure how."""
 
-from importlib import import_module
-from typing import Any
+from importlib import import_module as _import
 
 # Each name loads on first use, so that a replay never waits for LangChain, nor `--help` for SciPy.
 # Editors find their types in __init__.pyi.
@@ -31,11 +30,11 @@ _MODULES = ("paper", "plots", "stats", "verdicts")
 __all__ = [*_NAMES, *_MODULES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
+        return _import(f"{__name__}.{name}")
     if name in _NAMES:
-        return getattr(import_module(f"{__name__}.{_NAMES[name]}"), name)
+        return getattr(_import(f"{__name__}.{_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--estimate", action="store_true", help="print what is still to play, and send nothing")
     run.add_argument("--budget", type=float, metavar="DOLLARS", help="the most that all play under the root may cost")
     run.add_argument("--from", dest="report", type=Path, metavar="DIR", help="rebuild the report in this folder")
-    run.add_argument("--root", metavar="DIR", help="the study's folder (default: the nearest that holds notebooks/)")
+    run.add_argument("--root", metavar="DIR", help="the study's folder (default: the working folder)")
     run.add_argument(
         "--out", type=Path, metavar="DIR", help="where the report goes (default: reports/, and reports/runs/)"
     )
@@ -86,7 +86,9 @@ def _run(options: argparse.Namespace) -> None:
     if options.report and chosen.keys() - {"offline"}:
         raise StudyError("--from takes the parameters from the report. Leave them out.")
     inline = "module://matplotlib_inline.backend_inline"  # any other backend would leave figures out, or open windows
-    with run.environment(MPLBACKEND=inline, **({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
+    # A cell that names no root must read the same store as its study.
+    variables = {"MPLBACKEND": inline, "LLMGAMES_ROOT": str((options.report or root).resolve())}
+    with run.environment(**variables, **({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
         if options.report:
             plans = folder.plans_from(options.report, options.notebooks, root, out)
         else:

@@ -9,6 +9,7 @@ import pandas as pd
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _UNKNOWN = {"": ""}  # stands for rows that do not say
+_ON_FIGURE = "_llmgames_models"
 
 
 def models_in(table: pd.DataFrame) -> dict[str, str]:
@@ -25,13 +26,21 @@ def noted(result: pd.DataFrame, *sources: pd.DataFrame) -> pd.DataFrame:
     return result
 
 
+def models_of_figure(figure: Any) -> dict[str, str]:
+    return vars(figure).get(_ON_FIGURE, _UNKNOWN)
+
+
 def noting(statistic: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Makes the tables that a function returns carry a note of the play that it was given."""
+    """Makes the tables or the figure that a function returns carry a note of the play that it was given."""
 
     @wraps(statistic)
     def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
         result = statistic(*arguments, **named)
         sources = [given for given in (*arguments, *named.values()) if isinstance(given, pd.DataFrame)]
+        if hasattr(result, "savefig"):  # several tables may be drawn on one figure's axes
+            vars(result)[_ON_FIGURE] = (
+                vars(result).get(_ON_FIGURE, {}) | noted(pd.DataFrame(), *sources).attrs["models"]
+            )
         parts: Any = result if isinstance(result, list) else [result]
         for part in parts:
             if isinstance(table := part.data if hasattr(type(part), "notes") else part, pd.DataFrame):

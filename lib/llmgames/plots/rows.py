@@ -10,7 +10,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
-from llmgames.phrases import holds_amounts
+from llmgames.phrases.tables import holds_amounts
 
 Columns = str | Sequence[str]
 

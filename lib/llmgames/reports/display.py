@@ -1,17 +1,21 @@
 """How a notebook shows things. nbval compares the plain text, and a report's page reads the mark."""
 
 import base64
-import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from html import escape
 from itertools import chain
+from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 
-from llmgames import phrases
 from llmgames.experiments.experiment import Experiment
-from llmgames.reports.export import Mark, escape, table_html, table_text
+from llmgames.origin import models_in, models_of_figure
+from llmgames.paper.tables import Table
+from llmgames.phrases.tables import formatted
+from llmgames.reports.export import TEMPLATES, Mark, caption_of, table_html, table_text
+from llmgames.reports.findings import Finding
 from llmgames.storage.replay import ExperimentState
 from llmgames.storage.transcripts import transcript_of
 
@@ -19,37 +23,55 @@ from llmgames.storage.transcripts import transcript_of
 def show(html: str, plain: str, mark: Mark | None = None) -> None:
     from IPython.display import display
 
-    display({"text/html": html, "text/plain": plain}, raw=True, metadata={"llmgames": mark} if mark else {})
+    display(_bundle(html, plain), raw=True, metadata={"llmgames": mark} if mark else {})
+
+
+def _bundle(html: str, plain: str) -> dict[str, str]:
+    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
+    return {"text/html": html.replace("$", "<span>$</span>"), "text/plain": plain}
 
 
 def paragraph(text: str, role: str | None = None) -> None:
     show(f"<p>{escape(text)}</p>", text, {"text": text, "role": role})
 
 
+def settings(chosen: Mapping[str, str]) -> None:
+    text = f"Settings in force: {'; '.join(f'{name} = {value}' for name, value in chosen.items()) or 'the defaults'}."
+    show(f"<p><small>{escape(text)}</small></p>", text, {"text": text, "role": "settings"})
+
+
+def finding(found: Finding) -> None:
+    mark = found._asdict() | {"role": "finding", "text": " ".join(filter(None, found)) + "."}
+    show(TEMPLATES.get_template("finding.html").render(mark=mark), mark["text"], mark)
+
+
+def differences(notes: Sequence[str]) -> None:
+    items, text = "".join(f"<li>{escape(note)}</li>" for note in notes), "\n".join(notes)
+    show(f"<p>How this run differs from the paper's:</p><ul>{items}</ul>", text, {"text": text, "role": "differences"})
+
+
 def table(mark: Mark) -> None:
-    if mark["replaces"]:
-        _saved(mark["caption"], mark)
+    if mark["replaces"] and "rules" not in mark:
+        _saved(mark)
     else:
         show(table_html(mark), table_text(mark), mark)
 
 
-def _saved(caption: str, mark: Mark) -> None:
+def _saved(mark: Mark) -> None:
     """For a table or figure that a cell above has shown already."""
-    text = f"{caption} Saved as {' and '.join(mark['files'])}."
+    text = f"{caption_of(mark)} Saved as {' and '.join(mark['files'])}."
     show(f"<p><small>{escape(text)}</small></p>", text, mark)
 
 
-def picture(figure: Any, mark: Mark) -> None:
+def picture(folder: Path, mark: Mark) -> None:
     from IPython.display import display
 
-    alt = mark["alt"]
     if mark["replaces"]:
-        _saved(alt, mark)
-        return
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=120, metadata={"Software": None})
-    bundle = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": alt}
-    display(bundle, raw=True, metadata={"image/png": {"alt": alt}, "llmgames": mark})
+        return _saved(mark)
+    png = (folder / mark["files"][0]).read_bytes()
+    width = int.from_bytes(png[16:20]) // 2  # it is drawn for print
+    bundle = {"image/png": base64.b64encode(png).decode(), "text/plain": mark["alt"]}
+    return display(bundle, raw=True, metadata={"image/png": {"alt": mark["alt"], "width": width}, "llmgames": mark})
 
 
 def experiments(design: Sequence[Experiment]) -> None:
@@ -84,9 +106,15 @@ def _named(group: Sequence[Experiment]) -> str:
 
 def transcript(state: ExperimentState, round_number: int) -> None:
     """A round of the first match, with the messages that are new in it, and how it ended."""
-    rounds = state.matches[0].rounds
-    number = min(round_number, len(rounds))
-    said, (lines, void) = transcript_of(state, 1, range(number, number + 1)), rounds[number - 1]
+    number = min(round_number, len(state.matches[0].rounds))
+    said, result = transcript_of(state, 1, range(number, number + 1)), f"Round {number}: {result_of(state, number)}."
+    plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]
+    show(f"{said._repr_html_() if len(said) else ''}<p>{escape(result)}</p>", "\n".join([*plain, result]))
+
+
+def result_of(state: ExperimentState, round_number: int) -> str:
+    """How a round of the first match ended."""
+    lines, void = state.matches[0].rounds[round_number - 1]
     if state.experiment.matrix:
         result = " v ".join(str(line.values["move"]) for line in lines)
     else:
@@ -94,28 +122,40 @@ def transcript(state: ExperimentState, round_number: int) -> None:
         result = " v ".join(shorten(text, 80, placeholder="…") or "nothing" for text in each)
     if lines[0].payoff is not None:
         result += f" pays {' to '.join(f'{line.payoff:g}' for line in lines)}"
-    result = f"Round {number}: {'void' if void else result}."
-    plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]
-    show(f"{said._repr_html_() if len(said) else ''}<p>{escape(result)}</p>", "\n".join([*plain, result]))
+    return "void" if void else result
 
 
 def install(shell: Any) -> None:
-    """Make a cell that ends in one of our tables, or in a figure, show it well and once."""
+    """Make a cell that ends in one of our tables, or in a figure, show it well, once, and under its own model."""
+    pd.set_option("display.html.use_mathjax", False)
     formatter = shell.display_formatter.mimebundle_formatter
     formatter.for_type(pd.DataFrame, _statistics)
+    formatter.for_type(Table, _beside_the_paper)
     formatter.for_type_by_name("matplotlib.figure", "Figure", _figure)
 
 
 def _statistics(table: pd.DataFrame) -> dict[str, str] | None:
     """The rows and the names of the columns stay the table's own, so that what is seen can be typed."""
-    text = phrases.formatted(table)
-    if text is None:
-        return None
-    return {"text/html": text._repr_html_(), "text/plain": text.to_string(max_rows=60)}
+    text = formatted(table)
+    return None if text is None else _credited(text._repr_html_(), text.to_string(max_rows=60), table)
+
+
+def _beside_the_paper(table: Table) -> dict[str, str]:
+    return _credited(table._repr_html_(), table.shown.to_string(index=False, na_rep="n/a"), table.data)
+
+
+def _credited(html: str, plain: str, table: pd.DataFrame) -> dict[str, str]:
+    credit = _credit(models_in(table))
+    return _bundle(html + f"<p><small>{escape(credit)}</small></p>" * bool(credit), f"{plain}\n{credit}".rstrip())
 
 
 def _figure(figure: Any) -> dict[str, str]:
     from matplotlib import pyplot
 
     pyplot.close(figure)  # or the end of the cell would draw it again
-    return {"text/plain": figure.get_suptitle() or repr(figure)}
+    return {"text/plain": f"{figure.get_suptitle() or repr(figure)} {_credit(models_of_figure(figure))}".rstrip()}
+
+
+def _credit(models: dict[str, str]) -> str:
+    names = list(dict.fromkeys(models.values()))
+    return f"Model: {names[0]}." if len(names) == 1 and names[0] else ""

@@ -1,10 +1,10 @@
-"""Tables and figures as files for a manuscript. Whatever text they hold stays text.
+"""Tables, figures and the replies behind them, as files for a manuscript. Whatever text they hold stays text.
 
 Saving one gives its mark: the metadata from which a report's page draws it.
 """
 
-import html
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ import jinja2
 import pandas as pd
 
 from llmgames.reports import latex
+from llmgames.storage import store
+from llmgames.storage.replay import ExperimentState
 
 Mark = dict[str, Any]
 TEMPLATES = jinja2.Environment(
@@ -24,17 +26,21 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)[:80].strip("-") or "unnamed"
 
 
-def escape(text: object) -> str:
-    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
-    return html.escape(str(text)).replace("$", "<span>$</span>")
-
-
 def shown_in(value: object) -> list[int]:
     """The numbers of the cells whose result was this very object."""
     from IPython import get_ipython
 
     results = shell.user_ns["Out"] if (shell := get_ipython()) else {}
     return [number for number, result in results.items() if result is value]
+
+
+def save_replies(folder: Path, states: Sequence[ExperimentState], beside: Path) -> None:
+    """The replies that were used, with those of the same experiments that other notebooks left `beside` them."""
+    for state in states:
+        if replies := state.replies():
+            stem = state.experiment.file_stem
+            rows = store.read(store.reference_folder(beside), stem) | {store.Draw.of(row): row for row in replies}
+            store.write(store.reference_folder(folder) / f"{stem}.parquet", rows.values())
 
 
 def save_table(
@@ -55,7 +61,21 @@ def save_table(
     source = latex.table(name, head, rows, f"{caption} Model: {model}." if named else caption)
     (folder / f"{name}.tex").write_text(source, "utf-8")
     files = [f"{name}.csv", f"{name}.tex"]
-    return {"caption": caption, "head": head, "rows": rows, "files": files, "replaces": shown_in(data)}
+    return {
+        "caption": caption,
+        "head": head,
+        "rows": rows,
+        "model": model if named else None,
+        "files": files,
+        "replaces": shown_in(data),
+    }
+
+
+def caption_of(mark: Mark) -> str:
+    return (mark.get("caption") or mark.get("alt", "")) + (f" Model: {mark['model']}." if mark.get("model") else "")
+
+
+TEMPLATES.filters["caption"] = caption_of
 
 
 def table_html(mark: Mark) -> str:
@@ -63,7 +83,7 @@ def table_html(mark: Mark) -> str:
 
 
 def table_text(mark: Mark) -> str:
-    return "\n".join([mark["caption"], *map("|".join, [mark["head"], *mark["rows"]])])
+    return "\n".join([caption_of(mark), *map("|".join, [mark["head"], *mark["rows"]])])
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -86,15 +106,24 @@ def _defused(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def save_figure(folder: Path, name: str, figure: Any, alt: str) -> Mark:
+def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | None = None) -> Mark:
+    """Both files name the `model`, in a strip below the figure."""
     from matplotlib.text import Text
+    from matplotlib.transforms import Bbox
 
-    from llmgames.fonts import save_with_fonts
+    from llmgames.fonts import save_with_fonts, supply_letters
 
     png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
+    credit = figure.text(0.99, 0, model and f"Model: {model}", ha="right", va="top", size=9, color="#444444")
+    credit.set_in_layout(False)
+    supply_letters([credit])
     for text in figure.findobj(Text):
         text.set_parse_math(False)
-    figure.savefig(folder / png, dpi=200, metadata={"Software": None})
-    figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save
-    save_with_fonts(figure, folder / pdf, metadata={"CreationDate": None})
-    return {"alt": alt, "files": [png, pdf], "replaces": shown_in(figure)}
+    if figure.get_layout_engine():  # once, since laying it out is half of each save
+        figure.get_layout_engine().execute(figure)
+        figure.set_layout_engine("none")
+    area = {"bbox_inches": Bbox([[0, -0.22], figure.get_size_inches()])} if model else {}
+    figure.savefig(folder / png, dpi=200, metadata={"Software": None}, **area)
+    save_with_fonts(figure, folder / pdf, metadata={"CreationDate": None}, **area)
+    credit.remove()
+    return {"alt": alt, "model": model, "files": [png, pdf], "replaces": shown_in(figure)}

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.reports import inputs, notebooks, provenance, replacing, runs
+from llmgames.reports import inputs, notebooks, outputs, provenance, runs
 from llmgames.reports.notebooks import Plan
-from llmgames.reports.replacing import MANIFEST
+from llmgames.reports.outputs import MANIFEST
 from llmgames.storage import store
 from llmgames.storage.replay import replay
 
@@ -36,7 +36,7 @@ def check_room(plans: Sequence[Plan], out: Path) -> None:
         names += [f"data/reference/{experiment.file_stem}.parquet" for experiment in plan.design]
     copies = [f"inputs/{glob.escape(plan.path.stem)}/*/*" for plan in plans]
     exports = [pattern for plan in plans for pattern in notebooks.export_patterns(plan.path)]
-    replacing.refuse_clashes(out, [*map(glob.escape, names), *copies, *exports])
+    outputs.refuse_clashes(out, [*map(glob.escape, names), *copies, *exports])
 
 
 def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
@@ -46,7 +46,7 @@ def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
     """
     from llmgames.reports import pages  # slow to load, and a refusal should be quick
 
-    with store.writing_to(out / MANIFEST), replacing.draft_for(out) as draft:
+    with store.writing_to(out / MANIFEST), outputs.draft_for(out) as draft:
 
         def page(plan: Plan) -> pages.Page:
             exports = draft.with_name("exports") / plan.path.name
@@ -60,7 +60,7 @@ def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
             _merge(one.exports, draft)
         pages.write(executed, draft)
         recorded = {plan.path.stem: _portable(plan)[0] for plan in plans}
-        manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": replacing.files_in(draft)}
+        manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": outputs.files_in(draft)}
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         if keep and (out / MANIFEST).exists() and not ((last := runs.report_folder(out, out)) / MANIFEST).exists():
             runs.keep(out, last)
@@ -71,7 +71,7 @@ def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
 
 def _merge(exports: Path, draft: Path) -> None:
     """Add one notebook's files to the report. Notebooks may share an experiment, but not a table's name."""
-    for name in replacing.files_in(exports):
+    for name in outputs.files_in(exports):
         source, target = exports / name, draft / name
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ def _merge(exports: Path, draft: Path) -> None:
         elif target.parent == store.reference_folder(draft):
             rows = store.read(target.parent, target.stem) | store.read(source.parent, source.stem)
             store.write(target, rows.values())
-        elif name != "methods.txt" and not filecmp.cmp(source, target, shallow=False):
+        elif not filecmp.cmp(source, target, shallow=False):
             raise StudyError(
                 f"{exports.stem} and another notebook both write {name}. Rename it in one, or give each its own "
                 "report. The replies are stored."
@@ -88,7 +88,7 @@ def _merge(exports: Path, draft: Path) -> None:
 
 def plans_from(report: Path, trusted: Sequence[str], root: Path, out: Path) -> list[Plan]:
     """The run that made a report, on the user's own notebooks and those that they name. Only data is read from it."""
-    recorded = replacing.read_manifest(report)["notebooks"]
+    recorded = outputs.read_manifest(report)["notebooks"]
     own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
     named = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
     if others := named.keys() - recorded.keys():
@@ -123,6 +123,7 @@ def _execute(plan: Plan, exports: Path) -> Any:
     import papermill
     from jupyter_client import AsyncKernelManager
     from jupyter_client.kernelspec import KernelSpecManager
+    from nbclient.exceptions import DeadKernelError
     from papermill.translators import PythonTranslator
 
     class ThisInterpreter(AsyncKernelManager):
@@ -133,7 +134,7 @@ def _execute(plan: Plan, exports: Path) -> Any:
 
     print(f"Running {plan.path.stem}\n", end="", file=sys.stderr)  # one write, since other threads print too
     exports.mkdir(parents=True)
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
     notebook = nbformat.read(plan.path, as_version=4)
     designs = [index for index, cell in enumerate(notebook.cells) if "design" in cell.metadata.get("tags", [])]
     check = _CHECK.format(notebooks.fingerprint(plan.design)) if plan.design else None
@@ -159,6 +160,10 @@ def _execute(plan: Plan, exports: Path) -> Any:
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {error.evalue}"
         raise StudyError(f"{plan.path.stem} failed in cell {error.exec_count}. {cause}") from None
+    except DeadKernelError:
+        raise StudyError(
+            f"The kernel of {plan.path.stem} died, which is most often for want of memory. The replies are stored."
+        ) from None
     notebook.metadata.pop("papermill", None)
     notebook.cells = [cell for cell in notebook.cells if cell.source not in (check, copying)]
     for cell in notebook.cells:

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+import pandas as pd
+
 _PAGE_WIDTH, _PAGE_LINES = 81, 44  # digits of \footnotesize in the article class, with room for a caption
 _GAP = 2  # between columns
 _LONGEST_WORD = 16
@@ -23,11 +25,7 @@ _FLOAT = r"""\ifinner\def\tableend{}\else\def\tableend{\end{table}}
 \caption{%(caption)s}\label{tab:%(label)s}\smallskip
 \fi
 {\footnotesize\setlength{\tabcolsep}{3pt}%%
-\begin{tabular}{%(columns)s}
-\toprule
-%(head)s\midrule
-%(rows)s\bottomrule
-\end{tabular}}
+%(tabular)s}
 \tableend
 """
 Rows = Sequence[Sequence[str]]
@@ -41,12 +39,12 @@ def table(name: str, head: Sequence[str], rows: Rows, caption: str) -> str:
         widths = _widths(columns)
         top, *body = zip(*columns, strict=True)
         for page in _pages(body, widths):
+            styled = pd.DataFrame(page, columns=top).style.hide().format(_cell).format_index(_cell, axis="columns")
+            layout = "".join(_column(width / _PAGE_WIDTH) for width in widths)
             parts = {
                 "caption": _escaped(f"Continued. {caption}" if floats else caption),
                 "label": f"{name}-{len(floats) + 1}" if floats else name,
-                "columns": "".join(_column(width / _PAGE_WIDTH) for width in widths),
-                "head": _row(top),
-                "rows": "".join(map(_row, page)),
+                "tabular": styled.to_latex(column_format=layout, hrules=True).strip(),
             }
             floats.append(_FLOAT % parts)
     return ("\\ifinner\\else\\clearpage\\fi\n" if len(floats) > _MOST_FLOATS else "\n").join(floats)
@@ -97,8 +95,9 @@ def _column(share: float) -> str:
     return rf"p{{\dimexpr {math.floor(share * 1000) / 1000}\linewidth-2\tabcolsep\relax}}"
 
 
-def _row(cells: Sequence[str]) -> str:
-    return " & ".join(rf"\raggedright {_escaped(cell)}" for cell in cells) + " \\tabularnewline\n"
+def _cell(text: str) -> str:
+    """Ragged on the right, by hand, since LaTeX's own command takes over the one that ends a row."""
+    return rf"\rightskip 0pt plus 1fil\relax {_escaped(text)}"
 
 
 def _escaped(text: str) -> str:

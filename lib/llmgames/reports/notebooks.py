@@ -3,7 +3,6 @@
 import ast
 import io
 import json
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,13 +14,13 @@ from typing import Any
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
+from llmgames.reports.cells import INJECTED, Cell, assignments, code_of, first_arguments, untaken
 from llmgames.reports.export import file_name
-from llmgames.reports.parameters import SETTINGS, assignments
+from llmgames.reports.parameters import SETTINGS
 from llmgames.reports.study import Study
-from llmgames.storage.store import find_root, writing_to
+from llmgames.storage.store import working_root, writing_to
 
-PAPER_NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
-_EXPORT = re.compile(r"""\.(table|verdicts|show_run|show_legal|figure)\(\s*f?["'](.+?)["']""")
+_EXPORTS = dict.fromkeys(["table", "verdicts", "show_run", "show_legal"], ("csv", "tex")) | {"figure": ("png", "pdf")}
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/*.json", "data/reference/*.parquet")
 
 
@@ -29,6 +28,10 @@ def _starter() -> Path:
     """The notebooks and recordings that came with the package: in the wheel, or else in the checkout."""
     package = Path(__file__).parents[1]
     return package / "starter" if (package / "starter").is_dir() else package.parents[1]
+
+
+def shipped() -> list[str]:
+    return [path.stem for path in _starter().glob("notebooks/*.ipynb")]
 
 
 def init(folder: Path) -> tuple[int, int]:
@@ -46,7 +49,7 @@ def init(folder: Path) -> tuple[int, int]:
 
 def known(root: Path) -> dict[str, Path]:
     """The study's notebooks by name, or else those of the study that the user is in."""
-    folders = [place / "notebooks" for place in (root, find_root(None))]
+    folders = [place / "notebooks" for place in (root, working_root())]
     return next(({p.stem: p for p in sorted(f.glob("*.ipynb"))} for f in folders if f.is_dir()), {})
 
 
@@ -78,9 +81,8 @@ class Plan:
 
 def parameter_names(path: Path) -> list[str]:
     """Those that the parameters cell sets, and the settings that any `lg.Study` reads."""
-    cells = _code(path)
-    names = [name for source, tags in cells if "parameters" in tags for name in assignments(source)]
-    return [*names, *SETTINGS] if names and any("Study(" in source for source, _ in cells) else names
+    names = [name for source, tags in code_of(path) if "parameters" in tags for name in assignments(source)]
+    return list(dict.fromkeys([*names, *SETTINGS])) if names else []
 
 
 def refuse_unknown(chosen: Iterable[str], paths: Sequence[Path]) -> None:
@@ -91,21 +93,21 @@ def refuse_unknown(chosen: Iterable[str], paths: Sequence[Path]) -> None:
 
 
 def export_patterns(path: Path) -> Iterator[str]:
-    """The tables and figures that a notebook's code names, with * for whatever an f-string fills in."""
-    for method, name in _EXPORT.findall("\n".join(source for source, _ in _code(path))):
-        if any(parts := re.split(r"\{.*?\}", name)):
-            stem = "*".join(part and file_name(part) for part in parts)
-            yield from (f"{stem}.{kind}" for kind in (("png", "pdf") if method == "figure" else ("csv", "tex")))
+    """The tables and figures whose names stand in a notebook's code."""
+    for method, name in (call for source, _ in code_of(path) for call in first_arguments(source, _EXPORTS)):
+        if isinstance(name, ast.Constant):
+            yield from (f"{file_name(str(name.value))}.{kind}" for kind in _EXPORTS[method])
 
 
 def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     """Run the notebook's cells, in this process, down to the one tagged `design`. None of those plays."""
-    cells, names = _code(path), parameter_names(path)
+    cells, names = code_of(path), parameter_names(path)
     last = max((index for index, (_, tags) in enumerate(cells) if {"design", "parameters"} & {*tags}), default=-1)
-    parameters: dict[str, Any] = {}
+    given, parameters = {name: value for name, value in chosen.items() if name in names}, {}
     with _shell() as shell:
         variables = shell.user_ns
         for number, (source, tags) in enumerate(cells[: last + 1], 1):
+            variables["In"].append(source)  # as in a kernel, where a study finds its parameters cell there
             try:
                 shell.run_cell(source, silent=True).raise_error()
             except StudyError:
@@ -113,17 +115,21 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
             except Exception as error:
                 raise StudyError(f"{path.stem} failed in cell {number}. {type(error).__name__}: {error}") from None
             if "parameters" in tags:
-                variables |= {name: value for name, value in chosen.items() if name in names}
+                variables |= given
+                variables["In"].append(INJECTED + "".join(f"{name} = ...\n" for name in given))
                 parameters = {name: variables[name] for name in names if _survives_json(variables.get(name, ...))}
     design = variables.get("design")
     study = variables["study"] if isinstance(variables.get("study"), Study) else None
-    needed = {*chosen, "out", *(study._read if study else ())}
-    for name in _computed(cells) - needed:  # it may be a key, and the kernel will compute it again
+    read = study._read if study else {}
+    for source in (source for source, tags in cells if "parameters" in tags and study and design):
+        for name in untaken(source, [other for other, _ in cells if other != source], read):
+            raise unknown(f"parameter in {path.stem}", name, read)
+    for name in _computed(cells) - {*chosen, "out", *read}:  # it may be a key, and the kernel will compute it again
         parameters.pop(name, None)
     return Plan(path, parameters, study, as_design(design) if design else [], bool(study) and design is not None)
 
 
-def _computed(cells: Iterable[tuple[str, Sequence[str]]]) -> set[str]:
+def _computed(cells: Iterable[Cell]) -> set[str]:
     """The parameters whose defaults are not plain values."""
     defaults = (pair for source, tags in cells if "parameters" in tags for pair in assignments(source).items())
     return {name for name, value in defaults if any(isinstance(part, ast.Name) for part in ast.walk(value))}
@@ -158,15 +164,6 @@ def _shell() -> Iterator[Any]:
         sys.path.remove("")
         shell.cleanup()
         InteractiveShell.clear_instance()
-
-
-def _code(path: Path) -> list[tuple[str, Sequence[str]]]:
-    try:
-        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-    except (ValueError, KeyError, TypeError):
-        raise StudyError(f"{path} is not a notebook that can be read. Open and save it in JupyterLab.") from None
-    tagged = [("".join(cell["source"]), cell["metadata"].get("tags", [])) for cell in cells]
-    return [(source, tags) for source, tags in tagged if "injected-parameters" not in tags]
 
 
 def _survives_json(value: object) -> bool:

@@ -1,23 +1,29 @@
 """Executed notebooks as self-contained HTML pages, and a first page that gives their answers."""
 
 import base64
+import html
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-import pandas as pd
 from nbconvert.filters import Highlight2HTML, markdown2html, strip_ansi
 from pygments.formatters import HtmlFormatter
 from turbohtml.clean import Policy, Sanitizer
 
-from llmgames.reports import provenance
+from llmgames.experiments.experiment import Experiment
+from llmgames.models.manner import ROUNDED
+from llmgames.models.model import Model
+from llmgames.paper import design as paper
+from llmgames.phrases import joined
+from llmgames.reports import methods, notebooks
+from llmgames.reports.conversations import MOST_REPLIES, Conversation, conversations
 from llmgames.reports.export import TEMPLATES, Mark
 from llmgames.reports.notebooks import Plan
-from llmgames.storage.records import rebuild_prompt, responses
+from llmgames.storage.records import responses
 
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
 _TEXT_ONLY = replace(
@@ -26,7 +32,8 @@ _TEXT_ONLY = replace(
     attributes={**Policy.relaxed().attributes, "div": frozenset({"data-colour", "data-own"})},
     remove_with_content=frozenset({"style"}),
 )
-_ROUNDS_SHOWN = 3  # enough to show the form of a history
+_PAPER, _FURTHER, _OWN = _PARTS = "The paper's experiments", "Further studies", "Your own studies"
+_OWN_DATA = "05_your_own_data"
 
 
 class Page:
@@ -34,7 +41,6 @@ class Page:
 
     def __init__(self, plan: Plan, notebook: Any, exports: Path) -> None:
         self.name, self.design, self.cells, self.exports = plan.path.stem, plan.design, notebook.cells, exports
-        self.models = list(dict.fromkeys(str(model) for e in plan.design for model in e.models.values()))
         outputs = [output for cell in self.cells for output in cell.get("outputs", [])]
         for metadata in (output.get("metadata", {}) for output in outputs):
             if not all((exports / name).exists() for name in metadata.get("llmgames", {}).get("files", [])):
@@ -43,8 +49,20 @@ class Page:
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
         self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
         self.contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', prose)
-        self.replies = _model_replies(exports)
-        self.prompts = list(self.replies["prompt"].unique())
+        replies = responses(exports).query("endpoint != 'bot'")
+        self.models = _models(plan.design) or replies["model"].unique().tolist()
+        self.methods = methods.paragraph(replies, plan.design)
+        self.conversations = conversations(plan.design, exports)
+        listed = {one.file for one in self.conversations}
+        self.other_files = sorted({path.name for path in exports.glob("data/reference/*.parquet")} - listed)
+        self.judges = bool(self.marks("verdicts") or self.marks("differences"))
+        self.has_replies = bool(self.conversations or self.other_files)
+
+    @property
+    def part(self) -> str:
+        if self.name in (*paper.NOTEBOOKS, paper.COMPARISON):
+            return _PAPER
+        return _FURTHER if self.name in notebooks.shipped() and self.name != _OWN_DATA else _OWN
 
     def marks(self, role: str) -> list[Mark]:
         return [mark for mark in self._marks if mark.get("role") == role]
@@ -62,28 +80,58 @@ class Page:
             if "image/png" in output.get("data", {}):
                 seen.append(output.data)
 
-    def prompts_named(self, row: Sequence[str]) -> list[str]:
+    def conversations_of(self, row: Sequence[str]) -> list[Conversation]:
+        """Those with a prompt that a row of a table names."""
         words = set(re.findall(r"[\w.-]*\w", " ".join(row)))
-        return [prompt for prompt in self.prompts if prompt in words]
-
-    def experiments(self, prompt: str) -> Iterator[dict[str, Any]]:
-        """For each experiment with this prompt, what was sent and replied early in its first match."""
-        design = {experiment.key: experiment for experiment in self.design}
-        for key, rows in self.replies[self.replies["prompt"] == prompt].groupby("key", sort=False):
-            first = rows[rows["match"] == 1]
-            shown = first[first["round"].isin([1, min(_ROUNDS_SHOWN, first["round"].max())])]
-            yield {
-                "title": design[key].title if key in design else f"Experiment {key[:8]}",
-                "file": next(self.exports.glob(f"data/reference/*{key}.parquet")).name,
-                "replies": len(rows),
-                "exchanges": [
-                    (row, rebuild_prompt(row, self.exports, messages=True)) for row in shown.to_dict("records")
-                ],
-            }
+        return [one for one in self.conversations if one.prompt in words]
 
 
-def _model_replies(folder: Path) -> pd.DataFrame:
-    return responses(folder).query("endpoint != 'bot'").sort_values(["game", "prompt"], kind="stable")
+def _models(design: Sequence[Experiment]) -> list[str]:
+    """One name for each model, whatever the settings that a design plays it with."""
+    labels: dict[str, set[str]] = {}
+    for model in (model for experiment in design for model in experiment.models.values()):
+        labels.setdefault(model.name.removesuffix(f":{ROUNDED}"), set()).add(str(model).removesuffix(f":{ROUNDED}"))
+    return [each.pop() if len(each) == 1 else str(Model(name)) for name, each in labels.items()]
+
+
+class Group(NamedTuple):
+    """The studies of one part that the same models played."""
+
+    models: tuple[str, ...]
+    pages: list[Page]
+
+    @property
+    def heading(self) -> str:
+        return joined(self.models) if self.models else "Play from a file, or by bots"
+
+    @property
+    def verdicts(self) -> dict[str, list[str]]:
+        """The claims under each verdict, if they were judged for one model."""
+        found: dict[str, list[str]] = {}
+        for mark in (mark for page in self.pages for mark in page.marks("verdicts") if "Verdict" in mark["head"]):
+            for row in mark["rows"]:
+                found.setdefault(row[mark["head"].index("Verdict")], []).append(row[0])
+        return found
+
+    @property
+    def differences(self) -> list[str]:
+        """Those that all its studies share."""
+        first, *others = [notes for page in self.pages if (notes := page.lines("differences"))] or [[]]
+        return [note for note in first if all(note in notes for notes in others)]
+
+
+def _parts(pages: Sequence[Page]) -> dict[str, list[Group]]:
+    parts: dict[str, dict[tuple[str, ...], list[Page]]] = {part: {} for part in _PARTS}
+    for page in pages:
+        parts[page.part].setdefault(tuple(page.models), []).append(page)
+    return {part: [Group(*each) for each in groups.items()] for part, groups in parts.items() if groups}
+
+
+def _title(pages: Sequence[Page]) -> str:
+    if all(page.part == _OWN for page in pages):
+        return html.unescape(re.sub("<.*?>", "", pages[0].title or "")) or pages[0].name
+    models = {model for page in pages for model in page.models}
+    return f"How does {models.pop()} play?" if len(models) == 1 else "How do these language models play?"
 
 
 def write(pages: Sequence[Page], folder: Path) -> None:
@@ -105,17 +153,17 @@ def write(pages: Sequence[Page], folder: Path) -> None:
         "clean": Sanitizer(_TEXT_ONLY).sanitize,
         "png": lambda name: base64.b64encode((folder / name).read_bytes()).decode(),
         "shell": shlex.quote,
+        "joined": joined,
     }
-    replies = _model_replies(folder)
-    methods = provenance.methods(replies, [experiment for page in pages for experiment in page.design])
-    (folder / "methods.txt").write_text(methods + "\n", "utf-8")
+    named = [f"{page.name}\n{page.methods}\n" for page in pages]
+    (folder / "methods.txt").write_text("\n".join(named), "utf-8")
+    shared = {"pages": pages, "style": HtmlFormatter().get_style_defs(".highlight")}
 
     def render(template: str, file: str, **values: Any) -> None:
-        style = HtmlFormatter().get_style_defs(".highlight")
-        (folder / file).write_text(templates.get_template(template).render(values, pages=pages, style=style), "utf-8")
+        (folder / file).write_text(templates.get_template(template).render(shared | values), "utf-8")
 
-    render("index.html", "index.html", models=provenance.facts(replies), methods=methods)
+    render("index.html", "index.html", heading=_title(pages), parts=_parts(pages))
     for page in pages:
         render("notebook.html", f"{page.name}.html", page=page)
-        if page.prompts:
-            render("prompts.html", f"{page.name}.prompts.html", page=page)
+        if page.has_replies:
+            render("prompts.html", f"{page.name}.prompts.html", page=page, most=MOST_REPLIES)

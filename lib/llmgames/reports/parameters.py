@@ -2,13 +2,17 @@
 
 import ast
 import json
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping
 from copy import deepcopy
+from difflib import get_close_matches
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.models.model import Model
+from llmgames.reports import cells
 
 # Every study reads these, so a parameters cell need not list them.
 SETTINGS = (
@@ -17,40 +21,12 @@ SETTINGS = (
 )  # fmt: skip
 # How and where a run is made. Its results are the same whatever these are.
 _INCIDENTAL = ("root", "out", "offline", "budget", "concurrency", "timeout", "price", "api_key_env", "headers_env")
-INJECTED = "# Parameters\n"  # how papermill opens its cell
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-def assignments(source: str) -> dict[str, ast.AST]:
-    """The names that a cell sets, each with what stands after its equals sign."""
-    from IPython.core.inputtransformer2 import TransformerManager
-
-    try:
-        statements = ast.parse(TransformerManager().transform_cell(source)).body
-    except SyntaxError:  # running the cell says so better
-        return {}
-    return {
-        target.id: node.value
-        for node in statements
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-        if isinstance(target, ast.Name)
-    }
 
 
 def deciding(parameters: Mapping[str, Any]) -> dict[str, str]:
     """Those that can change a result, as text, so that 2 in a cell and "2" on a command line are one setting."""
     return {name: str(value) for name, value in parameters.items() if name not in _INCIDENTAL and value is not None}
-
-
-def refuse_misspelt(cells: Sequence[str]) -> None:
-    """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
-    for defaults, injected in zip(cells, cells[1:], strict=False):
-        if injected.startswith(INJECTED) and defaults:
-            known = [*assignments(defaults), *SETTINGS]
-            for name in assignments(injected):
-                if name not in known:
-                    raise unknown("parameter", name, known)
 
 
 class Parameters:
@@ -59,9 +35,47 @@ class Parameters:
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._variables = variables
         self._read: dict[str, Any] = {}  # each parameter that was asked for, as it first was
+        cells.refuse_injected(history := variables.get("In", []), SETTINGS)
+        # A kernel also holds what a loop left behind, and what a line set before it was deleted.
+        recent = cells.since_parameters(history)
+        self._listed = cells.names_set(recent) if recent else {*variables}
+        self._strays = [name for name in SETTINGS if name in variables and name not in self._listed]
+        if self._strays:
+            print(f"Not in the parameters cell, and so not a setting: {', '.join(self._strays)}.", file=sys.stderr)
+
+    def _has(self, name: str) -> bool:
+        return name in self._variables and name not in self._strays
+
+    def _in_force(self) -> dict[str, Any]:
+        """The plain values that the parameters cell gives, with any usual one that an earlier cell left."""
+        plain = str | int | float | list | tuple | dict | Path
+        listed = {name: self._variables[name] for name in self._variables if name in self._listed | cells.USUAL}
+        return {name: value for name, value in listed.items() if isinstance(value, plain) and name[:1] != "_"}
+
+    def _require_as_read(self) -> None:
+        """Before play, which would otherwise pay for something other than what the parameters cell shows."""
+        recent = cells.since_parameters(self._variables.get("In", []))
+        if not recent or self._variables.get("study") is not self:  # one that is kept under another name is meant
+            return
+        for name in cells.names_set(recent) & self._read.keys() | {*SETTINGS} & self._listed:
+            now = self._variables.get(name) if name in cells.names_set(recent) else None
+            if now is not self._read.get(name) and repr(now) != repr(self._read.get(name)):
+                raise StudyError(
+                    f"{name} has changed since the study was made. Run the cells again, from the one that makes it."
+                )
+
+    def _refuse_untaken(self) -> None:
+        """A misspelt name would leave the right one at its default."""
+        parameters, *later = cells.since_parameters(self._variables.get("In", [])) or [""]
+        by_papermill = any(cell.startswith(cells.INJECTED) for cell in later)
+        run = [cell for cell in later if not cell.startswith(cells.INJECTED)]
+        for name in cells.untaken(parameters, run + cells.saved_cells(), self._read):
+            # papermill does not show a kernel the cells below, which may take any name that is not like one of ours.
+            if not by_papermill or get_close_matches(name, self._read, cutoff=0.75):
+                raise untaken_error(name, self._read)
 
     def _value(self, name: str) -> Any:
-        value = self._variables.get(name)
+        value = None if name in self._strays else self._variables.get(name)
         self._read.setdefault(name, deepcopy(value) if isinstance(value, dict | list) else value)
         return None if isinstance(value, str) and value.strip() in ("", "None", "null") else value
 
@@ -121,6 +135,10 @@ class Parameters:
         return None if parsed is None else dict(parsed)
 
 
+def untaken_error(name: str, known: Mapping[str, Any]) -> StudyError:
+    return StudyError(f"{unknown('parameter', name, known)} If a cell below is to use it, save the notebook first.")
+
+
 def read_model(given: Parameters) -> Model:
     if isinstance(given._value("model"), Model):
         return given._value("model")
@@ -132,7 +150,7 @@ def read_model(given: Parameters) -> Model:
         "logprobs": given.flag,
     }
     settings = {name: read(name) for name, read in readers.items()}
-    return Model(given.text("model") or "", **{name: settings[name] for name in settings if name in given._variables})
+    return Model(given.text("model") or "", **{name: settings[name] for name in settings if given._has(name)})
 
 
 def _literal(text: str) -> Any:

@@ -1,29 +1,25 @@
-"""What was run, and how that differs from the paper, read from the stored replies."""
+"""What was run, read from the stored replies."""
 
 import json
 import platform
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.models import wire
 from llmgames.models.manner import manner_of
 from llmgames.models.model import CONSTRAINTS
 from llmgames.models.services import SERVICES
+from llmgames.paper import design as paper
 from llmgames.playing.guards import repeated_ids
 from llmgames.playing.precedent import Precedent
-from llmgames.reports.export import TEMPLATES
-from llmgames.storage.draws import ATTEMPTS
 from llmgames.storage.policy import policy_of
 from llmgames.storage.records import replies_of
 from llmgames.storage.replay import ExperimentState
 
-_PAPER_MODEL = "gpt-4o-mini-2024-07-18"
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
 _NOT_SENT = {"precision", "gpu", "refused", "signature"}  # stored among the settings, and reported apart
 _ROUND = ["key", "match", "round"]
@@ -40,67 +36,60 @@ def model_replies(states: Sequence[ExperimentState]) -> pd.DataFrame:
     return replies[replies["endpoint"] != "bot"]
 
 
-def what_was_run(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    """A row a fact, and a column a model."""
-    legal = policy_of(states)[["condition", "match", "round", "seat", "legal"]]
-    return pd.DataFrame(facts(model_replies(states).merge(legal))).rename_axis("Model")
+def what_was_run(states: Sequence[ExperimentState], policy: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row a fact, and a column a model. `policy` is that of the states, if it is at hand."""
+    legal = (policy_of(states) if policy is None else policy)[["condition", "match", "round", "seat", "legal"]]
+    columns = {name: facts(own) for name, own in by_model(model_replies(states).merge(legal))}
+    return pd.DataFrame(columns).rename_axis("Model")
 
 
-def methods(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
-    """A paragraph for a paper, from the models' `replies`. Only the `design` knows its factors."""
-    factors = pd.DataFrame([dict(experiment.factors or {}) for experiment in design], dtype=object)
-    levels = {name: factors[name].dropna().map(str).unique() for name in factors}
-    text = TEMPLATES.get_template("methods.txt").render(
-        replies=replies,
-        models=facts(replies),
-        sizes=_sizes(replies).to_dict("records"),
-        factors=levels,
-        attempts=ATTEMPTS,
-        versions=versions(),
-    )
-    return " ".join(text.split())
+def by_model(replies: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each model's name and replies, with `void` true where any model left the round without an answer."""
+    marked = replies.assign(void=_void(replies))
+    for (model, endpoint), own in marked.groupby(["model", "endpoint"], sort=False):
+        twins = replies.loc[replies["model"] == model, "endpoint"].nunique() > 1
+        yield f"{model} at {endpoint}" if twins else model, own
 
 
-def _sizes(replies: pd.DataFrame) -> pd.DataFrame:
-    """A row for each game, players and size, with the prompts of the experiments that share them."""
-    sizes = []
-    for _, rows in replies.groupby("key"):
-        design = json.loads(rows["design"].iloc[0])
-        players = tuple(seat.get("model") or f"the bot {next(iter(seat.values()))}" for seat in design["players"])
-        history = design.get("history", "") if isinstance(design.get("prompt"), str) else ""  # a template has its own
-        for rounds, matches in rows.groupby("match")["round"].max().value_counts().items():
-            sizes.append((design["game"]["name"], players, rounds, matches, history, rows["prompt"].iloc[0]))
-    alike = ["game", "players", "rounds", "matches", "history"]
-    return pd.DataFrame(sizes, columns=[*alike, "prompts"]).groupby(alike, as_index=False).agg(sorted)
-
-
-def facts(replies: pd.DataFrame) -> dict[str, dict[str, str]]:
-    """What its replies say of each model."""
-    # A draw may have several rows, its steps and attempts, and a round is void if none of some draw's holds a move.
+def _void(replies: pd.DataFrame) -> pd.Series:
+    """A draw may have several rows, its steps and attempts, and a round is void if none of some draw's holds a move."""
     moved = replies.groupby([*_ROUND, "seat", "ask"], dropna=False)["move"].transform("count") > 0
-    marked = replies.assign(void=~moved.groupby([replies[column] for column in _ROUND]).transform("all"))
-    return {
-        model if replies["endpoint"].nunique() == 1 else f"{model} at {endpoint}": _facts(own)
-        for (model, endpoint), own in marked.groupby(["model", "endpoint"], sort=False)
-    }
+    return ~moved.groupby([replies[column] for column in _ROUND]).transform("all")
 
 
-def _facts(replies: pd.DataFrame) -> dict[str, str]:
+class Troubles(NamedTuple):
+    asked: int  # answers that needed a follow-up question
+    empty: int  # replies drawn again
+    unread: int  # the same, as formats 1 and 2 did with whatever they could not read
+    void: int
+    rounds: int
+
+
+def troubles(replies: pd.DataFrame) -> Troubles:
+    followed_up, older = replies["question"].notna(), replies["format"] < 3
+    asked = len(replies[followed_up].drop_duplicates([*_ROUND, "seat", "ask"]))
+    redrawn, first = (replies["attempt"] > 1) & ~followed_up, ~replies.duplicated(_ROUND)
+    void = replies["void"] if "void" in replies else _void(replies)
+    return Troubles(asked, (redrawn & ~older).sum(), (redrawn & older).sum(), void[first].sum(), first.sum())
+
+
+def settings_sent(replies: pd.DataFrame) -> dict[str, list[str]]:
     sent: dict[str, dict[str, None]] = {}
     for settings in _draws(replies)["settings"].unique():
         for name, value in json.loads(settings).items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
             sent.setdefault(name, {})[shown] = None
-    endpoint = replies["endpoint"].iloc[0]
-    sent = {name: values for name, values in sent.items() if name not in _NOT_SENT}
-    ignored = _ignored(replies)
-    left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - ignored) & {*names})
-    followed_up = replies["question"].notna()
-    asked_about = replies[followed_up].drop_duplicates([*_ROUND, "seat", "ask"])
-    redrawn, older = (replies["attempt"] > 1) & ~followed_up, replies["format"] < 3
-    systems = {player.get("system") for player, _ in _players(replies)}
-    rounds, days = replies.drop_duplicates(_ROUND), replies["time"].str[:10]
+    return {name: list(values) for name, values in sent.items() if name not in _NOT_SENT}
+
+
+def facts(replies: pd.DataFrame) -> dict[str, str]:
+    """What one model's replies say of it."""
+    sent, counts, endpoint = settings_sent(replies), troubles(replies), replies["endpoint"].iloc[0]
+    left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - _ignored(replies)) & {*names})
+    systems, days = {player.get("system") for player, _ in _players(replies)}, replies["time"].str[:10]
     legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
+    if len(sent.get("grammar", ())) > 1:
+        sent["grammar"] = ["for each set of legal answers"]
     return {
         "Endpoint": endpoint,
         "Served as": ", ".join(replies["served_model"].dropna().unique()) or "not reported",
@@ -110,11 +99,11 @@ def _facts(replies: pd.DataFrame) -> dict[str, str]:
         "System prompt": " / ".join(sorted(filter(None, systems))) or "none sent",
         "Dates (UTC)": " to ".join(dict.fromkeys([days.min(), days.max()])),
         "Replies": f"{len(replies):,}",
-        "Moves that needed a follow-up question": f"{len(asked_about):,}",
-        "Empty replies drawn again": f"{(redrawn & ~older).sum():,}",
-        **({"Unread replies drawn again": f"{unread:,}"} if (unread := (redrawn & older).sum()) else {}),
+        "Moves that needed a follow-up question": f"{counts.asked:,}",
+        "Empty replies drawn again": f"{counts.empty:,}",
+        **({"Unread replies drawn again": f"{counts.unread:,}"} if counts.unread else {}),
         "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
-        "Void rounds": f"{rounds['void'].sum():,} of {len(rounds):,}",
+        "Void rounds": f"{counts.void:,} of {counts.rounds:,}",
         "Probability on legal moves": _legal_share(legal),
         "Prompt tokens": _total(replies["prompt_tokens"]),
         "Cached tokens": _total(replies["cached_tokens"]),
@@ -134,7 +123,7 @@ def _engine(replies: pd.DataFrame) -> dict[str, str]:
         return {}
     precisions, processors = set(), set()
     for player, own in _players(replies):
-        for settings in map(json.loads, own["settings"]):
+        for settings in map(json.loads, own["settings"].unique()):
             precisions.add(manner_of(player, settings).get("precision", "the GGUF file's"))
             processors.add(settings.get("gpu", "not recorded") or "none")
     return {"Precision": " or ".join(sorted(precisions)), "GPU": " or ".join(sorted(processors))}
@@ -171,35 +160,19 @@ def _legal_share(legal: pd.Series) -> str:
     return "not stored" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
 
 
+def is_constrained(replies: pd.DataFrame) -> bool:
+    return any(CONSTRAINTS & json.loads(settings).keys() for settings in _draws(replies)["settings"].unique())
+
+
 def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> list[str]:
-    """`resized` names the counts that are not the paper's."""
+    """From the paper, and from what the user asked for. `resized` names the counts that are not the paper's."""
     design, replies = [state.experiment for state in states], model_replies(states)
-    models = [model for experiment in design for model in experiment.models.values()]
-    others = ", ".join(replies.loc[replies["served_model"] != _PAPER_MODEL, "model"].unique())
-    histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
-    prompts = {experiment.prompt_name for experiment in design if experiment.models}
-    rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
-    constrained = any(CONSTRAINTS & json.loads(settings).keys() for settings in _draws(replies)["settings"])
-    ignored = ", ".join(names[0] for names in _SAMPLERS if names[0] in _ignored(replies))
-    dropped = _dropped(replies)
+    others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()
+    ignored, dropped = ", ".join(names[0] for names in _SAMPLERS if names[0] in _ignored(replies)), _dropped(replies)
     notes = {
-        f"Another model: {others}. The paper's is {_PAPER_MODEL}, so no result here tests its numbers.": others,
-        "Constrained replies: a grammar or schema limited them. The paper's model answered freely.": constrained,
-        "A local model's chat template may add a system message of its own, as SmolLM2's does.": any(
-            model.is_local and not model.system for model in models
-        ),
-        "Other settings than the paper's temperature of 1 with no system prompt.": any(
-            (model.temperature, model.top_p, model.system) != (1, 1, None) or model.extra_body for model in models
-        ),
         f"Settings that the server refused, and that were dropped: {dropped}.": dropped,
         f"Samplers that no request can set on this server, and that may delete rare moves: {ignored}.": ignored,
-        **dict.fromkeys(Precedent(states).notices(models), True),
+        **dict.fromkeys(Precedent(states).notices([model for one in design for model in one.models.values()]), True),
         "A Python object played, and what it sent to any model is not recorded.": "python" in {*replies["endpoint"]},
-        f"Another history ({', '.join(histories)}). That changes play, so these matches cannot be compared with "
-        "those played on the paper's full history.": histories,
-        f"Another size: {'; '.join(resized)}.": resized,
-        "Prompts that are not the paper's.": prompts - PAPER_PROMPTS.keys(),
-        f"Rebuilt from the paper's description: {', '.join(rebuilt)}.": rebuilt,
-        "One-shot games without the identifier.": any(e.rounds == 1 and not e.identifier for e in design),
     }
-    return [note for note, applies in notes.items() if applies]
+    return paper.differences(design, others, is_constrained(replies), resized) + [note for note in notes if notes[note]]

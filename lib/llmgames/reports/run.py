@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmgames.paper.design import NOTEBOOKS
 from llmgames.playing.consent import announce
 from llmgames.playing.estimates import ASSUMPTIONS, describe, estimate_rest
 from llmgames.playing.ledger import require_budget
@@ -22,7 +23,7 @@ from llmgames.storage.replay import ExperimentState, replay
 
 def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
     """Each notebook takes those of the chosen parameters that it has."""
-    paths = list(dict.fromkeys(notebooks.find(name, root) for name in names or notebooks.PAPER_NOTEBOOKS))
+    paths = list(dict.fromkeys(notebooks.find(name, root) for name in names or NOTEBOOKS))
     notebooks.refuse_unknown(chosen, paths)
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 

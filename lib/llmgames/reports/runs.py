@@ -2,16 +2,23 @@
 
 import hashlib
 import shutil
+import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from llmgames.experiments.digests import digest
-from llmgames.reports import replacing
+from llmgames.reports import outputs
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import deciding
 from llmgames.storage.store import writing_to
 
 _MARK = ".settings"
+_THIS_PROCESS = uuid.uuid4().hex
+
+
+def name_of_run(shared: bool) -> str:
+    return _THIS_PROCESS if shared else uuid.uuid4().hex
 
 
 def notebook_folder(plain: Path, settings: str) -> Path:
@@ -24,11 +31,13 @@ def claim(plain: Path, settings: str) -> None:
     with writing_to(plain), suppress(FileExistsError):  # of two runs at once, only one makes the folder
         plain.mkdir()
         (plain / _MARK).write_text(settings)
+    if not (own := notebook_folder(plain, settings)).exists():
+        print(f"Exports go to {own}, so that those of other settings stay.", file=sys.stderr)
 
 
 def report_folder(report: Path, reports: Path) -> Path:
     """The lasting place of a finished report. Its tables count too, since a notebook's code also holds settings."""
-    manifest = replacing.read_manifest(report)
+    manifest = outputs.read_manifest(report)
     tables = [path.read_bytes() for path in sorted(report.glob("*.csv")) if path.name in manifest["files"]]
     chosen = {name: deciding(parameters) for name, parameters in manifest["notebooks"].items()}
     code = digest(chosen, manifest["files"], hashlib.sha256(b"".join(tables)).hexdigest())
@@ -40,8 +49,8 @@ def report_folder(report: Path, reports: Path) -> Path:
 
 def keep(report: Path, own: Path) -> None:
     """Copy the files of `report`, and no others, to `own`."""
-    names = {*replacing.read_manifest(report)["files"], replacing.MANIFEST}
-    with writing_to(own / replacing.MANIFEST), replacing.draft_for(own) as draft:
-        for name in names.intersection(replacing.files_in(report)):
+    names = {*outputs.read_manifest(report)["files"], outputs.MANIFEST}
+    with writing_to(own / outputs.MANIFEST), outputs.draft_for(own) as draft:
+        for name in names.intersection(outputs.files_in(report)):
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(report / name, draft / name)

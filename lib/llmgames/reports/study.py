@@ -1,13 +1,11 @@
 """What a notebook needs around its argument: its parameters, its play, and a way to show and keep its results."""
 
-import sys
 import tempfile
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -17,26 +15,21 @@ from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import PYTHON, Model
-from llmgames.origin import noted
+from llmgames.origin import models_of_figure, noted
+from llmgames.paper import design as paper
+from llmgames.paper.tables import Table
 from llmgames.playing.estimates import describe
 from llmgames.playing.runner import complete
-from llmgames.reports import display, export, provenance, runs
-from llmgames.reports.exports import Exports, require_no_report
+from llmgames.reports import display, export, findings, outputs, provenance, runs
+from llmgames.reports.cells import INJECTED
 from llmgames.reports.grid import read_grid
-from llmgames.reports.lineage import Lineage, refuse_unused
-from llmgames.reports.paper_design import PARTS, recorded_ten_times
-from llmgames.reports.parameters import Parameters, deciding, read_model, refuse_misspelt
-from llmgames.reports.roster import Roster
+from llmgames.reports.outputs import Run
+from llmgames.reports.parameters import Parameters, deciding, read_model
+from llmgames.reports.played import Played
 from llmgames.storage import store
-from llmgames.storage.policy import policy_of
-from llmgames.storage.replay import ExperimentState, replay
-from llmgames.storage.tables import moves_of
-
-if TYPE_CHECKING:
-    from llmgames.paper import Table
+from llmgames.storage.replay import replay
 
 _SIZES = ("quick", "paper")
-_PLAIN = str | int | float | list | tuple | dict | Path
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
 
 
@@ -44,17 +37,14 @@ class Study(Parameters):
     """One run of a notebook. Make it below the parameters cell, as `study = lg.Study(globals())`.
 
     It reads `model`, `base_url`, `temperature`, `size`, `seed`, `offline`, `budget`, `root` and `out` from `variables`,
-    and also `concurrency` and any other argument of `lg.Model` that is there. It plays with them, and writes tables,
-    figures and the replies behind them to `out`. It refuses changed parameters, and an earlier run's results.
+    and also `concurrency` and any other argument of `lg.Model` that the parameters cell sets. It plays with them, and
+    writes tables, figures and the replies behind them to `out`.
     """
 
     _out: Path | None
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        refuse_misspelt(variables.get("In", []))
-        self._lineage = lineage = _lineage(shell) if (shell := _shell_of(variables)) else None
-        results = lineage.results_among_settings() if lineage else []
-        super().__init__({name: value for name, value in variables.items() if name not in results})
+        super().__init__(variables)
         self.model = read_model(self)
         self.size = _size(self.text("size") or "quick")
         self.seed = self.whole("seed", least=0) or 0
@@ -67,17 +57,16 @@ class Study(Parameters):
         if not out and store.reference_only():  # a test leaves the user's reports alone
             self._scratch = tempfile.TemporaryDirectory()
             self._out = Path(self._scratch.name)
-        self._variables, self._compares = variables, False  # from now on, parameters are read as they stand
-        self._run = lineage.name_of_run() if lineage else uuid.uuid4().hex
-        self._played: dict[str, ExperimentState] = {}
+        self._played, self._compares = Played(), False
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._files: dict[str, Path | list[str | Path]] = {}
-        self._roster = Roster()
-        plain = {name: variables.get(name) for name in (lineage.parameter_names() if lineage else variables)}
-        chosen = {name: value for name, value in plain.items() if isinstance(value, _PLAIN) and name[:1] != "_"}
-        self._settings = digest(deciding(chosen), self.model.identity, str(self.model), self.seed, self.size)
-        if lineage:
-            lineage.begin(self)
+        chosen = deciding(self._in_force())
+        self._settings = digest(chosen, self.model.identity, str(self.model), self.seed, self.size)
+        # Under papermill, a notebook that makes two studies means them to share a folder.
+        self._run = runs.name_of_run(shared=any(cell.startswith(INJECTED) for cell in variables.get("In", [])))
+        if "get_ipython" in variables:
+            display.install(variables["get_ipython"]())
+            display.settings(chosen)
 
     @property
     def out(self) -> Path:
@@ -89,28 +78,24 @@ class Study(Parameters):
         self._out = Path(folder)
 
     def _plain_folder(self) -> Path:
-        source = self._source()
-        name = export.file_name(source.name) if source else f"{export.file_name(str(self.model))}-seed{self.seed}"
-        return self.root / "reports" / name
+        """Named for the data file or sweep that this run is about, if it is not about `model`."""
+        files = [file for file in self._files.values() if isinstance(file, Path)]
+        if files and (self._compares or not (self._played.states or self._variables.get("design"))):
+            return self.root / "reports" / export.file_name(files[0].name)
+        return self.root / "reports" / f"{export.file_name(str(self.model))}-seed{self.seed}"
 
-    def _source(self) -> Path | None:
-        """The data file or sweep that this run is about, if it is not about `model`."""
-        if not self._compares and (self._played or self._variables.get("design")):
-            return None
-        return next((file for file in self._files.values() if isinstance(file, Path)), None)
-
-    def _exports(self) -> Exports:
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
         if not self._out:
             runs.claim(self._plain_folder(), self._settings)
-            if not self.out.exists():
-                print(f"Exports go to {self.out}, so that those of other settings stay.", file=sys.stderr)
-        about_model = self._played and not self._compares
+        about_model = self._played.states and not self._compares
         subject = digest(self.model.identity, str(self.model), self.seed) if about_model else None
-        return Exports(self.out, self.root, subject, self._run)
-
-    def _require_fresh(self) -> None:
-        if self._lineage:
-            self._lineage.require_fresh(self)
+        stored = frozenset(path.name for folder in store.readable_folders(self.root) for path in folder.glob("*"))
+        with (
+            store.writing_to(self.out / "exports"),
+            outputs.draft_for(self.out, Run(self._run, subject, stored)) as draft,
+        ):
+            yield draft
 
     def count(self, name: str, quick: int, paper: int) -> int:
         """The parameter `name` if it is set, or else `quick` or `paper`, by the study's size."""
@@ -184,54 +169,51 @@ class Study(Parameters):
         `prompts` and `settings`, which are `lg.Experiment`'s, replace the paper's unless they are None.
         `model` replaces the study's, and is then named in each condition.
         """
-        if part not in PARTS:
-            raise unknown("part of the paper", part, PARTS)
-        paper, player = PARTS[part], model or self.model
-        chosen = {name: value for name, value in settings.items() if value is not None}
-        shape: dict[str, Any] = {"seed": self.seed, "sample": paper.sample, paper.sized: getattr(paper, self.size)}
-        if paper.kind == "long" and player.is_local:  # the paper's history is too long, or too slow, on a CPU
-            shape["history"] = "compact"
-        shape |= chosen
-        whole_number(paper.sized, shape[paper.sized], least=2 if paper.sized == "rounds" else 1)
-        self._sizes[f"{paper.sized} in {part}"] = shape[paper.sized], paper.paper
-        design = []
-        for prompt in paper.prompts if prompts is None else prompts:
-            name = getattr(prompt, "name", prompt)
-            condition = f"{model}, seed {shape['seed']}, {name}, {part}" if model else f"{name}, {paper.kind}"
-            design.append(Experiment(paper.game, [player] * 2, prompt, condition=condition, **shape))
-        if self.size == "paper" and "matches" not in chosen and all(map(recorded_ten_times, design)):
-            return [replace(experiment, matches=10) for experiment in design]
+        chosen = {"seed": self.seed} | {name: value for name, value in settings.items() if value is not None}
+        design = paper.experiments(part, model or self.model, self.size, prompts, chosen, named=model is not None)
+        full = paper.PARTS[part]
+        self._sizes |= {f"{full.sized} in {part}": (getattr(one, full.sized), full.paper) for one in design}
         return design
 
     def show_design(self, design: Sequence[Experiment]) -> None:
         """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
-        self._require_fresh()
+        self._require_as_read()
         display.experiments(as_design(design))
         if not self.offline and (rest := describe(replay(design, self.root), self.root, self.concurrency, self.budget)):
             display.paragraph(rest)
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
         """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
-        self._require_fresh()
-        refuse_unused(self._variables, self._read)
-        require_no_report(self.out)
-        played = complete(design, self.root, self.offline, self.concurrency, self.budget)
-        self._played |= {state.experiment.title: state for state in played}
-        self._exports().keep_replies(played)
+        self._require_as_read()
+        if not store.reference_only():
+            self._refuse_untaken()
+        outputs.require_no_report(self.out)
+        played = Played(complete(design, self.root, self.offline, self.concurrency, self.budget))
+        self._played = Played(self._played.states + played.states) if self._played.states else played
+        if self.out.resolve() != self.root:
+            with self._draft() as draft:
+                export.save_replies(draft, played.states, beside=self.out)
         if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
-        moves = moves_of(played)
-        self._roster.add([state.experiment for state in played], moves)
-        return noted(moves, moves)
+        return noted(played.moves.copy(), played.moves)
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show `text`, or a list of sentences, as a paragraph. A `finding` also goes on the report's first page."""
-        self._require_fresh()
         whole = " ".join(text) if isinstance(text, list | tuple) else str(text)
         display.paragraph(whole, "finding" if finding else None)
 
+    def finding(self, question: str, answer: str, evidence: str, numbers: pd.DataFrame, moves: pd.DataFrame) -> None:
+        """Show a `question`, its `answer`, the `evidence` and who played, here and on the report's first page.
+
+        `evidence` is a sentence with columns of `numbers` in braces: "Ties are {observed} of the rounds." It is filled
+        from the first row, with any interval, and left out if a value is missing. `moves` is the play that the numbers
+        came from, which gives the model, its seat, and whether it was forced. The answer "cannot tell", as from
+        `lg.stats.sides`, becomes a sentence.
+        """
+        display.finding(findings.written(question, answer, evidence, numbers, moves, self._played))
+
     def table(
-        self, name: str, data: "pd.DataFrame | Table", caption: str, shown: pd.DataFrame | None = None,
+        self, name: str, data: pd.DataFrame | Table, caption: str, shown: pd.DataFrame | None = None,
         *, across: str | None = None,
     ) -> None:  # fmt: skip
         """Put the table `data` in the report under `caption`, and write NAME.csv and NAME.tex.
@@ -239,14 +221,14 @@ class Study(Parameters):
         The CSV keeps every number. The page and the LaTeX have `shown`, by default `phrases.readable(data, across)`:
         with `across="move"` it has a column for each move.
         """
-        if isinstance(data, pd.DataFrame | pd.Series):
-            data = data.to_frame() if isinstance(data, pd.Series) else data
-            shown = phrases.readable(data, across) if shown is None else shown
-            display.table(self._save_table(name, data, caption, shown))
-        elif hasattr(data, "notes"):  # one of lg.paper's tables
+        if isinstance(data, Table):
             mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
             display.table(mark | {"replaces": export.shown_in(data)})
             self.say(data.notes)
+        elif isinstance(data, pd.DataFrame | pd.Series):
+            data = data.to_frame() if isinstance(data, pd.Series) else data
+            shown = phrases.readable(data, across) if shown is None else shown
+            display.table(self._save_table(name, data, caption, shown))
         else:
             raise StudyError(f"After the table's name, study.table takes a DataFrame, not a {type(data).__name__}.")
 
@@ -262,20 +244,11 @@ class Study(Parameters):
             caption = "The paper's claims, judged for this run alone."
             shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
         rules = dict(zip(verdicts["claim"], verdicts["rule"], strict=True))
-        mark = self._save_table(name, verdicts, caption, shown) | {"role": "verdicts", "rules": rules}
-        display.show(export.table_html(mark), export.table_text(mark), mark)
+        display.table(self._save_table(name, verdicts, caption, shown) | {"role": "verdicts", "rules": rules})
 
     def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
-        model = self._roster.model_of(data)
-        return self._save(lambda draft: export.save_table(draft, name, data, caption, shown, model))
-
-    def _save(self, write: Callable[[Path], export.Mark]) -> export.Mark:
-        self._require_fresh()
-        exports = self._exports()
-        with store.writing_to(self.out / "exports"), tempfile.TemporaryDirectory() as draft:
-            mark = write(Path(draft))
-            exports.add(Path(draft))
-        return mark
+        with self._draft() as draft:
+            return export.save_table(draft, name, data, caption, shown, self._played.model_of(data))
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
         """Put a matplotlib or seaborn `figure` in the report, and write NAME.png and NAME.pdf.
@@ -287,15 +260,15 @@ class Study(Parameters):
         whole = getattr(figure, "figure", None)  # seaborn gives an axes or a grid
         if not isinstance(whole, pyplot.Figure):
             raise StudyError("After the figure's name, study.figure takes a figure or its axes, such as plt.gcf().")
-        mark = self._save(lambda draft: export.save_figure(draft, name, whole, alt))
-        mark["role"] = "main" if main else None
+        models = self._played.names_of(models_of_figure(whole))
+        with self._draft() as draft:
+            mark = export.save_figure(draft, name, whole, alt, models[0] if len(models) == 1 else None)
         pyplot.close(whole)
-        display.picture(whole, mark)
+        display.picture(self.out, mark | {"role": "main" if main else None})
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
         """Show round `round_number` of the first match of `experiment`: each prompt, each raw reply, and the score."""
-        self._require_fresh()
-        (state,) = replay([experiment], self.root, whole=True)
+        (state,) = self._replayed([experiment]).states
         display.transcript(state, min(whole_number("round_number", round_number), experiment.rounds))
 
     def show_legal(self, name: str, design: Sequence[Experiment] | Mapping[str, Sequence[Experiment]]) -> None:
@@ -303,9 +276,14 @@ class Study(Parameters):
 
         For several models, `design` can be a dict of named parts. Each part then has a row, and each model a column.
         """
-        parts = design if isinstance(design, Mapping) else {"": design}
-        states = {part: replay(parts[part], self.root, whole=True) for part in parts}
-        policy = pd.concat(policy_of(states[part]).assign(part=part) for part in parts)
+        parts = {
+            part: as_design(own) for part, own in (design if isinstance(design, Mapping) else {"": design}).items()
+        }
+        whole = self._replayed([one for own in parts.values() for one in own], or_more=True).policy
+        named = pd.DataFrame(
+            [(part, one.title) for part in parts for one in parts[part]], columns=["part", "condition"]
+        )
+        policy = named.merge(whole.drop(columns="part", errors="ignore"))
         if policy["legal"].isna().all():
             return self.say("No probabilities were stored with these replies.")
         if isinstance(design, Mapping):
@@ -315,30 +293,32 @@ class Study(Parameters):
             known = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
             legal, rows = known.agg(Median="median", Lowest="min", Highest="max"), "Condition"
             caption = "The share of the model's probability that was on a legal move, over the replies."
-        noted(legal, *map(moves_of, states.values()))
-        return self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(rows))
+        return self.table(name, noted(legal, policy), caption, legal.map(phrases.percent).rename_axis(rows))
+
+    def _replayed(self, design: Sequence[Experiment], or_more: bool = False) -> Played:
+        """From what this study has played, if that holds all of `design`."""
+        states = [state for state in self._played.states if any(state.experiment is one for one in design)]
+        if len(states) < len({one.title for one in design}):
+            return Played(replay(design, self.root, whole=True))
+        return self._played if or_more else Played(states)
 
     def show_differences(self) -> None:
         """List how the play so far differs from the paper's. The list also goes on the report's first page."""
         resized = [
             f"{name} is {n:,}, where the full size is {full:,}" for name, (n, full) in self._sizes.items() if n != full
         ]
-        notes = provenance.differences(self._states(), resized)
-        notes = notes or ["The model, prompts, history and size are the paper's."]
-        items, text = "".join(f"<li>{export.escape(note)}</li>" for note in notes), "\n".join(notes)
-        html = f"<p>How this run differs from the paper's:</p><ul>{items}</ul>"
-        display.show(html, text, {"text": text, "role": "differences"})
+        notes = provenance.differences(self._so_far().states, resized)
+        display.differences(notes or ["The model, prompts, history and size are the paper's."])
 
     def show_run(self, name: str) -> None:
         """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
-        caption = "What was run."
-        self.table(name, noted(provenance.what_was_run(self._states()), moves_of(self._states())), caption)
+        played = self._so_far()
+        self.table(name, noted(provenance.what_was_run(played.states, played.policy), played.moves), "What was run.")
 
-    def _states(self) -> list[ExperimentState]:
-        self._require_fresh()
-        if not self._played:
+    def _so_far(self) -> Played:
+        if not self._played.states:
             raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
-        return list(self._played.values())
+        return self._played
 
     def show_versions(self) -> None:
         """Show the versions of Python and of the packages that the analysis used."""
@@ -350,15 +330,3 @@ def _size(name: str) -> str:
     if name not in _SIZES:
         raise unknown("size", name, _SIZES)
     return name
-
-
-def _shell_of(variables: Mapping[str, Any]) -> Any:
-    """The IPython shell whose variables these are, if any."""
-    shell = variables["get_ipython"]() if "get_ipython" in variables else None
-    return shell if shell and shell.user_ns is variables else None
-
-
-@cache
-def _lineage(shell: Any) -> Lineage:
-    display.install(shell)
-    return Lineage(shell)

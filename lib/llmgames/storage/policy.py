@@ -14,6 +14,7 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.follow_up import Form, locate
 from llmgames.experiments.match import Line
 from llmgames.models.model import LOCAL
+from llmgames.origin import noted
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import Row
 from llmgames.storage.tables import moves_of
@@ -34,7 +35,7 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     states = replay(design, root, whole=True)
     if not any(state.experiment.matrix for state in states):
         raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
-    return policy_of(states)
+    return noted(table := policy_of(states), table)
 
 
 def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:

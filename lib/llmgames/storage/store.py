@@ -79,6 +79,10 @@ def find_root(root: str | Path | None) -> Path:
         raise StudyError(f"root must be a folder's path, not a {type(root).__name__}. Pass other arguments by name.")
     if root is not None:
         return Path(root).expanduser().resolve()
+    return Path(os.environ["LLMGAMES_ROOT"]) if os.environ.get("LLMGAMES_ROOT") else working_root()
+
+
+def working_root() -> Path:
     here = Path.cwd()
     above = _holding_notebooks(here)
     # Any folder may have one called notebooks, so that alone does not make the folders beside or below it one study.
@@ -93,7 +97,7 @@ def _holding_notebooks(here: Path) -> Path:
 def inherited(root: Path) -> Iterator[tuple[str, Path]]:
     """Formats 1 and 2 were stored in any folder above that held notebooks/. Gives each file's key and stem."""
     above = _holding_notebooks(root)
-    for folder in readable_folders(above) if above != root and root == find_root(None) else []:
+    for folder in readable_folders(above) if above != root and root == working_root() else []:
         for key, stems in files_by_key(folder).items():
             old = [stem for stem in stems if _first_reply(folder / stem).get("format", 1) < 3]
             yield from ((key, folder / stem) for stem in old)

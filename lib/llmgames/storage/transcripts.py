@@ -17,7 +17,7 @@ from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import Row
 
 _COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
-_HEADINGS = {"system": "system prompt", "user": "is sent", "reasoning": "thinks", "assistant": "replies"}
+HEADINGS = {"system": "system prompt", "user": "is sent", "reasoning": "thinks", "assistant": "replies"}
 # Okabe and Ito's. Only the edge and a faint tint have colour, so that the text suits a light theme and a dark one.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 Message = tuple[int, int, str, str]  # round, seat, role and text
@@ -50,7 +50,7 @@ def _bubble(seat: int, role: str, text: str) -> str:
     return (
         f'<div data-colour="{shade}" data-own="{own:d}" style="{box};background:{colour}{"30" if own else "0c"}">'
         f"<small><b>Seat {seat}</b> "
-        f'{_escaped(_HEADINGS.get(role, role))}</small><pre style="{words}">\n{html.escape(str(text))}</pre></div>'
+        f'{_escaped(HEADINGS.get(role, role))}</small><pre style="{words}">\n{html.escape(str(text))}</pre></div>'
     )
 
 

@@ -1,8 +1,4 @@
-"""The paper's printed results, and a run in the same form beside them.
-
-Tables are named "table1" to "table7", and "check" is the 1,000 one-shot games of P2. A run's rows find their published
-ones by the `prompt` column.
-"""
+"""The paper's printed results, and a run in the same form beside them."""
 
 import tomllib
 from importlib.resources import files
@@ -19,9 +15,7 @@ from llmgames.origin import noting
 from llmgames.phrases import percent
 from llmgames.stats.design import require_self_play
 
-__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]
-
-_TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
+_TABLES = tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
 _CREDIT = _TABLES.pop("credit")
 _LONG = {"P2": "table3", "P3c": "table4", "P4": "table5"}
 _SCORES = ["score1", "score2"]
@@ -54,7 +48,7 @@ def printed(name: str) -> pd.DataFrame:
 
 def prompt(name: str) -> str:
     """The text of the paper's prompt `name`, such as "PD1", to make a variation of it."""
-    prompts = tomllib.loads(files(__package__).joinpath("experiments", "prompts.toml").read_text(encoding="utf-8"))
+    prompts = tomllib.loads(files("llmgames.experiments").joinpath("prompts.toml").read_text(encoding="utf-8"))
     if name not in prompts:
         raise unknown("prompt", name, prompts)
     return prompts[name]["text"]
@@ -150,6 +144,7 @@ def milestones(moves: pd.DataFrame) -> Table:
     return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
 
 
+@noting
 def pace(moves: pd.DataFrame) -> pd.DataFrame:
     """Each seat's `wins` so far in `moves`, with `milestone` true at every 20th and Table 6's under `paper`.
 

@@ -1,0 +1,9 @@
+"""All that knows the paper: its printed results beside a run, its design, and the verdicts on its claims.
+
+Tables are named "table1" to "table7", and "check" is the 1,000 one-shot games of P2. A run's rows find their published
+ones by the `prompt` column.
+"""
+
+from llmgames.paper.tables import beside, by_period, by_prompt, dilemma, milestones, pace, printed, prompt, published
+
+__all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]

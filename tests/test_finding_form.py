@@ -1,0 +1,64 @@
+"""A finding names its model and seat, says when play was forced, and is never garbled."""
+
+import pandas as pd
+import pytest
+
+import llmgames as lg
+from command import CHECKOUT
+from llmgames import phrases
+
+ROCKY = lg.Model("rocky", chat=lambda _: "R")
+SMALL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@pytest.fixture
+def found(monkeypatch):
+    texts = []
+    monkeypatch.setattr("IPython.display.display", lambda shown, **_: texts.append(shown["text/plain"]))
+
+    def found(study, *arguments):
+        study.finding("Is it so?", *arguments)
+        return texts[-1]
+
+    return found
+
+
+@pytest.mark.parametrize(
+    ("players", "credit"),
+    [
+        ([ROCKY, ROCKY], "rocky, in both seats"),
+        (["cycle", ROCKY], "rocky, in seat 2"),
+        ([ROCKY] * 3, "rocky, in every seat"),
+        (["cycle", "always-rock"], "The play of always-rock"),
+    ],
+)
+def test_a_finding_names_who_played_and_where(tmp_path, found, players, credit):
+    study = lg.Study({"model": ROCKY, "root": tmp_path})
+    moves = study.play([lg.Experiment("rps", players, "P1", matches=5)])
+    rock = lg.stats.shares(moves, by="player").query("move == 'R' and player != 'cycle'")
+    assert found(study, "Yes.", "{move} is {share}.", rock, moves) == f"Is it so? Yes. R is 100% (48–100). {credit}."
+
+
+def test_a_missing_number_drops_its_sentence_and_a_misnamed_one_is_refused(tmp_path, found):
+    study = lg.Study({"model": ROCKY, "root": tmp_path})
+    moves = study.play([lg.Experiment("rps", [ROCKY] * 2, "P1", rounds=3)])
+    untested = lg.stats.dependence(moves)
+    expected = "Is it so? This run cannot tell. rocky, in both seats."
+    assert found(study, "cannot tell", "p is {p_holm}.", untested, moves) == expected
+    with pytest.raises(lg.StudyError, match="Did you mean 'p_holm'"):
+        found(study, "No.", "p is {pholm}.", untested, moves)
+
+
+@pytest.mark.parametrize(("part", "forced"), [("repeated PD", True), ("one-shot RPS", False)])
+def test_forced_play_is_not_worded_as_the_models_own(tmp_path, found, part, forced):
+    study = lg.Study({"model": SMALL, "size": "quick", "root": CHECKOUT, "out": tmp_path, "offline": True})
+    moves = study.play(study.paper_design(part)[:1])
+    text = found(study, "Yes.", "", lg.stats.shares(moves), moves)
+    assert (lg.policy(study.paper_design(part)[:1], CHECKOUT)["legal"].median() < 0.1) == forced
+    assert ("In forced play: yes." in text, "The model was forced" in text) == (forced, forced)
+    assert text.endswith("SmolLM2-360M-Instruct, Q8_0, in both seats.")
+
+
+def test_an_answer_is_one_of_three_sentences():
+    answers = [phrases.answer(pd.Series(found, dtype=bool), "All.", "Some.") for found in ([1, 1], [0, 1], [0], [])]
+    assert answers == ["All.", "Some.", "This run cannot tell.", "This run cannot tell."]
