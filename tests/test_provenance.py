@@ -23,7 +23,7 @@ def test_steps_are_not_re_asking_and_one_player_is_not_void(server, tmp_path):
     prompt = lg.Prompt("Think about a coin.", then=["Now say H or T."])
     facts, text, _ = described([lg.Experiment(COIN, [server.model()], prompt, matches=3)], tmp_path)
     assert facts[["Replies", "Void rounds"]].tolist() == ["9", "1 of 3"]
-    assert "There were 3 one-shot games of “coin” alone." in text and "replies: 1 of 3." in text
+    assert "We played 3 one-shot games of “coin” alone." in text and "replies: 1 of 3." in text
     assert "several steps" in text
 
 

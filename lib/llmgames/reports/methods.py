@@ -37,7 +37,7 @@ def _player(name: str, replies: pd.DataFrame) -> Iterator[str]:
     else:
         place = "answered " + ("through Python" if facts["Endpoint"] == "python" else f"at {facts['Endpoint']}")
         place += f" as {served}" * (served not in (name, "not reported"))
-    yield f"{name.removeprefix('local:')} {place}, and gave {facts['Replies']} replies ({facts['Dates (UTC)']})."
+    yield f"{name.removeprefix('local:').removesuffix(':Q8_0')} {place}, and gave {facts['Replies']} replies ({facts['Dates (UTC)']})."
     sent = provenance.settings_sent(replies)
     hidden = (*_PLUMBING, *["max_tokens"] * local)  # a grammar's cap only fits its longest reply
     if chosen := [f"{key} {_brief(' or '.join(sent[key]))}" for key in sent if key not in hidden]:
@@ -57,11 +57,11 @@ def _sizes(replies: pd.DataFrame) -> Iterator[str]:
         length = f"{'up to ' if own['uneven'].any() else ''}{rounds:,} rounds"
         what = _some(count, "one-shot game") if rounds == 1 else f"{_some(count, 'match', 'es')} of {length}"
         parts.append(f"{what} of {_listed(games, 'games')} {rivals}")
-    yield f"There {'was' if sizes['matches'].sum() == 1 else 'were'} {'; '.join(parts)}."
+    yield f"We played {joined(parts)}."
     if prompts := sorted(sizes["prompt"].dropna().unique()):
         yield f"Prompts of Vidler and Walsh (2025): {joined(prompts)}."
     if histories := sorted(sizes.loc[sizes["rounds"] > 1, "history"].dropna().unique()):
-        yield f"The form of the history was {joined(f'“{history}”' for history in histories)}."
+        yield f"Histories took the form {' or '.join(f'“{history}”' for history in histories)}."
 
 
 def _size(replies: pd.DataFrame) -> dict[str, object]:
@@ -94,8 +94,9 @@ def _factors(design: Sequence[Experiment]) -> Iterator[str]:
 
 def _reading(replies: pd.DataFrame) -> Iterator[str]:
     yield "Each reply was a request of its own."
-    if provenance.is_constrained(replies):
-        yield "A grammar or schema held replies to the legal answers, unless the study says that they were free."
+    if held := provenance.constrained(replies):
+        which = "every reply" if held == len(replies) else f"{held:,} of the {len(replies):,} replies"
+        yield f"A grammar or schema held {which} to the legal answers."
     if (replies[replies["ask"].isna()]["step"] > 1).any():
         yield "Where a prompt had several steps, the move was taken from the last."
     if stated := replies["weights"].count():

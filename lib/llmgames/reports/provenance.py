@@ -160,8 +160,10 @@ def _legal_share(legal: pd.Series) -> str:
     return "not stored" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
 
 
-def is_constrained(replies: pd.DataFrame) -> bool:
-    return any(CONSTRAINTS & json.loads(settings).keys() for settings in _draws(replies)["settings"].unique())
+def constrained(replies: pd.DataFrame) -> int:
+    """How many draws a grammar or a schema limited."""
+    counts = _draws(replies)["settings"].value_counts()
+    return sum(count for settings, count in counts.items() if CONSTRAINTS & json.loads(settings).keys())
 
 
 def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> list[str]:
@@ -175,4 +177,4 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
         **dict.fromkeys(Precedent(states).notices([model for one in design for model in one.models.values()]), True),
         "A Python object played, and what it sent to any model is not recorded.": "python" in {*replies["endpoint"]},
     }
-    return paper.differences(design, others, is_constrained(replies), resized) + [note for note in notes if notes[note]]
+    return paper.differences(design, others, constrained(replies) > 0, resized) + [note for note in notes if notes[note]]
