@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
 
 from llmgames import stats, table
 from llmgames.errors import StudyError, unknown
@@ -150,6 +149,8 @@ def pace(moves: pd.DataFrame) -> pd.DataFrame:
 
     `uniform` is what uniform play wins on average, and 95% of its counts lie from `band_low` to `band_high`.
     """
+    from scipy.stats import binom  # slow to import
+
     rows = _of_game(moves, RPS).reset_index(drop=True)
     won = rows["payoff"] > 0
     wins = rows.assign(won=won).sort_values("round").groupby([*table.MATCH, "seat"])["won"].cumsum().sort_index()

@@ -107,14 +107,14 @@ def _defused(value: Any) -> Any:
 
 
 def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | None = None) -> Mark:
-    """Both files name the `model`, in a strip below the figure."""
+    """Both files name the `model`, in a strip above the figure."""
     from matplotlib.text import Text
     from matplotlib.transforms import Bbox
 
     from llmgames.fonts import save_with_fonts, supply_letters
 
     png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
-    credit = figure.text(0.99, 0, model and f"Model: {model}", ha="right", va="top", size=9, color="#444444")
+    credit = figure.text(0.99, 1, model and f"Model: {model}", ha="right", va="bottom", size=9, color="#444444")
     credit.set_in_layout(False)
     supply_letters([credit])
     for text in figure.findobj(Text):
@@ -122,7 +122,7 @@ def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | Non
     if figure.get_layout_engine():  # once, since laying it out is half of each save
         figure.get_layout_engine().execute(figure)
         figure.set_layout_engine("none")
-    area = {"bbox_inches": Bbox([[0, -0.22], figure.get_size_inches()])} if model else {}
+    area = {"bbox_inches": Bbox([[0, 0], figure.get_size_inches() + (0, 0.2)])} if model else {}
     figure.savefig(folder / png, dpi=200, metadata={"Software": None}, **area)
     save_with_fonts(figure, folder / pdf, metadata={"CreationDate": None}, **area)
     credit.remove()

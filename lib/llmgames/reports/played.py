@@ -30,7 +30,7 @@ class Played:
 
     @cached_property
     def policy(self) -> pd.DataFrame:
-        return policy_of(self.states)
+        return policy_of(self.states, self.moves)
 
     @cached_property
     def seats(self) -> pd.DataFrame:

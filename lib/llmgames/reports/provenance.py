@@ -75,8 +75,8 @@ def troubles(replies: pd.DataFrame) -> Troubles:
 
 def settings_sent(replies: pd.DataFrame) -> dict[str, list[str]]:
     sent: dict[str, dict[str, None]] = {}
-    for settings in _draws(replies)["settings"].unique():
-        for name, value in json.loads(settings).items():
+    for _, settings, _ in _manners(_draws(replies)):
+        for name, value in settings.items():
             shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
             sent.setdefault(name, {})[shown] = None
     return {name: list(values) for name, values in sent.items() if name not in _NOT_SENT}
@@ -86,7 +86,7 @@ def facts(replies: pd.DataFrame) -> dict[str, str]:
     """What one model's replies say of it."""
     sent, counts, endpoint = settings_sent(replies), troubles(replies), replies["endpoint"].iloc[0]
     left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - _ignored(replies)) & {*names})
-    systems, days = {player.get("system") for player, _ in _players(replies)}, replies["time"].str[:10]
+    systems, days = {player.get("system") for player, _, _ in _manners(replies)}, replies["time"].str[:10]
     legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
     if len(sent.get("grammar", ())) > 1:
         sent["grammar"] = ["for each set of legal answers"]
@@ -122,10 +122,9 @@ def _engine(replies: pd.DataFrame) -> dict[str, str]:
     if not replies["model"].iloc[0].startswith("local:"):
         return {}
     precisions, processors = set(), set()
-    for player, own in _players(replies):
-        for settings in map(json.loads, own["settings"].unique()):
-            precisions.add(manner_of(player, settings).get("precision", "the GGUF file's"))
-            processors.add(settings.get("gpu", "not recorded") or "none")
+    for player, settings, _ in _manners(replies):
+        precisions.add(manner_of(player, settings).get("precision", "the GGUF file's"))
+        processors.add(settings.get("gpu", "not recorded") or "none")
     return {"Precision": " or ".join(sorted(precisions)), "GPU": " or ".join(sorted(processors))}
 
 
@@ -136,17 +135,19 @@ def _ignored(replies: pd.DataFrame) -> set[str]:
     return {name for service in known for name in service.get("ignores", [])}
 
 
-def _players(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-    """Each seat of each experiment: its model's settings as they were asked for, and its replies."""
-    for (design, seat), own in replies.groupby(["design", "seat"]):
-        yield json.loads(design)["players"][seat - 1], own
+def _manners(replies: pd.DataFrame) -> Iterator[tuple[dict[str, Any], dict[str, Any], int]]:
+    """For each seat of each experiment: its model as it was asked for, any settings sent, and to how many replies."""
+    settings = replies["settings"].str.replace(r'"seed": ?-?\d+', '"seed": 0', regex=True)  # each draw has its own
+    for (design, seat, sent), count in Counter(zip(replies["design"], replies["seat"], settings, strict=True)).items():
+        yield json.loads(design)["players"][seat - 1], json.loads(sent), count
 
 
 def _dropped(replies: pd.DataFrame) -> str:
     """The fields that a model would have been sent, and was not, since its server refused them."""
     replies = _draws(replies)
-    rows = ((player, json.loads(settings)) for player, own in _players(replies) for settings in own["settings"])
-    missing = Counter(name for player, settings in rows for name in wire.dropped(player, settings))
+    missing: Counter[str] = Counter()
+    for player, settings, count in _manners(replies):
+        missing.update(dict.fromkeys(wire.dropped(player, settings), count))
     return ", ".join(name if n == len(replies) else f"{name} ({n:,} of the replies)" for name, n in missing.items())
 
 
@@ -162,8 +163,7 @@ def _legal_share(legal: pd.Series) -> str:
 
 def constrained(replies: pd.DataFrame) -> int:
     """How many draws a grammar or a schema limited."""
-    counts = _draws(replies)["settings"].value_counts()
-    return sum(count for settings, count in counts.items() if CONSTRAINTS & json.loads(settings).keys())
+    return sum(count for _, settings, count in _manners(_draws(replies)) if CONSTRAINTS & settings.keys())
 
 
 def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> list[str]:

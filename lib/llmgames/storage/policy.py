@@ -38,8 +38,9 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     return noted(table := policy_of(states), table)
 
 
-def policy_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    moves = moves_of(states)
+def policy_of(states: Sequence[ExperimentState], moves: pd.DataFrame | None = None) -> pd.DataFrame:
+    """`moves` is the table of the states, if it is at hand."""
+    moves = moves_of(states) if moves is None else moves
     found = pd.concat([_of_experiment(state) for state in states], ignore_index=True)
     return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
 
