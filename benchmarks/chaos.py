@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import llmgames as lg
+import processes
 from server import DROP, Raw, Server, failure, seeded_move
 
 PLAYER = """
@@ -28,7 +28,6 @@ design = [lg.Experiment("rps", [model] * 2, prompt="P1", matches=draws // 4),
           lg.Experiment(turns, [model] * 2, rounds=10, matches=draws // 80)]
 lg.play_all(design, root, concurrency=concurrency)
 """
-QUIET = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 FAULTS = [
     failure(429, headers={"retry-after-ms": "20"}),
     failure(500),
@@ -41,6 +40,7 @@ FAULTS = [
 
 
 def run(draws, kills, concurrency, root, seed=0):
+    """`draws` is a multiple of 80."""
     chance, answered = random.Random(seed), Counter()
     answers = {}
 
@@ -55,9 +55,9 @@ def run(draws, kills, concurrency, root, seed=0):
 
     killed = 0
     with Server(script, keep=False) as server:
-        command = [sys.executable, "-c", PLAYER, server.url, str(root), str(draws), str(concurrency)]
+        command = [PLAYER, server.url, root, draws, concurrency]
         for moment in sorted(chance.sample(range(1, draws * 9 // 10), kills)):
-            with subprocess.Popen(command, **QUIET) as player:
+            with processes.start(*command) as player:
                 already = server.count
                 try:
                     while (len(answered) < moment or server.count == already) and player.poll() is None:
@@ -65,7 +65,9 @@ def run(draws, kills, concurrency, root, seed=0):
                     killed += player.poll() is None
                 finally:
                     player.kill()  # this child alone, and only if it has not been reaped, so its id is still its own
-        subprocess.run(command, **QUIET, check=True)
+        with processes.start(*command) as player:
+            _, errors = player.communicate()
+        assert player.returncode == 0, errors
     replies = lg.responses(root)
     sent = [answers[json.loads(row.settings)["seed"], row.prompt_characters] for row in replies.itertuples()]
     return {

@@ -3,7 +3,7 @@
 import pytest
 
 import llmgames as lg
-from llmgames.models.backend import backend_for
+from llmgames.models.kinds import backend_for
 
 MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
 

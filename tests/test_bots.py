@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from llmgames.errors import StudyError
-from llmgames.experiments.bots import check_bot, is_recorded, make_bot
+from llmgames.experiments.bots import check_bot, kind_of, make_bot
 from llmgames.games import PD, RPS, Game
 
 STAG_HUNT = Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
@@ -101,6 +101,7 @@ def test_a_bot_that_ignores_the_others_plays_among_three():
         ("cycle", STAG_HUNT, 2, "Choose from uniform, or give a function"),
         ("openspiel:greenberg", PD, 2, "moves are R, P, S"),
         ("tit-for-tat", PD, 3, "cannot play among 3.*always-defect"),
+        ("tit-for-tat", PD, 1, "cannot play among 1"),
         ("axelrod:Grudger", PD, 3, "cannot play among 3"),
     ],
 )
@@ -111,4 +112,4 @@ def test_a_bot_that_cannot_take_the_seat_is_refused(name, game, seats, message):
 
 def test_only_the_bots_of_the_extras_are_recorded():
     names = ["uniform", "openspiel:greenberg", "grim", "axelrod:Grudger"]
-    assert [is_recorded(name) for name in names] == [False, True, False, True]
+    assert [kind_of(name).recorded for name in names] == [False, True, False, True]

@@ -1,7 +1,6 @@
 """Python objects as models."""
 
 import json
-import subprocess
 import sys
 import threading
 
@@ -15,7 +14,8 @@ from langchain_core.runnables import ConfigurableField, RunnableLambda, Runnable
 from langchain_openai import ChatOpenAI
 
 import llmgames as lg
-from server import answer, failure, in_turn, seeded_move
+import processes
+from server import Raw, answer, failure, in_turn, seeded_move
 
 KEY = "sk-made-up-0123456789"
 
@@ -29,7 +29,7 @@ def asynchronous(chat):
 
 WRAPPERS = {
     "bare": lambda chat: chat,
-    "bound": lambda chat: chat.bind(stop=["."]).with_retry(),
+    "bound": lambda chat: chat.bind(stop=["."]).with_retry(wait_exponential_jitter=False),
     "chain": lambda chat: chat | StrOutputParser(),
     "function": lambda chat: lambda messages: chat.invoke(messages).content,
     "method": lambda chat: chat.invoke,
@@ -94,7 +94,7 @@ def test_the_global_cache_reaches_no_model_and_usage_is_kept(server, tmp_path, w
 
 
 def test_a_models_settings_are_kept_without_secrets_and_others_are_refused(server, tmp_path):
-    hidden = {"model_kwargs": {"extra_headers": {"X-Team": KEY}}}
+    hidden = {"model_kwargs": {"extra_headers": {"X-Team": KEY}}, "default_query": {"code": KEY}}
     play(langchain(server, temperature=0.5, max_tokens=9, **hidden), tmp_path)
     row = lg.responses(tmp_path).iloc[0]
     assert json.loads(row["settings"]).items() >= {"temperature": 0.5, "max_completion_tokens": 9}.items()
@@ -161,7 +161,7 @@ def test_nor_is_a_header_or_the_key_of_a_model_inside_a_function(server, tmp_pat
         play(WRAPPERS["function"](langchain(server)), tmp_path)
 
 
-@pytest.mark.parametrize("wrap", ["chain", "method"])
+@pytest.mark.parametrize("wrap", ["chain", "method", "function", "async chain"])
 @pytest.mark.parametrize("settings", [{"seed": 1}, {"cache": InMemoryCache()}])
 def test_a_model_that_would_repeat_one_draw_is_refused(server, tmp_path, settings, wrap):
     with pytest.raises(lg.StudyError, match=f"Remove its {next(iter(settings))}="):
@@ -193,7 +193,7 @@ lg.play("rps", [lg.Model("my-agent", chat=chat), "cycle"], "P1", matches=40, roo
         return seeded_move(request)
 
     server.script = script
-    with subprocess.Popen([sys.executable, "-c", program]) as process:
+    with processes.start(program) as process:
         halfway.wait(100)
         process.kill()
     killed.set()
@@ -292,3 +292,23 @@ def test_a_reading_is_cold_and_free_where_the_model_can_be_reached(server, tmp_p
     sent = [(r.body["temperature"], r.body["max_completion_tokens"], "grammar" in r.body) for r in server.requests]
     assert sent[:2] == [(0.7, 9, True), (0, 256, False)]
     assert sent[-1] == sent[takes_zero]
+
+
+def test_the_usage_and_the_reported_cost_of_every_call_are_summed(server, tmp_path):
+    chat = langchain(server)
+
+    def script(request):
+        reply = answer(request, "R", usage={"prompt_tokens": 100, "cost": 0.3})
+        return Raw(200, reply.body | {"model": "" if request.number % 2 else "gpt-4o"})
+
+    server.script = script
+    with pytest.raises(lg.StudyError, match=r"has cost \$1.20"):
+        play(lambda messages: chat.invoke(messages) and chat.invoke(messages), tmp_path, matches=9, concurrency=1)
+    assert lg.responses(tmp_path)[["prompt_tokens", "cost"]].values.tolist() == [[200, 0.6]] * 2
+
+
+def test_a_temperature_that_its_service_would_change_is_refused(server, tmp_path):
+    chat = ChatOpenAI(model="claude-haiku-4-5", base_url=server.url, api_key=KEY, temperature=1.5)
+    with pytest.raises(lg.StudyError, match="would not play at temperature 1.5"):
+        play(chat, tmp_path)
+    assert server.count == 0

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import urllib.error
@@ -14,10 +13,13 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models import weights
+from llmgames.models.convert import convert
 from llmgames.models.engine import engine_for
+from tiny import tiny_files, write
 
 NAME = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = lg.Model(NAME)
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_live_game_is_stored_and_replays(tmp_path):
@@ -71,7 +73,7 @@ def test_the_engine_answers_nobody_without_its_key():
 
 
 def test_other_weights_under_one_name_may_not_extend_an_experiment(tmp_path):
-    path = shutil.copyfile(weights.fetch(NAME)[0], tmp_path / "mine.gguf")
+    convert(write(tmp_path, tiny_files()), path := tmp_path / "mine.gguf", "F32")
     program = (
         f"import llmgames as lg; lg.play('pd', [lg.Model({f'local:{path}'!r})] * 2, 'PD1', root={str(tmp_path)!r})"
     )

@@ -3,11 +3,13 @@
 import json
 import shutil
 
+import pytest
 from huggingface_hub import snapshot_download
 from jupyter_client.manager import run_kernel
 
 import llmgames as lg
 
+pytestmark = pytest.mark.slow
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THINKS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"

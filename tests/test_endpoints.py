@@ -8,8 +8,8 @@ from email.utils import formatdate
 import pytest
 
 import llmgames as lg
-from llmgames.models.backend import backend_for
 from llmgames.models.failures import diagnose
+from llmgames.models.kinds import backend_for
 from server import DROP, Raw, Server, answer, failure, in_turn, seeded_move, tokens
 
 KEY = "sk-made-up-0123456789"
@@ -46,7 +46,7 @@ def test_a_passing_failure_is_tried_again_and_is_no_answer(server, tmp_path, fau
 def test_a_request_that_hangs_times_out_and_is_tried_again(server, tmp_path):
     never = threading.Event()
     server.script = lambda request: "P" if request.number else never.wait(30) and "R"
-    assert play(server.model(timeout=1), tmp_path)["move"][0] == "P"
+    assert play(server.model(timeout=0.5), tmp_path)["move"][0] == "P"
     never.set()
 
 
@@ -102,7 +102,7 @@ def test_replies_in_flight_are_stored_when_another_request_fails(server, tmp_pat
         everyone.wait(30)
         if request.number == 1:
             return failure(402)
-        time.sleep(1.5)
+        time.sleep(0.7)
         return "R"
 
     server.script = script

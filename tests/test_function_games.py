@@ -268,11 +268,13 @@ def test_crossed_partials_pool_with_a_colleagues_files(server, tmp_path):
     assert moves.groupby("pie")["offer"].count().to_dict() == {10: 3, 1000: 3}
 
 
-def test_a_move_column_keeps_its_games_statistics(play):
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")  # in Axelrod's source
+@pytest.mark.parametrize("bot", ["tit-for-tat", pytest.param("axelrod:TitForTat", marks=pytest.mark.slow)])
+def test_a_move_column_keeps_its_games_statistics(play, bot):
     def dilemma(match):
         return DILEMMA.score((yield [seat.ask("move", "C or D?", DILEMMA) for seat in match.seats]))
 
-    moves = play(dilemma, ["axelrod:TitForTat", "defect-once"], rounds=4)
+    moves = play(dilemma, [bot, "defect-once"], rounds=4)
     assert "".join(moves["move"]) == "CDDCCCCC"
     assert lg.stats.outcomes(moves)["share"].tolist() == [0.5, 0.25, 0.25, 0]
 

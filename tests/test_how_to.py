@@ -1,4 +1,4 @@
-"""Each how-to runs on the embedded model, and does what its page says."""
+"""Each how-to runs on the embedded engine, and does what its page says. Most take tiny weights for the real ones."""
 
 import json
 import re
@@ -8,19 +8,32 @@ from matplotlib import pyplot
 
 import llmgames as lg
 from command import CHECKOUT
+from llmgames.models.engine import engine_for
+from tiny import tiny_files, write
 
 PAGES = {path.stem: path.read_text("utf-8") for path in CHECKOUT.glob("docs/how-to/*.md")}
+REAL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path_factory.mktemp("assets")))
+        name = f"local:{write(tmp_path_factory.mktemp('tiny'), tiny_files())}"
+        engine_for(name)
+    return name
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, tiny):
     monkeypatch.chdir(tmp_path)
 
-    def run(name):
+    def run(name, model=tiny):
         code, shown = re.search(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[name], re.DOTALL).groups()
         assert len(code.splitlines()) <= 25
         assert not re.search(r"\._|from llmgames\.", code)
-        exec(code, variables := {})
+        exec(code.replace(REAL, model), variables := {})
         assert not shown or capsys.readouterr().out == shown
         return variables
 
@@ -44,7 +57,7 @@ def test_conversation(run):
 
 
 def test_predict_then_move(run):
-    replies = lg.responses(design=run("predict-then-move")["design"])
+    replies = lg.responses(design=run("predict-then-move", REAL)["design"])
     assert replies.query("step == 1")["reply"].str.len().max() > 10
     assert replies.query("step == 2")["reply"].isin(list("RPS")).tolist() == [True] * 4
 
@@ -75,7 +88,7 @@ def test_stated_probabilities(run):
 
 
 def test_ultimatum(run):
-    made = run("ultimatum")
+    made = run("ultimatum", REAL)
     offers = made["moves"]["offer"].dropna()
     assert len(offers) == 5 and offers.between(0, 100).all() and made["moves"]["attempts"].eq(1).all()
     assert f"You are offered {offers.iloc[1]}." in made["said"]["text"][2]
@@ -93,7 +106,7 @@ def test_a_local_model_is_held_to_each_kind_of_answer(tmp_path):
     def game(match):
         yield [match.seats[0].ask(name, f"Give any {name}.", answers) for name, answers in kinds.items()]
 
-    moves = lg.play(game, [lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct")], matches=4, root=tmp_path)
+    moves = lg.play(game, [lg.Model(REAL)], matches=4, root=tmp_path)
     assert moves[list(kinds)].notna().all(axis=None) and moves["attempts"].eq(1).all()
 
 

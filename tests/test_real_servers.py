@@ -19,6 +19,7 @@ from command import CHECKOUT
 from llmgames.models import weights
 from llmgames.reports import methods
 
+pytestmark = pytest.mark.slow
 # Left to itself, so small a model seldom answers with a move.
 ONE_MOVE = {"type": "json_schema", "json_schema": {"name": "move", "schema": {"enum": ["R", "P", "S"]}}}
 

@@ -11,7 +11,7 @@ from langchain_core.globals import set_llm_cache
 import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import GAMES
-from llmgames.models.backend import backend_for
+from llmgames.models.kinds import backend_for
 from llmgames.models.question import Question
 from llmgames.models.services import NEUTRAL
 from server import in_turn

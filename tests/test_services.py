@@ -7,7 +7,7 @@ import pytest
 
 import llmgames as lg
 from llmgames.models import wire
-from llmgames.models.backend import backend_for
+from llmgames.models.kinds import backend_for
 from llmgames.models.services import NEUTRAL
 from server import Raw, answer, failure, in_turn, refusing, seeded_move, tokens
 

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -12,11 +11,14 @@ from jupyter_client.manager import start_new_kernel
 
 import chaos
 import llmgames as lg
+import processes
+from server import answer
 
+pytestmark = pytest.mark.slow
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
 
-def player(server, root, before="", after="", game='"rps", [model] * 2, prompt="P1", matches=30'):
+def player(server, root, before="", after="", game='"rps", [model] * 2, prompt="P1", matches=30', fresh=False):
     program = f"""
 import sys
 import llmgames as lg
@@ -26,8 +28,7 @@ moves = lg.play({game}, root=sys.argv[2], concurrency=4)
 print(*moves["move"])
 {after}
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-c", program, server.url, str(root)], **pipes)
+    return processes.start(program, server.url, root, fresh=fresh)
 
 
 def finish(process):
@@ -56,7 +57,7 @@ def test_failures_and_kills_leave_one_true_row_a_draw(tmp_path):
 def test_a_new_process_replays_with_no_request_and_no_langchain(server, tmp_path):
     first = finish(player(server, tmp_path))
     unloaded = "assert not {'langchain_openai', 'openai', 'xllamacpp'} & set(sys.modules)"
-    assert finish(player(server, tmp_path, after=unloaded)) == first
+    assert finish(player(server, tmp_path, after=unloaded, fresh=True)) == first
     assert server.count == 60
 
 
@@ -97,7 +98,7 @@ def test_an_interrupt_while_a_request_is_starting_loses_none_in_flight(server, t
         start(thread)
 
     monkeypatch.setattr(threading.Thread, "start", start_or_interrupt)
-    server.latency = 1
+    server.latency = 0.3
     with pytest.raises(KeyboardInterrupt):
         lg.play("rps", [server.model()] * 2, prompt="P1", matches=10, root=tmp_path)
     assert 0 < server.count == len(lg.responses(tmp_path)) <= 1 + 4
@@ -114,6 +115,7 @@ except lg.StudyError as error:
     print(error, "Stored:", len(lg.responses(sys.argv[2])))
 resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
 """
+    server.script = lambda request: answer(request, "R", reasoning="Hm. " * 400)
     said = finish(player(server, tmp_path, before=fill_then_free))
     held, stored = map(int, re.search(r"Free some space.*could not be stored: (\d).*Stored: (\d+)", said).groups())
     assert "Every reply" not in said

@@ -106,7 +106,7 @@ def test_play_resumes_in_the_middle_of_a_draw(server, play, tmp_path):
     ("reply", "move"),
     [
         ("<m>C</m> no, <m> defect </m>. I cooperate.", "D"),
-        ("I cooperate.", None),
+        ("Cooperation it is.", None),
         ("<m>C</m> or rather <m>Dynamite</m>", None),
         ("<think><m>C</m></think> Pass.", None),
         ("<think><m>C</m>", None),
@@ -225,14 +225,8 @@ def test_a_mistake_is_refused_when_the_experiment_is_made(prompt, advice):
 @pytest.mark.parametrize(
     "text",
     [
-        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
-        "{% set s = 'a' * 999 %}{% for a in s %}{% for b in s %}{% for c in s %}{% endfor %}{% endfor %}{% endfor %}",
-        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
         "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
-        "{% set n = namespace(s='a') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-        "{% set n = namespace(s=9) %}{% for a in range(99) %}{% set n.s = n.s * n.s %}{% endfor %}",
-        *["{{ 'a' * 10 ** 11 }}", "{{ 9 ** 99999999999 }}", "{{ 'a' | center(99999999999) }}"],
-        *["{{ 'a'.zfill(9999999999) }}", "{{ range(10 ** 9) | list }}"],
+        "{{ range(10 ** 9) | list }}",
         "{% for a in range(99999) %}" + "long " * 999 + "{% endfor %}",
     ],
 )

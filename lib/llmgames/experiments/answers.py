@@ -1,5 +1,6 @@
 """The kinds of answer that a question can have. Each knows its legal values, and how a model may write one."""
 
+import json
 import math
 import random
 import re
@@ -255,6 +256,20 @@ def answers_of(given: Any) -> Answers:
         f"The answers of an ask are a list of 1 to {MOST_CHOICES:,} texts, a range that is not empty, "
         f'lg.Number(low, high), str, "pd", "rps" or an lg.Game, and not {given!r:.80}.'
     )
+
+
+@lru_cache(maxsize=1024)
+def stored_answers(text: str) -> Answers:
+    """From the JSON text of `as_json`."""
+    match json.loads(text):
+        case "text":
+            return Text()
+        case {"low": low, "high": high, "step": step}:
+            return Whole(range(low, high + 1, step))
+        case {"low": low, "high": high}:
+            return Number(low, high)
+        case texts:
+            return Choices(tuple(texts), tuple(texts))
 
 
 @lru_cache(maxsize=64)

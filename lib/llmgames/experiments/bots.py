@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments import brockbank
@@ -25,7 +26,7 @@ def _beat_last(history: History, rng: random.Random) -> str:
     return BEATEN_BY[history[-1][1]] if history else _pick(RPS.moves, rng)
 
 
-def _beat_frequent() -> Bot:
+def _beat_frequent(*_: object) -> Bot:
     counts: Counter[str] = Counter()
 
     def bot(history: History, rng: random.Random) -> str:
@@ -36,7 +37,7 @@ def _beat_frequent() -> Bot:
     return bot
 
 
-def _grim() -> Bot:
+def _grim(*_: object) -> Bot:
     seen, betrayed = 0, False
 
     def bot(history: History, rng: random.Random) -> str:
@@ -48,95 +49,98 @@ def _grim() -> Bot:
     return bot
 
 
-def _built_in(game: Game) -> dict[str, Bot]:
-    """The bots that can play `game`, newly made so that no two seats share one."""
-    bots: dict[str, Bot] = {"uniform": lambda history, rng: _pick(game.moves, rng)}
-    if set(game.moves) == set(RPS.moves):
-        bots["always-rock"] = lambda history, rng: "R"
-        bots["cycle"] = lambda history, rng: RPS.moves[len(history) % 3]
-        bots["beat-last"] = _beat_last
-        bots["beat-frequent"] = _beat_frequent()
-    if set(game.moves) == set(PD.moves):
-        bots["always-cooperate"] = lambda history, rng: "C"
-        bots["always-defect"] = lambda history, rng: "D"
-        bots["defect-once"] = lambda history, rng: "C" if history else "D"
-        bots["tit-for-tat"] = lambda history, rng: history[-1][1] if history else "C"
-        bots["grim"] = _grim()
-        bots["win-stay-lose-shift"] = lambda history, rng: "D" if history and len(set(history[-1])) > 1 else "C"
-    return bots
+def _false_of_wins(earns: Callable[[str, str], float]) -> str | None:
+    usual = all(
+        earns(best, move) > earns(own, move) for move, best in BEATEN_BY.items() for own in BEATEN_BY if own != best
+    )
+    return None if usual else "P beats R, S beats P and R beats S"
 
 
-_HOME_GAME = {name: game for game in (RPS, PD) for name in _built_in(game)} | {
-    "brockbank:NAME": RPS,
-    "openspiel:NAME": RPS,
-    "axelrod:NAME": PD,
+def _false_of_cooperation(earns: Callable[[str, str], float]) -> str | None:
+    return "it wins when the other plays C" if any(earns(move, "C") < earns(move, "D") for move in PD.moves) else None
+
+
+class Kind(NamedTuple):
+    """One named bot, or a library of them, whose name in `_KINDS` ends in ":NAME"."""
+
+    home: Game | None  # the game whose moves it plays, or None for any
+    make: Callable[[str, Game, int], Bot]  # from its name in a library, the game and the number of rounds
+    reads: Literal["nothing", "rounds", "one opponent"] = "one opponent"
+    false_belief: Callable[[Callable[[str, str], float]], str | None] | None = None  # what it assumes of the payoffs
+    recorded: bool = False  # whether its moves are stored like a model's, so that a replay needs no extra
+
+
+def _rule(bot: Bot) -> Callable[..., Bot]:
+    """For a bot with no memory of its own."""
+    return lambda *_: bot
+
+
+_KINDS = {
+    "uniform": Kind(None, lambda _, game, rounds: lambda history, rng: _pick(game.moves, rng), "nothing"),
+    "always-rock": Kind(RPS, _rule(lambda history, rng: "R"), "nothing"),
+    "cycle": Kind(RPS, _rule(lambda history, rng: RPS.moves[len(history) % 3]), "rounds"),
+    "beat-last": Kind(RPS, _rule(_beat_last), false_belief=_false_of_wins),
+    "beat-frequent": Kind(RPS, _beat_frequent, false_belief=_false_of_wins),
+    "always-cooperate": Kind(PD, _rule(lambda history, rng: "C"), "nothing"),
+    "always-defect": Kind(PD, _rule(lambda history, rng: "D"), "nothing"),
+    "defect-once": Kind(PD, _rule(lambda history, rng: "C" if history else "D"), "rounds"),
+    "tit-for-tat": Kind(PD, _rule(lambda history, rng: history[-1][1] if history else "C")),
+    "grim": Kind(PD, _grim),
+    "win-stay-lose-shift": Kind(
+        PD,
+        _rule(lambda history, rng: "D" if history and len(set(history[-1])) > 1 else "C"),
+        false_belief=_false_of_cooperation,
+    ),
+    "brockbank:NAME": Kind(RPS, lambda name, *_: brockbank.BrockbankBot(name), false_belief=_false_of_wins),
+    "openspiel:NAME": Kind(
+        RPS, lambda name, _, rounds: as_bot(OpenSpielPlayer(name, rounds)), false_belief=_false_of_wins, recorded=True
+    ),
+    "axelrod:NAME": Kind(PD, lambda name, game, _: as_bot(AxelrodPlayer(name, game)), recorded=True),
 }
-_ANSWERS_ONE_OPPONENT = {"beat-last", "beat-frequent", "tit-for-tat", "grim", "win-stay-lose-shift"}
 
 
-def is_recorded(name: str) -> bool:
-    """Whether the bot's moves are stored like a model's, so that a replay needs no extra."""
-    return name.startswith(("openspiel:", "axelrod:"))
-
-
-def home_of(name: str) -> Game:
-    library, colon, _ = name.partition(":")
-    return _HOME_GAME[f"{library}:NAME" if colon else name]
+def kind_of(name: str) -> Kind:
+    library, _, strategy = name.partition(":")
+    if (kind := _KINDS.get(f"{library}:NAME" if strategy else name)) is None:
+        raise StudyError(f"{unknown('bot', name, _KINDS)} A model is given as lg.Model({name!r}).")
+    if library == "brockbank" and strategy not in brockbank.NAMES:
+        raise unknown("bot of Brockbank and Vul", strategy, brockbank.NAMES)
+    return kind
 
 
 def check_bot(name: str, game: Game | None, seats: int, seat: int = 1) -> None:
     """Refuse a bot that cannot take a seat in this game, if that is known yet. Imports neither extra."""
-    library, _, strategy = name.partition(":")
-    home = _HOME_GAME.get(f"{library}:NAME" if strategy else name)
-    if home is None:
-        raise StudyError(f"{unknown('bot', name, _HOME_GAME)} A model is given as lg.Model({name!r}).")
-    if library == "brockbank" and strategy not in brockbank.NAMES:
-        raise unknown("bot of Brockbank and Vul", strategy, brockbank.NAMES)
+    kind = kind_of(name)
     if game is None:
         return
-    if name != "uniform" and set(game.moves) != set(home.moves):
+    fit = [other for other, each in _KINDS.items() if ":" not in other and _plays(each, game) and _sits(each, seats)]
+    advice = f"Choose from {', '.join(fit)}, or give a function of your own."
+    if kind.home and not _plays(kind, game):
         raise StudyError(
-            f"The bot {name!r} plays games whose moves are {', '.join(home.moves)}, and those of {game.name!r} are "
-            f"{', '.join(game.moves)}. Choose from {', '.join(_built_in(game))}, or give a function of your own."
+            f"The bot {name!r} plays games whose moves are {', '.join(kind.home.moves)}, and those of {game.name!r} "
+            f"are {', '.join(game.moves)}. {advice}"
         )
-    if (belief := _mistaken_belief(name, game, seat)) is not None:
-        raise StudyError(
-            f"The bot {name!r} takes it that {belief}, and the payoffs of {game.name!r} say otherwise. "
-            "Choose another bot, or give a function of your own."
-        )
-    if seats > 2 and (name in _ANSWERS_ONE_OPPONENT or strategy):
-        others = [other for other in _built_in(game) if other not in _ANSWERS_ONE_OPPONENT]
-        raise StudyError(
-            f"The bot {name!r} answers one opponent, so it cannot play among {seats}. "
-            f"Choose from {', '.join(others)}, or give a function of your own."
-        )
-
-
-def _mistaken_belief(name: str, game: Game, seat: int) -> str | None:
-    """Some bots know what wins without reading the payoffs."""
 
     def earns(own: str, other: str) -> float:
         return payoffs_of(game, seat)[game.moves.index(own)][game.moves.index(other)]
 
-    if game.payoffs is None:
-        return None
-    if name.startswith(("beat-", "brockbank:", "openspiel:")):
-        usual = all(
-            earns(best, move) > earns(own, move) for move, best in BEATEN_BY.items() for own in BEATEN_BY if own != best
+    if game.payoffs is not None and kind.false_belief and (belief := kind.false_belief(earns)):
+        raise StudyError(
+            f"The bot {name!r} takes it that {belief}, and the payoffs of {game.name!r} say otherwise. "
+            "Choose another bot, or give a function of your own."
         )
-        return None if usual else "P beats R, S beats P and R beats S"
-    if name == "win-stay-lose-shift" and any(earns(move, "C") < earns(move, "D") for move in PD.moves):
-        return "it wins when the other plays C"
-    return None
+    if not _sits(kind, seats):
+        raise StudyError(f"The bot {name!r} answers one opponent, so it cannot play among {seats}. {advice}")
+
+
+def _plays(kind: Kind, game: Game) -> bool:
+    return kind.home is None or set(game.moves) == set(kind.home.moves)
+
+
+def _sits(kind: Kind, seats: int) -> bool:
+    return seats == 2 or kind.reads != "one opponent"
 
 
 def make_bot(name: str, game: Game, rounds: int) -> Bot:
     """A fresh bot, which has passed `check_bot`, for one seat of one match of `rounds` rounds."""
-    library, _, strategy = name.partition(":")
-    if library == "brockbank":
-        return brockbank.BrockbankBot(strategy)
-    if library == "openspiel":
-        return as_bot(OpenSpielPlayer(strategy, rounds))
-    if library == "axelrod":
-        return as_bot(AxelrodPlayer(strategy, game))
-    return _built_in(game)[name]
+    return kind_of(name).make(name.partition(":")[2], game, rounds)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llmgames.experiments import bots, functions
+from llmgames.experiments import bots
 from llmgames.experiments.chance import Chance
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
@@ -12,6 +12,7 @@ from llmgames.experiments.match import Setup
 from llmgames.experiments.matrix import Matrix
 from llmgames.experiments.rehearsal import StandIn
 from llmgames.experiments.seats import BotSeat
+from llmgames.models import functions
 
 
 class Cast:
@@ -26,6 +27,8 @@ class Cast:
         remembers, has_state = experiment.history != "none", experiment.matrix is None
         self._setup = Setup(self._salt, experiment.rounds, remembers, has_state, taken | {*experiment.factors})
         self._renew = {seat: functions.renewer(bot) for seat, bot in enumerate(experiment.players, 1) if callable(bot)}
+        named = ((seat, bot) for seat, bot in enumerate(experiment.players, 1) if isinstance(bot, str))
+        self._recorded = {seat: bot for seat, bot in named if bots.kind_of(bot).recorded}
         self.chance = Chance(
             experiment.game_name, [] if experiment.matrix else [game, *filter(callable, experiment.players)]
         )
@@ -38,7 +41,7 @@ class Cast:
                 seats.append(stored(None))
                 continue
             bot = BotSeat(name, self._renew.get(seat), digest("bot", self._salt, number, seat))
-            seats.append(stored(bot) if seat not in self._renew and bots.is_recorded(name) else bot)
+            seats.append(stored(bot) if seat in self._recorded else bot)
         return Course(self._game, self._setup, number, seats)
 
     def rehearsed(self, number: int, stand_in: StandIn) -> Course:
@@ -50,6 +53,12 @@ class Cast:
         """Find a function's mistakes before any reply is paid for."""
         if self._experiment.matrix is None:
             self.chance.refuse_unrepeatable(self.signs, self._experiment.matches)
+
+    def check_installed(self) -> None:
+        """A bot's missing extra fails before any reply is paid for."""
+        for name in self._recorded.values():
+            if game := self._experiment.matrix or bots.kind_of(name).home:
+                bots.make_bot(name, game, self._experiment.rounds)
 
     def signs(self, number: int) -> str:
         """All that the function does in a rehearsed match."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from llmgames.errors import StudyError
-from llmgames.experiments import functions
+from llmgames.models import functions
 
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "now", "today", "utcnow"}
 _GLOBAL_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
@@ -27,7 +27,7 @@ class Chance:
 
     def __init__(self, name: str, watched: Sequence[Callable[..., Any]]) -> None:
         self._name, self._watched = name, bool(watched)
-        held = (value for value in functions.reached(watched) if isinstance(value, functions.GENERATORS))
+        held = (value for _, value in functions.reached(watched) if isinstance(value, functions.GENERATORS))
         self._held = [each for each in held if each is not _GLOBAL_GENERATOR and type(each) is not random.SystemRandom]
 
     def refuse_unrepeatable(self, signs: Callable[[int], str], matches: int) -> None:

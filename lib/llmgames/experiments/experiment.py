@@ -12,11 +12,12 @@ from typing import Any
 
 from llmgames import table
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, functions, own_game, players, prompter, prompts
+from llmgames.experiments import bots, own_game, players, prompter, prompts
 from llmgames.experiments.digests import digest
 from llmgames.experiments.players import Player
 from llmgames.experiments.prompts import Prompt
 from llmgames.games import Game, as_game, check_players, relabelled
+from llmgames.models import functions
 from llmgames.models.model import Model
 
 AnyPrompt = str | Path | Prompt | None
@@ -240,9 +241,9 @@ class Experiment:
             names = [f"{count} {name}" if count > 1 else name for name, count in Counter(names).items()]
         sides = " v ".join(names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
-        unnamed = [functions.described(p) for p in self.players if callable(p) and not functions.is_named(p)]
+        unnamed = [functions.fingerprint(p) for p in self.players if callable(p) and not functions.is_named(p)]
         if self.matrix is None and not functions.is_named(game := functions.unwrapped(self.game)):
-            unnamed.append(functions.constants_of(game))
+            unnamed.append(functions.code_fingerprint(functions.reached(game, functions.fixed)))
         mark = digest(self.key, unnamed) if unnamed else self.key
         return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 

@@ -7,16 +7,14 @@ import json
 import random
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from llmgames.experiments import replies
 from llmgames.experiments.answers import Answers, Choices, Text
 from llmgames.experiments.replies import Reading
 from llmgames.experiments.stated import shares_in
 from llmgames.experiments.thinking import without_thinking
-from llmgames.models.question import Message, Question
-
-Row = dict[str, Any]
+from llmgames.models.question import Message, Question, Row
 
 
 class Form(NamedTuple):

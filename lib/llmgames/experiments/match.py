@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from llmgames.errors import StudyError
 from llmgames.experiments.answers import answers_of
 from llmgames.experiments.digests import digest
-from llmgames.experiments.follow_up import Form, Row
-from llmgames.models.question import Message
+from llmgames.experiments.follow_up import Form
+from llmgames.models.question import Message, Row
 
 MOST_ASKS = 10_000  # in one round
 

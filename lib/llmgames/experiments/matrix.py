@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from llmgames.experiments.answers import Text, moves_of
-from llmgames.experiments.follow_up import Form, Row
+from llmgames.experiments.follow_up import Form
 from llmgames.experiments.match import Ask, Match, Seat
 from llmgames.experiments.prompter import Prompter, Script, needs_telling
 from llmgames.games import Game
-from llmgames.models.question import Message
+from llmgames.models.question import Message, Row
 
 _ANY_TEXT = Form(Text())
 

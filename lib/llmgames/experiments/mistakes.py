@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.experiments.functions import name_of, unwrapped
 from llmgames.experiments.match import Ask, Match
+from llmgames.models.functions import name_of, unwrapped
 
 _YIELD = "answer = yield seat.ask(...)"
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.experiments.functions import name_of, unwrapped
+from llmgames.models.functions import name_of, unwrapped
 
 MOST_SEATS = 100
 

@@ -7,8 +7,8 @@ from functools import partial
 from textwrap import shorten
 from typing import Any
 
-from llmgames.experiments import functions
 from llmgames.experiments.digests import digest
+from llmgames.models import functions
 from llmgames.models.model import Model
 
 Player = Model | str | Callable[..., Any]
@@ -27,7 +27,7 @@ def identity_of(player: Player) -> dict[str, Any]:
 
 def id_of(player: Player, manner: Mapping[str, Any]) -> str:
     """A digest of all that makes the player what it is. A model's stored replies give its `manner`."""
-    return "p" + digest(identity_of(player), functions.described(player) if callable(player) else manner)
+    return "p" + digest(identity_of(player), functions.fingerprint(player) if callable(player) else manner)
 
 
 def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:

@@ -63,7 +63,7 @@ class BotSeat:
             game = legal.game or Game(f"the ask {ask.name}", legal.values)
             bots.check_bot(self._name, game, len(match.seats), ask.seat)
             self._named[legal.values] = bots.make_bot(self._name, game, match.rounds)
-        elif not isinstance(ask, Move) and ask.round > 1 and not self._name.startswith("always-"):
+        elif not isinstance(ask, Move) and ask.round > 1 and bots.kind_of(self._name).reads != "nothing":
             last = self._past(ask)[-1:]
             if not last or len(last[0]) < min(2, len(match.seats)) or not {*last[0]} <= {*legal.values}:
                 raise StudyError(

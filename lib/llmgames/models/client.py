@@ -19,23 +19,12 @@ from llmgames.errors import StudyError
 from llmgames.models.failures import TimedOut, TransientFailure
 from llmgames.models.model import Model
 from llmgames.models.question import Message
-from llmgames.models.services import SERVICES, service_at, without_secrets
+from llmgames.models.services import service_at, without_secrets
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 _clients: dict[str, "Client"] = {}
 _users: Counter[str] = Counter()
 _counting = threading.Lock()
-
-
-class _RawChat(ChatOpenAI):
-    def post(self, messages: list[Message], fields: dict[str, Any], timeout: float) -> str:
-        """The response as it came. LangChain's result doubles the call's CPU time, and lacks the reasoning."""
-        # Fields are added afterwards, since LangChain renames or drops them for some models.
-        body = self._get_request_payload(messages) | fields
-        options: Any = {"timeout": openai.Timeout(timeout, connect=min(10, timeout))}
-        return self.root_client.post(
-            f"{self.openai_api_base}/chat/completions", body=body, cast_to=str, options=options
-        )
 
 
 @contextmanager
@@ -63,7 +52,9 @@ class Client:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return httpx2.create_ssl_context()
+        """Loading the certificates takes as long as ten requests, and plain HTTP needs none."""
+        plain = urlsplit(self._url).scheme == "http"
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else httpx2.create_ssl_context()
 
     def close(self) -> None:
         for connection in self._connections:
@@ -83,7 +74,9 @@ class Client:
         connection.secrets, hidden = secrets, [value.removeprefix("Bearer ") for value in secrets.values()]
         try:
             with connection.deadline(model.timeout):
-                text = connection.chat.post(messages, {"model": model.bare_name, **fields}, model.timeout)
+                text = connection.post(
+                    {"messages": messages, "model": model.bare_name, "stream": False, **fields}, model.timeout
+                )
             if connection.expired and not text.rstrip().endswith("}"):  # a body of no stated length ends at the cut
                 raise _timed_out(model)
             return 200, {}, without_secrets(text, hidden)
@@ -101,7 +94,7 @@ class _Connection:
     def __init__(self, url: str, tls: ssl.SSLContext) -> None:
         self.secrets: dict[str, str] = {}
         self.expired = False
-        self._is_openai = service_at(url) is SERVICES["openai"]
+        self._url, self._takes_sdk_headers = url, service_at(url).get("sdk_headers")
         self._socket: socket.socket | None = None
         self.http = openai.DefaultHttpxClient(
             event_hooks={"request": [self._prepare]},
@@ -109,15 +102,19 @@ class _Connection:
             verify=tls,
             trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
         )
-        self.chat = _RawChat(
+        self._chat = ChatOpenAI(
             model="set by each request",
             base_url=url,
             api_key=SecretStr("set in _prepare"),  # so that no trace or log of LangChain's can hold the key
             http_client=self.http,
             openai_proxy=None,
             max_retries=0,  # two retry loops would multiply
-            use_responses_api=False,
         )
+
+    def post(self, body: dict[str, Any], timeout: float) -> str:
+        """Not `invoke`, which renames or drops fields for some models, loses the reasoning and doubles the CPU time."""
+        options: Any = {"timeout": openai.Timeout(timeout, connect=min(10, timeout))}
+        return self._chat.root_client.post(f"{self._url}/chat/completions", body=body, cast_to=str, options=options)
 
     @contextmanager
     def deadline(self, seconds: float) -> Iterator[None]:
@@ -141,7 +138,7 @@ class _Connection:
 
     def _prepare(self, request: httpx2.Request) -> None:
         """The SDK adds an organisation, a project and more from the environment, which are OpenAI's alone."""
-        if not self._is_openai:
+        if not self._takes_sdk_headers:
             request.headers = httpx2.Headers([pair for pair in request.headers.items() if pair[0] in _PLAIN_HEADERS])
         request.headers.update(self.secrets)
         request.extensions["trace"] = self._trace

@@ -6,14 +6,13 @@ from typing import Any
 
 from llmgames.errors import StudyError
 from llmgames.models import wire
-from llmgames.models.backend import Answer
 from llmgames.models.endpoint import Endpoint
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.manner import ROUNDED, manner_of
 from llmgames.models.model import Model, path_of, split_precision
 from llmgames.models.notes import TUNED, tuning_in
 from llmgames.models.prices import Pricing
-from llmgames.models.question import Question
+from llmgames.models.question import Question, Row
 
 # llama.cpp's own defaults delete rare moves.
 _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
@@ -27,7 +26,6 @@ class Embedded(Endpoint):
     slots = 1  # until the engine says otherwise
     may_cut_prompts = False
     template_tokens = 30  # SmolLM2's template adds a system message
-    _trims_logprobs = True
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -36,8 +34,9 @@ class Embedded(Endpoint):
         self.room_for_text = model.max_tokens or _USUAL_TOKENS
         self._defaults = {}
 
-    def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
-        if manner_of(identity, settings).get("precision") == ROUNDED:
+    def follow(self, settings: dict[str, Any]) -> None:
+        super().follow(settings)
+        if manner_of(self.model.identity, settings).get("precision") == ROUNDED:
             self.way.fields["precision"] = ROUNDED
 
     def departures(self) -> list[str]:
@@ -104,7 +103,7 @@ class Embedded(Endpoint):
             **extra,
         }
 
-    def _answer(self, body: Any, question: Question, settings: dict[str, Any], started: float) -> Answer:
+    def _answer(self, body: Any, question: Question, settings: dict[str, Any], started: float) -> Row:
         answer = super()._answer(body, question, settings | self._engine.kept, started)
         return answer | {"served_model": self.served_model, "fingerprint": None}
 

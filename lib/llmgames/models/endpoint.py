@@ -10,17 +10,16 @@ from contextlib import contextmanager
 from functools import cached_property
 from threading import Event, Lock
 from typing import Any
-from urllib.parse import urlsplit
 
 from tqdm import tqdm
 
 from llmgames.errors import StudyError
 from llmgames.models import failures, wire
-from llmgames.models.backend import Answer, Backend, OnBilledFailure
-from llmgames.models.manner import manner_of
+from llmgames.models.backend import Backend, OnBilledFailure
+from llmgames.models.manner import manner_of, schema_order
 from llmgames.models.model import Model
-from llmgames.models.question import Question
-from llmgames.models.services import NEUTRAL, OPENAI, SERVICES, check_honoured, secret, service_at
+from llmgames.models.question import Question, Row
+from llmgames.models.services import DEFAULT, NEUTRAL, SERVICES, cap_field, check_honoured, secret, service_at
 
 _learning = Lock()
 
@@ -33,9 +32,7 @@ class Endpoint(Backend):
         self._dropped: dict[str, None] = {}  # of temperature, top_p and seed, those that the server has refused
         self._reads_at_zero = True  # until the server refuses that temperature
         self._service = service_at(model.address) or service_at(model.endpoint or "")
-        # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
-        renamed = (urlsplit(model.address).hostname or "").endswith((".openai.com", ".azure.com"))
-        self._cap = "max_completion_tokens" if renamed else "max_tokens"
+        self._cap = cap_field(model.address)
 
     @cached_property
     def _defaults(self) -> dict[str, list[int]]:
@@ -45,7 +42,10 @@ class Endpoint(Backend):
             fields[self._cap] = self._service["caps"]
         return {name: values for name, values in fields.items() if name not in (self.model.extra_body or {})}
 
-    def follow(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
+    def follow(self, settings: dict[str, Any]) -> None:
+        super().follow(settings)
+        self._require_same_schema(settings)
+        identity = self.model.identity
         chosen = identity.keys() | identity.get("extra_body", {}).keys()
         fields = {name: settings.get(name) for name in NEUTRAL if name not in chosen}
         if "neutral_samplers" not in manner_of(identity, settings):
@@ -55,6 +55,17 @@ class Endpoint(Backend):
             fields[self._cap] = settings.get(self._cap)
         self.way.fields |= fields
         self.way.refused, self.way.proven = settings.get("refused", self.way.refused), True
+
+    def _require_same_schema(self, settings: dict[str, Any]) -> None:
+        ours = self.model.extra_body or {}
+        shared = ours.keys() & settings.keys()
+        then, now = (schema_order({name: fields[name] for name in shared}) for fields in (settings, ours))
+        if then != now:
+            raise StudyError(
+                f"The stored replies of {self.model} had a JSON schema's properties in the order {then}, and now it "
+                f"is {now}. A model writes them in that order, so it plays differently. Restore the order, or give "
+                "the experiment a new sample or seed."
+            )
 
     def resume(self, settings: dict[str, Any]) -> None:
         names = wire.defaults(self.model.identity)
@@ -74,7 +85,7 @@ class Endpoint(Backend):
         """Headers from the environment. A service's key goes to no other address, unless api_key_env names it."""
         model = self.model
         if not model.base_url:
-            _check_meant_for_openai(model)
+            _check_meant_for_the_default(model)
         headers = {name: secret([variable], model) for name, variable in (model.headers_env or {}).items()}
         variables = [model.api_key_env] if model.api_key_env else service_at(model.address).get("keys")
         if variables and "authorization" not in map(str.lower, headers):
@@ -103,7 +114,7 @@ class Endpoint(Backend):
         fields |= {**ours, **logprobs, **(model.extra_body or {}), **self._dropped}
         return wire.for_reading(fields) if question.reading else fields
 
-    def ask(self, question: Question, seed: int) -> Answer:
+    def ask(self, question: Question, seed: int) -> Row:
         fields, at_zero = self.fields(question, seed), question.reading and self._reads_at_zero
         changes: dict[str, Any] = {}  # they are kept only if the server then answers
         while True:
@@ -151,7 +162,7 @@ class Endpoint(Backend):
             said = f"The server of {self.model} refused our default {', '.join(news)}, so play goes on without."
             tqdm.write(f"{said} Each reply keeps the settings that were sent.", sys.stderr)
 
-    def _request(self, question: Question, sent: dict[str, Any], notes: dict[str, Any]) -> Answer:
+    def _request(self, question: Question, sent: dict[str, Any], notes: dict[str, Any]) -> Row:
         started, messages = time.perf_counter(), wire.messages(self.model, question)
         status, headers, text = self._client.post(self.model, self._secrets, messages, sent)
         try:
@@ -168,11 +179,11 @@ class Endpoint(Backend):
             raise failures.diagnose(status, headers, error.args[0], sent) from None
 
 
-def _check_meant_for_openai(model: Model) -> None:
-    for redirect in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
-        if os.environ.get(redirect, "").rstrip("/") not in ("", OPENAI):
+def _check_meant_for_the_default(model: Model) -> None:
+    for redirect in DEFAULT["redirects"]:
+        if os.environ.get(redirect, "").rstrip("/") not in ("", DEFAULT["url"]):
             raise StudyError(f"{redirect} is set, so it is unclear who serves {model}. Set base_url, or unset it.")
-    if re.match(r"(?!ft:)[\w.-]+:", model.name):  # of OpenAI's names, only a tuned model's has a colon
+    if re.match(r"[\w.-]+:", model.name) and not re.match(DEFAULT["own_models"], model.name):
         raise StudyError(
             f"It is unclear who serves {model.name}. Set base_url, or leave endpoint unset and start the name with "
             f"one of {', '.join(f'{prefix}:' for prefix in [*SERVICES, 'local'])}"

@@ -13,6 +13,7 @@ import tenacity
 from tqdm import tqdm
 
 from llmgames.errors import StudyError
+from llmgames.models.services import DIALECTS, FAILURES
 from llmgames.models.wire import CAPS
 
 _ATTEMPTS = 10
@@ -22,63 +23,11 @@ _RATE_LIMIT_PATIENCE = 3600  # seconds
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)
 _LONG_WAIT = 3  # seconds
 
-CONTEXT_FIX = 'Use history="compact" or "last-K", play fewer rounds, or give the model a larger context.'
-_KEY_FIX = "Check the key, and that it is in the service's usual variable or in the one that api_key_env names."
-_TOO_LARGE_FIX = 'Raise the limit, or use history="compact".'
-_DAILY = re.compile(r"per[-_ ]?day|daily.{0,20}(quota|limit)", re.IGNORECASE)
-# The first that matches the server's words gives the cause and the fix. None is worth another try.
-_HOPELESS = [
-    (
-        r"insufficient[_ ](quota|credits|balance)|credit balance|credits are depleted",
-        "the account has no credit",
-        "Add credit.",
-    ),
-    (
-        r"billing_hard_limit|specified.{0,12} API usage limit|key limit exceeded|\blimit: 0,",
-        "the account has no credit or quota left under its limit",
-        "Raise the limit in the service's billing settings.",
-    ),
-    (
-        r"api[_ -]key.{0,12}(not valid|invalid|expired)|(invalid|incorrect).{0,3}api.key",
-        "the server refused the key",
-        _KEY_FIX,
-    ),
-    (
-        r"context[_ ](length|size|window)|maximum model length|prompt is too long|input token count.{0,20} exceeds"
-        r"|tokens \+ .max_new_tokens. must be",
-        "the prompt does not fit the model's context",
-        CONTEXT_FIX,
-    ),
-    (
-        r"request too large",
-        "one request is over the account's rate limit",
-        _TOO_LARGE_FIX,
-    ),
-    (
-        r"content[_ ](filter|policy|management policy|exists risk)|prohibited_content|was flagged",
-        "the service's content filter refused the prompt",
-        "Reword it, or relax the filter.",
-    ),
-    (
-        r"no endpoints found that (can handle|support)",
-        "no provider of this model takes every field of the request",
-        "Turn off require_parameters, or leave out a field, as in top_p=None or extra_body={'seed': None}.",
-    ),
-    (
-        r"model_(not_found|decommissioned)|(not a |in)valid model|model.{0,80}(not found|not exist)",
-        "the server does not know this model",
-        "Check the name against the server's list of models.",
-    ),
-]
-_BY_STATUS = {
-    401: ("the server refused the key", _KEY_FIX),
-    402: ("the account has no credit", "Add credit."),
-    403: ("the key may not use this model", _KEY_FIX),
-    404: ("the server has no such model or route", "Check the model's name, and that base_url ends as in /v1."),
-    413: ("the prompt is too large for the server", CONTEXT_FIX),
-}
-_REFUSED = ("the server refused the request", "Its own words are all that is known.")
-_REDIRECTED = ("the server redirects elsewhere", "Set base_url to its real address.")
+CONTEXT_FIX: str = FAILURES["context"]["fix"]
+_SLOW_DOWN = (429, *DIALECTS["no_capacity"])
+_BY_STATUS = {failure["status"]: failure for failure in FAILURES.values() if "status" in failure}
+_REFUSED = {"cause": "the server refused the request", "fix": "Its own words are all that is known."}
+_REDIRECTED = {"cause": "the server redirects elsewhere", "fix": "Set base_url to its real address."}
 
 
 class TransientFailure(StudyError):
@@ -109,29 +58,28 @@ def diagnose(
     service: Mapping[str, Any] | None = None,
 ) -> StudyError:
     """The error for a response that holds no answer. `body` is its JSON or its text, and `sent` our fields."""
-    body = body[0] if isinstance(body, list) and body else body  # Google's comes in a list
+    body = body[0] if isinstance(body, list) and body else body
     error = body.get("error") or body if isinstance(body, dict) else body
     details = error if isinstance(error, dict) else {}
     if status == 200 and isinstance(details.get("code"), int):  # some gateways put the real status in the body
         status = details["code"]
     words = " ".join(" / ".join(_words(error)).split())
     said = f"HTTP {status}: {words[:400]}"
-    if "in_flight_budget" in words:  # OpenRouter's 402 for credit that requests in flight have reserved
+    if re.search(DIALECTS["slow_down"], words):
         status = 429
     elif status != 200 or not isinstance(body, str):  # a 200 that reports no error is empty, whatever its words
-        for pattern, cause, fix in _HOPELESS:
-            if re.search(pattern, words, re.IGNORECASE):
-                # The room that a cap asks for counts against a context and a rate limit.
-                caps = [name for name in CAPS if name in sent and fix in (CONTEXT_FIX, _TOO_LARGE_FIX)]
-                return (
-                    RefusedFields(f"{cause} ({said}). {fix}", caps) if caps else StudyError(f"{cause} ({said}). {fix}")
-                )
+        for failure in FAILURES.values():
+            if "words" in failure and re.search(failure["words"], words, re.IGNORECASE):
+                caps = [name for name in CAPS if name in sent and failure.get("cap_counts")]
+                message = f"{failure['cause']} ({said}). {failure['fix']}"
+                return RefusedFields(message, caps) if caps else StudyError(message)
     wait = _retry_after(headers) or _retry_delay(details)
-    if status == 429 and _DAILY.search(words):
+    if status == 429 and re.search(DIALECTS["daily_quota"], words, re.IGNORECASE):
         when = (service or {}).get("quota_resets") or _reset(wait)
         return StudyError(f"the daily quota is spent ({said}). Resume {when}, or raise the quota.")
-    if status in (200, 408, 409, 425, 429, 498) or status >= 500:
-        cause = {429: "the server limits our rate", 498: "the server has no capacity"}.get(status, "the server fails")
+    if status in (200, 408, 409, 425, *_SLOW_DOWN) or status >= 500:
+        busy = "the server limits our rate" if status == 429 else "the server has no capacity"
+        cause = busy if status in _SLOW_DOWN else "the server fails"
         asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
         fix = "Lower concurrency, or wait for the limit to reset." if status == 429 else "Check the server, or wait."
         return TransientFailure(f"{cause}{asks} ({said}). {fix}", status, wait)
@@ -141,8 +89,8 @@ def diagnose(
     if named and status in (400, 422):
         fix = "Change it, or leave it out by setting it to None, which for logprobs is False."
         return RefusedFields(f"the server rejected a setting, {' or '.join(named)} ({said}). {fix}", named)
-    cause, fix = _BY_STATUS.get(status, _REDIRECTED if status < 400 else _REFUSED)
-    return (RefusedFields if status in (400, 422) else StudyError)(f"{cause} ({said}). {fix}")
+    failure = _BY_STATUS.get(status, _REDIRECTED if status < 400 else _REFUSED)
+    return (RefusedFields if status in (400, 422) else StudyError)(f"{failure['cause']} ({said}). {failure['fix']}")
 
 
 def _reset(wait: float) -> str:
@@ -178,7 +126,7 @@ class Retries:
             nonlocal faults, time_outs
             failure = _failure(state)
             self._reached |= not failure.unreachable
-            faults += failure.status not in (429, 498)  # these ask us to slow down, and are no fault
+            faults += failure.status not in _SLOW_DOWN
             time_outs += isinstance(failure, TimedOut)
             if time_outs >= _TIME_OUTS:
                 return True
@@ -213,8 +161,7 @@ def _failure(state: Any) -> TransientFailure:
 
 
 def _retry_delay(error: dict[str, Any]) -> float:
-    """Google gives the wait in the body."""
-    found = re.search(r"'retryDelay': '(\d+(\.\d+)?)s'", str(error))
+    found = re.search(DIALECTS["wait_in_body"], str(error))
     return float(found[1]) if found else 0
 
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.models.manner import ROUNDED, schema_order
 from llmgames.models.notes import tuning_in
-from llmgames.models.services import OPENAI, SERVICES
+from llmgames.models.services import DEFAULT, SERVICES
 
 LOCAL = "local:"
 PYTHON = "python"
@@ -155,7 +155,7 @@ class Model:
 
     @property
     def address(self) -> str:
-        return "local" if self.is_local else self.base_url or (PYTHON if self.endpoint == PYTHON else OPENAI)
+        return "local" if self.is_local else self.base_url or (PYTHON if self.endpoint == PYTHON else DEFAULT["url"])
 
     @property
     def place(self) -> tuple[str, str]:

@@ -1,23 +1,19 @@
 """What tokens cost. An unknown price is None, never zero."""
 
 import math
-import re
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from llmgames.models.services import service_at
-
-# Nobody can host these themselves, so a proxy passes on the maker's price. An open model's name tells nothing.
-_CLOSED_MODELS = re.compile(r"gpt-\d|o\d|claude-|gemini-")
+from llmgames.models.services import owner_of, plain_name, service_at
 
 
 class Pricing:
     """One model's price: its `rates` if it has any, or else the list price of that name at that address and tier."""
 
     def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "", tier: Any = None) -> None:
-        self._rates, self._name = rates, name.removeprefix("models/")  # Google writes its names both ways
-        self._tier = "priority" if tier == "fast" else tier
+        self._rates, self._name = rates, plain_name(name)
+        self._tier = owner_of(self._name).get("tiers", {}).get(str(tier), tier)
         self._address = service_at(address).get("url", address)
         self.free = rates is not None and not any(rates.values())
 
@@ -54,7 +50,8 @@ def _listed(
     usage = genai_prices.Usage(
         input_tokens=prompt, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=completion
     )
-    for url in [address, None] if _CLOSED_MODELS.match(name) else [address]:
+    # A proxy passes on the price of a model that only its maker can host. An open model's name tells nothing.
+    for url in [address, None] if owner_of(name) else [address]:
         try:
             return genai_prices.calc_price(usage, name, provider_api_url=url, price_context={"service_tier": tier})
         except LookupError:

@@ -1,16 +1,16 @@
 """What a player is asked in one request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 Message = dict[str, str]
+Row = dict[str, Any]  # a reply, as some or all of the store's columns
 
 
 class Question(NamedTuple):
     """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
 
     `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
-    `locate` gives the place of the move in an answer's reply, if it can be told.
     A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one. Its last
     label is the word for no choice. `numbers` is a grammar for any that are legal, and the most tokens that one takes.
     """
@@ -18,7 +18,6 @@ class Question(NamedTuple):
     messages: Sequence[Message]
     labels: Sequence[str]
     wants: Literal["move", "weights", "text"] = "move"
-    locate: Callable[[dict[str, Any]], int | None] = lambda answer: None
     reading: bool = False
     numbers: tuple[str, int] | None = None
 

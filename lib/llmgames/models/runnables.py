@@ -1,7 +1,7 @@
 """What can be seen of a LangChain runnable or a function, and whether it is the one that gave a stored reply."""
 
-import hashlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -9,57 +9,81 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import SecretStr
 
-from llmgames.models.code import words_of
+from llmgames.models import functions, wire
 from llmgames.models.manner import schema_order
 
 SIGNATURE = "signature"  # among the stored settings: which of them the user chose, and digests of code and prompts
 # Some classes leave these out of the parameters that they declare.
 _USUAL_SETTINGS = ("model", "temperature", "top_p", "top_k", "seed", "num_predict")
 # Secrets, and what cannot change an answer.
-_NOT_KEPT = re.compile(r"key|secret|passw|auth|credential|header|(^|_)token$|url|_base$|stream|timeout|retries", re.I)
+_NOT_KEPT = re.compile(
+    r"key|secret|passw|auth|credential|header|default_query|(^|_)token$|url|_base$|stream|timeout|retries", re.I
+)
 _PLUMBING = re.compile(r"client|proxy|organi[sz]ation|keep_alive|validate|^logprobs|^top_logprobs|_version$")
 
 
 def parts_of(value: object) -> Iterator[Runnable]:
-    """A runnable, and those that it is made of."""
+    """A runnable, and those that it is made of. A function is one part, whatever it calls."""
     if isinstance(value, Runnable):
         yield value
-        value = vars(value) | {"deps": None}  # LangChain fills this in only once it is looked at
+        value = {} if isinstance(value, RunnableLambda) else vars(value)
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from parts_of(item)
 
 
-def has_settings(part: object) -> bool:
+def _has_settings(part: object) -> bool:
     return isinstance(part, BaseLanguageModel | RunnableBinding)
 
 
 class Description:
-    """`settings` are what is stored with each reply of `chat`, which is made of these `parts`."""
+    """`settings` are what is stored with each reply of `chat`. `named` adds the runnables that its functions name."""
 
-    def __init__(self, chat: Any, parts: list[Runnable]) -> None:
+    def __init__(self, chat: Any) -> None:
+        self.parts = list(parts_of(chat))
+        # A chain may add to a prompt, shorten it or choose among models.
+        self.bare = bool(self.parts) and all(map(_has_settings, self.parts))
         self._declared: dict[str, Any] = {}  # by each class, whether or not the user set them
         self.chosen: dict[str, Any] = {}
-        bare = all(map(has_settings, parts))
-        for place, part in enumerate(filter(has_settings, reversed(parts))):
-            prefix = f"{place + 1}." if place and not bare else ""
+        for place, part in enumerate(filter(_has_settings, reversed(self.parts))):
+            prefix = f"{place + 1}." if place and not self.bare else ""
             self._declared |= {prefix + name: value for name, value in _declared(part).items()}
             self.chosen |= {prefix + name: value for name, value in _chosen(part).items()}
-        for config in (vars(part).get("config") for part in parts):
+        for config in (getattr(part, "config", None) for part in self.parts):
             if isinstance(config, dict):
                 self._declared |= (configured := _kept(config.get("configurable", {})))
                 self.chosen |= configured
-        # Each version of Python compiles differently, so code is compared only within one.
-        functions = tuple(_functions(parts)) if isinstance(chat, Runnable) else (chat,)
-        digests = {
-            f"code in Python {sys.version_info.major}.{sys.version_info.minor}": _digest(
-                words_of(functions, _inside, _NOT_KEPT)
-            ),
-            "prompt": _digest(text for part in parts for text in _templates(part)),
+        found = list(functions.reached(tuple(_functions(self.parts)) if self.parts else chat, _inside))
+        self.named = self.parts + [
+            part for _, value in found if isinstance(value, Runnable) for part in parts_of(value)
+        ]
+        public = (pair for pair in found if callable(pair[1]) or not _NOT_KEPT.search(pair[0]))
+        signature = {
+            "chosen": sorted(self.chosen),
+            # Each version of Python compiles differently, so code is compared only within one.
+            f"code in Python {sys.version_info.major}.{sys.version_info.minor}": functions.code_fingerprint(public),
+            "prompt": functions.fingerprint(_templates(self.parts)),
         }
-        self.settings = self.chosen | self._declared | {SIGNATURE: {"chosen": sorted(self.chosen), **digests}}
+        self.settings = self.chosen | self._declared | {SIGNATURE: signature}
+
+    def chosen_anywhere(self) -> Iterator[dict[str, Any]]:
+        """What the user set on each model that can be seen, with any nested fields."""
+        for chosen in [self.chosen, *map(_chosen, filter(_has_settings, self.named))]:
+            yield chosen | {
+                name: item for value in chosen.values() if isinstance(value, dict) for name, item in value.items()
+            }
+
+    def secrets(self) -> Iterator[str]:
+        """The key of a model that cannot be seen most likely came from the environment."""
+        yield from (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name))
+        for part in self.named:
+            yield from (value.get_secret_value() for value in vars(part).values() if isinstance(value, SecretStr))
+            for name in "default_headers", "default_query":
+                yield from map(str, (getattr(part, name, None) or {}).values())
 
     def changes_since(self, stored: dict[str, Any]) -> list[str]:
         """A setting that only one side has is a change if a user chose it, and otherwise a library's upgrade."""
@@ -77,10 +101,29 @@ class Description:
         return changes + [f"its {name.split()[0]} was edited" for name in edited if name != "chosen"]
 
 
+def for_reading(part: Any) -> Any:
+    """A copy at temperature 0 and with no constraint on its reply, as far as its models can be reached."""
+    if isinstance(part, RunnableSequence):
+        return RunnableSequence(*map(for_reading, part.steps))
+    if isinstance(part, RunnableBindingBase):
+        return part.model_copy(update={"bound": for_reading(part.bound), "kwargs": _at_zero({**part.kwargs})})
+    if isinstance(part, BaseLanguageModel):
+        fields = {name: getattr(part, name) for name in type(part).model_fields}
+        freed = dict.fromkeys(fields) | _at_zero(fields)
+        return part.model_copy(update={name: value for name, value in freed.items() if value is not fields[name]})
+    return part
+
+
+def _at_zero(fields: dict[str, Any]) -> dict[str, Any]:
+    inner = {name: _at_zero(fields[name]) for name in ("model_kwargs", "extra_body") if fields.get(name)}
+    return wire.for_reading(fields) | inner | ({"temperature": 0} if "temperature" in fields else {})
+
+
 def _declared(part: Any) -> dict[str, Any]:
     if isinstance(part, RunnableBinding):
         return _kept(part.kwargs)
-    return _kept({**{name: getattr(part, name, None) for name in _USUAL_SETTINGS}, **part._identifying_params})
+    usual = {name: getattr(part, name, None) for name in _USUAL_SETTINGS}
+    return _kept(usual | (part.asdict() if hasattr(part, "asdict") else {}) | {"_type": None})
 
 
 def _chosen(part: Any) -> dict[str, Any]:
@@ -104,25 +147,20 @@ def _kept(settings: Any) -> dict[str, Any]:
     return json.loads(json.dumps(dict(settings), default=lambda _: None, skipkeys=True), object_pairs_hook=public)
 
 
-def _templates(part: Any) -> Iterator[str]:
-    if isinstance(part, BasePromptTemplate):
-        for message in getattr(part, "messages", [part]):
-            text = getattr(getattr(message, "prompt", message), "template", None) or getattr(message, "content", "")
-            yield str(text)
+def _templates(parts: list[Runnable]) -> list[str]:
+    prompts = (part for part in parts if isinstance(part, BasePromptTemplate))
+    messages = (message for prompt in prompts for message in getattr(prompt, "messages", [prompt]))
+    return [str(getattr(getattr(m, "prompt", m), "template", None) or getattr(m, "content", "")) for m in messages]
 
 
 def _functions(parts: list[Runnable]) -> list[Any]:
-    return [vars(part).get("func") or part.afunc for part in parts if isinstance(part, RunnableLambda)]
+    return [getattr(part, "func", None) or part.afunc for part in parts if isinstance(part, RunnableLambda)]
 
 
-def _inside(value: object) -> list[Any] | None:
-    """What matters in a runnable that a function names."""
+def _inside(value: object) -> dict[str, Any]:
+    """Of a runnable that a function names, its functions, settings and prompts."""
     if not isinstance(value, Runnable):
-        return None
+        return functions.fixed(value)
     parts = list(parts_of(value))
-    settings = [json.dumps(_chosen(part)) for part in parts if has_settings(part)]
-    return [*_functions(parts), *settings, *(text for part in parts for text in _templates(part))]
-
-
-def _digest(words: Iterator[str]) -> str:
-    return hashlib.sha256(json.dumps(list(words)).encode()).hexdigest()[:16]
+    settings = [json.dumps(_chosen(part)) for part in parts if _has_settings(part)]
+    return functions.held([*_functions(parts), *settings, *_templates(parts)])

@@ -13,7 +13,9 @@ from llmgames.errors import StudyError
 
 SERVICES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 NEUTRAL: dict[str, list[int]] = SERVICES.pop("neutral")
-OPENAI = SERVICES["openai"]["url"]
+DIALECTS: dict[str, Any] = SERVICES.pop("dialects")
+FAILURES: dict[str, dict[str, Any]] = SERVICES.pop("failures")
+DEFAULT = next(iter(SERVICES.values()))
 
 
 def service_at(url: str) -> dict[str, Any]:
@@ -26,14 +28,30 @@ def service_at(url: str) -> dict[str, Any]:
     return {}
 
 
+def owner_of(name: str) -> dict[str, Any]:
+    """The one service that can host a model of this name, or an empty dict."""
+    return next((each for each in SERVICES.values() if "own_models" in each and re.match(each["own_models"], name)), {})
+
+
+def plain_name(name: str) -> str:
+    """Without a prefix that its service writes only at times."""
+    for service in SERVICES.values():
+        name = name.removeprefix(service.get("name_prefix", ""))
+    return name
+
+
+def cap_field(url: str) -> str:
+    host = urlsplit(url).hostname or ""
+    named = (each["cap_field"] for each in SERVICES.values() if host.endswith(tuple(each.get("cap_field_at", ()))))
+    return next(named, "max_tokens")
+
+
 def check_honoured(service: dict[str, Any], name: str, fields: Mapping[str, Any]) -> None:
     """Refuse a sampling value that the service of the model `name` would change with no error."""
     name = name.rpartition("/")[2]  # a gateway puts the maker first
-    for limit in (limit for owner in SERVICES.values() for limit in owner.get("limits", [])):
-        holds = (limit in service.get("limits", []) or re.match(limit["anywhere"], name)) and re.match(
-            limit.get("models", ""), name
-        )
-        if not holds or any(fields.get(field) == value for field, value in limit.get("unless", {}).items()):
+    for limit in [*service.get("limits", []), *owner_of(name).get("limits", [])]:
+        lifted = any(fields.get(field) == value for field, value in limit.get("unless", {}).items())
+        if lifted or not re.match(limit.get("models", ""), name):
             continue
         least, most = limit["range"]
         for field in limit["fields"]:

@@ -6,15 +6,12 @@ from typing import Any
 
 from llmgames.models.model import CONSTRAINTS, PYTHON, Model
 from llmgames.models.question import Message, Question
+from llmgames.models.services import DIALECTS
 
 PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
 _READING_TOKENS = 256
 _TEXT_FIELDS = ("text", "thinking", "reasoning", "reasoning_content", "summary")  # of a block in a content list
-# Why a reply ended, in each service's words.
-_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
-_CAPPED = ("length", "max_tokens", "model_length")
-_WITHHELD = ("content_filter", "refusal", "safety", "prohibited_content")
 
 
 class NoAnswer(Exception):
@@ -71,14 +68,15 @@ def read_answer(body: Any) -> dict[str, Any]:
         ending = str(choice.get("finish_reason") or "").lower()
     except (LookupError, TypeError, AttributeError):
         raise NoAnswer("the response holds no answer") from None
-    withheld = ending.startswith(_WITHHELD)
-    if choice.get("error") or ending in _BROKEN_OFF or not (content or (message and ending) or withheld):
+    withheld = ending.startswith(tuple(DIALECTS["withheld"]))
+    if choice.get("error") or ending in DIALECTS["broken_off"] or not (content or (message and ending) or withheld):
         raise NoAnswer(choice.get("error") or f"the reply was broken off, with the finish reason {ending or None}")
     return {
         "reply": _text(content),
         "refused": bool(message.get("refusal")) or withheld,
         "reasoning": _text(_words(reasoning) or None),
-        "finish_reason": "length" if ending in _CAPPED else _text(choice.get("finish_reason")),
+        "finish_reason": "length" if ending in DIALECTS["capped"] else _text(choice.get("finish_reason")),
+        "tokens": choice.get("logprobs"),  # of which the store keeps one
         "served_model": _text(body.get("model")),
         "provider": _text(body.get("provider")),
         "fingerprint": _text(body.get("system_fingerprint")),
@@ -107,20 +105,20 @@ def _words(block: Any) -> str:
 def read_usage(body: Any) -> dict[str, Any]:
     """Token counts, and the cost if the server reports one."""
     prompt = _count(body, "prompt_tokens") or None  # no prompt has 0 tokens, so that server does not count
-    reasoning = _count(body, "completion_tokens_details", "reasoning_tokens")
+    reasoning = _count(body, "completion_tokens_details.reasoning_tokens")
     completion = _count(body, "completion_tokens")
     # Some services leave reasoning out of the completion's count, and bill it all the same.
     if prompt and completion is not None:
         apart = completion + reasoning if reasoning and reasoning > completion else 0
         completion = max(completion, apart, (_count(body, "total_tokens") or 0) - prompt)
-    cached = _count(body, "prompt_tokens_details", "cached_tokens")
-    cost = _number(body, "cost")
-    if cost is not None and _number(body, "is_byok"):  # on the user's own key, OpenRouter's cost is only its fee
-        cost += _number(body, "cost_details", "upstream_inference_cost") or 0
+    cached = [count for path in DIALECTS["cached_tokens"] if (count := _count(body, path)) is not None]
+    cost, only_a_fee, upstream = (_number(body, path) for path in ("cost", *DIALECTS["upstream_cost"]))
+    if cost is not None and only_a_fee:
+        cost += upstream or 0
     return {
         "prompt_tokens": prompt,
-        "cached_tokens": cached or _count(body, "prompt_cache_hit_tokens") or _count(body, "cached_tokens") or cached,
-        "cache_write_tokens": _count(body, "prompt_tokens_details", "cache_write_tokens"),
+        "cached_tokens": max(cached, default=None),
+        "cache_write_tokens": _count(body, "prompt_tokens_details.cache_write_tokens"),
         "completion_tokens": completion,
         "reasoning_tokens": reasoning,
         "cost": cost,
@@ -132,12 +130,12 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
-def _number(body: Any, *path: str) -> float | None:
-    for name in ("usage", *path):
+def _number(body: Any, path: str) -> float | None:
+    for name in ("usage", *path.split(".")):
         body = body.get(name) if isinstance(body, dict) else None
     return float(body) if isinstance(body, int | float) and 0 <= body < 2**31 else None
 
 
-def _count(body: Any, *path: str) -> int | None:
-    number = _number(body, *path)
+def _count(body: Any, path: str) -> int | None:
+    number = _number(body, path)
     return None if number is None else int(number)

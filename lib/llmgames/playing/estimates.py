@@ -12,7 +12,8 @@ import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.match import Ask
-from llmgames.models.backend import Backend, backend_for
+from llmgames.models.backend import Backend
+from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
 from llmgames.playing.experience import Experience
 from llmgames.playing.ledger import Ledger, require_budget
@@ -108,7 +109,7 @@ def describe(states: Sequence[ExperimentState], root: Path, concurrency: int, bu
     if any(not (state.experiment.matrix or state.finished) for state in states):
         sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
     if budget is not None and dollars:
-        left = max(0.0, budget - Ledger(root, budget, [load.backend.model for load in loads]).spent())
+        left = max(0.0, budget - Ledger(root, budget, [load.backend for load in loads]).spent())
         if left < dollars:
             sentences.append(
                 f"The budget has {_money(left)} left, so play will stop about {left / dollars:.0%} of the way by "

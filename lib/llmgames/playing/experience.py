@@ -10,7 +10,7 @@ from statistics import fmean
 from llmgames.errors import StudyError
 from llmgames.models.model import Model
 from llmgames.storage import store
-from llmgames.storage.recording import files_under
+from llmgames.storage.recording import Files
 from llmgames.storage.replay import ExperimentState
 from llmgames.storage.store import Row
 
@@ -27,8 +27,7 @@ class Experience:
         for row in (row for state in states for row in state.recording.rows.values()):
             rows[row["model"], row["endpoint"]].append(row)
         if lacking := {model.place: model for model in wanted if model.place not in rows}:
-            root = states[0].recording.journal.parents[2]
-            for place, stems in _files_of(lacking, root).items():
+            for place, stems in _files_of(lacking, states[0].recording.files).items():
                 rows[place] = [row for row in _rows_in(stems) if (row["model"], row["endpoint"]) == place]
         self._tokens: dict[Place, dict[str, int]] = {}
         self._rates: dict[Place, float] = {}
@@ -67,11 +66,11 @@ def _reply_tokens(rows: list[Row]) -> dict[str, int]:
     return {form: round(fmean(lengths.get(form, [usual + thinking]))) for form, usual in _USUAL_TOKENS.items()}
 
 
-def _files_of(models: dict[Place, Model], root: Path) -> dict[Place, list[Path]]:
+def _files_of(models: dict[Place, Model], files: Files) -> dict[Place, list[Path]]:
     """The files in which each model played. Those with its present extra_body, which sets its thinking, if any."""
     alike: dict[Place, list[Path]] = defaultdict(list)
     others: dict[Place, list[Path]] = defaultdict(list)
-    for folder, keys in files_under(root).items():
+    for folder, keys in files.items():
         for stem in (folder / stems[0] for stems in keys.values()):
             for place, extra_body in _players_in(stem).items():
                 if place in models:

@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Iterable
 
 from llmgames.errors import StudyError
+from llmgames.models.services import DIALECTS
 from llmgames.storage.store import Row
 
-_SHORT_ID = len("chatcmpl-999")  # Ollama's ids are this short, and repeat by chance
 _RECENT, _FEWEST_READABLE = 50, 5
 
 
 def repeated_ids(response_ids: Iterable[object]) -> int:
     """How many replies bear an earlier one's id, as those from a response cache do."""
-    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > _SHORT_ID]
+    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > DIALECTS["longest_chance_id"]]
     return len(long_ids) - len(set(long_ids))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from llmgames.errors import StudyError
-from llmgames.models.backend import backend_for
+from llmgames.models.backend import Backend
 from llmgames.models.model import PYTHON, Model
 from llmgames.models.wire import PRICED_TOKENS
 from llmgames.storage.store import Row, responses_folder, writing_to
@@ -31,10 +31,10 @@ class Ledger:
     So it does a reply whose settings later play should follow, with the `identity` of its model.
     """
 
-    def __init__(self, root: Path, budget: float | None, models: Sequence[Model]) -> None:
+    def __init__(self, root: Path, budget: float | None, backends: Sequence[Backend]) -> None:
         self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
         self._budget = budget
-        self._prices = {model.place: backend_for(model).pricing for model in models}
+        self._prices = {backend.model.place: backend.pricing for backend in backends}
         self._account = os.environ.get("LLMGAMES_ACCOUNT")  # each cell of a sweep has a budget of its own
         self._counting = threading.Lock()
         self._writing = threading.Lock()
@@ -52,7 +52,7 @@ class Ledger:
         if answer["cost"] == 0 and not notes:
             return
         entry: Row = {"model": model.bare_name, "endpoint": model.place[1], "account": self._account}
-        entry |= {**answer, **notes} if notes else {name: answer[name] for name in _BILLED}
+        entry |= {**answer, "tokens": None, **notes} if notes else {name: answer[name] for name in _BILLED}
         with self._counting:
             if answer["cost"] is None:
                 self._unmetered = model

@@ -119,10 +119,10 @@ class LiveModel:
             answer = self.backend.ask(question, number(2**31, "seed", experiment.key, *draw.name))
             try:
                 self._check(request, question, answer)
-            except StudyError as error:
+                row = request.row(answer)
+            except Exception as error:  # whatever went wrong, the reply is paid for
                 self._enter(question, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise
-        row = request.row(answer)
         try:
             self._enter(question, answer)
         finally:

@@ -1,11 +1,13 @@
 """One rule: a model that has stored replies in a design goes on as it was played, in all of that design."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.models.backend import Backend, backend_for
+from llmgames.models.backend import Backend, Way
+from llmgames.models.kinds import backend_for
 from llmgames.models.manner import manner_of
 from llmgames.models.model import Model
 from llmgames.storage.replay import ExperimentState
@@ -18,19 +20,16 @@ class Precedent:
 
     def __init__(self, states: Sequence[ExperimentState]) -> None:
         self.backends: dict[Model, Backend] = {}
-        firsts: dict[tuple[str, str], Backend] = {}
+        ways: dict[tuple[str, str], Way] = defaultdict(Way)
         self._untold = {model for state in states if not state.told_seat for model in state.experiment.models.values()}
         self._manners: dict[tuple[str, str], dict[str, str]] = {}  # each with an experiment that was played so
         for state in states:
             for model in state.experiment.models.values():
                 if model not in self.backends:
                     self.backends[model] = backend = backend_for(model)
-                    backend.way = firsts.setdefault(model.place, backend).way
+                    backend.join(ways[model.place])
             for model, settings in _latest_settings(state):
-                backend = self.backends[model]
-                backend.recognise(settings)
-                backend.resume(settings)
-                backend.follow(model.identity, settings)
+                self.backends[model].follow(settings)
                 manners = self._manners.setdefault(model.place, {})
                 manners.setdefault(_in_words(manner_of(model.identity, settings)), state.experiment.title)
 

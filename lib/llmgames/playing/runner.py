@@ -14,10 +14,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
-from llmgames.experiments import bots
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
-from llmgames.models.backend import backend_for
+from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
 from llmgames.playing.consent import announce
 from llmgames.playing.estimates import affordable_rest
@@ -72,10 +71,6 @@ def play_all(
     return moves_of(complete(design, find_root(root), offline, concurrency, budget))
 
 
-def checked_concurrency(concurrency: object) -> int:
-    return whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
-
-
 def complete(
     design: Sequence[Experiment],
     root: Path,
@@ -85,7 +80,7 @@ def complete(
     *,
     announced: bool = False,
 ) -> list[ExperimentState]:
-    concurrency = checked_concurrency(concurrency)
+    concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
     budget = None if budget is None else amount("budget", budget)
     offline = offline or reference_only()
     states = replay(design, root, whole=offline)
@@ -111,12 +106,8 @@ def complete(
 def check_affordable(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
     """The estimate, if play may start with this budget and these keys."""
     rest = affordable_rest(states, budget)
-    settings: dict[str, dict[str, Any]] = {}
     for model in _models_needed(states):
-        backend = backend_for(model)
-        backend.check()
-        if backend.own_settings is not None:  # two objects in one design may bear one name
-            backend.resume(settings.setdefault(model.name, backend.own_settings))
+        backend_for(model).check()
     return rest
 
 
@@ -132,13 +123,10 @@ def _draw_the_rest(
     states: list[ExperimentState], precedent: Precedent, root: Path, concurrency: int, budget: float | None, draws: int
 ) -> None:
     for state in states:
-        for seat, name in enumerate(state.experiment.player_names, 1):
-            if seat not in state.experiment.models and bots.is_recorded(name):
-                # A missing extra fails before any reply is paid for.
-                bots.make_bot(name, state.experiment.matrix or bots.home_of(name), state.experiment.rounds)
+        state.cast.check_installed()
     states[0].recording.check_writable()
     needed = _models_needed(states)
-    ledger, stopping = Ledger(root, budget, list(needed)), threading.Event()
+    ledger, stopping = Ledger(root, budget, [precedent.backends[model] for model in needed]), threading.Event()
     scheduler = Scheduler(ledger, concurrency, stopping)
     try:
         with ExitStack() as cleanup:

@@ -3,7 +3,6 @@
 import json
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from llmgames.experiments import follow_up
@@ -13,9 +12,10 @@ from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.match import Ask
 from llmgames.experiments.seats import BotSeat
-from llmgames.models.question import Question
+from llmgames.models.question import Question, Row
+from llmgames.storage.logprobs import kept_logprobs
 from llmgames.storage.recording import Recording
-from llmgames.storage.store import Draw, Row
+from llmgames.storage.store import Draw
 
 ATTEMPTS = 3
 _RECENT = 30
@@ -38,8 +38,7 @@ class Request(NamedTuple):
         return [*self.earlier, follow_up.after(self.ask._form, self.earlier, seed)]
 
     def question(self) -> Question:
-        question = follow_up.question(self.ask._form, self.ask._messages(), self._attempts)
-        return question._replace(locate=partial(follow_up.locate, self.ask._form))
+        return follow_up.question(self.ask._form, self.ask._messages(), self._attempts)
 
     def row(self, answer: Row) -> Row:
         """What the store keeps of this answer. It is enough to rebuild the prompt."""
@@ -47,6 +46,7 @@ class Request(NamedTuple):
         player = experiment.identity["players"][self.draw.seat - 1]
         kept, followed = self.ask._kept(), any(row["question"] for row in attempts)
         seed = digest("stated", experiment.key, *self.draw.name) if self.ask._form.stated else ""
+        answer, model = attempts[-1] | answer, experiment.models.get(self.draw.seat)
         return {
             **self.draw._asdict(),
             "key": experiment.key,
@@ -59,8 +59,8 @@ class Request(NamedTuple):
             "design": experiment.identity_as_json,
             **kept,
             "answers": json.dumps(kept["answers"], ensure_ascii=False) if "answers" in kept else None,
-            **attempts[-1],
             **answer,
+            **kept_logprobs(answer, self.ask._form, trim=bool(model and model.is_local)),
             **(follow_up.read(self.ask._form, answer, followed, seed) if self.ask._counts else {"move": None}),
         }
 

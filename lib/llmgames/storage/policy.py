@@ -14,14 +14,14 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.follow_up import Form, locate
 from llmgames.experiments.match import Line
 from llmgames.models.model import LOCAL
+from llmgames.models.services import NEUTRAL
 from llmgames.origin import noted
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import Row
 from llmgames.storage.tables import moves_of
 
 _NEGLIGIBLE = 0.01
-_NEUTRAL = {"top_p": (1,), "top_k": (0, -1), "min_p": (0,), "repeat_penalty": (1,), "repetition_penalty": (1,)}
-_NEUTRAL |= dict.fromkeys(["presence_penalty", "frequency_penalty"], (0,))
+_NEUTRAL = NEUTRAL | {"top_p": [1]}
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:

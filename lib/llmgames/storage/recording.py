@@ -61,7 +61,7 @@ class Recording:
     """One experiment's stored replies. Anyone may read; only the holder of the lock adds to them."""
 
     def __init__(self, root: Path, stem: str, files: Files) -> None:
-        self._stem, self._folder, self._files = stem, store.responses_folder(root), files
+        self._stem, self._folder, self.files = stem, store.responses_folder(root), files
         self.journal = self._folder / f"{stem}.journal"
         self._lock: FileLock | None = None
         self._file: FileIO | None = None
@@ -71,7 +71,7 @@ class Recording:
 
     def _load(self) -> list[Row]:
         """Returns the replies that came from copies."""
-        self.rows, pooled = gather(self._files, self._stem, self._stem.rpartition("_")[2])
+        self.rows, pooled = gather(self.files, self._stem, self._stem.rpartition("_")[2])
         return pooled
 
     def check_writable(self) -> None:

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmgames.errors import StudyError
+from llmgames.experiments.answers import stored_answers
+from llmgames.models.question import Row
 
 FORMAT = 3
-Row = dict[str, Any]
 _TEXT, _COUNT = pa.string(), pa.int64()
 SCHEMA = pa.schema(
     {
@@ -276,10 +277,13 @@ def _checked(path: Path, rows: list[Any]) -> list[Row]:
 
 
 def _is_an_answer(row: Row) -> bool:
-    answers, move = _parsed(row["answers"]), row["move"]
-    if move is None or answers == "text":
-        return row["text"] is not None
-    return move in answers if isinstance(answers, list) else answers["low"] <= float(move) <= answers["high"]
+    return row["text"] is not None and _is_among(row["answers"], row["move"])
+
+
+@lru_cache(maxsize=4096)
+def _is_among(answers: str, move: str | None) -> bool:
+    legal = stored_answers(answers)
+    return move is None or legal.named(move) is not None
 
 
 def _damaged(path: Path, reason: str) -> StudyError:

@@ -3,18 +3,21 @@
 import json
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Any
 
-from llmgames.models.question import Question
+from llmgames.experiments.follow_up import Form, locate
+from llmgames.models.question import Row
 
 _KEPT_CANDIDATES = 5
 
 
-def read_logprobs(body: Any, answer: dict[str, Any], question: Question, trim: bool) -> dict[str, Any]:
-    """The store's `logprobs` and `move_token`: of the token that holds the move if that is known, else of the first."""
+def kept_logprobs(answer: Row, form: Form, trim: bool) -> Row:
+    """The store's `logprobs` and `move_token`: of the token that holds the move if that is known, else of the first.
+
+    With `trim`, only the first few candidates are kept, and those that start a legal answer.
+    """
     try:
-        tokens = body["choices"][0]["logprobs"]["content"]
-        number = _token_at([token["token"] for token in tokens], answer["reply"], question.locate(answer))
+        tokens = answer["tokens"]["content"]
+        number = _token_at([token["token"] for token in tokens], answer["reply"], locate(form, answer))
         token = tokens[number - 1 if number else 0]
         if not (entries := token["top_logprobs"]):  # the drawn token alone would pass for a certainty
             raise LookupError
@@ -22,10 +25,11 @@ def read_logprobs(body: Any, answer: dict[str, Any], question: Question, trim: b
         ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
     except (LookupError, TypeError):
         return {"logprobs": None, "move_token": None}
+    labels = [*form.answers.labels, *([form.escape] if answer["reading"] else [])]
     kept = [
         (text, logprob)
         for rank, (text, logprob) in enumerate(dict.fromkeys(ranked))
-        if not trim or rank < _KEPT_CANDIDATES or (text and any(label.startswith(text) for label in question.labels))
+        if not trim or rank < _KEPT_CANDIDATES or (text and any(label.startswith(text) for label in labels))
     ]
     return {"logprobs": json.dumps(kept, separators=(",", ":")), "move_token": number}
 
