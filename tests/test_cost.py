@@ -1,6 +1,5 @@
 """Estimates and budgets."""
 
-import subprocess
 import sys
 import threading
 from collections import defaultdict
@@ -9,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 import llmgames as lg
+import processes
 from llmgames.playing.ledger import Ledger
 from server import Raw, answer, failure, in_turn, refusing
 
@@ -247,7 +247,8 @@ play(600)
             terminal.expect(said)
         terminal.expect(pexpect.EOF)
     assert server.count == 4
-    subprocess.run([sys.executable, "-c", program], input=b"", check=True, capture_output=True)
+    with processes.start(program) as piped:
+        assert piped.communicate(100)[0].count("no credit") == 5
     assert server.count == 4 + 5
 
 

@@ -312,7 +312,7 @@ def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their
 
 
 def test_the_embedded_engines_own_cap_stops_play(tiny, tmp_path):
-    endless = lg.Model(tiny, extra_body={"grammar": 'root ::= "a" root'})
+    endless = lg.Model(tiny, extra_body={"grammar": 'root ::= "a" root', "logprobs": None, "top_logprobs": None})
     with pytest.raises(lg.StudyError, match="cut after 2,048 tokens by a cap that you did not set"):
         lg.play_all([cell(endless)], tmp_path)
     assert lg.responses(tmp_path).empty
