@@ -9,7 +9,7 @@ install = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint cons
 # uv compiles nothing, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: study test lint lab bench reference tuning
+.PHONY: study test quick lint lab bench reference tuning
 
 study: $(VENV)/.installed
 	$(BIN)/llmgames run --size quick --seed 1 --model local:HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
@@ -18,14 +18,19 @@ test: $(VENV)/.installed-extras
 	$(BIN)/pytest -n 2 --dist loadfile
 	LLMGAMES_REFERENCE_ONLY=1 $(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env notebooks
 
+quick: $(VENV)/.installed-extras
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
 lint: $(VENV)/.installed-extras
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A terminal is not made a login shell, which would reset PATH and lose the llmgames command.
 lab: $(VENV)/.installed
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_start_here.ipynb $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_start_here.ipynb \
+		--ServerApp.terminado_settings="{'shell_command': ['$${SHELL:-sh}']}" $(ARGS)
 
 bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/speed.py
@@ -33,6 +38,7 @@ bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/large_file.py
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/amounts.py
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/conversion.py
 
@@ -41,11 +47,13 @@ bench: $(VENV)/.installed-extras
 reference: $(VENV)/.installed-extras
 	$(BIN)/llmgames run --model local:HuggingFaceTB/SmolLM2-1.7B-Instruct --out reports/reference-1.7B
 	$(BIN)/llmgames run --model local:ibm-granite/granite-3.3-2b-instruct --out reports/reference-granite
+	$(BIN)/llmgames run 04 -p matches 10 --out reports/reference-dilemmas
 	$(BIN)/llmgames run notebooks/*.ipynb --out reports/reference
 	rm -f figures/*.png data/reference/*.parquet
 	cp reports/reference-1.7B/data/reference/*.parquet data/reference/
 	cp reports/reference-granite/data/reference/*.parquet data/reference/
 	cp reports/reference/data/reference/*.parquet data/reference/
+	cp reports/reference-dilemmas/data/reference/*.parquet data/reference/
 	cp reports/reference/*.png figures/
 	ls notebooks/*.ipynb | LLMGAMES_REFERENCE_ONLY=1 PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 \
 		jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False

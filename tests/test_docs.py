@@ -11,7 +11,7 @@ from llmgames.cli import main
 
 PAGES = {
     path.relative_to(CHECKOUT).as_posix(): path.read_text("utf-8")
-    for pattern in ("README.md", "data/README.md", "docs/*.md", "docs/how-to/*.md")
+    for pattern in ("README.md", "CHANGELOG.md", "data/README.md", "docs/*.md", "docs/how-to/*.md")
     for path in sorted(CHECKOUT.glob(pattern))
 }
 ELSEWHERE = ("docs/designing.md", "docs/your-own-data.md", "docs/your-own-model.md", "docs/how-to/")
