@@ -59,6 +59,8 @@ def first_arguments(source: str, methods: Collection[str]) -> Iterator[tuple[str
         match node:
             case ast.Call(func=ast.Attribute(attr=method), args=[first, *_]) if method in methods:
                 yield method, first
+            case ast.Call(func=ast.Name(id="Study"), args=[first]) if "Study" in methods:
+                yield "Study", first
 
 
 def since_parameters(history: Sequence[str]) -> list[str]:

@@ -81,8 +81,10 @@ class Plan:
 
 def parameter_names(path: Path) -> list[str]:
     """Those that the parameters cell sets, and the settings that any `lg.Study` reads."""
-    names = [name for source, tags in code_of(path) if "parameters" in tags for name in assignments(source)]
-    return list(dict.fromkeys([*names, *SETTINGS])) if names else []
+    cells = code_of(path)
+    names = [name for source, tags in cells if "parameters" in tags for name in assignments(source)]
+    has_study = names and any(call for source, _ in cells for call in first_arguments(source, ["Study"]))
+    return list(dict.fromkeys([*names, *SETTINGS])) if has_study else names
 
 
 def refuse_unknown(chosen: Iterable[str], paths: Sequence[Path]) -> None:
