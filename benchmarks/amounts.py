@@ -24,6 +24,7 @@ STATISTICS = {
     "effects on an amount": lambda moves: stats.effects(moves, "offer", "pie"),
     "matches_needed": lambda moves: stats.matches_needed(moves.assign(player="one", player_id="p"), "offer", 5),
     "shares of a column": lambda moves: stats.shares(moves, column="answer"),
+    "shares of 101 amounts": lambda moves: stats.shares(moves, column="offer"),
     "effects on a choice": lambda moves: stats.effects(moves, "accept", "pie", column="answer"),
     "randomness": stats.randomness,
     "leaderboard": stats.leaderboard,

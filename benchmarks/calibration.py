@@ -8,8 +8,6 @@ Exits non-zero if a figure misses its target by more than twice the simulation's
 """
 
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -268,6 +266,12 @@ def rare_values(random, trials):
     moves = moves_table(play, Game("coin", ["H", "T"]), 20, heads=play.ravel() == 0)
     yield covers("average, 20 matches that crowd near 0", stats.average(moves, "heads"), 0.1)
     yield covers("shares, the same", stats.shares(moves).query("move == 'H'"), 0.1)
+    # A limit, with no target: where no match has locked, nothing in the data says that one could.
+    for matches in (10, 30):
+        play = independent(random, trials * matches, 50)
+        play[random.random(len(play)) < 0.1] = 0
+        rows = stats.shares(moves_table(play, per_condition=matches)).query("move == 'R'")
+        yield covers(f"shares, {matches}x50, one match in ten locks", rows, 0.4)._replace(least=0)
 
 
 def many_moves(random, trials):
@@ -469,31 +473,18 @@ SECTIONS |= {
 }
 
 
-def time_a_million_rows():
-    for matches in (1, 5_000, 500_000):
-        moves = moves_table(independent(np.random.default_rng(0), matches, 500_000 // matches))
-        start = time.process_time()
-        for summary in (stats.shares, stats.ties, stats.uniformity):
-            summary(moves)
-        seconds = time.process_time() - start
-        print(f"A million rows in {matches:,} matches: shares, ties and uniformity in {seconds:.1f} s of CPU")
-
-
 def measure(name, trials):
     return list(SECTIONS[name](np.random.default_rng([*SECTIONS].index(name)), trials))
 
 
 def main(trials=400, word=""):
-    missed, names = 0, [name for name in SECTIONS if word in name]
-    with ProcessPoolExecutor(2) as pool:
-        for name, figures in zip(names, pool.map(partial(measure, trials=int(trials)), names), strict=True):
-            for figure in figures:
-                target = [f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
-                value = f"{figure.value:6.3f} of {figure.trials:<5}" if figure.trials else "no interval    "
-                print(f"{name:20}{figure.measure:54}{value}", *target, "" if figure.met() else "MISSED", flush=True)
-                missed += not figure.met()
-    if not word:
-        time_a_million_rows()
+    missed = 0
+    for name in [name for name in SECTIONS if word in name]:
+        for figure in measure(name, int(trials)):
+            target = [f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
+            value = f"{figure.value:6.3f} of {figure.trials:<5}" if figure.trials else "no interval    "
+            print(f"{name:20}{figure.measure:54}{value}", *target, "" if figure.met() else "MISSED", flush=True)
+            missed += not figure.met()
     return missed
 
 

@@ -15,8 +15,13 @@ def codes_of(table: pd.DataFrame, *columns: Hashable) -> np.ndarray:
     A column that the table lacks counts as missing in every row.
     """
     chosen = [table[name] for name in columns if name in table] if columns else [cells for _, cells in table.items()]
-    plain = (cells.astype(str) if cells.dtype == "O" else cells for cells in chosen)  # a factor's level may be a list
-    return joint(np.zeros(len(table), int), *(pd.factorize(cells.array)[0] + 1 for cells in plain))
+    return joint(*map(_numbered, chosen)) if chosen else np.zeros(len(table), int)
+
+
+def _numbered(cells: pd.Series) -> np.ndarray:
+    if cells.dtype == "int64" and (numbers := cells.to_numpy()).view("uint64").max(initial=0) <= len(numbers):
+        return numbers  # as unsigned, a negative one is too large
+    return pd.factorize((cells.astype(str) if cells.dtype == "O" else cells).array)[0] + 1  # a level may be a list
 
 
 def joint(*codes: np.ndarray) -> np.ndarray:
@@ -27,7 +32,13 @@ def joint(*codes: np.ndarray) -> np.ndarray:
         if size * levels > 2**62:
             combined, size = pd.factorize(combined)[0], len(combined)
         combined, size = combined * levels + more, size * levels
-    return pd.factorize(combined)[0]
+    if size > 4 * len(combined):
+        return pd.factorize(combined)[0]
+    # A table of all the possible codes is several times quicker than hashing them.
+    rows, first = np.arange(len(combined)), np.full(size, len(combined))
+    np.minimum.at(first, combined, rows)
+    first = first[combined]
+    return (np.cumsum(first == rows) - 1)[first]
 
 
 def firsts(codes: np.ndarray) -> np.ndarray:

@@ -160,7 +160,9 @@ def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     if not (filed := ~table.filled(moves, "player_id")).any():
         return filed
     condition, entrant = codes_of(moves, "condition"), codes_of(moves, "condition", "player")
-    sat, played = np.bincount(entrant[firsts(joint(entrant, match))]), np.bincount(condition[firsts(match)])
+    sittings = np.sort(entrant * len(match) + match)
+    sat = np.bincount(sittings[np.diff(sittings, prepend=-1) > 0] // len(match))
+    played = np.bincount(condition[firsts(match)])
     return filed & ((sat[entrant] < played[condition]) | unnamed(moves))
 
 

@@ -13,7 +13,7 @@ from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By, labels_of
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied
-from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, mean, share_row, tail_of, with_holm
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, share_row, shares_of, tail_of, with_holm
 
 __all__ = ["band", "rolling", "shares", "uniformity"]
 
@@ -91,7 +91,7 @@ def band(n: int) -> tuple[float, float]:
 
 
 def move_shares(play: Play) -> dict[str, Mean]:
-    return {move: mean(play, play.moves == code, play.played) for code, move in enumerate(play.legal)}
+    return dict(zip(play.legal, shares_of(play, play.moves, play.played, len(play.legal)), strict=True))
 
 
 def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:

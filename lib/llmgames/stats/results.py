@@ -1,6 +1,7 @@
 """How rounds end: ties, joint outcomes, scores and wins."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -12,7 +13,7 @@ from llmgames.games import RPS
 from llmgames.stats.answers import completed
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import MISSING, Play, Row, groups, tabulate, with_seat
-from llmgames.stats.uncertainty import UNKNOWN, Interval, mean, share_row
+from llmgames.stats.uncertainty import UNKNOWN, Interval, mean, share_row, shares_of
 
 __all__ = ["milestones", "outcomes", "scores", "ties"]
 
@@ -50,10 +51,12 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         play.require_opponent()
         joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
         separator = "" if all(len(move) == 1 for move in play.legal) else "/"
-        seen = {code: share_row(mean(play, joint == code, play.complete), level) for code in np.unique(joint)}
-        never = share_row(mean(play, np.zeros(len(joint)), play.complete), level)  # most pairs, in a game of many moves
-        for code, pair in enumerate(product(play.legal, repeat=2)):
-            yield {"outcome": separator.join(pair)} | seen.get(code, never)
+        row_of, each = (
+            cache(partial(share_row, level=level)),
+            shares_of(play, joint, play.complete, len(play.legal) ** 2),
+        )
+        for pair, share in zip(product(play.legal, repeat=2), each, strict=True):
+            yield {"outcome": separator.join(pair)} | row_of(share)
 
     return tabulate(moves, "condition" if by is None else by, rows)
 

@@ -1,7 +1,8 @@
 """Intervals and p-values that allow for dependence between rounds and between seats."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import fft, special
 
+from llmgames.codes import firsts, joint
 from llmgames.errors import StudyError
 from llmgames.stats.design import NOBODY
 from llmgames.stats.groups import MISSING, Play
@@ -50,7 +52,7 @@ class Spread(NamedTuple):
     freedom: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mean:
     """A mean, with each estimate of its variance. The one that gives the widest interval decides."""
 
@@ -118,45 +120,67 @@ class Mean:
 
 def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
     """The mean of `values` where `counted`. Both are grids, or both have one entry a round."""
-    if values.ndim == 1:
-        values, counted = values[:, None], counted[:, None]
+    return _estimator(play, counted)(values[counted])
+
+
+def shares_of(play: Play, codes: np.ndarray, counted: np.ndarray, size: int) -> list[Mean]:
+    """The share of each of so many `codes`. Those never seen, as most are in a game of many moves, share one."""
+    estimate, sample = _estimator(play, counted), codes[counted]
+    of_code = cache(lambda code: replace(estimate(sample == code), deviations=None))
+    return [of_code(code if seen else MISSING) for code, seen in enumerate(np.bincount(sample, minlength=size))]
+
+
+def _estimator(play: Play, counted: np.ndarray) -> Callable[[np.ndarray], Mean]:
+    """From the values where `counted` to their mean. What does not depend on the values is worked out once."""
+    if not counted.any():
+        return lambda _: Mean(np.nan, 0, 0)
+    counted = counted.reshape(len(counted), -1)
     used, seats = counted.any(axis=1), counted.sum(axis=1)
-    if not used.any():
-        return Mean(np.nan, 0, 0)
-    sample, weights = values[counted].astype(float), play.weight.repeat(seats)
-    value, total = float(np.average(sample, weights=weights)), weights.sum()
-    by_seat = np.zeros(counted.shape)
-    by_seat[counted] = weights * (sample - value) / total
-    # Summing over seats first is what allows for any dependence between them.
-    errors = by_seat.sum(axis=1)[used]
+    weights, seats = play.weight.repeat(seats), seats[used]
+    total, round_of = weights.sum(), np.arange(len(seats)).repeat(seats)
     starts = np.flatnonzero(np.diff(play.match[used], prepend=-1))
-    codes, lengths = play.match[used][starts], np.diff(starts, append=len(errors))
+    codes, lengths = play.match[used][starts], np.diff(starts, append=len(seats))
     whole_lengths = np.searchsorted(play.match, codes, "right") - np.searchsorted(play.match, codes)
     # The nudge is for 1,000 rounds, whose power falls just short of 100 in floating point.
     terms = np.minimum((0.4 * whole_lengths ** (2 / 3) + 1e-9).astype(int), lengths // 2)
-    spreads = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
     unit = np.unique(play.unit[used][starts], return_inverse=True)[1]
-    unit_of, parts = unit.repeat(lengths), play.weight[used] * seats[used] / total
-    unit_errors, unit_weights = np.bincount(unit_of, errors), np.bincount(unit_of, parts)
-    if len(unit_errors) > 1:
-        strata = pd.factorize(play.stratum[used][starts])[0]
-        if len(unit_errors) < len(unit) or np.bincount(strata).min() < 2:  # some match has no like to be measured by
-            strata = np.zeros(len(unit_errors), int)
-        spreads.append(between(unit_errors, unit_weights, strata))
-        # Of whole rounds, since two seats that are locked on different moves do not vary either.
-        rounds = np.where(counted, values, 0).sum(axis=1)[used] / seats[used]
-        units, exceptions = 1 / (unit_weights**2).sum(), _exceptions(rounds, strata[unit_of])
-    else:
+    unit_of, strata = unit.repeat(lengths), pd.factorize(play.stratum[used][starts])[0]
+    unit_weights = np.bincount(unit_of, play.weight[used] * seats / total)
+    if len(unit_weights) < len(unit) or np.bincount(strata).min() < 2:  # some match has no like to be measured by
+        strata = np.zeros(len(unit_weights), int)
+    between_units, between_people = _between(unit_weights, strata), _between_people(play, counted)
+    most, units = total**2 / (weights**2).sum(), 1 / (unit_weights**2).sum()
+    if len(unit_weights) == 1:
         streak = np.clip(2 * len(play.round) / max(_changes(play.moves, play.played), 1), *ASSUMED_STREAKS)
-        # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
-        streaks = _changes(values, counted) / 2
-        units, exceptions = max(len(errors) / streak, 1), max(streaks * (streaks - 1), 0)
-        spreads += [_streaks(by_seat, counted)] if spreads else []
-    if people := _between_people(play, by_seat, counted):
-        spreads.append(people)
-        units = min(units, people.freedom + 1)
-    ceiling = min(total**2 / (weights**2).sum(), most_draws(len(sample), units, exceptions)) if spreads else 1
-    return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, sample - value, unit_errors)
+        units = max(len(seats) / streak, 1)
+
+    def grid(sample: np.ndarray) -> np.ndarray:
+        filled = np.zeros(counted.shape)
+        filled[counted] = sample
+        return filled
+
+    def estimate(sample: np.ndarray) -> Mean:
+        value = float((sample * weights).sum() / total)
+        deviations = sample - value
+        parts = weights * deviations / total
+        errors = np.bincount(round_of, parts)  # summing over seats first is what allows for any dependence between them
+        spreads = [_within_matches(errors, starts, lengths, terms)] if terms.any() else []
+        unit_errors = np.bincount(unit_of, errors)
+        if len(unit_errors) > 1:
+            spreads.append(between_units(unit_errors))
+            # Of whole rounds, since two seats that are locked on different moves do not vary either.
+            exceptions = _exceptions(np.bincount(round_of, sample) / seats, strata[unit_of])
+        else:
+            # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
+            streaks = _changes(grid(sample), counted) / 2
+            exceptions = max(streaks * (streaks - 1), 0)
+            spreads += [_streaks(grid(parts), counted)] if spreads else []
+        spreads += [between_people(grid(parts))] if between_people else []
+        fewest = min(units, spreads[-1].freedom + 1) if between_people else units
+        ceiling = min(most, most_draws(len(sample), fewest, exceptions)) if spreads else 1
+        return Mean(value, len(sample), len(unit_errors), tuple(spreads), ceiling, deviations, unit_errors)
+
+    return estimate
 
 
 def t_arm(variance: Any, freedom: Any, lean: Any, tail: float) -> Any:
@@ -177,32 +201,37 @@ def most_draws(n: Any, units: Any, exceptions: Any) -> Any:
 
 def _exceptions(sample: np.ndarray, strata: np.ndarray) -> float:
     """How many values differ from the commonest of their stratum."""
-    if not strata.any():
-        return len(sample) - np.unique(sample.round(12), return_counts=True)[1].max()
-    return len(sample) - pd.Series(sample.round(12)).groupby(strata).value_counts().groupby(level=0).max().sum()
+    value = pd.factorize(sample.round(12))[0]
+    alike = joint(strata, value) if strata.any() else value
+    commonest = np.zeros(strata.max() + 1, int)
+    np.maximum.at(commonest, strata[firsts(alike)], np.bincount(alike))
+    return len(sample) - commonest.sum()
 
 
-def between(errors: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> Spread:
-    """The spread of independent units within their strata, with Satterthwaite's degrees of freedom."""
-    errors = errors - (np.bincount(strata, errors) / np.bincount(strata))[strata]
-    weights = weights / np.bincount(strata, weights)[strata]
-    parts = np.bincount(strata, errors**2 / (1 - weights))
+def _between(weights: np.ndarray, strata: np.ndarray) -> Callable[[np.ndarray], Spread]:
+    """From independent units' errors to their spread within their strata, with Satterthwaite's degrees of freedom."""
+    weights, sizes = weights / np.bincount(strata, weights)[strata], np.bincount(strata)
     freedom = (1 / np.bincount(strata, weights**2) - 1).clip(min=1)  # less than the units give, if some are much longer
-    sizes = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
-    return Spread(parts.sum(), 1 / (sizes**2 / freedom).sum())
+
+    def spread(errors: np.ndarray) -> Spread:
+        parts = np.bincount(strata, (errors - (np.bincount(strata, errors) / sizes)[strata]) ** 2 / (1 - weights))
+        shares = parts / parts.sum() if parts.sum() else np.full(len(parts), 1 / len(parts))
+        return Spread(parts.sum(), 1 / (shares**2 / freedom).sum())
+
+    return spread
 
 
-def _between_people(play: Play, errors: np.ndarray, counted: np.ndarray) -> Spread | None:
+def _between_people(play: Play, counted: np.ndarray) -> Callable[[np.ndarray], Spread] | None:
     """For a file whose people played several matches. What belongs to a whole round counts for each of its people."""
     if play.person.max() == NOBODY:
         return None
     counted = counted & (play.source != MISSING)
-    person = np.where(play.person == NOBODY, NOBODY - play.unit[:, None], play.person)  # the unnamed are new each match
+    person = np.where(play.person == NOBODY, NOBODY - 1 - play.unit[:, None], play.person)  # new in each match
     person = pd.factorize(person[counted])[0]
     if not person.any():
         return None
-    errors = np.bincount(person, np.broadcast_to(errors, counted.shape)[counted])
-    return between(errors, np.bincount(person).astype(float), np.zeros(len(errors), int))
+    spread = _between(np.bincount(person).astype(float), np.zeros(person.max() + 1, int))
+    return lambda errors: spread(np.bincount(person, np.broadcast_to(errors, counted.shape)[counted]))
 
 
 def _changes(values: np.ndarray, counted: np.ndarray) -> int:
