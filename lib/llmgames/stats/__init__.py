@@ -18,6 +18,7 @@ from llmgames.stats.dilemma import *
 from llmgames.stats.factors import *
 from llmgames.stats.frequencies import *
 from llmgames.stats.patterns import *
+from llmgames.stats.planning import *
 from llmgames.stats.results import *
 from llmgames.stats.sampling import *
 from llmgames.stats.tournaments import *

@@ -9,16 +9,7 @@ from llmgames.codes import Columns, codes_of, firsts, joint, means_by, members, 
 from llmgames.stats.answers import Limits, amounts, completed, range_of
 from llmgames.stats.design import NOBODY, By, columns_of, labels_of, names, people
 from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, records, tabulate, with_seat
-from llmgames.stats.uncertainty import (
-    UNKNOWN,
-    Interval,
-    Mean,
-    Spread,
-    exact_bounds,
-    mean,
-    tail_of,
-    widest,
-)
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, Spread, exact_bounds, mean, tail_of, widest
 from llmgames.table import MATCH, asked, copies, first_copies, independent, match_codes, named_apart
 
 __all__ = ["average", "net_wins", "sides"]

@@ -1,40 +1,25 @@
-"""Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show."""
+"""Crossed designs: what each factor does to a share or an amount."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 import scipy
 from scipy import special
 
-from llmgames import table
 from llmgames.codes import Columns, codes_of, firsts, joint, means_by, taken, varies
-from llmgames.errors import StudyError, unknown, warn
+from llmgames.errors import StudyError, warn
 from llmgames.stats import design
-from llmgames.stats.answers import Limits, amounts, as_moves, completed, names_amounts
-from llmgames.stats.design import NOBODY, By, columns_of, names
-from llmgames.stats.groups import Play, Row, groups, labelled, of_games, records
-from llmgames.stats.uncertainty import (
-    UNKNOWN,
-    Interval,
-    Spread,
-    most_draws,
-    t_arm,
-    tail_of,
-    unseen,
-    widest,
-    wilson,
-    with_holm,
-)
+from llmgames.stats.answers import Limits
+from llmgames.stats.design import By, columns_of, names
+from llmgames.stats.groups import Row, groups, labelled, of_games, records
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Spread, t_arm, tail_of, unseen, widest, wilson, with_holm
+from llmgames.stats.units import amounts_in, count, joined_range, match_means, measured, merged, most_draws_of
 
-__all__ = ["effects", "matches_needed"]
+__all__ = ["effects"]
 
 FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
-# How the rows of a unit join. Shares have `hits`. Amounts have the ends of their range, and of what was seen.
-_JOINED = {"hits": np.add, "n": np.add, "least": np.minimum, "most": np.maximum, "lowest": np.fmin, "highest": np.fmax}
 Bounds = Callable[[float], tuple[float, float]]  # an interval, by its number of standard errors
 
 
@@ -56,7 +41,7 @@ def effects(
     columns = factors + ([] if over is None else names(over))
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
-    moves, given = _measured(moves, move, column, limits)
+    moves, given = measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
     named, codes = columns_of(moves, columns), design.other_factors(moves, columns, "move" if given is None else move)
     codes |= {name: codes_of(named, name) for name in factors}
@@ -70,19 +55,19 @@ def effects(
     # Each level is read apart, so that a draw which two of them share is in both.
     parts, games, rows = defaultdict(list), [], []
     apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
-    for label, play in groups(moves, apart, any_seats=True, values=_values(given)):
+    for label, play in groups(moves, apart, any_seats=True, values=amounts_in(given)):
         games.append((play.game, play.legal))
-        parts[label["group"]].append(_match_means(play, move, given, cell=cells, **chosen))
+        parts[label["group"]].append(match_means(play, move, given, cell=cells, **chosen))
     for label, own in zip(records(labels, firsts(group)), parts.values(), strict=True):
         means = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for factor in factors:
             for code in range(1, len(levels[factor])):
                 pair = _comparable(means, grid, factor, code, factors)
-                kinds = ["unit"] if over else ["match", "person"] if _count(pair["person"]) > 1 else ["match"]
+                kinds = ["unit"] if over else ["match", "person"] if count(pair["person"]) > 1 else ["match"]
                 effect, test = widest([_difference(pair | {"unit": pair[unit]}, tail) for unit in kinds])
                 about = {"factor": factor, "level": code, "baseline": 0}
-                measured = {"move" if given is None else "amount": str(move)}
-                rows.append(labelled(label, about | measured | effect.named("effect") | test))
+                subject = {"move" if given is None else "amount": str(move)}
+                rows.append(labelled(label, about | subject | effect.named("effect") | test))
     found = of_games(pd.DataFrame(rows), games)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:
         if estimates.isna().all():
@@ -94,129 +79,6 @@ def effects(
         values = [levels[factor][code] for factor, code in zip(found["factor"], found[name], strict=True)]
         found[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     return with_holm(found).drop(columns="p_value")
-
-
-def matches_needed(
-    moves: pd.DataFrame, move: str, effect: float = 0.1, power: float = 0.8, *, column: str = "move",
-    limits: Limits | None = None, level: float = 0.95,
-) -> int:  # fmt: skip
-    """How many matches each of two arms needs, for `effects` to find a change in the share of `move`.
-
-    `moves` is a pilot, with matches as long as those planned. `effect` is the change from the pilot's share, such as
-    0.1 for a rise of ten points or -0.1 for a fall. `power` is the chance that the interval, at the confidence `level`,
-    then excludes 0. The answer is for the wordings that are played, and is only as sure as the pilot is large.
-
-    As in `effects`, `move` is a choice in `column`, or names a column of numbers. `effect` is then in its units.
-    """
-    from statsmodels.stats.power import TTestIndPower  # slow to import
-
-    alpha = 2 * tail_of(level)
-    if not isinstance(power, Real) or not alpha < power < 1:
-        raise StudyError(f"power must be above {alpha:.2g} and below 1, such as 0.8, not {power!r}.")
-    moves, given = _measured(moves, move, column, limits)
-    if given is None and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
-        raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
-    if unlike := list(design.roles_of(moves, [])):
-        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
-    [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True, values=_values(given))
-    pilot = _merged(_match_means(play, move, given, condition=codes_of(moves, "condition")), "match")
-    if (matches := len(pilot["match"])) < 2:
-        raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
-    condition = joint(pilot["condition"] * (_count(pilot["condition"]) < matches))  # conditions of one match are pooled
-    centres = means_by(pilot["mean"], condition)[condition]
-    variance = ((pilot["mean"] - centres) ** 2).sum() / (matches - _count(condition))
-    if given is None:
-        size, fewest = _share_to_find(pilot, centres, variance, effect, alpha)
-    else:
-        size, fewest = _amount_to_find(pilot, variance, effect, alpha, power)
-    # "Not below", since the power is NaN where it is too near 1 to compute.
-    return bisect_left(range(10**9), True, fewest, key=lambda n: not TTestIndPower().power(size, n, alpha) < power)
-
-
-def _share_to_find(
-    pilot: Columns, share: np.ndarray, variance: float, effect: float, alpha: float
-) -> tuple[float, int]:
-    """The effect in standard deviations of a match, and the fewest matches that could show it."""
-    # A match is worth so many independent moves, here and at the changed share.
-    worth = _most_draws(pilot["hits"].sum(), pilot["n"].sum(), len(share)) / len(share)
-    if spread := (share * (1 - share)).mean():
-        worth = spread / max(variance, spread / worth)
-    before = share.clip(max(0, -effect), min(1, 1 - effect))
-    spreads = [(arm * (1 - arm)).mean() for arm in (before, before + effect)]
-    if min(spreads) < 1e-9:  # an arm that never varies counts each match as one draw
-        worth = 1
-    size = abs(effect) / np.sqrt(max(sum(spreads) / 2, 1e-9) / worth)
-    # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
-    return size, max(2, int(special.ndtri(alpha / 2) ** 2 / worth / abs(effect)) + 1)
-
-
-def _amount_to_find(pilot: Columns, variance: float, effect: float, alpha: float, power: float) -> tuple[float, int]:
-    """The same for an amount. The room for values that were not seen must be narrower than the effect found."""
-    (least, most, known), centre = _range(pilot), pilot["mean"].mean()
-    if not known and least == most:
-        raise StudyError("Nothing varies in the pilot, and its range is not known. Give that as limits=(low, high).")
-    if not isinstance(effect, Real) or not 1e-4 <= abs(float(effect)) / (most - least) <= (1 if known else 1e4):
-        raise StudyError(
-            f"effect must be a change in the amount, which runs from {least:g} to {most:g}, not {effect!r}."
-        )
-    below, above = (centre - least, most - centre)[:: 1 if effect > 0 else -1]
-    room = np.hypot(min(below + abs(effect) * known, most - least), above)
-
-    def clears(n: int) -> bool:
-        return abs(effect) - room * unseen(n, alpha / 2) > special.ndtri(power) * np.sqrt(2 * variance / n)
-
-    return abs(effect) / max(variance**0.5, abs(effect) / 100), bisect_left(range(10**9), True, 2, key=clears)
-
-
-def _measured(
-    moves: pd.DataFrame, move: str, column: str, limits: Limits | None
-) -> tuple[pd.DataFrame, Columns | None]:
-    """The checked rows that were asked, and their amounts if `move` names a column."""
-    if not names_amounts(moves, move, column):
-        return table.checked(as_moves(moves, column)), None
-    moves = table.checked(completed(moves))
-    given = amounts(moves, move, limits)
-    return moves[given["counted"]], taken(given, given["counted"])
-
-
-def _values(given: Columns | None) -> np.ndarray | None:
-    return None if given is None else given["value"]
-
-
-def _match_means(play: Play, move: str, given: Columns | None, **labels: np.ndarray) -> Columns:
-    """For each match and each of its `labels`, which have an entry a row of the table, the columns of `_JOINED`."""
-    if given is None and str(move) not in play.legal:
-        raise unknown("move", move, play.legal)
-    counted = play.played if given is None else play.own & ~np.isnan(play.payoffs)
-    at = play.source[counted]
-    rows = taken(labels, at)
-    rows["match"], person = play.unit[np.nonzero(counted)[0]], play.person[counted]
-    rows["person"] = np.where((person == NOBODY) & (person != NOBODY).any(), NOBODY - 1 - rows["match"], person)
-    if given is None:
-        found = dict.fromkeys(["mean", "hits"], (play.moves[counted] == play.legal.index(str(move))).astype(float))
-    else:
-        found = dict.fromkeys(["mean", "lowest", "highest"], play.payoffs[counted])
-        found |= {end: given[end][at] for end in ("least", "most")}
-    return _merged(rows | found | {"n": np.ones(len(at))}, *rows)
-
-
-def _merged(rows: Columns, *keys: str) -> Columns:
-    """One row for all that have the same `keys`."""
-    code = joint(*(rows[key] - rows[key].min(initial=0) for key in keys))
-    merged = taken(rows, firsts(code)) | {"mean": means_by(rows["mean"], code)}
-    order = np.argsort(code, kind="stable")
-    starts = firsts(code[order])
-    return merged | {name: _JOINED[name].reduceat(rows[name][order], starts) for name in _JOINED if name in rows}
-
-
-def _count(codes: np.ndarray) -> int:
-    return len(pd.unique(codes))
-
-
-def _range(means: Columns) -> tuple[float, float, bool]:
-    """As `range_of`, for joined rows."""
-    least, most = means["least"].min(), means["most"].max()
-    return (least, most, True) if least < most else (means["lowest"].min(), means["highest"].max(), False)
 
 
 def _comparable(means: Columns, grid: Columns, factor: str, code: int, named: list[str]) -> Columns:
@@ -238,12 +100,12 @@ def _comparable(means: Columns, grid: Columns, factor: str, code: int, named: li
 
 def _difference(rows: Columns, tail: float) -> tuple[Interval, Row]:
     """The second side's mean less the first's, and the test that its interval inverts."""
-    pair = _merged(rows, "side", "stratum", "unit")
+    pair = merged(rows, "side", "stratum", "unit")
     side, unit, cell = pair["side"], pd.factorize(pair["unit"])[0], joint(pair["side"], pair["stratum"])
-    test, of_shares = {"p_value": np.nan, "units": _count(unit)}, "hits" in pair
+    test, of_shares = {"p_value": np.nan, "units": count(unit)}, "hits" in pair
     if not len(side):
         return UNKNOWN, test
-    size, strata = np.bincount(cell)[cell], _count(pair["stratum"])
+    size, strata = np.bincount(cell)[cell], count(pair["stratum"])
     cell_means = means_by(pair["mean"], cell)
     means = means_by(cell_means, side[firsts(cell)])
     means = means.round(12) if of_shares else means
@@ -266,7 +128,7 @@ def _difference(rows: Columns, tail: float) -> tuple[Interval, Row]:
             spread = spread._replace(freedom=min(spread.freedom, 1 / ((parts / parts.sum()) ** 2 / (units - 1)).sum()))
         draws = np.minimum(strata**2 / np.bincount(side, 1 / size**2), units)
         sides = [taken(pair, side == own) for own in (0, 1)]
-        ranges = np.array([_range(own) for own in sides])
+        ranges = np.array([joined_range(own) for own in sides])
         if not ranges[:, 2].all() and all(own["highest"].max() == own["lowest"].min() for own in sides):
             return Interval(effect, np.nan, np.nan), test
         # Two sides that each have rare low values lean opposite ways, and do not cancel unless their units are paired.
@@ -285,12 +147,12 @@ def _difference(rows: Columns, tail: float) -> tuple[Interval, Row]:
 
 def _share_bounds(pair: Columns, shares: np.ndarray, units: np.ndarray, spread: Spread) -> Bounds:
     """Newcombe's interval, at the two sides' effective sample sizes."""
-    ceiling = _most_draws(np.bincount(pair["side"], pair["hits"]), np.bincount(pair["side"], pair["n"]), units)
+    ceiling = most_draws_of(np.bincount(pair["side"], pair["hits"]), np.bincount(pair["side"], pair["n"]), units)
     binomial = (shares * (1 - shares) / units).sum()
-    measured = units * binomial / spread.variance if binomial and spread.variance else np.inf
+    effective = units * binomial / spread.variance if binomial and spread.variance else np.inf
 
     def bounds(z: float) -> tuple[float, float]:
-        draws = np.minimum(ceiling, measured) * (z / special.stdtrit(spread.freedom, special.ndtr(-z))) ** 2
+        draws = np.minimum(ceiling, effective) * (z / special.stdtrit(spread.freedom, special.ndtr(-z))) ** 2
         return wilson(shares[1], draws[1], z).minus(wilson(shares[0], draws[0], z))[1:]
 
     return bounds
@@ -311,7 +173,3 @@ def _amount_bounds(
         return max(effect - down, floor), min(effect + up, ceiling)
 
     return bounds
-
-
-def _most_draws(hits: np.ndarray, n: np.ndarray, units: np.ndarray | int) -> np.ndarray:
-    return most_draws(n, units, np.minimum(hits, n - hits))
