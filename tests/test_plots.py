@@ -200,6 +200,7 @@ def saved(table):
     return picture.getvalue(), [str(warning.message) for warning in caught]
 
 
+@pytest.mark.slow
 def test_an_installed_font_supplies_the_letters_that_the_usual_one_lacks(monkeypatch):
     # Matplotlib ships STIX, which has a few kana, so no font need be installed for this test.
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [__file__, str(font_manager.findfont("STIXGeneral"))])
@@ -208,12 +209,14 @@ def test_an_installed_font_supplies_the_letters_that_the_usual_one_lacks(monkeyp
     assert said == [] and picture != saved(shares(["の", "b"], "の"))[0]
 
 
+@pytest.mark.slow
 def test_letters_that_no_font_has_get_one_warning_that_says_what_to_install(monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
     [said] = saved(shares(["石头", "剪刀", "布"], "じゃんけん"))[1]
     assert "fonts-noto-cjk" in said
 
 
+@pytest.mark.slow
 def test_jupyter_draws_each_figure_once():
     cells = [
         "import llmgames as lg, matplotlib.pyplot as plt; table = lg.stats.shares(lg.play('rps', ['uniform'] * 2))",
@@ -291,6 +294,7 @@ def test_a_missing_interval_is_not_drawn(moves):
     assert sum(len(line.get_xdata()) for line in axes.lines if line.get_linestyle() == "None") == len(moves)
 
 
+@pytest.mark.slow
 def test_no_pdf_has_a_type_3_font(tmp_path):
     plots.shares(shares()).savefig(tmp_path / "ours.pdf")
     pickle.loads(pickle.dumps(plots.shares(shares(), ax=pyplot.subplots()[1]))).savefig(tmp_path / "axes.pdf")

@@ -412,6 +412,7 @@ def tables(draw, most_seats, games=(RPS, PD, HUNT)):
     return game, table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(tables(most_seats=4), st.integers(0, 99), st.integers(-3, 50))
 def test_neither_the_order_of_rows_nor_counting_from_0_matters(drawn, seed, shift):
@@ -422,6 +423,7 @@ def test_neither_the_order_of_rows_nor_counting_from_0_matters(drawn, seed, shif
     pd.testing.assert_frame_equal(lg.read_moves(theirs, game)[list(moves)], moves)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(tables(most_seats=2, games=(RPS, PD, HUNT, SEXES)))
 def test_all_layouts_give_one_table_with_no_match_column(drawn):

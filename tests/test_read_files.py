@@ -251,6 +251,7 @@ def test_lists_in_parquet(tmp_path):
     assert lg.read_moves(tmp_path / "play.parquet", "pd")["move"].fillna("-").tolist() == list("CD-D")
 
 
+@pytest.mark.slow
 def test_a_tournament_as_axelrod_writes_it(tmp_path):
     import axelrod
 

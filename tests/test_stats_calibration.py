@@ -8,6 +8,7 @@ from llmgames import stats
 from simulated import written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", ["sticky 0.95", "unbalanced", "tiny, one-shot", "rare values"])
 def test_meets_its_targets(section):
     figures = calibration.measure(section, 30)

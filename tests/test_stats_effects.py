@@ -9,24 +9,27 @@ from pytest import approx
 from scipy.stats import binom, ttest_1samp
 from statsmodels.formula.api import ols
 from statsmodels.stats.power import NormalIndPower
-from statsmodels.stats.proportion import proportion_effectsize
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_effectsize
 
-from llmgames import StudyError, stats
+from llmgames import Game, StudyError, stats, table
 from llmgames.games import PD
-from simulated import crossed, moves_table, written
+from simulated import crossed, moves_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def design(cells, *factors):
     """A dilemma match for each string of moves in each cell, played by both seats alike."""
-    return pd.concat(
-        written(moves, moves, game=PD, condition=str(cell), match=match).assign(
-            **{factor: [level] * 2 * len(moves) for factor, level in zip(factors, cell, strict=True)}
-        )
+    rows = [
+        {"condition": str(cell), "match": match, "round": number, "seat": seat, "move": None if move == "-" else move}
+        | dict(zip(factors, cell, strict=True))
         for cell, matches in cells.items()
         for match, moves in enumerate(matches, 1)
-    )
+        for number, move in enumerate(moves, 1)
+        for seat in (1, 2)
+    ]
+    moves = pd.DataFrame(rows).assign(game="pd", player="model")
+    return table.typed(moves.assign(payoff=moves["move"].map({"C": 3, "D": 1})), PD)
 
 
 def only(rows):
@@ -173,9 +176,16 @@ def test_longer_matches_need_fewer_and_differences_between_conditions_are_not_no
 
 @pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 3), (4, 4), (2, 10)])
 def test_a_few_fair_tosses_an_arm_raise_few_false_alarms(sizes):
-    alarms = 0
-    for heads in product(*(range(size + 1) for size in sizes)):
-        cells = {(arm,): "C" * heads[arm] + "D" * (sizes[arm] - heads[arm]) for arm in (0, 1)}
-        found = only(stats.effects(design(cells, "arm").query("seat == 1"), "C", "arm")).p_holm < 0.05
-        alarms += found * binom.pmf(heads, sizes, 0.5).prod()
-    assert alarms <= 0.05
+    heads = np.array(list(product(*(range(size + 1) for size in sizes))))
+    arm, toss = np.repeat([0, 1], sizes), np.r_[range(sizes[0]), range(sizes[1])]
+    trial = np.arange(len(heads)).repeat(len(arm))
+    tosses = (toss >= heads[:, arm]).astype(int).reshape(-1, 1, 1)
+    moves = moves_table(tosses, Game("coin", ["C", "D"]), arm=np.tile(arm, len(heads)), trial=trial)
+    rows = stats.effects(moves, "C", "arm", by="trial")
+    assert binom.pmf(heads, sizes, 0.5).prod(axis=1) @ ((rows["low"] > 0) | (rows["high"] < 0)) <= 0.05
+
+
+def test_shares_of_independent_tosses_get_newcombes_interval():
+    tosses = np.r_[np.arange(400) >= 12, np.arange(600) >= 60].astype(int).reshape(-1, 1, 1)
+    row = only(stats.effects(moves_table(tosses, Game("coin", ["C", "D"]), arm=np.arange(1000) >= 400), "C", "arm"))
+    assert (row.low, row.high) == approx(confint_proportions_2indep(60, 600, 12, 400, method="newcomb"), abs=2e-4)

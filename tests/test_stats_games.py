@@ -55,6 +55,7 @@ def through_parquet(moves):
     return pd.read_parquet(io.BytesIO(moves.to_parquet()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(SPELLINGS) + 4))
 def test_every_statistic_survives_concat_filters_csv_and_parquet(seed):
     random, legal = np.random.default_rng(seed), SPELLINGS[seed % len(SPELLINGS)]
@@ -135,6 +136,7 @@ def test_a_statistic_that_means_nothing_for_one_player_says_why():
             statistic(through_csv(written("CD", game=Game("quiz", ["C", "D"]))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "apart", "seats"), [(PD, "player", ["model", "bot"]), (PD, "prompt", ["a", "b"]), (SEXES, "seat", [1, 2])]
 )

@@ -28,6 +28,7 @@ def share_of(move, rows, label):
     return rows[rows["move"] == move].set_index(label)["share"].to_dict()
 
 
+@pytest.mark.slow
 def test_a_model_is_not_pooled_with_its_bot_unless_by_says_so(server, play):
     server.script = lambda request: "R"
     moves = play("rps", [server.model(), "uniform"], "P1", matches=10)
@@ -88,6 +89,7 @@ EVERY = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("condition", [None, "same"])
 @pytest.mark.parametrize("seed", range(2))
 def test_copies_of_draws_change_no_statistic(play, seed, condition):

@@ -38,6 +38,7 @@ def ragged_tables(draw):
     return game, pd.concat(parts).assign(**CHANCES)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=30, database=None)
 @given(ragged_tables(), st.sampled_from(["condition", ["condition", "seat"]]), st.data())
 def test_intervals_hold_their_estimate_and_the_order_of_rounds_in_the_table_is_no_matter(drawn, by, data):

@@ -200,6 +200,7 @@ def test_uniformity_sees_a_departure_that_is_spread_over_many_moves(random, size
     assert only(stats.uniformity(moves_table(random.choice(100, (*size, 1)), number))).p_value > 0.05
 
 
+@pytest.mark.slow
 def test_more_long_matches_do_not_hide_a_strict_cycle():
     cycles = np.broadcast_to((np.arange(13_000) % 3)[:, None], (12, 13_000, 2))
     assert (stats.dependence(moves_table(cycles, per_condition=1))["p_holm"] < 1e-6).all()
@@ -210,6 +211,7 @@ def test_two_players_in_streaks_of_their_own_are_not_said_to_answer_each_other(r
     assert (tests["p_own"] < 0.01).all() and (tests["p_other"] < 0.05).sum() <= 3
 
 
+@pytest.mark.slow
 def test_wrong_probabilities_are_found_however_many_groups_there_are():
     moves = moves_table(np.zeros((20, 100, 1), int), Game("die", list("123456")), per_condition=1)
     tests = stats.fidelity(moves.assign(**{f"p_{face}": 1 / 6 for face in "123456"}))
@@ -239,6 +241,7 @@ def test_two_seats_locked_on_different_moves_are_not_many_draws():
         assert rock.low < 0.2 and rock.high > 0.8
 
 
+@pytest.mark.slow
 def test_a_rare_large_loss_is_allowed_for_whether_or_not_it_was_seen(random):
     chicken = Game("chicken", ["Y", "N"], [[0, -1], [1, -100]])
     rows = stats.scores(moves_table(independent(random, 200 * 100, 1, (0.85, 0.15)), chicken, per_condition=100))
