@@ -4,6 +4,9 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
+
+from tqdm import tqdm
 
 IMPORTS = ["llmgames.playing.runner", "llmgames.models.client", "llmgames.storage.records"]
 
@@ -62,5 +65,6 @@ def _run(program, arguments, environment, pipes):
         os.dup2(pipe.fileno(), number)
     os.environ.clear()
     os.environ.update(environment)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore here, which a kill would leak
     sys.argv = ["-c", *arguments]
     exec(program, {"__name__": "__main__"})

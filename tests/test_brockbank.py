@@ -86,6 +86,7 @@ def test_they_account_for_the_moves_that_people_met(kind, bots, least, most):
 YARDSTICKS = CHECKOUT / "data" / "yardsticks.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="needs the public data in ../shared/data")
 def test_the_yardsticks_are_what_their_script_derives():
     script = [sys.executable, CHECKOUT / "data" / "summarise_yardsticks.py", PUBLIC]

@@ -177,6 +177,7 @@ def test_what_cannot_reach_an_object_is_refused(settings):
         lg.Model("my-agent", **{"chat": lambda messages: "R"} | settings)
 
 
+@pytest.mark.slow
 def test_a_langchain_model_killed_halfway_resumes_and_replays(server, tmp_path):
     program = f"""
 import llmgames as lg

@@ -68,6 +68,7 @@ def test_a_priced_model_needs_its_budget_beside_one_of_unknown_price(server, tmp
     assert server.count == 0
 
 
+@pytest.mark.slow
 def test_a_budget_counts_real_usage_over_all_runs_and_designs(server, tmp_path):
     server.script = lambda request: answer(request, "R", usage={"completion_tokens": 10})  # mostly reasoning
     model = server.model(price=CENT_A_REPLY)
@@ -190,6 +191,7 @@ def test_a_ledger_edited_by_hand_is_named_before_any_request(server, tmp_path, e
     assert server.count == 2
 
 
+@pytest.mark.slow
 def test_a_ledger_cut_anywhere_by_a_crash_still_counts_its_whole_lines(server, tmp_path):
     server.script = refusing("seed")  # so that one line holds a whole reply
     model, ledger = server.model(price=CENT_A_REPLY), tmp_path / "data/responses/_ledger.jsonl"
@@ -221,6 +223,7 @@ def test_the_estimate_is_said_before_play_with_how_far_the_budget_goes(server, t
     assert "at the pace of the stored replies. The budget has $0.00 left" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX terminal")
 def test_only_a_person_at_a_terminal_is_asked_and_only_before_much_play_at_an_unknown_price(server, tmp_path):
     import pexpect
@@ -268,6 +271,7 @@ def test_reported_costs_count_at_an_unknown_price(server, tmp_path):
     assert server.count == 5
 
 
+@pytest.mark.slow
 def test_much_play_at_an_unknown_cost_needs_the_users_word_in_a_notebook(server, tmp_path):
     from jupyter_client.manager import run_kernel
 

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 import llmgames as lg
 from llmgames.reports import notebooks
 
+pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[1]
 PAGE = (CHECKOUT / "docs" / "designing.md").read_text(encoding="utf-8")
 # Each example, and the output that the page prints below it, if any.

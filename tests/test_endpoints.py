@@ -50,6 +50,7 @@ def test_a_request_that_hangs_times_out_and_is_tried_again(server, tmp_path):
     never.set()
 
 
+@pytest.mark.slow
 def test_retry_after_is_honoured(server, tmp_path):
     server.script = in_turn(failure(429, headers={"retry-after": "1"}), "P")
     play(server.model(), tmp_path)
@@ -119,6 +120,7 @@ def test_a_server_that_is_not_running_is_named(tmp_path):
             play(lg.Model("m", url), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", ["", "<think>rock"])
 def test_a_reply_cut_off_by_the_cap_is_no_move_and_the_cap_is_named(server, tmp_path, capsys, content):
     server.script = lambda request: answer(request, content, "length")
@@ -141,6 +143,7 @@ def test_reasoning_is_stored_and_only_the_answer_is_read(server, tmp_path):
     assert (row["move"], row["reasoning"], row["reasoning_tokens"]) == ("P", "I choose Rock. No.", 88)
 
 
+@pytest.mark.slow
 def test_a_model_that_gives_no_moves_is_stopped_within_100_requests(server, tmp_path):
     server.script = lambda request: "What a lovely game!"
     with pytest.raises(lg.StudyError, match="What a lovely game!"):
@@ -160,6 +163,7 @@ def test_no_move_comes_from_a_prompt_that_the_server_cut_even_on_resuming(server
     assert 500 < lg.responses(tmp_path)["prompt_tokens"].max() < 600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("context", "most_requests"), [(2048, 1), (8192, 7)])
 def test_a_probe_finds_a_context_that_is_silently_too_small(server, tmp_path, context, most_requests):
     server.script = cutting_at(context)
@@ -195,6 +199,7 @@ def test_a_probe_finds_a_context_that_refuses(server, tmp_path):
     assert server.count == 1
 
 
+@pytest.mark.slow
 def test_a_probe_is_no_move_and_is_not_repeated_on_resuming(server, tmp_path):
     server.script = lambda request: failure(402) if request.number == 20 else "R"
     with pytest.raises(lg.StudyError):
@@ -254,6 +259,7 @@ def test_a_slow_match_holds_up_no_other(server, tmp_path):
     assert waited == [True] * 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["head", "body"])
 def test_timeout_is_a_deadline_for_a_server_that_trickles(server, tmp_path, part):
     server.script = in_turn("R", Raw(200, "", trickles=part))
@@ -262,6 +268,7 @@ def test_timeout_is_a_deadline_for_a_server_that_trickles(server, tmp_path, part
     assert server.count == 1 + 3
 
 
+@pytest.mark.slow
 def test_many_models_share_a_servers_connections_and_keep_their_own_keys(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     models = [server.model(f"m{n}", api_key_env="MY_KEY" if n % 2 else None) for n in range(40)]

@@ -81,6 +81,7 @@ def test_a_number_cut_by_the_users_cap_is_asked_about(server, tmp_path):
     assert lg.play(game, [server.model(max_tokens=1)], "Name a number.", root=tmp_path)["move"].tolist() == ["42"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("leaning", "expected"), [(0, 0.5), (0.2, 0.45)])
 def test_planted_shares_are_recovered_when_style_depends_on_the_move(server, tmp_path, leaning, expected):
     """Half defect, in prose. With a leaning, some answers to the question are whichever option comes first."""

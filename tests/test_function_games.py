@@ -92,6 +92,7 @@ def test_an_auction_sends_no_seat_anothers_value_or_bid(play, server):
     assert server.count == 18 and moves["value"].nunique() == 18
 
 
+@pytest.mark.slow
 def test_talk_with_noise_and_a_random_ending(play, server):
     moves = play(
         designs.talk, [..., "tit-for-tat"], saying(Write="<think>Hm</think> Let's.", defect="C"), rounds=30, matches=20
@@ -233,6 +234,7 @@ def test_a_preview_sends_nothing_and_shows_what_will_be_sent(server, tmp_path, g
     assert lg.transcript(design, tmp_path)["text"][0] == shown["text"][0]
 
 
+@pytest.mark.slow
 def test_the_estimate_counts_what_is_left_and_a_budget_stops_play(server, tmp_path, capsys):
     model = server.model(price={"input": 1000, "output": 1000})
     design = [lg.Experiment(ultimatum, [model] * 2, rounds=5, matches=100)]

@@ -153,6 +153,7 @@ def test_a_rare_draw_from_another_generator_is_caught_in_play(server, tmp_path, 
     assert len(lg.responses(tmp_path)) == server.count == 1
 
 
+@pytest.mark.slow
 def test_another_threads_use_of_the_global_generator_is_not_blamed_on_the_game(server, tmp_path):
     server.script = lambda request: str(sum(random.random() for _ in range(2000)) > 1000 and 1 or 0)
     assert len(lg.play(designs.dictator, [server.model()] * 2, rounds=5, matches=30, root=tmp_path)) == 300

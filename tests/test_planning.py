@@ -28,6 +28,7 @@ design = [lg.Experiment("pd", [study.model] * 2, f"{rules} {pays} {order} {ENDIN
 """
 
 
+@pytest.mark.slow
 def test_the_kernel_plays_what_the_command_planned(server, tmp_path):
     write_notebook(tmp_path / "notebooks/10.ipynb", PARAMETERS, DESIGN, "study.play(design)")
     (tmp_path / "wording.py").write_text("ENDING = 'Go.'")
@@ -37,6 +38,7 @@ def test_the_kernel_plays_what_the_command_planned(server, tmp_path):
     assert expected in server.requests[0].prompt
 
 
+@pytest.mark.slow
 def test_a_design_that_comes_out_differently_each_time_is_not_paid_for_twice(server, tmp_path):
     design = DESIGN.replace("from wording import ENDING", "import os; ENDING = os.getpid()")
     write_notebook(tmp_path / "notebooks/10.ipynb", PARAMETERS, design, "study.play(design)")
@@ -71,6 +73,7 @@ def test_only_a_notebook_that_may_play_unpriced_is_pointed_out(tmp_path, capsys,
     assert ("is not counted" in capsys.readouterr().out) == warned
 
 
+@pytest.mark.slow
 def test_a_key_that_the_parameters_cell_looks_up_reaches_no_file(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-secret")
     monkeypatch.setenv("MY_MODEL", "ollama:m")

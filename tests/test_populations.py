@@ -16,7 +16,7 @@ from test_bots import sheet
 
 TABLE = Path(__file__).parents[2] / "shared" / "data" / "roshambo_table.txt"
 
-pytestmark = pytest.mark.filterwarnings("ignore:invalid escape sequence")  # in Axelrod's source
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:invalid escape sequence")]  # in Axelrod's source
 needs_openspiel = pytest.mark.skipif(not find_spec("pyspiel"), reason="the openspiel extra is not installed")
 needs_axelrod = pytest.mark.skipif(not find_spec("axelrod"), reason="the axelrod extra is not installed")
 

@@ -320,6 +320,7 @@ def test_any_move_of_any_game_reads_as_itself(moves, truncated):
         assert parse_move(move, game_of(moves), truncated=truncated) == (None if goes_on else move)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.sampled_from([*ROCK, "Paper beats it.", "(", ":"]) | st.text(max_size=5), max_size=5))
 def test_no_mixture_of_replies_invents_a_move(parts):
@@ -347,6 +348,7 @@ def agreement(labelled, game):
     return same / len(read), other / len(read)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tag", "least"), [("[move]", 0.999), ("", 0.04)], ids=["tagged", "tags removed"])
 def test_agreement_with_georgousis(tag, least):
     with shared("georgousis_replies.jsonl") as lines:

@@ -59,6 +59,7 @@ def thinks_before_scissors(request):
     return move
 
 
+@pytest.mark.slow
 def test_a_rare_move_survives_a_servers_own_samplers(server, tmp_path):
     server.script = with_own_min_p
     design = [cell(server.model(), matches=150)]
@@ -283,6 +284,7 @@ def tiny(tmp_path, monkeypatch):
     return f"local:{write(tmp_path / 'tiny', tiny_files())}"
 
 
+@pytest.mark.slow
 def test_the_embedded_model_has_its_published_precision_unless_the_name_rounds_it(tiny, tmp_path):
     design = [cell(lg.Model(name), identifier=False) for name in (tiny, f"{tiny}:Q8_0")]
     lg.play_all(design, tmp_path)
@@ -294,6 +296,7 @@ def test_the_embedded_model_has_its_published_precision_unless_the_name_rounds_i
     assert set(lg.responses(tmp_path)["finish_reason"]) == {"stop"}
 
 
+@pytest.mark.slow
 def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their_design(tiny, tmp_path, capsys):
     from llmgames.models.manner import manner_of
 
@@ -311,6 +314,7 @@ def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their
     assert manners == [{"precision": "Q8_0"}] * 2 + [{"precision": "F32"}]
 
 
+@pytest.mark.slow
 def test_the_embedded_engines_own_cap_stops_play(tiny, tmp_path):
     endless = lg.Model(tiny, extra_body={"grammar": 'root ::= "a" root', "logprobs": None, "top_logprobs": None})
     with pytest.raises(lg.StudyError, match="cut after 2,048 tokens by a cap that you did not set"):
@@ -318,6 +322,7 @@ def test_the_embedded_engines_own_cap_stops_play(tiny, tmp_path):
     assert lg.responses(tmp_path).empty
 
 
+@pytest.mark.slow
 def test_a_free_embedded_model_is_held_to_the_labels_in_a_reading(tiny, tmp_path):
     lg.play_all([cell(lg.Model(tiny, max_tokens=3, extra_body={"grammar": 'root ::= "hm, well"'}))], tmp_path)
     assert lg.responses(tmp_path)["reply"][1] in ("R", "P", "S", "none")

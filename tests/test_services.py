@@ -82,6 +82,7 @@ def test_headers_come_from_the_environment_and_reach_no_file_or_message(server, 
     assert KEY not in str(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "dropped"),
     [
@@ -114,6 +115,7 @@ def test_a_value_that_the_user_chose_is_never_dropped(server, tmp_path, chosen):
     assert server.count == 1
 
 
+@pytest.mark.slow
 def test_of_two_fields_refused_together_the_users_stays(server, tmp_path):
     server.script = ANTHROPIC
     for chosen in ({}, {"top_p": 0.9}, {"temperature": 0.5}):
@@ -176,6 +178,7 @@ def test_a_lack_of_capacity_passes_and_a_broken_reply_is_not_stored(server, tmp_
     assert lg.responses(tmp_path)["reply"].tolist() == ["P", "P"]
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_shown_once_with_its_length(server, tmp_path, capsys):
     server.latency = 0.1
     server.script = lambda r: failure(429, headers={"retry-after": "4"}) if 1 <= r.number <= 5 else "R"
@@ -210,6 +213,7 @@ def gateway(named, context=10**6):
     return script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize(
     ("prompt", "rounds"), [("P1", 100), (lg.Prompt("Play R, P or S. " * 50, turn="They played {{ last.other }}."), 20)]

@@ -248,6 +248,7 @@ def test_random_bots_replay_and_differ_between_seats_and_matches(tmp_path):
     pd.testing.assert_frame_equal(moves, lg.play("rps", ["uniform"] * 2, rounds=30, matches=2, root=tmp_path))
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     rounds=st.integers(1, 4),

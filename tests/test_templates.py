@@ -123,6 +123,7 @@ def test_a_pattern_reads_nothing_from_a_reply_that_was_cut_off(server, tmp_path)
     assert lg.play("pd", [server.model(max_tokens=9), "grim"], prompt, root=tmp_path)["move"].isna()[0]
 
 
+@pytest.mark.slow
 def test_stated_weights_are_normalised_and_drawn_from_independently(server, tmp_path):
     server.script = lambda request: 'Not {"R": 9}, but ```json\n{"p": {"rock": 3, "P": 1, "S": 0, "why": "mix"}}\n```'
     design = [lg.Experiment("rps", [server.model()] * 2, lg.Prompt("Weigh them.", stated=True), matches=200)]
@@ -295,6 +296,7 @@ def test_a_template_that_shrinks_and_grows_is_not_taken_for_a_cut(server, play):
     assert len(play(lg.Prompt(text), rounds=20)) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompt", GROWING)
 def test_the_estimate_of_a_template_is_near_what_it_takes(server, tmp_path, prompt):
     counting(server, 10**6)
@@ -305,6 +307,7 @@ def test_the_estimate_of_a_template_is_near_what_it_takes(server, tmp_path, prom
     assert estimate["tokens"] == pytest.approx(lg.responses(tmp_path)["prompt_tokens"].sum(), rel=0.15)
 
 
+@pytest.mark.slow
 @settings(max_examples=30, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     then=st.sampled_from([[], ["Why {{ number }}?"], ["Why?", "And {{ history | length }}?"]]),
@@ -336,6 +339,7 @@ def test_every_request_can_be_rebuilt(server, tmp_path_factory, then, turn, read
     assert moves.equals(lg.play_all(design, root, offline=True))
 
 
+@pytest.mark.slow
 def test_a_killed_run_of_three_steps_pays_again_only_for_those_in_flight(server, tmp_path):
     server.script = lambda request: f"Step {len(contents(request))}.\nAnswer: C"
     game = '"pd", [model] * 2, lg.Prompt("One.", then=["Two.", "Three."]), rounds=3, matches=4'
@@ -348,6 +352,7 @@ def test_a_killed_run_of_three_steps_pays_again_only_for_those_in_flight(server,
     assert (len(lg.responses(tmp_path)), server.count) == (72, 72 + 4)
 
 
+@pytest.mark.slow
 def test_a_conversation_takes_disk_in_step_with_its_length(server, tmp_path):
     sizes = []
     for rounds in (15, 150):

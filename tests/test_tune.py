@@ -1,6 +1,7 @@
 """lg.tune on a tiny model. Only the refusals run without the extra."""
 
 import json
+import os
 import shutil
 from importlib.util import find_spec
 
@@ -10,6 +11,7 @@ import llmgames as lg
 from llmgames.models import tuning
 from tiny import BYTE_LEVEL, tiny_files, write
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's threads spin on shared cores
 needs_extra = pytest.mark.skipif(not find_spec("peft"), reason="needs the extra tune")
 COIN, TOSS = lg.Game("coin", ["H", "T"]), "Toss the coin, please."
 
@@ -32,6 +34,7 @@ def heads(model, root, **settings):
     return lg.policy(design, root)[["p_H", "legal"]].mean()
 
 
+@pytest.mark.slow
 @needs_extra
 def test_play_moves_to_the_lessons_and_the_note_says_how(base, tmp_path, capsys):
     tuned = lg.tune(base, [(TOSS, {"H": 0.2, "T": 0.8})], tmp_path / "models/bent", seed=3, steps=400)
@@ -47,6 +50,7 @@ def test_play_moves_to_the_lessons_and_the_note_says_how(base, tmp_path, capsys)
     assert json.loads((tmp_path / "models/bent/lessons.jsonl").read_text()) == [TOSS, {"H": 0.2, "T": 0.8}]
 
 
+@pytest.mark.slow
 @needs_extra
 def test_a_folders_next_model_has_replies_of_its_own(base, tmp_path):
     first = lg.tune(base, [(TOSS, {"H": 1})], folder := tmp_path / "model")
@@ -61,6 +65,7 @@ def test_a_folders_next_model_has_replies_of_its_own(base, tmp_path):
         heads(first, tmp_path / "new")
 
 
+@pytest.mark.slow
 @needs_extra
 def test_the_seed_decides_the_weights(base, tmp_path):
     lessons = [(TOSS, {"H": 1})]
@@ -68,6 +73,7 @@ def test_the_seed_decides_the_weights(base, tmp_path):
     assert ids[0] == ids[1] != ids[2]
 
 
+@pytest.mark.slow
 @needs_extra
 def test_the_loss_is_that_of_each_whole_reply_read_alone(base):
     import torch
@@ -86,6 +92,7 @@ def test_the_loss_is_that_of_each_whole_reply_read_alone(base):
     assert training.divergence(network, lesson).item() == pytest.approx(expected.item(), rel=1e-4)
 
 
+@pytest.mark.slow
 @needs_extra
 def test_a_failure_leaves_no_folder(base, tmp_path):
     with pytest.raises(lg.StudyError, match="Lesson 2 is longer than the model's context"):

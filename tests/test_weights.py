@@ -15,6 +15,7 @@ import llmgames as lg
 from llmgames.models import convert, dates, engine, weights
 from tiny import BYTE_LEVEL, HEADS, TEMPLATE, WIDTH, Hub, tiny_files, write
 
+pytestmark = pytest.mark.slow
 OTHER_MODEL = "One player must be one model"
 
 

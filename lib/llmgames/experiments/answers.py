@@ -249,7 +249,7 @@ def answers_of(given: Any) -> Answers:
     if isinstance(given, range) and given and max(abs(given[0]), abs(given[-1])) < 2**53:
         return Whole(given if given.step > 0 else given[::-1])
     if isinstance(given, Game) or (isinstance(given, str) and given in GAMES):
-        return moves_of(as_game(given))
+        return choices_of(as_game(given))
     if isinstance(given, list | tuple) and 0 < len(given) <= MOST_CHOICES and all(isinstance(t, str) for t in given):
         return _choices(tuple(map(str, given)))
     raise StudyError(
@@ -273,7 +273,7 @@ def stored_answers(text: str) -> Answers:
 
 
 @lru_cache(maxsize=64)
-def moves_of(game: Game) -> Choices:
+def choices_of(game: Game) -> Choices:
     return Choices(game.moves, game.names, game)
 
 

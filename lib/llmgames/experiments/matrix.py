@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping
 from functools import cached_property
 from typing import Any
 
-from llmgames.experiments.answers import Text, moves_of
+from llmgames.experiments.answers import Text, choices_of
 from llmgames.experiments.follow_up import Form
 from llmgames.experiments.match import Ask, Match, Seat
 from llmgames.experiments.prompter import Prompter, Script, needs_telling
@@ -21,10 +21,10 @@ class Matrix:
 
     def __init__(self, game: Game, shown: Game, scripts: Mapping[int, Script], told_seat: bool) -> None:
         self.game, self.scripts, self.told_seat = game, scripts, told_seat
-        self._bots_form = Form(moves_of(game))
+        self._bots_form = Form(choices_of(game))
         meanings = dict(zip(shown.moves, game.moves, strict=True))
         self._forms = {
-            seat: Form(moves_of(shown), "move", script.prompt.pattern, script.prompt.stated, meanings)
+            seat: Form(choices_of(shown), "move", script.prompt.pattern, script.prompt.stated, meanings)
             for seat, script in scripts.items()
         }
 
@@ -72,7 +72,7 @@ class Move(Ask):
     def _stand_in(self, rng: random.Random, longest: bool) -> Any:
         if longest and self._matrix.longest:
             return self._matrix.longest[self.seat - 1]
-        return moves_of(self._matrix.game).pick(rng)
+        return choices_of(self._matrix.game).pick(rng)
 
     def _end(self, answer: Any, reply: str) -> None:
         self._remember(reply)

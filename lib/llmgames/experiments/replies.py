@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from llmgames.experiments.answers import Answers, Choices, moves_of, number_in
+from llmgames.experiments.answers import Answers, Choices, choices_of, number_in
 from llmgames.experiments.objects import Fields, objects_in
 from llmgames.experiments.thinking import END, without_thinking
 from llmgames.games import Game, as_game
@@ -36,7 +36,7 @@ def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str 
 
     `game` is "rps", "pd" or your own Game. `truncated` says that the token cap cut the reply.
     """
-    return read(reply, moves_of(as_game(game)), truncated=truncated).value
+    return read(reply, choices_of(as_game(game)), truncated=truncated).value
 
 
 def read(reply: str, answers: Answers, name: str = "move", truncated: bool = False) -> Reading:

@@ -1,6 +1,5 @@
 """A `local:` model: an endpoint that this process serves, and holds to the form of reply that is wanted."""
 
-import json
 import warnings
 from typing import Any
 
@@ -8,6 +7,7 @@ from llmgames.errors import StudyError
 from llmgames.models import wire
 from llmgames.models.endpoint import Endpoint
 from llmgames.models.failures import CONTEXT_FIX
+from llmgames.models.grammars import grammar_for
 from llmgames.models.manner import ROUNDED, manner_of
 from llmgames.models.model import Model, path_of, split_precision
 from llmgames.models.notes import TUNED, tuning_in
@@ -90,7 +90,7 @@ class Embedded(Endpoint):
         elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
         free = "grammar" in extra or question.wants == "text"
-        grammar, longest = (None, _FREE_TOKENS) if free else _grammar(question)
+        grammar, longest = (None, _FREE_TOKENS) if free else grammar_for(question)
         return {
             "temperature": model.temperature,
             "top_p": model.top_p,
@@ -106,20 +106,3 @@ class Embedded(Endpoint):
     def _answer(self, body: Any, question: Question, settings: dict[str, Any], started: float) -> Row:
         answer = super()._answer(body, question, settings | self._engine.kept, started)
         return answer | {"served_model": self.served_model, "fingerprint": None}
-
-
-def _grammar(question: Question) -> tuple[str, int]:
-    """llama.cpp's grammar for the wanted form of reply, and the most tokens that such a reply can take."""
-    if question.wants == "move":
-        forms = [(_quoted(label), len(label.encode())) for label in question.labels]
-        forms += [question.numbers] if question.numbers else []
-        return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
-    moves = question.labels[: -1 if question.reading else None]
-    keys, escape = [f"{_quoted(move)}: " for move in moves], f" | {_quoted(question.labels[-1])}" * question.reading
-    pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
-    grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
-    return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

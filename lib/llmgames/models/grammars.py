@@ -1,11 +1,31 @@
-"""llama.cpp's grammar for the numbers in a range."""
+"""llama.cpp's grammars for a label, for stated weights, and for the numbers in a range."""
 
+import json
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
+from llmgames.models.question import Question
+
 Digits = list[tuple[str, str]]  # the least and the most that each digit may be
+
+
+def grammar_for(question: Question) -> tuple[str, int]:
+    """The grammar for the wanted form of reply, and the most tokens that such a reply can take."""
+    if question.wants == "move":
+        forms = [(_quoted(label), len(label.encode())) for label in question.labels]
+        forms += [question.numbers] if question.numbers else []
+        return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
+    moves = question.labels[: -1 if question.reading else None]
+    keys, escape = [f"{_quoted(move)}: " for move in moves], f" | {_quoted(question.labels[-1])}" * question.reading
+    pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
+    grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
+    return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ _COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
 HEADINGS = {"system": "system prompt", "user": "is sent", "reasoning": "thinks", "assistant": "replies"}
 # Okabe and Ito's. Only the edge and a faint tint have colour, so that the text suits a light theme and a dark one.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
-Message = tuple[int, int, str, str]  # round, seat, role and text
+_Said = tuple[int, int, str, str]  # round, seat, role and text
 
 
 class Transcript(pd.DataFrame):
@@ -102,7 +102,7 @@ def transcript_of(state: ExperimentState, match: int, rounds: range | None = Non
     return Transcript(rows, columns=_COLUMNS)
 
 
-def _messages(experiment: Experiment, exchanges: Sequence[tuple[Ask, str, Row]]) -> Iterator[Message]:
+def _messages(experiment: Experiment, exchanges: Sequence[tuple[Ask, str, Row]]) -> Iterator[_Said]:
     systems = {seat: model.system for seat, model in experiment.models.items()}
     for ask, sent, row in exchanges:
         before = {"system": systems.pop(ask.seat, None), "user": sent, "reasoning": row.get("reasoning")}
