@@ -92,7 +92,7 @@ def untaken(parameters: str, others: Sequence[str], read: Collection[str]) -> li
     taken = {node.id for node in ast.walk(_tree(parameters)) if isinstance(node, ast.Name) and _is_read(node)}
     replaced: set[str] = set()
     for source in others if names else ():
-        taken |= {first.value for _, first in first_arguments(source, _READERS) if isinstance(first, ast.Constant)}
+        taken |= {str(first.value) for _, first in first_arguments(source, _READERS) if isinstance(first, ast.Constant)}
         for statement in _tree(source).body:
             reads, sets = _globals_in(statement)
             taken |= reads - replaced

@@ -67,5 +67,6 @@ def _filled(evidence: str, numbers: pd.DataFrame) -> str:
     if names and (numbers.empty or numbers[names].isna().any(axis=None)):
         return ""
     text = formatted(numbers)
-    return evidence.format_map({name: (text if name in getattr(text, "columns", ()) else numbers)[name].iloc[0]
-                                for name in names})  # fmt: skip
+    return evidence.format_map(
+        {name: (numbers if text is None else text).get(name, numbers[name]).iloc[0] for name in names}
+    )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import pandas as pd
@@ -104,8 +104,8 @@ class Played:
         return seats.merge(moves[keys].dropna().drop_duplicates().astype(seats[keys].dtypes))
 
 
-def _seats(state: ExperimentState) -> list[tuple[object, ...]]:
-    one, rows = state.experiment, []
+def _seats(state: ExperimentState) -> Iterator[tuple[object, ...]]:
+    one = state.experiment
     firsts = {row["seat"]: row for row in state.recording.rows.values() if row["attempt"] == 1}
     # A title that we made holds the experiment's key. One such as "control" could be any model's.
     shared = len(one.players), one.key[:8] in one.title
@@ -114,8 +114,7 @@ def _seats(state: ExperimentState) -> list[tuple[object, ...]]:
         settings = json.loads(firsts[seat]["settings"] or "{}") if model and seat in firsts else {}
         precision = manner_of(model.identity, settings).get("precision") if model and settings else None
         held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
-        rows.append((one.title, seat, *shared, model and str(model), precision, held))
-    return rows
+        yield one.title, seat, *shared, model and str(model), precision, held
 
 
 def _where(seats: pd.DataFrame) -> list[str]:

@@ -177,4 +177,6 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
         **dict.fromkeys(Precedent(states).notices([model for one in design for model in one.models.values()]), True),
         "A Python object played, and what it sent to any model is not recorded.": "python" in {*replies["endpoint"]},
     }
-    return paper.differences(design, others, constrained(replies) > 0, resized) + [note for note in notes if notes[note]]
+    return paper.differences(design, others, constrained(replies) > 0, resized) + [
+        note for note in notes if notes[note]
+    ]
