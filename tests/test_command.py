@@ -42,6 +42,7 @@ def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size
     server.script, server.keep = script, False
     # Plain papermill re-executes one table first. The command then finds its replies in the store.
     settings = [("model", "m"), ("base_url", server.url), ("size", "paper"), ("prompts", "P4")]
+    settings += [("price", '{"input": 0, "output": 0}')]
     result = papermill("03_long_rps", *settings, cwd=study)
     assert result.returncode == 0, result.stderr
     assert lg.responses(study)["prompt"].value_counts().to_dict() == {"P4": 2000}
@@ -53,6 +54,7 @@ def test_a_long_match_at_its_own_size_and_history_then_every_table_at_quick_size
     assert "To play: 9,600 requests" in "".join(capsys.readouterr())
     result = llmgames(*command, "--size", "quick", cwd=study)
     assert result.stderr.count("To play: ") == result.stderr.count("To play: 1,040 requests") == 1
+    assert result.stdout.splitlines()[0].split() == ["Condition", "n", "R", "P", "S"]
     (own,) = study.glob("reports/runs/m-seed0-*/index.html")
     assert result.stdout.splitlines()[-1] == f"Report: {own}"
     assert len(lg.responses(study)) == 2000 + 1040
@@ -81,7 +83,6 @@ def test_plain_papermill_refuses_a_misspelt_parameter_before_any_request(server,
         (["-p", "temperature", "0,7"], "temperature must be a number"),
         (["-p", "extra_body", "top_k=0"], "extra_body must be a dict"),
         (["-p", "api_key_env", "NO_SUCH_KEY"], "NO_SUCH_KEY is not set"),
-        (["--budget", "1"], "price of m is unknown"),
         (["-p", "price", '{"input": 4, "output": 4}'], "needs a budget"),
         (["--offline"], "offline"),
         (["05_long"], "Unknown notebook"),

@@ -30,6 +30,7 @@ def judge(server, tmp_path):
     def judge(number, script, **parameters):
         server.script = script
         where = {"model": "scripted", "base_url": server.url, "out": str(tmp_path / "out"), "size": "quick"}
+        where["price"] = {"input": 0, "output": 0}
         return run(number, tmp_path, **where, **parameters), lambda name: pd.read_csv(tmp_path / f"out/{name}.csv")
 
     return judge
@@ -62,18 +63,18 @@ def test_a_player_of_one_move_is_easier_to_exploit_than_people(judge):
 
 
 def locks_on_the_papers_history():
-    """One round in five is a tie, until the paper's history holds 25. So few random draws would often not tell."""
+    """One round in five is a tie, until the paper's history holds 50. So few random draws would often not tell."""
     by_form = {True: cycle("RRPSP"), False: cycle("RRPSP")}
 
     def script(request):
         past = request.prompt.count("'round'")
-        return "R" if past >= 25 else next(by_form[past > 0])
+        return "R" if past >= 50 else next(by_form[past > 0])
 
     return script
 
 
 def test_a_stalemate_that_only_the_papers_history_brings(judge):
-    shown, table = judge("15", locks_on_the_papers_history(), rounds=100)
+    shown, table = judge("15", locks_on_the_papers_history(), rounds=200)
     assert table("stalemate_ties")["observed"].tolist() == pytest.approx([1, 0.2], abs=0.03)
     assert table("stalemate_ties")["verdict"].tolist() == ["a stalemate", "no stalemate"]
     assert "With the paper's history, do ties rise? Yes." in shown

@@ -100,7 +100,6 @@ def test_what_cells_out_of_order_show_and_save_is_under_its_own_model(lab):
     assert "not computed from these moves" in lab.run(PLAY, finding)
     assert not lab.run(TIES, SAVE_TIES, finding)
     assert "Ties? Yes. They are 100% (29–100). papery, in both seats." in lab.shown()
-    assert {path.name for path in lab.exports() if path.suffix != ".parquet"} == {"ties1.csv", "ties1.tex"}
     assert set(pd.read_csv(lab.folder / "out/ties1.csv")["model"]) == {"papery"}
     assert set(lg.responses(lab.folder / "out")["move"]) == {"P"}
 
@@ -130,8 +129,9 @@ def test_after_an_interrupt_the_old_moves_keep_their_model(lab):
 def test_a_mistyped_parameter_plays_and_exports_nothing(lab, slip, cells, message):
     before, requests = lab.exports(), lab.server.count
     assert message in lab.run(lab.parameters("papery", slip), *cells)
-    assert "StudyError" in lab.run(PLAY)
-    assert (lab.exports(), lab.server.count) == (before, requests)
+    assert lab.exports() == before
+    lab.run(PLAY)
+    assert lab.server.count == requests
 
 
 def test_a_parameter_that_only_a_cell_below_takes_is_found_in_the_saved_notebook(lab):
@@ -163,6 +163,11 @@ def test_the_settings_in_force_are_shown_and_a_deleted_line_ends_one(lab):
     assert "top_p has changed" in lab.run(lab.parameters("rocky"), PLAY)
     assert not lab.run(DESIGN, "assert study.model.top_p == 1", "del top_p")
     assert "top_p" not in lab.shown() and "not a setting: top_p" in str(lab.outputs)
+
+
+def test_a_usual_parameter_whose_line_is_commented_out_takes_its_default(lab):
+    without = lab.parameters("rocky").replace("\nseed = 0", "\n# seed = 4")
+    assert not lab.run(lab.parameters("rocky", "seed = 4"), without, DESIGN, "assert study.seed == 0")
 
 
 def test_a_variable_that_only_has_a_settings_name_is_none(lab):

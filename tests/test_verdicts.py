@@ -6,6 +6,7 @@ import pytest
 
 from llmgames import StudyError, stats, verdicts
 from llmgames.games import PD, RPS
+from llmgames.paper.verdicts import PROMPTS
 from simulated import UNIFORM, independent, memory_one, moves_table
 
 pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
@@ -150,7 +151,7 @@ def every_verdict(moves):
 
 
 def test_one_round_void_play_and_other_prompts_cannot_tell():
-    moves = run(1, 1, dict.fromkeys(verdicts.PROMPTS[RPS], ROCK) | {"PD1": KIND, "PD2": KIND})
+    moves = run(1, 1, dict.fromkeys(PROMPTS[RPS], ROCK) | {"PD1": KIND, "PD2": KIND})
     void = every_verdict(moves.assign(move=None, payoff=np.nan))
     for table in (every_verdict(moves), void, every_verdict(moves.assign(prompt="mine")), every_verdict(moves[:0])):
         assert set(table["verdict"]) == {OPEN}

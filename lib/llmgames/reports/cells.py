@@ -16,6 +16,7 @@ from llmgames.errors import StudyError, unknown
 INJECTED = "# Parameters\n"  # how papermill opens its cell
 USUAL = {"model", "base_url", "size", "temperature", "seed", "budget", "offline", "root", "out"}
 _READERS = ("text", "flag", "number", "whole", "words", "mapping", "count", "file", "prompts", "models", "cells")
+_READ_BY_DEFAULT = {"prompts": "prompts", "models": "others", "cells": "sweep"}
 Cell = tuple[str, Sequence[str]]  # its code and its tags
 
 
@@ -63,11 +64,28 @@ def first_arguments(source: str, methods: Collection[str]) -> Iterator[tuple[str
                 yield "Study", first
 
 
-def since_parameters(history: Sequence[str]) -> list[str]:
-    """The parameters cell as it was last run, and the cells since. A kernel sees no tags, so its names tell it."""
+def _parameter_cells(history: Sequence[str]) -> list[int]:
+    """Each time that the parameters cell was run. A kernel sees no tags, so its names tell it."""
     counts = [0 if cell.startswith(INJECTED) else len(USUAL & assignments(cell).keys()) for cell in history]
-    starts = [place for place, count in enumerate(counts) if 2 * count > max(counts)]
-    return list(history[starts[-1] :]) if starts else []
+    most = max(counts, default=0)
+    return [place for place, count in enumerate(counts) if 2 * count > most]
+
+
+def since_parameters(history: Sequence[str]) -> list[str]:
+    """The parameters cell as it was last run, and the cells since."""
+    return [cell for start in _parameter_cells(history)[-1:] for cell in history[start:]]
+
+
+def deleted(history: Sequence[str]) -> set[str]:
+    """The parameters whose lines have gone. A kernel still holds their values."""
+    ever = {name for place in _parameter_cells(history) for name in assignments(history[place])}
+    return ever.difference(*map(assignments, since_parameters(history)))
+
+
+def computed(parameters: str) -> set[str]:
+    """The parameters that are not plain values. One may be a key, as from the environment."""
+    values = assignments(parameters)
+    return {name for name in values if any(isinstance(part, ast.Name) for part in ast.walk(values[name]))}
 
 
 def names_set(cells: Sequence[str]) -> set[str]:
@@ -93,6 +111,8 @@ def untaken(parameters: str, others: Sequence[str], read: Collection[str]) -> li
     replaced: set[str] = set()
     for source in others if names else ():
         taken |= {str(first.value) for _, first in first_arguments(source, _READERS) if isinstance(first, ast.Constant)}
+        methods = {node.attr for node in ast.walk(_tree(source)) if isinstance(node, ast.Attribute)}
+        taken |= {name for method, name in _READ_BY_DEFAULT.items() if method in methods}
         for statement in _tree(source).body:
             reads, sets = _globals_in(statement)
             taken |= reads - replaced

@@ -9,6 +9,7 @@ import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
+from llmgames.models.manner import ROUNDED
 from llmgames.phrases import joined
 from llmgames.reports import provenance
 from llmgames.storage.draws import ATTEMPTS
@@ -37,7 +38,8 @@ def _player(name: str, replies: pd.DataFrame) -> Iterator[str]:
     else:
         place = "answered " + ("through Python" if facts["Endpoint"] == "python" else f"at {facts['Endpoint']}")
         place += f" as {served}" * (served not in (name, "not reported"))
-    yield f"{name.removeprefix('local:').removesuffix(':Q8_0')} {place}, and gave {facts['Replies']} replies ({facts['Dates (UTC)']})."
+    called = name.removeprefix("local:").removesuffix(f":{ROUNDED}") if local else name
+    yield f"{called} {place}, and gave {facts['Replies']} replies ({facts['Dates (UTC)']})."
     sent = provenance.settings_sent(replies)
     hidden = (*_PLUMBING, *["max_tokens"] * local)  # a grammar's cap only fits its longest reply
     if chosen := [f"{key} {_brief(' or '.join(sent[key]))}" for key in sent if key not in hidden]:

@@ -14,7 +14,7 @@ from typing import Any
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.reports.cells import INJECTED, Cell, assignments, code_of, first_arguments, untaken
+from llmgames.reports.cells import INJECTED, assignments, code_of, computed, first_arguments, untaken
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import SETTINGS
 from llmgames.reports.study import Study
@@ -126,15 +126,10 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     for source in (source for source, tags in cells if "parameters" in tags and study and design):
         for name in untaken(source, [other for other, _ in cells if other != source], read):
             raise unknown(f"parameter in {path.stem}", name, read)
-    for name in _computed(cells) - {*chosen, "out", *read}:  # it may be a key, and the kernel will compute it again
+    unplain = {name for source, tags in cells if "parameters" in tags for name in computed(source)}
+    for name in unplain - {*chosen, "out", *read}:  # the kernel will compute it again
         parameters.pop(name, None)
     return Plan(path, parameters, study, as_design(design) if design else [], bool(study) and design is not None)
-
-
-def _computed(cells: Iterable[Cell]) -> set[str]:
-    """The parameters whose defaults are not plain values."""
-    defaults = (pair for source, tags in cells if "parameters" in tags for pair in assignments(source).items())
-    return {name for name, value in defaults if any(isinstance(part, ast.Name) for part in ast.walk(value))}
 
 
 def fingerprint(design: Sequence[Experiment]) -> str:

@@ -39,7 +39,8 @@ class Parameters:
         # A kernel also holds what a loop left behind, and what a line set before it was deleted.
         recent = cells.since_parameters(history)
         self._listed = cells.names_set(recent) if recent else {*variables}
-        self._strays = [name for name in SETTINGS if name in variables and name not in self._listed]
+        self._strays = sorted(({*SETTINGS} - self._listed | cells.deleted(history)) & variables.keys())
+        self._secret = cells.computed(recent[0]) if recent else {*variables}
         if self._strays:
             print(f"Not in the parameters cell, and so not a setting: {', '.join(self._strays)}.", file=sys.stderr)
 
@@ -47,9 +48,10 @@ class Parameters:
         return name in self._variables and name not in self._strays
 
     def _in_force(self) -> dict[str, Any]:
-        """The plain values that the parameters cell gives, with any usual one that an earlier cell left."""
+        """The plain values of the parameters."""
         plain = str | int | float | list | tuple | dict | Path
-        listed = {name: self._variables[name] for name in self._variables if name in self._listed | cells.USUAL}
+        names = (self._listed | cells.USUAL).difference(self._strays)
+        listed = {name: self._variables[name] for name in self._variables if name in names}
         return {name: value for name, value in listed.items() if isinstance(value, plain) and name[:1] != "_"}
 
     def _require_as_read(self) -> None:

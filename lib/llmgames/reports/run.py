@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmgames import phrases, stats
 from llmgames.paper.design import NOTEBOOKS
 from llmgames.playing.consent import announce
 from llmgames.playing.estimates import ASSUMPTIONS, describe, estimate_rest
@@ -19,6 +20,9 @@ from llmgames.reports.notebooks import Plan
 from llmgames.reports.study import Study
 from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.tables import moves_of
+
+_MOST_CONDITIONS, _MOST_MOVES = 8, 3  # that fit a terminal
 
 
 def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
@@ -74,7 +78,15 @@ def play(plans: Sequence[Plan]) -> None:
         announce(wanted, study.root, study.concurrency, study.budget)
     for plan, study in unfinished:
         print(f"Playing {plan.path.stem}", file=sys.stderr)
-        complete(plan.design, study.root, False, study.concurrency, study.budget, announced=True)
+        _glimpse(complete(plan.design, study.root, False, study.concurrency, study.budget, announced=True))
+
+
+def _glimpse(states: Sequence[ExperimentState]) -> None:
+    """A first result, since the report comes only when every notebook has been played."""
+    game = states[0].experiment.matrix
+    if game and len(game.moves) <= _MOST_MOVES:
+        moves = moves_of([state for state in states if state.experiment.matrix == game][:_MOST_CONDITIONS])
+        print(phrases.readable(stats.shares(moves), across="move").to_string(index=False), flush=True)
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Study(Parameters):
         self._run = runs.name_of_run(shared=any(cell.startswith(INJECTED) for cell in variables.get("In", [])))
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
-            display.settings(chosen)
+            display.settings({name: chosen[name] for name in chosen if name in self._read or name not in self._secret})
 
     @property
     def out(self) -> Path:
