@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -22,11 +21,3 @@ def no_outside_settings(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.delenv("LLMGAMES_REFERENCE_ONLY", raising=False)
     monkeypatch.delenv("LLMGAMES_ACCOUNT", raising=False)
-
-
-@pytest.fixture(scope="module")
-def cheap_collections():
-    # statsmodels collects garbage in every Holm correction, which is slow on the heap of a test run.
-    gc.freeze()
-    yield
-    gc.unfreeze()

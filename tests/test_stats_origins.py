@@ -197,3 +197,16 @@ def test_opponents_that_the_design_fixed_are_no_noise_in_a_score(play):
     )
     row = stats.scores(moves, by="player").iloc[0]
     assert row.low < 3.5 < row.high and row.high - row.low < 1.2
+
+
+@pytest.mark.parametrize(("wording", "means"), [("You {role}.", [20, 80]), ("Your value is {value}.", [50])])
+def test_seats_of_one_model_that_are_asked_alike_in_other_words_stay_apart(tmp_path, wording, means):
+    def trade(match):
+        roles = {"buy": 20, "sell": 80}
+        texts = [wording.format(role=role, value=value + match.rng.random()) for role, value in roles.items()]
+        yield [seat.ask("price", text, range(101)) for seat, text in zip(match.seats, texts, strict=True)]
+
+    model = lg.Model(
+        "m", chat=lambda sent: "20" if "buy" in sent[0]["content"] or "is 2" in sent[0]["content"] else "80"
+    )
+    assert stats.average(lg.play(trade, [model] * 2, matches=4, root=tmp_path), "price")["price"].tolist() == means

@@ -9,7 +9,7 @@ from llmgames.games import PD, RPS
 from llmgames.paper.verdicts import PROMPTS
 from simulated import UNIFORM, independent, memory_one, moves_table
 
-pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("cheap_collections")]
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "cannot tell"
 ROCK, PAPER, SCISSORS, ONLY_ROCK = (0.8, 0.1, 0.1), (0.1, 0.8, 0.1), (0.1, 0.1, 0.8), (1, 0, 0)

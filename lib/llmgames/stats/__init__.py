@@ -8,9 +8,9 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 
 # Each module names its statistics in its own __all__, so a new one needs no line here.
 # ruff: noqa: F403
-import inspect
+import inspect as _inspect
 
-from llmgames.origin import noting
+from llmgames.origin import noting as _noting
 from llmgames.stats.averages import *
 from llmgames.stats.battery import *
 from llmgames.stats.contrasts import *
@@ -23,7 +23,7 @@ from llmgames.stats.results import *
 from llmgames.stats.sampling import *
 from llmgames.stats.tournaments import *
 
-__all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value) and value is not noting)
+__all__ = sorted(name for name, value in globals().items() if _inspect.isfunction(value) and name[0] != "_")
 
 # The arguments that statistics share are explained once, and added to the help of each.
 _SHARED = {
@@ -34,6 +34,6 @@ _SHARED = {
     "level": "the confidence of the intervals.",
 }
 for _function in map(globals().__getitem__, __all__):
-    _help = [f"`{name}`: {text}" for name, text in _SHARED.items() if name in inspect.signature(_function).parameters]
-    _function.__doc__ = "\n".join([inspect.getdoc(_function) or "", "", *_help])
-    globals()[_function.__name__] = noting(_function)
+    _help = [f"`{name}`: {text}" for name, text in _SHARED.items() if name in _inspect.signature(_function).parameters]
+    _function.__doc__ = "\n".join([_inspect.getdoc(_function) or "", "", *_help])
+    globals()[_function.__name__] = _noting(_function)

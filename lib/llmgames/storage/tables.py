@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import combinations, groupby
 from typing import Any
 
 import pandas as pd
@@ -78,8 +79,21 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
         played = _with_answers(
             played, [line for course in seated[0][0].matches for line in course.lines], len(first.players)
         )
+        if _worded_apart(seated[0][0]):
+            played["game_type"] = table.ASYMMETRIC
     played["other_move"] = played["other_move"].astype(played["move"].dtype)
     return played.assign(**({"number": number.astype("str")} if number.notna().any() else {}), **factors)
+
+
+def _worded_apart(state: ExperimentState) -> bool:
+    """Whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
+    openings: dict[tuple[str, int], set[str]] = {}
+    for course in state.matches:
+        for line in course.rounds[0].lines if course.rounds else ():
+            for row in (row for row in line.replies[:1] if row["endpoint"] != "bot"):
+                openings.setdefault((row["ask"], row["seat"]), set()).add(re.sub(r"[-+]?\d[\d.,]*", "", row["text"]))
+    pairs = combinations(openings.items(), 2)
+    return any(one[0] == other[0] and not ours & theirs for (one, ours), (other, theirs) in pairs)
 
 
 def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tuple[Any, ...]]:
