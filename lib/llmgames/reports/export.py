@@ -119,11 +119,9 @@ def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | Non
     supply_letters([credit])
     for text in figure.findobj(Text):
         text.set_parse_math(False)
-    if figure.get_layout_engine():  # once, since laying it out is half of each save
-        figure.get_layout_engine().execute(figure)
-        figure.set_layout_engine("none")
     area = {"bbox_inches": Bbox([[0, 0], figure.get_size_inches() + (0, 0.2)])} if model else {}
     figure.savefig(folder / png, dpi=200, metadata={"Software": None}, **area)
+    figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save
     save_with_fonts(figure, folder / pdf, metadata={"CreationDate": None}, **area)
     credit.remove()
     return {"alt": alt, "model": model, "files": [png, pdf], "replaces": shown_in(figure)}
