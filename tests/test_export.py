@@ -45,3 +45,12 @@ def test_a_manuscript_may_still_put_the_file_in_its_own_table(tmp_path):
     export.save_table(tmp_path, "t", pd.DataFrame({"a": [1]}), "Ours.")
     assert typeset(tmp_path, [r"\begin{table}\centering\caption{Mine}\input{t}\end{table}", r"\input{t}"]) == []
     assert re.findall(r"ignorespaces (\w+)", (tmp_path / "article.aux").read_text()) == ["Mine", "Ours"]
+
+
+def test_a_figure_keeps_its_dollars_as_text_and_its_powers_of_ten_as_mathematics(tmp_path):
+    from matplotlib.figure import Figure
+
+    axes = Figure().add_subplot(yscale="log", title="$1, $100", ylim=(1, 1000))
+    export.save_figure(tmp_path, "f", axes.figure, "Stakes.", "m")
+    assert not axes.title.get_parse_math()
+    assert {tick.get_parse_math() for tick in axes.get_yticklabels()} == {True}

@@ -55,3 +55,17 @@ def test_a_table_with_no_such_column_is_known_by_what_it_was_computed_from(study
     assert label(study, ours[["round", "move"]]) == "rocky"
     ties = [lg.stats.ties(moves, by="prompt") for moves in (ours, theirs)]
     assert [label(study, table.head(1)) for table in (*ties, pd.concat(ties).tail(1))] == ["rocky", "papery", None]
+
+
+def test_numbers_that_mix_two_models_are_under_neither(study):
+    played = study.play(design(ROCKY, "uniform")), lg.play_all(design(PAPERY), root=study.root)
+    ours, theirs = (lg.stats.shares(moves, by=[]).set_index("move")[["share", "high"]] for moves in played)
+    assert [label(study, table) for table in (ours, theirs)] == ["rocky", "papery"]
+    assert [label(study, table) for table in (ours - theirs, ours.assign(other=theirs["high"]))] == [None, None]
+
+
+def test_a_condition_that_two_models_share_keeps_both_in_the_run(study):
+    tables = [study.play(design(model, condition="same")) for model in (ROCKY, PAPERY)]
+    assert [label(study, lg.stats.ties(moves)) for moves in tables] == ["rocky", "papery"]
+    study.show_run("run")
+    assert pd.read_csv(study.out / "run.csv", index_col=0).loc["Replies"].to_dict() == {"rocky": "4", "papery": "4"}

@@ -45,6 +45,7 @@ def test_a_missing_number_drops_its_sentence_and_a_misnamed_one_is_refused(tmp_p
     untested = lg.stats.dependence(moves)
     expected = "Is it so? This run cannot tell. rocky, in both seats."
     assert found(study, "cannot tell", "p is {p_holm}.", untested, moves) == expected
+    assert "Yes. 1.00 tie." in found(study, "Yes.", "{observed:.2f} tie.", lg.stats.ties(moves), moves)
     with pytest.raises(lg.StudyError, match="Did you mean 'p_holm'"):
         found(study, "No.", "p is {pholm}.", untested, moves)
 

@@ -170,6 +170,14 @@ def test_a_usual_parameter_whose_line_is_commented_out_takes_its_default(lab):
     assert not lab.run(lab.parameters("rocky", "seed = 4"), without, DESIGN, "assert study.seed == 0")
 
 
+def test_the_settings_in_force_show_no_key(lab):
+    chosen = "import os; token = os.sep + 'secret'\nmodel = lg.Model('m', chat=str)\nbase_url = None"
+    assert not lab.run(lab.parameters("rocky"), chosen, "lg.Study(globals())")
+    assert "model = m;" in lab.shown() and "secret" not in str(
+        [output["content"].get("data") for output in lab.outputs]
+    )
+
+
 def test_a_variable_that_only_has_a_settings_name_is_none(lab):
     checked = "assert (study.model.label, study.model.price) == (None, None); del label, price"
     assert not lab.run(lab.parameters("rocky"), "label, price = 'Figure 1', 10", "price = 10", DESIGN, checked)

@@ -91,6 +91,20 @@ def test_a_parameter_is_taken_only_by_code_that_reads_its_value(below, taken):
     assert cells.untaken("model = 'm'\nmost = 5", [below], read=["model"]) == ([] if taken else ["most"])
 
 
+def test_a_model_object_takes_the_usual_cell_and_refuses_a_setting_that_cannot_reach_it(tmp_path):
+    model = lg.Model("m", chat=lambda _: "C")
+    cell = {"model": model, "base_url": None, "temperature": 1.0, "root": tmp_path}
+    study = lg.Study(cell | {"In": ["".join(f"{name} = ...\n" for name in cell)]})
+    assert len(study.play(study.paper_design("one-shot PD", ["PD1"], matches=1))) == 2
+    with pytest.raises(lg.StudyError, match="temperature = 0.2 cannot reach"):
+        lg.Study(cell | {"temperature": 0.2})
+
+
+def test_a_later_cell_is_not_taken_for_the_parameters_cell():
+    history = ["model = 'm'\nn = 3", "out = study.play(design)\ntotal = 3"]
+    assert cells.since_parameters(history) == history
+
+
 def test_a_template_file_is_found_and_copied(tmp_path):
     (tmp_path / "mine.j2").write_text("Play {{ moves | join(' or ') }}.")
     study = lg.Study({"model": "m", "root": tmp_path, "prompts": "P1,mine.j2"})

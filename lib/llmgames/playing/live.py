@@ -119,7 +119,7 @@ class LiveModel:
             answer = self.backend.ask(question, number(2**31, "seed", experiment.key, *draw.name))
             try:
                 self._check(request, question, answer)
-                row = request.row(answer)
+                row = request.read_reply(answer)
             except Exception as error:  # whatever went wrong, the reply is paid for
                 self._enter(question, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
                 raise

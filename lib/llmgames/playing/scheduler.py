@@ -77,7 +77,7 @@ class Scheduler:
         state.advance([match])
         while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
             for request, bot in bots:
-                state.recording.add(request.row({"reply": bot.answer(request.ask).value, "finish_reason": None}))
+                state.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
             state.advance([match])
         for request in wanted(match):
             if (state, request.draw) not in self._asked:

@@ -66,7 +66,8 @@ def first_arguments(source: str, methods: Collection[str]) -> Iterator[tuple[str
 
 def _parameter_cells(history: Sequence[str]) -> list[int]:
     """Each time that the parameters cell was run. A kernel sees no tags, so its names tell it."""
-    counts = [0 if cell.startswith(INJECTED) else len(USUAL & assignments(cell).keys()) for cell in history]
+    usual = [set() if cell.startswith(INJECTED) else USUAL & assignments(cell).keys() for cell in history]
+    counts = [len(names) if "model" in names or len(names) > 2 else 0 for names in usual]
     most = max(counts, default=0)
     return [place for place, count in enumerate(counts) if 2 * count > most]
 

@@ -119,6 +119,9 @@ def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | Non
     supply_letters([credit])
     for text in figure.findobj(Text):
         text.set_parse_math(False)
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() != "linear"):
+        for tick in axis.get_ticklabels(which="both"):  # Matplotlib writes their powers of ten as mathematics
+            tick.set_parse_math(True)
     area = {"bbox_inches": Bbox([[0, 0], figure.get_size_inches() + (0, 0.2)])} if model else {}
     figure.savefig(folder / png, dpi=200, metadata={"Software": None}, **area)
     figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save

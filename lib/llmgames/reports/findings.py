@@ -35,9 +35,10 @@ def written(
     forced = legal.groupby(level=0).median() < FORCED
     if len(legal) and legal.median() < FORCED:
         answer = answer if answer == UNDECIDED else f"In forced play: {answer[:1].lower()}{answer[1:]}"
+        share = percent(min(legal.median(), FORCED - 0.01))  # never rounded up to the limit
         evidence += (
-            f" The model was forced, with only {percent(legal.median())} of its probability on legal moves, and may "
-            "play otherwise when free."
+            f" The model was forced, with only {share} of its probability on legal moves, and may play otherwise when "
+            "free."
         )
     elif forced.mean() >= _WORTH_SAYING:
         evidence += (
@@ -60,13 +61,12 @@ def _behind(numbers: pd.DataFrame, moves: pd.DataFrame) -> pd.DataFrame:
 
 def _filled(evidence: str, numbers: pd.DataFrame) -> str:
     """Nothing, if a number that the sentence needs is missing."""
-    names = [name for _, name, _, _ in Formatter().parse(evidence) if name]
-    for name in names:
+    fields = {name: spec for _, name, spec, _ in Formatter().parse(evidence) if name}
+    for name in fields:
         if name not in numbers:
             raise unknown("column", name, map(str, numbers))
-    if names and (numbers.empty or numbers[names].isna().any(axis=None)):
+    if fields and (numbers.empty or numbers[list(fields)].isna().any(axis=None)):
         return ""
     text = formatted(numbers)
-    return evidence.format_map(
-        {name: (numbers if text is None else text).get(name, numbers[name]).iloc[0] for name in names}
-    )
+    source = {name: numbers if spec or text is None or name not in text else text for name, spec in fields.items()}
+    return evidence.format_map({name: table[name].iloc[0] for name, table in source.items()})

@@ -40,7 +40,7 @@ class Parameters:
         recent = cells.since_parameters(history)
         self._listed = cells.names_set(recent) if recent else {*variables}
         self._strays = sorted(({*SETTINGS} - self._listed | cells.deleted(history)) & variables.keys())
-        self._secret = cells.computed(recent[0]) if recent else {*variables}
+        self._secret = {name for cell in recent for name in cells.computed(cell)} if recent else {*variables}
         if self._strays:
             print(f"Not in the parameters cell, and so not a setting: {', '.join(self._strays)}.", file=sys.stderr)
 
@@ -142,8 +142,6 @@ def untaken_error(name: str, known: Mapping[str, Any]) -> StudyError:
 
 
 def read_model(given: Parameters) -> Model:
-    if isinstance(given._value("model"), Model):
-        return given._value("model")
     readers: dict[str, Any] = {
         **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], given.text),
         **dict.fromkeys(["temperature", "top_p", "timeout"], given.number),
@@ -152,7 +150,13 @@ def read_model(given: Parameters) -> Model:
         "logprobs": given.flag,
     }
     settings = {name: read(name) for name, read in readers.items()}
-    return Model(given.text("model") or "", **{name: settings[name] for name in settings if given._has(name)})
+    settings = {name: settings[name] for name in settings if given._has(name)}
+    if not isinstance(model := given._value("model"), Model):
+        return Model(given.text("model") or "", **settings)
+    for name, value in settings.items():
+        if value not in (None, getattr(model, name), Model.__dataclass_fields__[name].default):
+            raise StudyError(f"model is an lg.Model, which {name} = {value!r} cannot reach. Give it to lg.Model.")
+    return model
 
 
 def _literal(text: str) -> Any:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from llmgames.models.manner import manner_of
@@ -22,7 +23,7 @@ class Played:
     """Some replayed experiments. Each table is made when it is first wanted, and once."""
 
     def __init__(self, states: Sequence[ExperimentState] = ()) -> None:
-        self.states = list({state.experiment.title: state for state in states}.values())
+        self.states = list({(state.experiment.title, state.experiment.key): state for state in states}.values())
 
     @cached_property
     def moves(self) -> pd.DataFrame:
@@ -38,8 +39,10 @@ class Played:
         columns = ["condition", "seat", "seats", "unique", "model", "precision", "held"]
         if not self.states:
             return pd.DataFrame(columns=[*_KEYS[:2], *columns])
-        seats = pd.DataFrame([row for state in self.states for row in _seats(state)], columns=columns)
-        return self.moves[[*_KEYS, "seat"]].drop_duplicates().merge(seats)
+        rows = [(place, *row) for place, state in enumerate(self.states) for row in _seats(state)]
+        sizes = [sum(len(course.lines) for course in state.matches) for state in self.states]
+        named = self.moves[[*_KEYS, "seat"]].assign(place=np.repeat(range(len(sizes)), sizes))
+        return named.drop_duplicates().merge(pd.DataFrame(rows, columns=["place", *columns]))
 
     def model_of(self, table: pd.DataFrame) -> str | None:
         """The one model whose play this is. None if there are several, or if the table cannot show it."""

@@ -39,7 +39,8 @@ def model_replies(states: Sequence[ExperimentState]) -> pd.DataFrame:
 def what_was_run(states: Sequence[ExperimentState], policy: pd.DataFrame | None = None) -> pd.DataFrame:
     """A row a fact, and a column a model. `policy` is that of the states, if it is at hand."""
     legal = (policy_of(states) if policy is None else policy)[["condition", "match", "round", "seat", "legal"]]
-    columns = {name: facts(own) for name, own in by_model(model_replies(states).merge(legal))}
+    legal = legal.drop_duplicates(list(legal)[:-1], keep=False)  # experiments may share a condition
+    columns = {name: facts(own) for name, own in by_model(model_replies(states).merge(legal, how="left"))}
     return pd.DataFrame(columns).rename_axis("Model")
 
 

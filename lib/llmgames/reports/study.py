@@ -66,7 +66,10 @@ class Study(Parameters):
         self._run = runs.name_of_run(shared=any(cell.startswith(INJECTED) for cell in variables.get("In", [])))
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
-            display.settings({name: chosen[name] for name in chosen if name in self._read or name not in self._secret})
+            shown = {name: chosen[name] for name in chosen if name in self._read or name not in self._secret}
+            if isinstance(variables.get("model"), Model):  # which has settings of its own
+                shown = {"model": str(self.model)} | shown | {"temperature": str(self.model.temperature)}
+            display.settings(shown)
 
     @property
     def out(self) -> Path:
@@ -298,7 +301,7 @@ class Study(Parameters):
     def _replayed(self, design: Sequence[Experiment], or_more: bool = False) -> Played:
         """From what this study has played, if that holds all of `design`."""
         states = [state for state in self._played.states if any(state.experiment is one for one in design)]
-        if len(states) < len({one.title for one in design}):
+        if len(states) < len({(one.title, one.key) for one in design}):
             return Played(replay(design, self.root, whole=True))
         return self._played if or_more else Played(states)
 

@@ -40,7 +40,7 @@ class Request(NamedTuple):
     def question(self) -> Question:
         return follow_up.question(self.ask._form, self.ask._messages(), self._attempts)
 
-    def row(self, answer: Row) -> Row:
+    def read_reply(self, answer: Row) -> Row:
         """What the store keeps of this answer. It is enough to rebuild the prompt."""
         experiment, attempts = self.seat.experiment, self._attempts
         player = experiment.identity["players"][self.draw.seat - 1]
