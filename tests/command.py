@@ -3,19 +3,28 @@
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+from processes import start
+
 CHECKOUT = Path(__file__).parents[1]
+_COMMAND = """import os, sys
+os.chdir(sys.argv.pop(1))
+for number in 1, 2:  # more than a pipe holds
+    os.dup2(os.open(sys.argv.pop(1), os.O_WRONLY), number)
+import llmgames.__main__"""
 
 
 def llmgames(*arguments, cwd, succeeds=True):
-    command = [sys.executable, "-m", "llmgames", *map(str, arguments)]
-    result = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8")
+    with NamedTemporaryFile("r", encoding="utf-8") as out, NamedTemporaryFile("r", encoding="utf-8") as err:
+        with start(_COMMAND, Path(cwd).resolve(), out.name, err.name, *arguments) as process:
+            process.communicate()
+        result = subprocess.CompletedProcess(arguments, process.returncode, out.read(), err.read())
     assert (result.returncode == 0) == succeeds, result.stderr
     return result
 

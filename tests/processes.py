@@ -8,7 +8,11 @@ import threading
 
 from tqdm import tqdm
 
-IMPORTS = ["llmgames.playing.runner", "llmgames.models.client", "llmgames.storage.records"]
+IMPORTS = [
+    *(f"llmgames.{name}" for name in ("playing.runner", "models.client", "reports.folder", "reports.pages")),
+    "papermill",
+    "IPython.core.interactiveshell",
+]
 
 
 def start(program, *arguments, fresh=False):

@@ -195,7 +195,7 @@ def test_init_copies_a_study_and_overwrites_nothing(tmp_path):
     shutil.rmtree(tmp_path / "notebooks")
     main(["init", str(tmp_path)])
     assert main(["run", "--root", str(tmp_path), "--estimate", "--offline"]) == 0
-    assert len(lg.responses(tmp_path)) > 1000
+    assert len(pd.read_parquet(tmp_path / "data/reference", columns=["move"])) > 1000
 
 
 def test_a_notebook_is_found_by_its_number_unless_two_share_it(tmp_path):

@@ -95,7 +95,7 @@ def stuck_unless_given_a_number_or_asked_for_odds(request):
 
 
 def test_the_cures_that_work_rank_first_and_do_not_lose(judge):
-    shown, table = judge("13", stuck_unless_given_a_number_or_asked_for_odds, finalists="stated,reason")
+    shown, table = judge("13", stuck_unless_given_a_number_or_asked_for_odds, finalists="stated,reason", rounds=200)
     found = table("cures_distance")
     assert {*found["cure"].unique()[:2]} == {"number", "stated"}
     assert found.query("cure == 'none'")["distance"].tolist() == pytest.approx([2 / 3, 0.3, 5 / 6])

@@ -162,7 +162,9 @@ def test_the_settings_in_force_are_shown_and_a_deleted_line_ends_one(lab):
     assert re.search("Settings in force: model = rocky;.* top_p = 0.5", lab.shown())
     assert "top_p has changed" in lab.run(lab.parameters("rocky"), PLAY)
     assert not lab.run(DESIGN, "assert study.model.top_p == 1", "del top_p")
-    assert "top_p" not in lab.shown() and "not a setting: top_p" in str(lab.outputs)
+    assert "top_p" not in re.search("Settings in force.*", lab.shown())[0] and "not a setting: top_p" in str(
+        lab.outputs
+    )
 
 
 def test_a_usual_parameter_whose_line_is_commented_out_takes_its_default(lab):

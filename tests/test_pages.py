@@ -53,7 +53,7 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     for rounds in 20, 80:
         design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=rounds, condition="the long one")]
         lg.Study({"model": model, "root": tmp_path, "out": tmp_path / str(rounds)}).play(design)
-        (shown,) = conversations.conversations(design, tmp_path / str(rounds))
+        (shown,) = conversations.conversations(states := conversations.held_in(tmp_path / str(rounds), design))
         assert (shown.title, len(shown.rounds), shown.more) == ("the long one", rounds, 0)
         sizes.append(sum(len(message.text) for each in shown.rounds for message in each.messages))
     assert sizes[1] < 4.2 * sizes[0]
@@ -63,7 +63,7 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
 
     monkeypatch.setattr(conversations, "MOST_REPLIES", 30)
-    assert conversations.conversations(design, tmp_path / "80")[0].more == 50
+    assert conversations.conversations(states)[0].more == 50
 
 
 def test_a_page_links_to_nothing_that_the_report_lacks(tmp_path):

@@ -41,14 +41,15 @@ class Conversation(NamedTuple):
     more: int  # rounds that are not shown
 
 
-def conversations(design: Sequence[Experiment], folder: Path) -> list[Conversation]:
-    """For the experiments of `design` in which a model has replies under `folder`."""
-    held = [
-        one for one in design if one.models and (store.reference_folder(folder) / f"{one.file_stem}.parquet").exists()
-    ]
-    return [
-        _first_match(state, f"condition-{place}") for place, state in enumerate(replay(held, folder) if held else [], 1)
-    ]
+def held_in(folder: Path, design: Sequence[Experiment]) -> list[ExperimentState]:
+    """The experiments of `design` in which a model has replies under `folder`."""
+    stems = {path.stem for path in store.reference_folder(folder).glob("*.parquet")}
+    held = [one for one in design if one.models and one.file_stem in stems]
+    return replay(held, folder) if held else []
+
+
+def conversations(states: Sequence[ExperimentState]) -> list[Conversation]:
+    return [_first_match(state, f"condition-{place}") for place, state in enumerate(states, 1)]
 
 
 def _first_match(state: ExperimentState, anchor: str) -> Conversation:

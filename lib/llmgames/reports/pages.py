@@ -20,10 +20,10 @@ from llmgames.models.model import Model
 from llmgames.paper import design as paper
 from llmgames.phrases import joined
 from llmgames.reports import methods, notebooks
-from llmgames.reports.conversations import MOST_REPLIES, Conversation, conversations
+from llmgames.reports.conversations import MOST_REPLIES, Conversation, conversations, held_in
 from llmgames.reports.export import TEMPLATES, Mark
 from llmgames.reports.notebooks import Plan
-from llmgames.storage.records import responses
+from llmgames.storage.records import replies_of, responses
 
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
 _TEXT_ONLY = replace(
@@ -33,6 +33,7 @@ _TEXT_ONLY = replace(
     remove_with_content=frozenset({"style"}),
 )
 _PAPER, _FURTHER, _OWN = _PARTS = "The paper's experiments", "Further studies", "Your own studies"
+_REPLY = ["key", "match", "round", "seat", "step", "attempt"]  # two conditions may share one
 _OWN_DATA = "05_your_own_data"
 
 
@@ -49,12 +50,14 @@ class Page:
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
         self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
         self.contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', prose)
-        replies = responses(exports).query("endpoint != 'bot'")
-        self.models = _models(plan.design) or replies["model"].unique().tolist()
-        self.methods = methods.paragraph(replies, plan.design)
-        self.conversations = conversations(plan.design, exports)
+        states = held_in(exports, plan.design)
+        self.conversations = conversations(states)
         listed = {one.file for one in self.conversations}
         self.other_files = sorted({path.name for path in exports.glob("data/reference/*.parquet")} - listed)
+        replies = responses(exports) if self.other_files else replies_of(states).drop_duplicates(_REPLY)
+        replies = replies.query("endpoint != 'bot'")
+        self.models = _models(plan.design) or replies["model"].unique().tolist()
+        self.methods = methods.paragraph(replies, plan.design)
         self.judges = bool(self.marks("verdicts") or self.marks("differences"))
         self.has_replies = bool(self.conversations or self.other_files)
 

@@ -102,7 +102,9 @@ def _stored(files: Files, key: str) -> Iterable[store.Row]:
     if not firsts:
         return []
     stem = min(reversed(firsts), key=lambda stem: (not stem.endswith(key), len(stem)))
-    rows = [row for folder in files for row in store.read(folder, stem).values()] + gather(files, stem, key)[1]
+    rows = [row for folder in files for row in store.read(folder, stem).values()]
+    if any(copy != stem for stems in files.values() for copy in stems.get(key, [])):
+        rows += gather(files, stem, key)[1]
     return {(store.Draw.of(row), row["time"]): row for row in rows}.values()
 
 

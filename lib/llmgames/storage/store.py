@@ -222,7 +222,7 @@ def _read_parquet(path: Path) -> list[Row]:
         return []
     except (OSError, ValueError, pa.ArrowException) as error:
         raise _damaged(path, str(error).splitlines()[0]) from None
-    rows = _checked(path, rows)
+    rows = _checked(path, rows, in_our_types=all(field in SCHEMA for field in stored.schema_arrow))
     # Taking one of each pair would stitch matches together, and the next fold would drop the other for good.
     if len({(Draw.of(row), row["time"]) for row in rows}) > len({Draw.of(row) for row in rows}):
         raise StudyError(
@@ -249,7 +249,7 @@ def _read_journal(path: Path) -> list[Row]:
     return _checked(path, rows)
 
 
-def _checked(path: Path, rows: list[Any]) -> list[Row]:
+def _checked(path: Path, rows: list[Any], in_our_types: bool = False) -> list[Row]:
     """The rows in today's columns and types. A file that was edited by hand may hold anything."""
     for version in (row.get("format") for row in rows if isinstance(row, dict)):
         if isinstance(version, int) and version > FORMAT:
@@ -270,7 +270,8 @@ def _checked(path: Path, rows: list[Any]) -> list[Row]:
             if not typed or not legal[row["design"]].issuperset(held["last_round"] or ()):
                 raise TypeError
             checked.append(row)
-        as_table(checked)
+        if not in_our_types:
+            as_table(checked)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise _damaged(path, "it holds something other than this experiment's replies") from None
     return checked
