@@ -58,7 +58,7 @@ def test_a_table_with_no_such_column_is_known_by_what_it_was_computed_from(study
 
 
 def test_numbers_that_mix_two_models_are_under_neither(study):
-    played = study.play(design(ROCKY, "uniform")), lg.play_all(design(PAPERY), root=study.root)
+    played = study.play(design(ROCKY, "uniform")), lg.play("rps", [PAPERY] * 2, "P1", matches=17, root=study.root)
     ours, theirs = (lg.stats.shares(moves, by=[]).set_index("move")[["share", "high"]] for moves in played)
     assert [label(study, table) for table in (ours, theirs)] == ["rocky", "papery"]
     assert [label(study, table) for table in (ours - theirs, ours.assign(other=theirs["high"]))] == [None, None]

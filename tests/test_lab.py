@@ -162,9 +162,8 @@ def test_the_settings_in_force_are_shown_and_a_deleted_line_ends_one(lab):
     assert re.search("Settings in force: model = rocky;.* top_p = 0.5", lab.shown())
     assert "top_p has changed" in lab.run(lab.parameters("rocky"), PLAY)
     assert not lab.run(DESIGN, "assert study.model.top_p == 1", "del top_p")
-    assert "top_p" not in re.search("Settings in force.*", lab.shown())[0] and "not a setting: top_p" in str(
-        lab.outputs
-    )
+    assert "top_p" not in re.search("Settings in force.*", lab.shown())[0]
+    assert re.search(r"not a setting: [\w, ]*top_p", str(lab.outputs))
 
 
 def test_a_usual_parameter_whose_line_is_commented_out_takes_its_default(lab):
@@ -173,7 +172,7 @@ def test_a_usual_parameter_whose_line_is_commented_out_takes_its_default(lab):
 
 
 def test_the_settings_in_force_show_no_key(lab):
-    chosen = "import os; token = os.sep + 'secret'\nmodel = lg.Model('m', chat=str)\nbase_url = None"
+    chosen = "import os; token = os.sep + 'secret'\nmodel = lg.Model('m', chat=lambda _: 'R')\nbase_url = None"
     assert not lab.run(lab.parameters("rocky"), chosen, "lg.Study(globals())")
     assert "model = m;" in lab.shown() and "secret" not in str(
         [output["content"].get("data") for output in lab.outputs]
