@@ -1,8 +1,10 @@
 """Requests to an OpenAI-compatible server, through langchain-openai."""
 
+import math
 import socket
 import ssl
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +24,7 @@ from llmgames.models.question import Message
 from llmgames.models.services import service_at, without_secrets
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+_WATCH_EVERY = 0.1  # seconds
 _clients: dict[str, "Client"] = {}
 _users: Counter[str] = Counter()
 _counting = threading.Lock()
@@ -31,7 +34,7 @@ _counting = threading.Lock()
 def client_for(url: str) -> Iterator["Client"]:
     """The one client of a server, which all its models share. The last to leave closes it."""
     with _counting:
-        client = _clients.setdefault(url, Client(url))
+        client = _clients[url] = _clients.get(url) or Client(url)
         _users[url] += 1
     try:
         yield client
@@ -49,6 +52,14 @@ class Client:
         self._url = url
         self._connections: list[_Connection] = []
         self._idle: list[_Connection] = []
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """One thread for all deadlines, since starting a timer for each request delays it."""
+        while not self._closed.wait(_WATCH_EVERY):
+            for connection in self._connections:
+                connection.cut_if_late()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -57,6 +68,7 @@ class Client:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else httpx2.create_ssl_context()
 
     def close(self) -> None:
+        self._closed.set()
         for connection in self._connections:
             connection.http.close()
 
@@ -96,6 +108,7 @@ class _Connection:
         self.expired = False
         self._url, self._takes_sdk_headers = url, service_at(url).get("sdk_headers")
         self._socket: socket.socket | None = None
+        self._due, self._cutting = math.inf, threading.Lock()
         self.http = openai.DefaultHttpxClient(
             event_hooks={"request": [self._prepare]},
             follow_redirects=False,
@@ -118,17 +131,18 @@ class _Connection:
 
     @contextmanager
     def deadline(self, seconds: float) -> Iterator[None]:
-        """The library's time-out starts again with every byte, so a timer cuts the socket."""
-        self.expired = False
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._expire)
-        timer.daemon = True
-        timer.start()
+        """The library's time-out starts again with every byte, so the client's watch cuts the socket."""
+        self.expired, self._due = False, time.monotonic() + seconds
         try:
             yield
         finally:
-            timer.cancel()
-            if self.expired:
-                timer.join()  # it must not cut the next request
+            with self._cutting:  # it must not cut the next request
+                self._due = math.inf
+
+    def cut_if_late(self) -> None:
+        with self._cutting:
+            if time.monotonic() > self._due:
+                self._expire()
 
     def _expire(self) -> None:
         self.expired = True

@@ -69,12 +69,12 @@ class Scheduler:
         for model in set(state.experiment.models.values()) & self._live.keys():
             self._live[model].catch_up(state)
         self._unfinished[state] = set(state.matches)
+        state.advance(state.matches)  # another process may have stored replies meanwhile
         for match in state.matches:
-            self._advance(state, match)
+            self._queue(state, match)
         return True
 
-    def _advance(self, state: ExperimentState, match: Course) -> None:
-        state.advance([match])
+    def _queue(self, state: ExperimentState, match: Course) -> None:
         while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
             for request, bot in bots:
                 state.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
@@ -150,7 +150,8 @@ class Scheduler:
             if request.ask._counts or request.ask._stored(result) is None:
                 live.readability.note(result)
             self._asked.remove((state, request.draw))
-            self._advance(state, match)
+            state.advance([match])
+            self._queue(state, match)
 
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""
