@@ -91,6 +91,7 @@ def test_plain_papermill_refuses_a_misspelt_parameter_before_any_request(server,
         (["--from", "nowhere"], "--from takes"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_line_before_any_request(server, study, capsys, arguments, message):
     assert main(["run", *arguments, "--model", "m", "--base-url", server.url]) == 1
     (line,) = capsys.readouterr().err.splitlines()
@@ -99,6 +100,7 @@ def test_a_mistake_gets_one_line_before_any_request(server, study, capsys, argum
     assert not (study / "reports").exists()
 
 
+@pytest.mark.slow
 def test_the_estimate_sends_nothing_and_counts_a_shared_experiment_once(study, capsys):
     assert main(["run", "--model", "anthropic:m", "--size", "paper", "--estimate"]) == 0
     lines = capsys.readouterr().out.splitlines()

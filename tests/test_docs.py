@@ -28,6 +28,7 @@ def study(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(PAGES[p], "python") and not p.startswith(ELSEWHERE)])
+@pytest.mark.slow
 def test_the_python_examples_run_and_print_what_the_page_says(study, page, capsys):
     variables = {}
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[page], re.DOTALL):
@@ -46,6 +47,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("command", sorted(COMMANDS))
+@pytest.mark.slow
 def test_each_command_gets_as_far_as_its_estimate(study, command, capsys):
     Path("sweep.toml").write_text(blocks(PAGES["docs/sweeps.md"], "toml")[0])
     assert main([*shlex.split(command)[1:], "--estimate"]) == 0

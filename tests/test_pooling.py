@@ -30,6 +30,7 @@ def by_match(moves):
 
 
 @pytest.mark.parametrize("name", COPIES)
+@pytest.mark.slow
 def test_a_copy_adds_the_matches_that_the_first_lacks(server, tmp_path, name):
     ours = tmp_path / "ours"
     record(server, ours, "R", matches=1)

@@ -95,6 +95,7 @@ def test_the_comparison_refuses_a_sweep_of_another_design(tmp_path):
         compared(tmp_path, 'models = ["a"]\nhistory = "compact"')
 
 
+@pytest.mark.slow
 def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tmp_path):
     # A cell is 120 replies at a cent each, so two cannot share one budget.
     lines = 'models = ["broken", "a", "b"]\nbudget = 1.5\nprice = {input = 0, output = 10000}'
@@ -108,6 +109,7 @@ def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tm
     assert "To play: 120 requests" in llmgames("sweep", "sweep.toml", "--estimate", cwd=study).stdout
 
 
+@pytest.mark.slow
 def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkeypatch):
     (tmp_path / "s.toml").write_text('models = ["ollama:llama3.2:1b"]')
     assert read_grid(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
@@ -119,6 +121,7 @@ def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkey
     assert not [path for path, content in contents(study).items() if KEY.encode() in content]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_cell_that_spends(server, tmp_path):
     study, ended = sweep_in(tmp_path, server, 'models = ["a"]'), threading.Event()
     server.script = lambda request: ended.wait(60) and seeded_move(request)
@@ -136,6 +139,7 @@ def test_a_killed_sweep_leaves_no_cell_that_spends(server, tmp_path):
     ended.set()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(server, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
     lines = 'models = ["a"]\nseeds = [0, 1]\napi_key_env = "MY_KEY"'

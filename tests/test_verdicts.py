@@ -45,6 +45,7 @@ def about(words, table):
         ("ties exceed", {"P1": ROCK, "P2": UNIFORM}, {"P1": UNIFORM, "P2": UNIFORM}),
     ],
 )
+@pytest.mark.slow
 def test_one_shot(claim, true, false):
     assert about(claim, verdicts.one_shot(run(2000, 1, true))).verdict == HOLDS
     assert about(claim, verdicts.one_shot(run(2000, 1, false))).verdict == FAILS
