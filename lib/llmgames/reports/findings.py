@@ -35,7 +35,7 @@ def written(
     forced = legal.groupby(level=0).median() < FORCED
     if len(legal) and legal.median() < FORCED:
         answer = answer if answer == UNDECIDED else f"In forced play: {answer[:1].lower()}{answer[1:]}"
-        share = percent(min(legal.median(), FORCED - 0.01))  # never rounded up to the limit
+        share = percent(legal.median()) if legal.median() < FORCED - 0.005 else f"{legal.median():.1%}"
         evidence += (
             f" The model was forced, with only {share} of its probability on legal moves, and may play otherwise when "
             "free."

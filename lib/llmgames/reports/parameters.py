@@ -40,7 +40,6 @@ class Parameters:
         recent = cells.since_parameters(history)
         self._listed = cells.names_set(recent) if recent else {*variables}
         self._strays = sorted(({*SETTINGS} - self._listed | cells.deleted(history)) & variables.keys())
-        self._secret = {name for cell in recent for name in cells.computed(cell)} if recent else {*variables}
         if self._strays:
             print(f"Not in the parameters cell, and so not a setting: {', '.join(self._strays)}.", file=sys.stderr)
 

@@ -159,7 +159,7 @@ def _total(counts: pd.Series) -> str:
 
 
 def _legal_share(legal: pd.Series) -> str:
-    return "not stored" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
+    return "not known" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
 
 
 def constrained(replies: pd.DataFrame) -> int:

@@ -60,16 +60,14 @@ class Study(Parameters):
         self._played, self._compares = Played(), False
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._files: dict[str, Path | list[str | Path]] = {}
-        chosen = deciding(self._in_force())
-        self._settings = digest(chosen, self.model.identity, str(self.model), self.seed, self.size)
+        self._settings = digest(deciding(self._in_force()), self.model.identity, str(self.model), self.seed, self.size)
         # Under papermill, a notebook that makes two studies means them to share a folder.
         self._run = runs.name_of_run(shared=any(cell.startswith(INJECTED) for cell in variables.get("In", [])))
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
-            shown = {name: chosen[name] for name in chosen if name in self._read or name not in self._secret}
-            if isinstance(variables.get("model"), Model):  # which has settings of its own
-                shown = {"model": str(self.model)} | shown | {"temperature": str(self.model.temperature)}
-            display.settings(shown)
+            # Only what the study has read, since any other variable may hold a key.
+            of_model = {"model": str(self.model), "temperature": str(self.model.temperature)}
+            display.settings(of_model | deciding(self._read) | of_model)
 
     @property
     def out(self) -> Path:
