@@ -156,7 +156,6 @@ def write(pages: Sequence[Page], folder: Path) -> None:
         "clean": Sanitizer(_TEXT_ONLY).sanitize,
         "png": lambda name: base64.b64encode((folder / name).read_bytes()).decode(),
         "shell": shlex.quote,
-        "joined": joined,
     }
     named = [f"{page.name}\n{page.methods}\n" for page in pages]
     (folder / "methods.txt").write_text("\n".join(named), "utf-8")

@@ -58,8 +58,9 @@ class Parameters:
         recent = cells.since_parameters(self._variables.get("In", []))
         if not recent or self._variables.get("study") is not self:  # one that is kept under another name is meant
             return
-        for name in cells.names_set(recent) & self._read.keys() | {*SETTINGS} & self._listed:
-            now = self._variables.get(name) if name in cells.names_set(recent) else None
+        listed_now = cells.names_set(recent)
+        for name in listed_now & self._read.keys() | {*SETTINGS} & self._listed:
+            now = self._variables.get(name) if name in listed_now else None
             if now is not self._read.get(name) and repr(now) != repr(self._read.get(name)):
                 raise StudyError(
                     f"{name} has changed since the study was made. Run the cells again, from the one that makes it."

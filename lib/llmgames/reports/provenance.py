@@ -86,7 +86,8 @@ def settings_sent(replies: pd.DataFrame) -> dict[str, list[str]]:
 def facts(replies: pd.DataFrame) -> dict[str, str]:
     """What one model's replies say of it."""
     sent, counts, endpoint = settings_sent(replies), troubles(replies), replies["endpoint"].iloc[0]
-    left = ", ".join(names[0] for names in _SAMPLERS if not (sent.keys() - _ignored(replies)) & {*names})
+    heeded = sent.keys() - _ignored(replies)
+    left = ", ".join(names[0] for names in _SAMPLERS if not heeded & {*names})
     systems, days = {player.get("system") for player, _, _ in _manners(replies)}, replies["time"].str[:10]
     legal = replies.drop_duplicates([*_ROUND, "seat"]).get("legal", pd.Series()).dropna()
     if len(sent.get("grammar", ())) > 1:
@@ -171,7 +172,8 @@ def differences(states: Sequence[ExperimentState], resized: Sequence[str]) -> li
     """From the paper, and from what the user asked for. `resized` names the counts that are not the paper's."""
     design, replies = [state.experiment for state in states], model_replies(states)
     others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()
-    ignored, dropped = ", ".join(names[0] for names in _SAMPLERS if names[0] in _ignored(replies)), _dropped(replies)
+    unheeded = _ignored(replies)
+    ignored, dropped = ", ".join(names[0] for names in _SAMPLERS if names[0] in unheeded), _dropped(replies)
     notes = {
         f"Settings that the server refused, and that were dropped: {dropped}.": dropped,
         f"Samplers that no request can set on this server, and that may delete rare moves: {ignored}.": ignored,
