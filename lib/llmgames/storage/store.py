@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["reading", "told_seat"], pa.bool_()),
     }
 )
+_COLUMNS, _FIELDS = frozenset(SCHEMA.names), frozenset(SCHEMA)
 _NEW_IN_FORMAT_3 = dict.fromkeys(SCHEMA.names[SCHEMA.names.index("question") :])
 _LACKING = {
     1: {"step": 1, "move_token": None, "weights": None, "provider": None} | _NEW_IN_FORMAT_3,
@@ -46,8 +48,8 @@ _LACKING = {
 _JSON_COLUMNS = {"settings": dict, "logprobs": list, "last_round": list, "weights": dict}
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _ABOUT = ["format", "key", "design"]
+_FILLED = itemgetter("format", "reply", "match", "round", "seat", "step", "attempt", "past")
 _JOURNAL_START = b'{"format": '
-_parsed = lru_cache(maxsize=256)(json.loads)
 
 
 class Draw(NamedTuple):
@@ -172,7 +174,9 @@ def _as_rows(table: pa.Table) -> list[Row]:
     """Rows share the texts that they have in common, which is most of them."""
     columns = []
     for column in table.columns:
-        if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
+        if column.null_count == len(column):
+            columns.append([None] * len(column))
+        elif pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
             coded = column.dictionary_encode().combine_chunks()
             texts = [*coded.dictionary.to_pylist(), None]
             columns.append([texts[-1 if code is None else code] for code in coded.indices.to_pylist()])
@@ -215,16 +219,17 @@ def cannot_write(path: Path, error: OSError) -> StudyError:
 def _read_parquet(path: Path) -> list[Row]:
     try:
         with path.open("rb") as file:
-            shared = [name for name in pq.read_schema(file).names if name == "design"]
-            stored = pq.ParquetFile(file, page_checksum_verification=True, read_dictionary=shared)
-            rows = _as_rows(stored.read(use_threads=False))
+            stored = pq.ParquetFile(file, page_checksum_verification=True, read_dictionary=["design"])
+            table = stored.read(use_threads=False)
+            rows = _as_rows(table)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise _damaged(path, str(error).splitlines()[0]) from None
-    rows = _checked(path, rows, in_our_types=all(field in SCHEMA for field in stored.schema_arrow))
+    rows = _checked(path, rows, in_our_types={*table.schema} <= _FIELDS)
     # Taking one of each pair would stitch matches together, and the next fold would drop the other for good.
-    if len({(Draw.of(row), row["time"]) for row in rows}) > len({Draw.of(row) for row in rows}):
+    times: dict[Draw, str] = {}
+    if any(times.setdefault(Draw.of(row), row["time"]) != row["time"] for row in rows):
         raise StudyError(
             f"{path} holds two replies to one draw, as if two files had been joined. To pool replies, put the files "
             "back as they were, one of them in a subfolder."
@@ -254,30 +259,41 @@ def _checked(path: Path, rows: list[Any], in_our_types: bool = False) -> list[Ro
     for version in (row.get("format") for row in rows if isinstance(row, dict)):
         if isinstance(version, int) and version > FORMAT:
             raise StudyError(f"{path} has format {version}, and this llmgames reads up to {FORMAT}. Upgrade llmgames.")
-    columns, named, checked = set(SCHEMA.names), _KEY.match(path.name), []
     try:
-        moves = {design: json.loads(design)["game"].get("moves") for design in {row["design"] for row in rows}}
-        legal = {design: {None, *(listed or ())} for design, listed in moves.items()}
         for row in rows:
-            row = row | _LACKING.get(row["format"], {})
-            if not columns <= row.keys() or row["key"] != (named[1] if named else rows[0]["key"]):
-                raise TypeError
-            allowed = row["move"] in legal[row["design"]] if moves[row["design"]] else _is_an_answer(row)
-            if not allowed or None in (row["format"], row["reply"], *Draw.of(row)):
+            row |= _LACKING.get(row["format"], {})
+        _require_one_experiment(rows, named[1] if (named := _KEY.match(path.name)) else None)
+        for row in rows:
+            if None in _FILLED(row) or not _is_legal(row):
                 raise _damaged(path, f"round {row['round']} of match {row['match']} has a blank or an illegal move")
-            held = {name: _parsed(row[name] or "null") for name in _JSON_COLUMNS}
-            typed = all(isinstance(held[name], kind | None) for name, kind in _JSON_COLUMNS.items())
-            if not typed or not legal[row["design"]].issuperset(held["last_round"] or ()):
-                raise TypeError
-            checked.append(row)
         if not in_our_types:
-            as_table(checked)
+            as_table(rows)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise _damaged(path, "it holds something other than this experiment's replies") from None
-    return checked
+    return rows
 
 
-def _is_an_answer(row: Row) -> bool:
+def _require_one_experiment(rows: list[Row], key: str | None) -> None:
+    """Raise TypeError unless each row has every column, and JSON of the right kind where that belongs."""
+    if not all(row.keys() >= _COLUMNS and row["key"] == (key or rows[0]["key"]) for row in rows):
+        raise TypeError
+    for name, kind in _JSON_COLUMNS.items():
+        if not all(isinstance(json.loads(text or "null"), kind | None) for text in {row[name] for row in rows}):
+            raise TypeError
+    for design, last_round in {(row["design"], row["last_round"]) for row in rows}:
+        if not {None, *_moves_in(design)}.issuperset(json.loads(last_round or "null") or ()):
+            raise TypeError
+
+
+@lru_cache(maxsize=16)
+def _moves_in(design: str) -> frozenset[str]:
+    """A game that is a function has none."""
+    return frozenset(json.loads(design)["game"].get("moves") or ())
+
+
+def _is_legal(row: Row) -> bool:
+    if moves := _moves_in(row["design"]):
+        return row["move"] is None or row["move"] in moves
     return row["text"] is not None and _is_among(row["answers"], row["move"])
 
 
