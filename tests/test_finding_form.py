@@ -1,11 +1,14 @@
 """A finding names its model and seat, says when play was forced, and is never garbled."""
 
+import math
+
 import pandas as pd
 import pytest
 
 import llmgames as lg
 from command import CHECKOUT
 from llmgames import phrases
+from server import answer
 
 ROCKY = lg.Model("rocky", chat=lambda _: "R")
 SMALL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -63,3 +66,23 @@ def test_forced_play_is_not_worded_as_the_models_own(tmp_path, found, part, forc
 def test_an_answer_is_one_of_three_sentences():
     answers = [phrases.answer(pd.Series(found, dtype=bool), "All.", "Some.") for found in ([1, 1], [0, 1], [0], [])]
     assert answers == ["All.", "Some.", "This run cannot tell.", "This run cannot tell."]
+
+
+def test_a_function_game_shows_the_probability_on_its_least_legal_list_of_answers(server, tmp_path, found):
+    def script(request):
+        chance = 0.2 if "first" in request.prompt else 0.9
+        ranked = [{"token": "yes", "logprob": math.log(chance)}, {"token": "Well", "logprob": math.log(1 - chance)}]
+        return answer(request, "yes", logprobs={"content": [ranked[0] | {"top_logprobs": ranked}]})
+
+    def game(match):
+        (seat,) = match.seats
+        yield [seat.ask(name, f"The {name} question?", ["yes", "no"]) for name in ("first", "second")]
+        seat.note(legal=True)  # the user's own column is no probability
+
+    server.script = script
+    study = lg.Study({"model": server.model(logprobs=True), "root": tmp_path, "out": tmp_path / "out"})
+    study.play(design := [lg.Experiment(game, [study.model], matches=2)])
+    study.show_legal("legal", design)
+    study.show_run("run")
+    assert pd.read_csv(tmp_path / "out/legal.csv")["Median"].item() == pytest.approx(0.2, abs=1e-3)
+    assert "median 20.0%" in (tmp_path / "out/run.csv").read_text()

@@ -8,6 +8,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 import llmgames as lg
 from llmgames.reports import conversations, pages
 from llmgames.reports.notebooks import Plan
+from llmgames.storage.replay import replay
 
 YES, NO, OPEN = "holds", "does not hold", "cannot tell"
 
@@ -53,7 +54,8 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     for rounds in 20, 80:
         design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=rounds, condition="the long one")]
         lg.Study({"model": model, "root": tmp_path, "out": tmp_path / str(rounds)}).play(design)
-        (shown,) = conversations.conversations(states := conversations.held_in(tmp_path / str(rounds), design))
+        played = replay(design, tmp_path)
+        (shown,) = conversations.conversations(states := conversations.held_in(tmp_path / str(rounds), played))
         assert (shown.title, len(shown.rounds), shown.more) == ("the long one", rounds, 0)
         sizes.append(sum(len(message.text) for each in shown.rounds for message in each.messages))
     assert sizes[1] < 4.2 * sizes[0]
@@ -62,6 +64,7 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     opening, _, ending = sent[-1].rpartition(last.text)
     assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
 
+    assert not conversations.held_in(tmp_path / "20", played)  # that report has only the start of this match
     monkeypatch.setattr(conversations, "MOST_REPLIES", 30)
     assert conversations.conversations(states)[0].more == 50
 

@@ -4,6 +4,7 @@ import json
 
 import llmgames as lg
 from llmgames.reports import methods, provenance
+from llmgames.reports.played import Played
 from llmgames.storage.replay import replay
 from server import failure, in_turn, seeded_move
 
@@ -12,9 +13,9 @@ COIN = lg.Game("coin", ["H", "T"])
 
 def described(design, root):
     lg.play_all(design, root, concurrency=1)
-    states = replay(design, root)
-    facts = provenance.what_was_run(states).iloc[:, 0]
-    return facts, methods.paragraph(provenance.model_replies(states), design), provenance.differences(states, [])
+    played = Played(replay(design, root))
+    facts = provenance.what_was_run(played).iloc[:, 0]
+    return facts, methods.paragraph(played.replies, design), provenance.differences(played)
 
 
 def test_steps_are_not_re_asking_and_one_player_is_not_void(server, tmp_path):

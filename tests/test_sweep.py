@@ -1,11 +1,12 @@
 """Sweeps on one computer and on a real Dask cluster on loopback."""
 
+import io
 import os
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT, contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
+from llmgames.reports import run
 from llmgames.reports.grid import read_grid
 from llmgames.reports.notebooks import plan
 from server import failure, seeded_move
@@ -176,3 +178,16 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
     assert tables == contents(alone / "reports", "moves.csv")
     assert len(lg.responses(shared)) == 240 <= len(server.requests) <= 240 + 2
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
+
+
+@pytest.mark.parametrize(("line", "asked"), [("", True), ("budget = 1", False)])
+def test_a_large_sweep_at_an_unknown_price_is_asked_about_only_without_budgets(
+    server, tmp_path, monkeypatch, line, asked
+):
+    monkeypatch.setattr("llmgames.playing.consent._person_at_terminal", lambda: True)
+    monkeypatch.setattr("sys.stdin", io.StringIO("no\n"))
+    study = sweep_in(tmp_path, server, f'models = ["a"]\nseeds = {[*range(9)]}\n{line}')
+    plans = [run.plan_all(cell.notebooks, cell.parameters, study) for cell in read_grid(study / "sweep.toml")]
+    with pytest.raises(lg.StudyError, match="unknown cost") if asked else nullcontext():
+        run.approve([part for each in plans for part in run.parts_of(each)], jobs=1)
+    assert sys.stdin.tell() == 3 * asked

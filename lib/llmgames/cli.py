@@ -1,6 +1,7 @@
 """The `llmgames` command. It imports the rest only once it has something to do."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ _FLAGS = ("model", "base_url", "size", "seed", "offline", "budget")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    gc.set_threshold(100_000)  # modules and replies are many small objects that last, so collecting often is wasted
     try:
         options.command(options)
     except StudyError as error:
@@ -99,7 +101,7 @@ def _run(options: argparse.Namespace) -> None:
                     f"{plan.path.stem} has no `study` and `design`, so any play of its own is not counted.", flush=True
                 )
         if options.estimate:
-            print(run.estimate(plans, root))
+            print(run.estimate(run.parts_of(plans)))
             return
         folder.check_room(plans, out)
         run.play(plans)

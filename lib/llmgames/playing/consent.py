@@ -3,28 +3,27 @@
 import builtins
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from llmgames.errors import StudyError
-from llmgames.playing.estimates import describe, estimate_rest
+from llmgames.playing.estimates import Estimate
 from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState
 
 _MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 
-def announce(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> None:
-    """Much play at an unknown cost needs the user's word: a budget, a price, or at a terminal a yes."""
-    for sentence in filter(
-        None, [*map(_changes, states), *near_misses(states, root), describe(states, root, concurrency, budget)]
-    ):
+def announce(rest: Estimate, root: Path, concurrency: int, budget: float | None) -> None:
+    notices = [*map(_changes, rest.states), *near_misses(rest.states, root), rest.in_words(root, concurrency, budget)]
+    for sentence in filter(None, notices):
         print(sentence, file=sys.stderr)
-    if not states or budget is not None or not (_in_notebook() or _person_at_terminal()):
-        return
-    rest = estimate_rest(states)
-    unpriced = rest[rest["dollars"].isna()]
-    if unpriced["draws"].sum() <= _MANY_REQUESTS and unpriced["tokens"].sum() <= _MANY_TOKENS:
+
+
+def require_consent(unbudgeted: Estimate) -> None:
+    """Much play at an unknown cost needs the user's word: a budget, a price, or at a terminal a yes."""
+    unpriced = unbudgeted.unpriced()
+    much = unpriced.requests > _MANY_REQUESTS or unpriced.tokens > _MANY_TOKENS
+    if not much or not (_in_notebook() or _person_at_terminal()):
         return
     if not _in_notebook():
         print("Nothing limits an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)

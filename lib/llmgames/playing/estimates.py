@@ -16,7 +16,7 @@ from llmgames.models.backend import Backend
 from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
 from llmgames.playing.experience import Experience
-from llmgames.playing.ledger import Ledger, require_budget
+from llmgames.playing.ledger import Ledger
 from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
@@ -62,60 +62,64 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
     It has a row an experiment, with the draws, tokens and dollars that the store under `root` does not hold.
     An unknown price is NaN. For a game that is a function it is rough, since it is rehearsed with stand-in answers.
     """
-    return estimate_rest(replay(design, root))
+    return Estimate.of(replay(design, root)).table()
 
 
-def affordable_rest(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
-    """The estimate, if play may start with this budget. What is priced counts, even beside what is not."""
-    loads = _loads(states)
-    require_budget(sum(load.dollars for own in loads for load in own if load.priced), budget)
-    return _table(states, loads)
+class Estimate:
+    """What some replayed experiments have yet to ask. `dollars` counts what is priced, even beside what is not."""
 
+    def __init__(self, loads: dict[ExperimentState, list[_Load]]) -> None:
+        self._by_state, self.states = loads, list(loads)
+        self._loads = [load for own in loads.values() for load in own]
+        self.requests = round(sum(load.requests for load in self._loads))
+        self.tokens = round(sum(load.tokens for load in self._loads))
+        self.dollars = float(sum(load.dollars for load in self._loads if load.priced))
+        self.priced = all(load.priced for load in self._loads)
 
-def estimate_rest(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    return _table(states, _loads(states))
+    @classmethod
+    def of(cls, states: Sequence[ExperimentState]) -> "Estimate":
+        wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
+        backends = {model: backend_for(model) for model in wanted}
+        experience = Experience(states, [model for model in wanted if not backends[model].pricing.free])
+        return cls({state: list(_loads_of(state, backends, experience)) for state in states})
 
+    def part(self, states: Sequence[ExperimentState]) -> "Estimate":
+        return Estimate({state: self._by_state[state] for state in states})
 
-def _table(states: Sequence[ExperimentState], all_loads: Sequence[Sequence[_Load]]) -> pd.DataFrame:
-    rows = [
-        {
-            "condition": state.experiment.title,
-            "draws": round(sum(load.requests for load in loads)),
-            "tokens": round(sum(load.tokens for load in loads)),
-            "dollars": float(sum(load.dollars for load in loads)),
-            "price": _sources(loads) + ("; a rough estimate" if loads and not state.experiment.matrix else ""),
-        }
-        for state, loads in zip(states, all_loads, strict=True)
-    ]
-    return pd.DataFrame(rows)
+    def unpriced(self) -> "Estimate":
+        return Estimate({state: [load for load in own if not load.priced] for state, own in self._by_state.items()})
 
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for state, loads in self._by_state.items():
+            own, rough = self.part([state]), "; a rough estimate" if loads and not state.experiment.matrix else ""
+            dollars = own.dollars if own.priced else math.nan
+            rows.append((state.experiment.title, own.requests, own.tokens, dollars, _sources(loads) + rough))
+        return pd.DataFrame(rows, columns=["condition", "draws", "tokens", "dollars", "price"])
 
-def describe(states: Sequence[ExperimentState], root: Path, concurrency: int, budget: float | None) -> str:
-    """The estimate in sentences, or "" if nothing is left to ask."""
-    loads = [load for own in _loads(states) for load in own]
-    if not (requests := round(sum(load.requests for load in loads))):
-        return ""
-    priced = [load for load in loads if load.priced]
-    dollars = sum(load.dollars for load in priced)
-    costs = [f"about {_money(dollars)} ({_sources(priced)})"] if dollars else []
-    if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.priced):
-        costs.append(f"unknown for {', '.join(unpriced)}")
-    tokens = sum(load.tokens for load in loads)
-    sentences = [
-        f"To play: {requests:,} request{'s' * (requests > 1)} and about {tokens:,.0f} tokens.",
-        f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
-        _time(loads, concurrency),
-    ]
-    if any(not (state.experiment.matrix or state.finished) for state in states):
-        sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
-    if budget is not None and dollars:
-        left = max(0.0, budget - Ledger(root, budget, [load.backend for load in loads]).spent())
-        if left < dollars:
-            sentences.append(
-                f"The budget has {_money(left)} left, so play will stop about {left / dollars:.0%} of the way by "
-                f"cost, which is about {int(requests * left / dollars):,} requests of average size."
-            )
-    return " ".join(sentences)
+    def in_words(self, root: Path, concurrency: int, budget: float | None) -> str:
+        """Nothing, if nothing is left to ask."""
+        loads, requests, dollars = self._loads, self.requests, self.dollars
+        if not requests:
+            return ""
+        costs = [f"about {_money(dollars)} ({_sources([load for load in loads if load.priced])})"] if dollars else []
+        if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.priced):
+            costs.append(f"unknown for {', '.join(unpriced)}")
+        sentences = [
+            f"To play: {requests:,} request{'s' * (requests > 1)} and about {self.tokens:,} tokens.",
+            f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
+            _time(loads, concurrency),
+        ]
+        if any(not (state.experiment.matrix or state.finished) for state in self.states):
+            sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
+        if budget is not None and dollars:
+            left = max(0.0, budget - Ledger(root, budget, [load.backend for load in loads]).spent())
+            if left < dollars:
+                sentences.append(
+                    f"The budget has {_money(left)} left, so play will stop about {left / dollars:.0%} of the way by "
+                    f"cost, which is about {int(requests * left / dollars):,} requests of average size."
+                )
+        return " ".join(sentences)
 
 
 def _money(dollars: float) -> str:
@@ -140,13 +144,6 @@ def _time(loads: Sequence[_Load], concurrency: int) -> str:
     measured = all(load.pace is not None for load in loads)
     basis = "at the pace of the stored replies" if measured else f"if a reply takes {_REPLY_SECONDS:g} s"
     return f"It will take about {max(1, seconds / size):,.0f} {unit}, {basis}."
-
-
-def _loads(states: Sequence[ExperimentState]) -> list[list[_Load]]:
-    wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
-    backends = {model: backend_for(model) for model in wanted}
-    experience = Experience(states, [model for model in wanted if not backends[model].pricing.free])
-    return [list(_loads_of(state, backends, experience)) for state in states]
 
 
 def _loads_of(state: ExperimentState, backends: dict[Model, Backend], experience: Experience) -> Iterator[_Load]:

@@ -18,10 +18,10 @@ from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
-from llmgames.playing.consent import announce
-from llmgames.playing.estimates import affordable_rest
+from llmgames.playing.consent import announce, require_consent
+from llmgames.playing.estimates import Estimate
 from llmgames.playing.guards import repeated_ids
-from llmgames.playing.ledger import Ledger
+from llmgames.playing.ledger import Ledger, require_budget
 from llmgames.playing.live import LiveModel, unstored
 from llmgames.playing.precedent import Precedent
 from llmgames.playing.scheduler import Scheduler
@@ -80,6 +80,7 @@ def complete(
     *,
     announced: bool = False,
 ) -> list[ExperimentState]:
+    """Replay a design and play what it lacks. A caller that has `announced` the cost has also asked for consent."""
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
     budget = None if budget is None else amount("budget", budget)
     offline = offline or reference_only()
@@ -92,23 +93,23 @@ def complete(
         if state.finished and state.recording.journal.exists() and state.recording.open():
             state.recording.close()  # a crash came between the last reply and the fold
     if unfinished := [state for state in states if not state.finished]:
-        draws = int(check_affordable(states, budget)["draws"].sum())
-        needed = _models_needed(unfinished)
+        rest, needed = Estimate.of(states), _models_needed(unfinished)
+        require_budget(rest.dollars, budget)
+        require_keys(unfinished)
         precedent.require_one_manner(needed)
         for notice in precedent.notices(needed):
             print(notice, file=sys.stderr)
         if not announced:
-            announce(states, root, concurrency, budget)
-        _draw_the_rest(unfinished, precedent, root, concurrency, budget, draws)
+            announce(rest, root, concurrency, budget)
+            require_consent(rest.part(states if budget is None else []))
+        _draw_the_rest(unfinished, precedent, root, concurrency, budget, rest.requests)
     return states
 
 
-def check_affordable(states: Sequence[ExperimentState], budget: float | None) -> pd.DataFrame:
-    """The estimate, if play may start with this budget and these keys."""
-    rest = affordable_rest(states, budget)
+def require_keys(states: Sequence[ExperimentState]) -> None:
+    """And all else that the models which will be asked need."""
     for model in _models_needed(states):
         backend_for(model).check()
-    return rest
 
 
 def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[ExperimentState]]:

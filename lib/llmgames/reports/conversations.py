@@ -6,11 +6,12 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
-from llmgames.experiments.experiment import Experiment
+import pyarrow.parquet as pq
+
 from llmgames.reports.display import result_of
 from llmgames.storage import store
-from llmgames.storage.replay import ExperimentState, replay
-from llmgames.storage.transcripts import HEADINGS, transcript_of
+from llmgames.storage.replay import ExperimentState
+from llmgames.storage.transcripts import HEADINGS, said_in
 
 MOST_REPLIES = 2_000  # the paper's longest match
 _LEAST_OMITTED = 60  # characters
@@ -21,8 +22,8 @@ class Message(NamedTuple):
     heading: str
     own: bool
     text: str
-    opens_alike: bool = False
-    ends_alike: bool = False
+    opens_alike: bool
+    ends_alike: bool
 
 
 class Round(NamedTuple):
@@ -41,11 +42,12 @@ class Conversation(NamedTuple):
     more: int  # rounds that are not shown
 
 
-def held_in(folder: Path, design: Sequence[Experiment]) -> list[ExperimentState]:
-    """The experiments of `design` in which a model has replies under `folder`."""
-    stems = {path.stem for path in store.reference_folder(folder).glob("*.parquet")}
-    held = [one for one in design if one.models and one.file_stem in stems]
-    return replay(held, folder) if held else []
+def held_in(folder: Path, states: Sequence[ExperimentState]) -> list[ExperimentState]:
+    """Those in which a model played, and whose replies are just the ones under `folder`."""
+    sizes = {path.stem: pq.read_metadata(path).num_rows for path in store.reference_folder(folder).glob("*.parquet")}
+    return [
+        one for one in states if one.experiment.models and sizes.get(one.experiment.file_stem) == len(one.replies())
+    ]
 
 
 def conversations(states: Sequence[ExperimentState]) -> list[Conversation]:
@@ -68,15 +70,14 @@ def _first_match(state: ExperimentState, anchor: str) -> Conversation:
 def _messages(state: ExperimentState, rounds: int) -> Iterator[tuple[int, Message]]:
     """A prompt that repeats a whole history would make a page grow as the square of its rounds."""
     last: dict[int, str] = {}
-    for row in transcript_of(state, 1, range(1, rounds + 1)).itertuples():
-        message = Message(row.seat, HEADINGS[row.role], row.role in ("assistant", "reasoning"), row.text)
-        if row.role == "user":
-            before, last[row.seat] = last.get(row.seat, ""), row.text
-            start = _alike(before, row.text)
-            end = _alike(before[start:][::-1], row.text[start:][::-1])
-            text = row.text[start : len(row.text) - end]
-            message = message._replace(text=text, opens_alike=bool(start), ends_alike=bool(end))
-        yield row.round, message
+    for number, seat, role, text in said_in(state, 1, range(1, rounds + 1)):
+        start = end = 0
+        if role == "user":
+            before, last[seat] = last.get(seat, ""), text
+            start = _alike(before, text)
+            end = _alike(before[start:][::-1], text[start:][::-1])
+        own = role in ("assistant", "reasoning")
+        yield number, Message(seat, HEADINGS[role], own, text[start : len(text) - end], bool(start), bool(end))
 
 
 def _alike(one: str, other: str) -> int:

@@ -36,7 +36,7 @@ def paragraph(text: str, role: str | None = None) -> None:
 
 
 def settings(chosen: Mapping[str, str]) -> None:
-    text = f"Settings in force: {'; '.join(f'{name} = {value}' for name, value in chosen.items()) or 'the defaults'}."
+    text = f"Settings in force: {'; '.join(f'{name} = {value}' for name, value in chosen.items())}."
     show(f"<p><small>{escape(text)}</small></p>", text, {"text": text, "role": "settings"})
 
 

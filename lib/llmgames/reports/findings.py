@@ -33,9 +33,9 @@ def written(
     answer, evidence = UNDECIDED if answer == "cannot tell" else answer, _filled(evidence, numbers.head(1))
     legal = played.legal_shares(moves)
     forced = legal.groupby(level=0).median() < FORCED
-    if len(legal) and legal.median() < FORCED:
+    if (median := legal.median()) < FORCED:
         answer = answer if answer == UNDECIDED else f"In forced play: {answer[:1].lower()}{answer[1:]}"
-        share = percent(legal.median()) if legal.median() < FORCED - 0.005 else f"{legal.median():.1%}"
+        share = percent(median) if median < FORCED - 0.005 else f"{median:.1%}"
         evidence += (
             f" The model was forced, with only {share} of its probability on legal moves, and may play otherwise when "
             "free."

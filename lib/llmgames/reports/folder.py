@@ -18,11 +18,13 @@ from llmgames.reports import inputs, notebooks, outputs, provenance, runs
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.outputs import MANIFEST
 from llmgames.storage import store
-from llmgames.storage.replay import replay
 
 _MOST_KERNELS = 4
 _CHECK = "from llmgames.reports.notebooks import require_as_planned\nrequire_as_planned(design, {!r})"
 _COPY = "from llmgames.reports.inputs import copy\ncopy({!r}, {!r})"
+# As in the command's own process. A kernel's last collection, as it ends, would take half a second.
+_COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); del atexit, gc"
+_KERNEL_OPTIONS = ("--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_COLLECT_SELDOM}")  # its log would bury ours
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
@@ -104,8 +106,8 @@ def plans_from(report: Path, trusted: Sequence[str], root: Path, out: Path) -> l
         try:
             notebooks.refuse_unknown(chosen, [path])
             plans.append(notebooks.plan(path, chosen | {"root": str(report.resolve()), "out": None, "offline": True}))
-            if design := plans[-1].design:
-                replay(design, report, whole=True)
+            for state in plans[-1].states:
+                state.require_finished()
         except StudyError as error:
             raise StudyError(f"With the parameters of {name} in {report / MANIFEST}: {error}") from None
     return plans
@@ -153,7 +155,7 @@ def _execute(plan: Plan, exports: Path) -> Any:
             language="python",
             kernel_manager_class=ThisInterpreter,
             progress_bar=False,
-            extra_arguments=["--log-level=CRITICAL"],  # its own log would bury ours
+            extra_arguments=list(_KERNEL_OPTIONS),
             stderr_file=sys.stderr,
             record_timing=False,
         )

@@ -10,19 +10,22 @@ import pandas as pd
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.models.manner import ROUNDED
+from llmgames.models.model import LOCAL, PYTHON
 from llmgames.phrases import joined
-from llmgames.reports import provenance
+from llmgames.reports.usage import Usage
 from llmgames.storage.draws import ATTEMPTS
 
 _GAMES = {"rps": "Rock-Paper-Scissors", "pd": "the Prisoner’s Dilemma"}
 _MOST_LISTED = 8
-_PLUMBING = ("grammar", "seed", "logprobs", "top_logprobs", "chat_template_kwargs", "slots")
+_OF_SIZE = ["key", "design", "prompt", "match", "round"]
+_PLUMBING = frozenset({"grammar", "seed", "logprobs", "top_logprobs", "chat_template_kwargs", "slots"})
 
 
 def paragraph(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
     """From the models' `replies`. Only the `design` knows its factors."""
-    players = [sentence for name, own in provenance.by_model(replies) for sentence in _player(name, own)]
-    play = [*players, *_sizes(replies), *_factors(design), *_reading(replies)] if players else ["No model was played."]
+    usage, play = Usage(replies), ["No model was played."]
+    if players := [sentence for name, own in usage.by_model() for sentence in _player(name, own)]:
+        play = [*players, *_sizes(usage.replies), *_factors(design), *_reading(usage)]
     analysis = (
         f"We used llmgames {version('llmgames')}, whose 95% intervals take the match as the independent unit unless a "
         "table names another. An interval from one match describes that match alone."
@@ -30,30 +33,28 @@ def paragraph(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
     return " ".join([*play, analysis])
 
 
-def _player(name: str, replies: pd.DataFrame) -> Iterator[str]:
-    facts = provenance.facts(replies)
-    local, served = name.startswith("local:"), facts["Served as"].rpartition("@")[2]
-    if local:
-        place = f"ran in llama.cpp at the precision {facts['Precision']} (revision {served[:7]})"
+def _player(name: str, usage: Usage) -> Iterator[str]:
+    served, hidden = usage.served_as.rpartition("@")[2], _PLUMBING
+    if usage.is_local:
+        name = name.removeprefix(LOCAL).removesuffix(f":{ROUNDED}")
+        place = f"ran in llama.cpp at the precision {usage.precision} (revision {served[:7]})"
+        hidden |= {"max_tokens"}  # a grammar's cap only fits its longest reply
     else:
-        place = "answered " + ("through Python" if facts["Endpoint"] == "python" else f"at {facts['Endpoint']}")
-        place += f" as {served}" * (served not in (name, "not reported"))
-    called = name.removeprefix("local:").removesuffix(f":{ROUNDED}") if local else name
-    yield f"{called} {place}, and gave {facts['Replies']} replies ({facts['Dates (UTC)']})."
-    sent = provenance.settings_sent(replies)
-    hidden = (*_PLUMBING, *["max_tokens"] * local)  # a grammar's cap only fits its longest reply
-    if chosen := [f"{key} {_brief(' or '.join(sent[key]))}" for key in sent if key not in hidden]:
+        place = "answered " + ("through Python" if usage.endpoint == PYTHON else f"at {usage.endpoint}")
+        place += f" as {served}" if served not in (name, "") else ""
+    yield f"{name} {place}, and gave {len(usage.replies):,} replies ({usage.dates})."
+    if chosen := [f"{key} {_brief(' or '.join(values))}" for key, values in usage.sent.items() if key not in hidden]:
         yield f"Its settings were {joined(chosen)}."
-    if "Refused, and dropped" in facts:
-        yield f"Refused by the server, and so not sent: {facts['Refused, and dropped']}."
-    if facts["Left to the server"] not in ("no sampler", "not known"):
-        yield f"Left at the server's defaults: {facts['Left to the server']}."
-    if facts["System prompt"] != "none sent":
-        yield f"The system prompt was “{_brief(facts['System prompt'])}”."
+    if usage.dropped:
+        yield f"Refused by the server, and so not sent: {usage.dropped}."
+    if usage.left_to_server:
+        yield f"Left at the server's defaults: {usage.left_to_server}."
+    if usage.system_prompts:
+        yield f"The system prompt was “{_brief(usage.system_prompts)}”."
 
 
 def _sizes(replies: pd.DataFrame) -> Iterator[str]:
-    sizes, parts = pd.DataFrame([_size(own) for _, own in replies.groupby("key")]), []
+    sizes, parts = pd.DataFrame([_size(own) for _, own in replies[_OF_SIZE].groupby("key")]), []
     for (rivals, rounds), own in sizes.groupby(["rivals", "rounds"]):
         count, games = own["matches"].sum(), [_GAMES.get(game, f"“{game}”") for game in own["game"].unique()]
         length = f"{'up to ' if own['uneven'].any() else ''}{rounds:,} rounds"
@@ -94,24 +95,24 @@ def _factors(design: Sequence[Experiment]) -> Iterator[str]:
         yield f"We varied {joined(named)}."
 
 
-def _reading(replies: pd.DataFrame) -> Iterator[str]:
+def _reading(usage: Usage) -> Iterator[str]:
+    replies = usage.replies
     yield "Each reply was a request of its own."
-    if held := provenance.constrained(replies):
+    if held := usage.constrained:
         which = "every reply" if held == len(replies) else f"{held:,} of the {len(replies):,} replies"
         yield f"A grammar or schema held {which} to the legal answers."
     if (replies[replies["ask"].isna()]["step"] > 1).any():
         yield "Where a prompt had several steps, the move was taken from the last."
     if stated := replies["weights"].count():
         yield f"For {_some(stated, 'move')} the model stated probabilities, and llmgames made the draw from them."
-    counts = provenance.troubles(replies)
-    if counts.asked:
-        yield f"For {_some(counts.asked, 'answer')} that could not be read, the model was asked which it had chosen."
-    if counts.empty:
-        yield f"Empty replies drawn again: {counts.empty:,}."
-    if counts.unread:
-        yield f"Unreadable replies drawn again, which can bias the shares: {counts.unread:,}."
-    if counts.void:
-        yield f"Void rounds, with no answer in up to {ATTEMPTS} replies: {counts.void:,} of {counts.rounds:,}."
+    if usage.asked:
+        yield f"For {_some(usage.asked, 'answer')} that could not be read, the model was asked which it had chosen."
+    if usage.empty:
+        yield f"Empty replies drawn again: {usage.empty:,}."
+    if usage.unread:
+        yield f"Unreadable replies drawn again, which can bias the shares: {usage.unread:,}."
+    if usage.void:
+        yield f"Void rounds, with no answer in up to {ATTEMPTS} replies: {usage.void:,} of {usage.rounds:,}."
     else:
         yield "No round was void."
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.reports.cells import INJECTED, assignments, code_of, computed, first_arguments, untaken
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import SETTINGS
-from llmgames.reports.study import Study
+from llmgames.reports.study import UNSEEN, Study
+from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import working_root, writing_to
 
 _EXPORTS = dict.fromkeys(["table", "verdicts", "show_run", "show_legal"], ("csv", "tex")) | {"figure": ("png", "pdf")}
@@ -68,7 +69,7 @@ def find(name: str, root: Path) -> Path:
     return paths[matches[0]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """A notebook with its parameters, checked. `study` and `design` are what its opening cells make of them."""
 
@@ -77,6 +78,7 @@ class Plan:
     study: Study | None
     design: list[Experiment]
     priced: bool = False  # whether it says what it plays, even if that is nothing
+    states: list[ExperimentState] = field(default_factory=list)  # the design, as far as it has been played
 
 
 def parameter_names(path: Path) -> list[str]:
@@ -108,6 +110,7 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     given, parameters = {name: value for name, value in chosen.items() if name in names}, {}
     with _shell() as shell:
         variables = shell.user_ns
+        variables[UNSEEN] = True
         for number, (source, tags) in enumerate(cells[: last + 1], 1):
             variables["In"].append(source)  # as in a kernel, where a study finds its parameters cell there
             try:
@@ -129,7 +132,8 @@ def plan(path: Path, chosen: Mapping[str, Any]) -> Plan:
     unplain = {name for source, tags in cells if "parameters" in tags for name in computed(source)}
     for name in unplain - {*chosen, "out", *read}:  # the kernel will compute it again
         parameters.pop(name, None)
-    return Plan(path, parameters, study, as_design(design) if design else [], bool(study) and design is not None)
+    experiments, priced = as_design(design) if design else [], bool(study) and design is not None
+    return Plan(path, parameters, study, experiments, priced, replay(design, study.root) if study and design else [])
 
 
 def fingerprint(design: Sequence[Experiment]) -> str:

@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class Run(NamedTuple):
 
     name: str
     subject: str | None  # the model, its settings and the seed
-    stored: frozenset[str] = frozenset()  # the files of replies that its store holds, and so may lose their copies
+    store: Sequence[Path] = ()  # its folders. Only replies that are there may lose their copies
 
 
 class _Entry(NamedTuple):
@@ -136,7 +136,9 @@ def _after(run: Run, draft: Path, out: Path) -> dict[str, _Entry]:
 
     def displaced(name: str, entry: _Entry) -> bool:
         foreign = bool(run.subject) and entry.subject not in (None, run.subject) and not entry.run.endswith(run.name)
-        return foreign and Path(name).name in run.stored if _holds_replies(name) else foreign or entry.run in replaced
+        if _holds_replies(name):
+            return foreign and any((folder / Path(name).name).exists() for folder in run.store)
+        return foreign or entry.run in replaced
 
     kept = {name: entry for name, entry in listed.items() if not displaced(name, entry)}
     if any(entry.run not in replaced for name, entry in listed.items() if name not in kept):

@@ -4,6 +4,7 @@ import base64
 import html
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,6 @@ _TEXT_ONLY = replace(
     remove_with_content=frozenset({"style"}),
 )
 _PAPER, _FURTHER, _OWN = _PARTS = "The paper's experiments", "Further studies", "Your own studies"
-_REPLY = ["key", "match", "round", "seat", "step", "attempt"]  # two conditions may share one
 _OWN_DATA = "05_your_own_data"
 
 
@@ -50,11 +50,11 @@ class Page:
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
         self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
         self.contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', prose)
-        states = held_in(exports, plan.design)
+        states = held_in(exports, plan.states)
         self.conversations = conversations(states)
         listed = {one.file for one in self.conversations}
         self.other_files = sorted({path.name for path in exports.glob("data/reference/*.parquet")} - listed)
-        replies = responses(exports) if self.other_files else replies_of(states).drop_duplicates(_REPLY)
+        replies = responses(exports) if self.other_files else replies_of(states)
         replies = replies.query("endpoint != 'bot'")
         self.models = _models(plan.design) or replies["model"].unique().tolist()
         self.methods = methods.paragraph(replies, plan.design)
@@ -108,13 +108,10 @@ class Group(NamedTuple):
         return joined(self.models) if self.models else "Play from a file, or by bots"
 
     @property
-    def verdicts(self) -> dict[str, list[str]]:
-        """The claims under each verdict, if they were judged for one model."""
-        found: dict[str, list[str]] = {}
-        for mark in (mark for page in self.pages for mark in page.marks("verdicts") if "Verdict" in mark["head"]):
-            for row in mark["rows"]:
-                found.setdefault(row[mark["head"].index("Verdict")], []).append(row[0])
-        return found
+    def verdicts(self) -> Counter[str]:
+        """How many claims have each verdict, if they were judged for one model."""
+        marks = [mark for page in self.pages for mark in page.marks("verdicts") if "Verdict" in mark["head"]]
+        return Counter(row[mark["head"].index("Verdict")] for mark in marks for row in mark["rows"])
 
     @property
     def differences(self) -> list[str]:

@@ -1,21 +1,22 @@
 """What a study has played, and so what may be said of whose play a table is."""
 
-import json
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from llmgames.experiments.experiment import Experiment
 from llmgames.models.manner import manner_of
 from llmgames.origin import models_in
 from llmgames.phrases import joined
-from llmgames.storage.policy import policy_of
+from llmgames.storage.policy import legal_share
+from llmgames.storage.records import replies_of
 from llmgames.storage.replay import ExperimentState
-from llmgames.storage.store import Row
-from llmgames.storage.tables import moves_of
+from llmgames.storage.tables import moves_of, settings_by_seat
 
+PLACE = ["condition", "match", "round", "seat"]
 _KEYS = ["player_id", "player", "condition"]
 
 
@@ -30,19 +31,27 @@ class Played:
         return moves_of(self.states)
 
     @cached_property
-    def policy(self) -> pd.DataFrame:
-        return policy_of(self.states, self.moves)
+    def replies(self) -> pd.DataFrame:
+        return replies_of(self.states)
+
+    @cached_property
+    def legal(self) -> pd.DataFrame:
+        """Whose each row is, and how much probability its model had on legal answers, where that is known."""
+        shares = [legal_share(line) for state in self.states for line in state.lines]
+        return self.moves[[*PLACE, "player_id", "player", "attempts"]].assign(legal=shares)
 
     @cached_property
     def seats(self) -> pd.DataFrame:
         """A row for each seat of each experiment. A bot has no `model`."""
-        columns = ["condition", "seat", "seats", "unique", "model", "precision", "held"]
-        if not self.states:
-            return pd.DataFrame(columns=[*_KEYS[:2], *columns])
-        rows = [(place, *row) for place, state in enumerate(self.states) for row in _seats(state)]
-        sizes = [sum(len(course.lines) for course in state.matches) for state in self.states]
-        named = self.moves[[*_KEYS, "seat"]].assign(place=np.repeat(range(len(sizes)), sizes))
-        return named.drop_duplicates().merge(pd.DataFrame(rows, columns=["place", *columns]))
+        columns = [*_KEYS, "seat", "seats", "unique", "model", "precision", "held"]
+        first_rows = accumulate((len(state.lines) for state in self.states), initial=0)
+        starts = dict(zip(self.states, first_rows, strict=False))
+        names = self.moves[_KEYS].to_numpy() if self.states else []
+        rows = [
+            (*names[starts[state] + seat - 1], seat, *_about(state.experiment, seat, settings))
+            for state, seat, settings in settings_by_seat(self.states)
+        ]
+        return pd.DataFrame(rows, columns=columns)
 
     def model_of(self, table: pd.DataFrame) -> str | None:
         """The one model whose play this is. None if there are several, or if the table cannot show it."""
@@ -84,20 +93,10 @@ class Played:
     def legal_shares(self, moves: pd.DataFrame) -> pd.Series:
         """For each of these rows that a grammar held, by condition: how much probability was on legal answers."""
         held = self._seats_in(moves).query("held")[["condition", "seat"]]
-        place = [name for name in ("condition", "match", "round", "seat") if name in moves]
         if held.empty:
             return pd.Series(dtype=float)
-        return self._legal.merge(held).merge(moves[place].drop_duplicates()).set_index("condition")["legal"].dropna()
-
-    @cached_property
-    def _legal(self) -> pd.DataFrame:
-        """A policy is of matrix games. In any other, each ask with a list of choices counts."""
-        legal = self.policy[["condition", "match", "round", "seat", "legal"]]
-        own = [
-            (state.experiment.title, row["match"], row["round"], row["seat"], _on_choices(row))
-            for state in self.states if not state.experiment.matrix for row in state.replies()
-        ]  # fmt: skip
-        return pd.concat([legal, pd.DataFrame(own, columns=legal.columns)] if own else [legal])
+        rows = self.legal.merge(held).merge(moves.filter(PLACE).drop_duplicates())
+        return rows.set_index("condition")["legal"].dropna()
 
     def _seats_in(self, moves: pd.DataFrame) -> pd.DataFrame:
         keys = ["player_id", "condition", "seat"]
@@ -107,17 +106,12 @@ class Played:
         return seats.merge(moves[keys].dropna().drop_duplicates().astype(seats[keys].dtypes))
 
 
-def _seats(state: ExperimentState) -> Iterator[tuple[object, ...]]:
-    one = state.experiment
-    firsts = {row["seat"]: row for row in state.recording.rows.values() if row["attempt"] == 1}
-    # A title that we made holds the experiment's key. One such as "control" could be any model's.
-    shared = len(one.players), one.key[:8] in one.title
-    for seat in range(1, len(one.players) + 1):
-        model = one.models.get(seat)
-        settings = json.loads(firsts[seat]["settings"] or "{}") if model and seat in firsts else {}
-        precision = manner_of(model.identity, settings).get("precision") if model and settings else None
-        held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
-        yield one.title, seat, *shared, model and str(model), precision, held
+def _about(one: Experiment, seat: int, settings: dict[str, Any]) -> tuple[object, ...]:
+    model = one.models.get(seat)
+    unique = one.key[:8] in one.title  # a title that we made holds the key. One such as "control" could be any model's
+    precision = manner_of(model.identity, settings).get("precision") if model and settings else None
+    held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
+    return len(one.players), unique, model and str(model), precision, held
 
 
 def _where(seats: pd.DataFrame) -> list[str]:
@@ -129,14 +123,6 @@ def _where(seats: pd.DataFrame) -> list[str]:
     if not taken.all():
         return [f"in seat {shared['seat'].iloc[0]}"]
     return ["in both seats" if shared["seats"].max() == 2 else "in every seat"]
-
-
-def _on_choices(row: Row) -> float:
-    choices = json.loads(row["answers"] or "null")
-    if not (isinstance(choices, list) and row["logprobs"]):
-        return math.nan
-    candidates = json.loads(row["logprobs"])
-    return sum(math.exp(chance) for text, chance in candidates if text and any(c.startswith(text) for c in choices))
 
 
 def _only(models: set[str]) -> str | None:

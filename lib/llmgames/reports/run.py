@@ -2,24 +2,24 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from llmgames import phrases, stats
 from llmgames.paper.design import NOTEBOOKS
-from llmgames.playing.consent import announce
-from llmgames.playing.estimates import ASSUMPTIONS, describe, estimate_rest
+from llmgames.playing.consent import announce, require_consent
+from llmgames.playing.estimates import ASSUMPTIONS, Estimate
 from llmgames.playing.ledger import require_budget
-from llmgames.playing.runner import check_affordable, complete
+from llmgames.playing.runner import complete, require_keys
 from llmgames.reports import notebooks
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.study import Study
 from llmgames.storage.neighbours import near_misses
-from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.replay import ExperimentState
 from llmgames.storage.tables import moves_of
 
 _MOST_CONDITIONS, _MOST_MOVES = 8, 3  # that fit a terminal
@@ -32,53 +32,73 @@ def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> lis
     return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
 
 
-def replayed(plans: Sequence[Plan]) -> Iterator[tuple[Plan, Study, list[ExperimentState]]]:
+class Part(NamedTuple):
+    """The experiments that one notebook, or one cell of a sweep, would pay for."""
+
+    name: str
+    study: Study
+    states: list[ExperimentState]
+
+
+def parts_of(plans: Sequence[Plan]) -> list[Part]:
     """An experiment that two notebooks share counts for the first."""
-    seen = set()
+    seen: set[tuple[str, int, int]] = set()
+    parts = []
     for plan in plans:
-        fresh = [e for e in plan.design if (e.key, e.rounds, e.matches) not in seen]
-        seen |= {(e.key, e.rounds, e.matches) for e in fresh}
-        if plan.study and fresh:
-            yield plan, plan.study, replay(fresh, plan.study.root)
+        sized = {(one.experiment.key, one.experiment.rounds, one.experiment.matches): one for one in plan.states}
+        if plan.study and (fresh := [state for size, state in sized.items() if size not in seen]):
+            parts.append(Part(plan.path.stem, plan.study, fresh))
+        seen |= sized.keys()
+    return parts
 
 
-def estimate(plans: Sequence[Plan], root: Path) -> str:
-    parts = {plan.path.stem: states for plan, _, states in replayed(plans)}
-    study = next((plan.study for plan in plans if plan.study), None)
-    return describe_rest(parts, root, study.concurrency if study else 1, study.budget if study else None)
+def _states(parts: Iterable[Part]) -> list[ExperimentState]:
+    return [state for part in parts for state in part.states]
 
 
-def describe_rest(
-    parts: Mapping[str, Sequence[ExperimentState]], root: Path, concurrency: int, budget: float | None
-) -> str:
-    """What is still to play: a row for each notebook or cell, and then the whole in words."""
-    states = [state for own in parts.values() for state in own]
-    if not (whole := describe(states, root, concurrency, budget)):
+def estimate(parts: Sequence[Part], jobs: int | None = None) -> str:
+    """What is still to play: a row for each name, and then the whole in words."""
+    rest = Estimate.of(_states(parts))
+    if not rest.requests:
         return "Nothing to play: the store holds every reply that the designs need."
-    rests = {name: estimate_rest(own)[["draws", "tokens", "dollars"]].sum(skipna=False) for name, own in parts.items()}
-    rows = pd.DataFrame(rests | {"Total": sum(rests.values())}).T.set_axis(["Requests", "Tokens", "Dollars"], axis=1)
-    table = rows.to_string(formatters=["{:,.0f}".format, "{:,.0f}".format, "{:,.4f}".format], na_rep="unknown")
-    return "\n".join([table, *near_misses(states, root), whole, ASSUMPTIONS])
+    rests = {part.name: rest.part(_states(other for other in parts if other.name == part.name)) for part in parts}
+    rows = {
+        name: (f"{own.requests:,}", f"{own.tokens:,}", f"{own.dollars:,.4f}" if own.priced else "unknown")
+        for name, own in (rests | {"Total": rest}).items()
+    }
+    table = pd.DataFrame(rows, ["Requests", "Tokens", "Dollars"]).T.to_string()
+    root, concurrency, budget = _terms(parts[0].study, jobs)
+    return "\n".join([table, *near_misses(rest.states, root), rest.in_words(root, concurrency, budget), ASSUMPTIONS])
+
+
+def _terms(study: Study, jobs: int | None) -> tuple[Path, int, float | None]:
+    """A sweep runs so many `jobs` at once. Each cell keeps its own budget, so the whole has none."""
+    return study.root, study.concurrency * (jobs or 1), None if jobs else study.budget
+
+
+def approve(parts: Sequence[Part], jobs: int | None = None) -> None:
+    """Say what all the play will take, and refuse it unless what has no budget is cheap or has the user's word."""
+    rest = Estimate.of(_states(parts))
+    unbudgeted = rest.part(_states(part for part in parts if part.study.budget is None))
+    require_budget(unbudgeted.dollars, None)
+    announce(rest, *_terms(parts[0].study, jobs))
+    require_consent(unbudgeted)
 
 
 def play(plans: Sequence[Plan]) -> None:
     """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
-    dollars, unfinished, wanted = 0.0, [], []
-    for plan, study, states in replayed(plans):
-        if study.offline:
-            for experiment in states:
-                experiment.require_finished()
-        elif not all(experiment.finished for experiment in states):
-            dollars += check_affordable(states, study.budget)["dollars"].sum()
-            unfinished.append((plan, study))
-            wanted += states
-    for _, study in unfinished:
-        require_budget(dollars, study.budget)
-    for _, study in unfinished[:1]:
-        announce(wanted, study.root, study.concurrency, study.budget)
-    for plan, study in unfinished:
-        print(f"Playing {plan.path.stem}", file=sys.stderr)
-        _glimpse(complete(plan.design, study.root, False, study.concurrency, study.budget, announced=True))
+    owing = [part for part in parts_of(plans) if not all(state.finished for state in part.states)]
+    for state in _states(part for part in owing if part.study.offline):
+        state.require_finished()
+    if owing:
+        require_keys(_states(owing))
+        approve(owing)
+    for plan in plans:
+        if (study := plan.study) and not all(state.finished for state in plan.states):
+            print(f"Playing {plan.path.stem}", file=sys.stderr)
+            terms = study.root, study.offline, study.concurrency, study.budget
+            plan.states = complete(plan.design, *terms, announced=True)
+            _glimpse(plan.states)
 
 
 def _glimpse(states: Sequence[ExperimentState]) -> None:

@@ -18,7 +18,7 @@ from llmgames.models.model import PYTHON, Model
 from llmgames.origin import models_of_figure, noted
 from llmgames.paper import design as paper
 from llmgames.paper.tables import Table
-from llmgames.playing.estimates import describe
+from llmgames.playing.estimates import Estimate
 from llmgames.playing.runner import complete
 from llmgames.reports import display, export, findings, outputs, provenance, runs
 from llmgames.reports.cells import INJECTED
@@ -29,6 +29,7 @@ from llmgames.reports.played import Played
 from llmgames.storage import store
 from llmgames.storage.replay import replay
 
+UNSEEN = "_llmgames_unseen"  # a variable that is true where nobody sees what the cells show
 _SIZES = ("quick", "paper")
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
 
@@ -91,11 +92,8 @@ class Study(Parameters):
             runs.claim(self._plain_folder(), self._settings)
         about_model = self._played.states and not self._compares
         subject = digest(self.model.identity, str(self.model), self.seed) if about_model else None
-        stored = frozenset(path.name for folder in store.readable_folders(self.root) for path in folder.glob("*"))
-        with (
-            store.writing_to(self.out / "exports"),
-            outputs.draft_for(self.out, Run(self._run, subject, stored)) as draft,
-        ):
+        run = Run(self._run, subject, store.readable_folders(self.root))
+        with store.writing_to(self.out / "exports"), outputs.draft_for(self.out, run) as draft:
             yield draft
 
     def count(self, name: str, quick: int, paper: int) -> int:
@@ -180,7 +178,9 @@ class Study(Parameters):
         """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
         self._require_as_read()
         display.experiments(as_design(design))
-        if not self.offline and (rest := describe(replay(design, self.root), self.root, self.concurrency, self.budget)):
+        if self.offline or self._variables.get(UNSEEN):
+            return
+        if rest := Estimate.of(replay(design, self.root)).in_words(self.root, self.concurrency, self.budget):
             display.paragraph(rest)
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
@@ -280,11 +280,11 @@ class Study(Parameters):
         parts = {
             part: as_design(own) for part, own in (design if isinstance(design, Mapping) else {"": design}).items()
         }
-        whole = self._replayed([one for own in parts.values() for one in own], or_more=True).policy
+        whole = self._replayed([one for own in parts.values() for one in own], or_more=True).legal
         named = pd.DataFrame(
             [(part, one.title) for part in parts for one in parts[part]], columns=["part", "condition"]
         )
-        policy = named.merge(whole.drop(columns="part", errors="ignore"))
+        policy = named.merge(whole)
         if policy["legal"].isna().all():
             return self.say("No probabilities were stored with these replies.")
         if isinstance(design, Mapping):
@@ -298,7 +298,8 @@ class Study(Parameters):
 
     def _replayed(self, design: Sequence[Experiment], or_more: bool = False) -> Played:
         """From what this study has played, if that holds all of `design`."""
-        states = [state for state in self._played.states if any(state.experiment is one for one in design)]
+        wanted = set(map(id, design))
+        states = [state for state in self._played.states if id(state.experiment) in wanted]
         if len(states) < len({(one.title, one.key) for one in design}):
             return Played(replay(design, self.root, whole=True))
         return self._played if or_more else Played(states)
@@ -308,13 +309,13 @@ class Study(Parameters):
         resized = [
             f"{name} is {n:,}, where the full size is {full:,}" for name, (n, full) in self._sizes.items() if n != full
         ]
-        notes = provenance.differences(self._so_far().states, resized)
+        notes = provenance.differences(self._so_far(), resized)
         display.differences(notes or ["The model, prompts, history and size are the paper's."])
 
     def show_run(self, name: str) -> None:
         """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
         played = self._so_far()
-        self.table(name, noted(provenance.what_was_run(played.states, played.policy), played.moves), "What was run.")
+        self.table(name, noted(provenance.what_was_run(played), played.moves), "What was run.")
 
     def _so_far(self) -> Played:
         if not self._played.states:

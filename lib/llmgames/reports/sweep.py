@@ -12,12 +12,8 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from llmgames.errors import StudyError, whole_number
-from llmgames.playing.consent import announce
-from llmgames.playing.estimates import estimate_rest
-from llmgames.playing.ledger import require_budget
 from llmgames.reports import run
 from llmgames.reports.grid import Cell, read_grid
-from llmgames.storage.replay import ExperimentState
 
 # A cell ends with the process that started it, so that a killed worker leaves nothing behind that spends.
 _CELL = """
@@ -36,21 +32,18 @@ import llmgames.__main__
 def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
     cells, jobs = read_grid(file), whole_number("jobs", jobs)
     failures: dict[str, str] = {}
-    parts: dict[str, list[ExperimentState]] = {}
-    unbudgeted, concurrency = 0.0, 1
+    parts: list[run.Part] = []
     for cell in cells:
         try:
-            for _, study, own in run.replayed(run.plan_all(cell.notebooks, cell.parameters, root)):
-                unbudgeted += estimate_rest(own)["dollars"].sum() if study.budget is None else 0
-                parts[cell.name], concurrency = parts.get(cell.name, []) + own, study.concurrency * jobs
+            plans = run.plan_all(cell.notebooks, cell.parameters, root)
+            parts += [part._replace(name=cell.name) for part in run.parts_of(plans)]
         except StudyError as error:
             failures[cell.name] = str(error)
-    # Each cell keeps its own budget, so the whole has none to be measured against.
     if estimate_only:
-        print(run.describe_rest(parts, root, concurrency, None))
+        print(run.estimate(parts, jobs))
     elif len(failures) < len(cells):
-        require_budget(unbudgeted, None)
-        announce([state for own in parts.values() for state in own], root, concurrency, None)
+        if parts:
+            run.approve(parts, jobs)
         with _executor(jobs, scheduler) as executor:
             failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
     if failures:

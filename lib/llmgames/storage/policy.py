@@ -3,7 +3,7 @@
 import json
 import math
 import string
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -35,34 +35,37 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     states = replay(design, root, whole=True)
     if not any(state.experiment.matrix for state in states):
         raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
-    return noted(table := policy_of(states), table)
-
-
-def policy_of(states: Sequence[ExperimentState], moves: pd.DataFrame | None = None) -> pd.DataFrame:
-    """`moves` is the table of the states, if it is at hand."""
-    moves = moves_of(states) if moves is None else moves
-    found = pd.concat([_of_experiment(state) for state in states], ignore_index=True)
-    return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
+    moves, found = moves_of(states), pd.concat(map(_of_experiment, states), ignore_index=True)
+    table = moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
+    return noted(table, table)
 
 
 def _of_experiment(state: ExperimentState) -> pd.DataFrame:
     game, values = state.experiment.matrix, []
-    for line in (line for course in state.matches for played in course.rounds for line in played.lines):
-        row = _draw_of(line) if game else None
-        found = _probabilities(line.forms["move"], row) if row else {}
+    for line in state.lines:
+        form, row = next(_draws_of(line), (None, None)) if game else (None, None)
+        found = _probabilities(form, row) if form and row else {}
         values.append(found | {"temperature": _temperature(row)} if row and found else {})
     columns = [*(f"p_{move}" for move in (game.moves if game else ())), "legal", "temperature"]
     return pd.DataFrame(values, columns=columns, dtype=float)
 
 
-def _draw_of(line: Line) -> Row | None:
-    """The reply to a follow-up question shows no policy. If it gave no move, the draw still shows what was legal."""
-    if not line.replies or line.replies[-1]["endpoint"] == "bot" or "move" not in line.forms:
-        return None
-    attempts = [row for row in line.replies if row["step"] == line.replies[-1]["step"]]
-    if not any(row["question"] for row in attempts):
-        return attempts[-1]
-    return attempts[0] if line.values["move"] is None else None
+def legal_share(line: Line) -> float:
+    """How much probability a row's model had on legal answers: the least, if it chose from several lists."""
+    found = (_probabilities(form, row) for form, row in _draws_of(line))
+    return min((each["legal"] for each in found if "legal" in each), default=math.nan)
+
+
+def _draws_of(line: Line) -> Iterator[tuple[Form, Row]]:
+    """The reply to a follow-up question shows no policy. If it gave no answer, the draw still shows what was legal."""
+    for name, form in line.forms.items():
+        own = [row for row in line.replies if row["ask"] in (None, name) and row["endpoint"] != "bot"]
+        if own and isinstance(form.answers, Choices):
+            attempts = [row for row in own if row["step"] == own[-1]["step"]]
+            if not any(row["question"] for row in attempts):
+                yield form, attempts[-1]
+            elif line.values[name] is None:
+                yield form, attempts[0]
 
 
 def _temperature(row: Row) -> float | None:
@@ -85,7 +88,7 @@ def _probabilities(form: Form, row: Row) -> dict[str, float]:
     if listed > 1 + _NEGLIGIBLE or [chance for _, chance in candidates] == [1]:  # a server's placeholders
         return {}
     shown, settings = form.answers, json.loads(row["settings"])
-    assert isinstance(shown, Choices) and form.meanings
+    assert isinstance(shown, Choices)
     mass, shared, unlisted = dict.fromkeys(shown.values, 0.0), 0.0, set(shown.values)
     for token, chance in candidates:
         started = _moves_started(token, shown, "grammar" in settings)
@@ -103,7 +106,7 @@ def _probabilities(form: Form, row: Row) -> dict[str, float]:
     known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
     if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
         return known
-    shares = zip(form.meanings.values(), mass.values(), strict=True)
+    shares = zip(form.meanings.values() if form.meanings else shown.values, mass.values(), strict=True)
     return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
 
 

@@ -10,7 +10,7 @@ from llmgames.experiments.cast import Cast
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.experiments.match import Ask
+from llmgames.experiments.match import Ask, Line
 from llmgames.experiments.prompter import needs_telling
 from llmgames.experiments.rehearsal import StandIn
 from llmgames.experiments.seats import BotSeat
@@ -59,6 +59,11 @@ class ExperimentState:
     def finished(self) -> bool:
         return all(course.finished for course in self.matches)
 
+    @property
+    def lines(self) -> list[Line]:
+        """One for each row of the moves table, once the experiment is finished."""
+        return [line for course in self.matches for line in course.lines]
+
     def outlook(self, words: int) -> list[tuple[float, list[Ask]]]:
         """What models will yet be asked in some rehearsed matches, each with how many matches it stands for."""
         stage = words, len(self.recording.rows)
@@ -100,7 +105,7 @@ class ExperimentState:
 
     def replies(self) -> list[Row]:
         """The stored replies that these matches used, those that were followed up included."""
-        return [row for course in self.matches for line in course.lines for row in line.replies]
+        return [row for line in self.lines for row in line.replies]
 
     def require_finished(self) -> None:
         for course in self.matches:

@@ -17,6 +17,7 @@ from llmgames.experiments.match import Line
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
 from llmgames.models.manner import manner_of
+from llmgames.models.model import Model
 from llmgames.storage.replay import ExperimentState
 
 
@@ -39,24 +40,27 @@ def _cast(frame: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
     return frame
 
 
-def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[players.Player, dict[str, Any]]]:
-    """A seat that was never asked, as a dictator's partner is not, has the manner of its model's other seats."""
+def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[ExperimentState, int, dict[str, Any]]]:
+    """Each seat, with the stored settings of a draw. One that was never asked has those of its model's other seats."""
     settings = [
         {row["seat"]: row["settings"] for row in state.recording.rows.values() if row["attempt"] == 1}
         for state in states
     ]
-    elsewhere: dict[tuple[str, str], str] = {}
-    for state, own in zip(states, settings, strict=True):
-        elsewhere |= {model.place: own[seat] for seat, model in state.experiment.models.items() if seat in own}
-    for state, own in zip(states, settings, strict=True):
-        models = state.experiment.models
-        beside = {model.place: own[seat] for seat, model in models.items() if seat in own}
+    by_model = [
+        {model.place: own[seat] for seat, model in state.experiment.models.items() if seat in own}
+        for state, own in zip(states, settings, strict=True)
+    ]
+    anywhere = {place: stored for beside in by_model for place, stored in beside.items()}
+    for state, own, beside in zip(states, settings, by_model, strict=True):
         for seat, player in enumerate(state.experiment.players, 1):
-            if model := models.get(seat):
-                stored = own.get(seat) or beside.get(model.place) or elsewhere.get(model.place)
-                yield player, manner_of(model.identity, json.loads(stored or "{}"))
-            else:
-                yield player, {}
+            place = player.place if isinstance(player, Model) else ("", "")
+            yield state, seat, json.loads(own.get(seat) or beside.get(place) or anywhere.get(place) or "{}")
+
+
+def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[players.Player, dict[str, Any]]]:
+    for state, seat, settings in settings_by_seat(states):
+        player = state.experiment.players[seat - 1]
+        yield player, manner_of(player.identity, settings) if isinstance(player, Model) else {}
 
 
 def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.DataFrame:
@@ -76,9 +80,7 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
     if first.matrix:
         played = table.typed(played, first.matrix)
     else:
-        played = _with_answers(
-            played, [line for course in seated[0][0].matches for line in course.lines], len(first.players)
-        )
+        played = _with_answers(played, seated[0][0].lines, len(first.players))
         if _worded_apart(seated[0][0]):
             played["game_type"] = table.ASYMMETRIC
     played["other_move"] = played["other_move"].astype(played["move"].dtype)

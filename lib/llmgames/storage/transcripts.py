@@ -1,7 +1,7 @@
 """A match as a conversation: as it would be sent, or as it was."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,18 +91,22 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
 
 
 def transcript_of(state: ExperimentState, match: int, rounds: range | None = None) -> Transcript:
-    heard: list[tuple[Request, Row]] = []
-    state.course(match, listen=lambda *pair: heard.append(pair)).advance()
-    exchanges = [
-        (request.ask, request.question().messages[-1]["content"], row)
-        for request, row in heard
-        if not request.seat.bot and (rounds is None or row["round"] in rounds)
-    ]
-    rows = [(state.experiment.title, match, *message) for message in _messages(state.experiment, exchanges)]
+    rows = [(state.experiment.title, match, *said) for said in said_in(state, match, rounds)]
     return Transcript(rows, columns=_COLUMNS)
 
 
-def _messages(experiment: Experiment, exchanges: Sequence[tuple[Ask, str, Row]]) -> Iterator[_Said]:
+def said_in(state: ExperimentState, match: int, rounds: range | None = None) -> Iterator[_Said]:
+    heard: list[tuple[Request, Row]] = []
+    state.course(match, listen=lambda *pair: heard.append(pair)).advance()
+    exchanges = (
+        (request.ask, request.question().messages[-1]["content"], row)
+        for request, row in heard
+        if not request.seat.bot and (rounds is None or row["round"] in rounds)
+    )
+    return _messages(state.experiment, exchanges)
+
+
+def _messages(experiment: Experiment, exchanges: Iterable[tuple[Ask, str, Row]]) -> Iterator[_Said]:
     systems = {seat: model.system for seat, model in experiment.models.items()}
     for ask, sent, row in exchanges:
         before = {"system": systems.pop(ask.seat, None), "user": sent, "reasoning": row.get("reasoning")}
