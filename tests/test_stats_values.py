@@ -170,6 +170,15 @@ def test_compare_is_second_minus_first_and_allows_for_seats_that_share_rounds():
     assert together["low"] < separate["low"] < separate["high"] < together["high"]
 
 
+@pytest.mark.parametrize("label", [np.nan, [1, 2]])
+def test_compare_keeps_a_group_whose_label_is_missing_or_a_list(label):
+    seats = {"a": ("RRRP", "RRRP"), "b": ("RPPP", "RPPP")}
+    moves = pd.concat(written(*seats[arm], condition=f"{arm}{at}", arm=arm) for at in (0, 1) for arm in seats)
+    moves["top_p"] = [0.5] * 16 + [label] * 16
+    rock = stats.compare(moves, "arm", "a", "b", by="top_p").query("measure == 'R'")
+    assert rock["difference"].tolist() == [-0.5, -0.5]
+
+
 def test_rolling_covers_the_window_that_ends_at_each_round():
     curves = stats.rolling(written("RRPP", "RP-P"), window=2).pivot(index="round", columns="measure", values="share")
     assert curves["R"].to_dict() == approx({2: 3 / 4, 3: 1 / 3, 4: 0})

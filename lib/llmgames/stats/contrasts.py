@@ -1,5 +1,6 @@
 """Differences: between two conditions, and between early and late rounds."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
@@ -7,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, joint, taken
+from llmgames.codes import Columns, codes_of, firsts, joint, taken
 from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.frequencies import distance, move_shares
-from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
+from llmgames.stats.groups import Play, Row, groups, labelled, of_games, records, tabulate
 from llmgames.stats.results import tied, won
 from llmgames.stats.uncertainty import Interval, Mean, mean
 
@@ -39,13 +40,14 @@ def compare(
     # Whole matches are kept, so that a side which is one player still sees its opponent.
     moves = moves[compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any").to_numpy()]
     labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, names(by))
-    others = design.other_factors(moves, [column])
-    sides: dict[tuple, dict[Hashable, Play]] = {}
-    for label, play in groups(moves, labels.assign(**{column: moves[column].array})):
-        value = label.pop(column)
-        sides.setdefault(tuple(label.items()), {})[value] = play
+    labels = labels.drop(columns=column, errors="ignore")
+    others, group = design.other_factors(moves, [column]), codes_of(labels)
+    # Sides are paired by code, since a label that is missing does not equal itself.
+    sides: dict[int, dict[Hashable, Play]] = defaultdict(dict)
+    for part, play in groups(moves, pd.DataFrame({"group": group, "value": moves[column].array})):
+        sides[part["group"]][part["value"]] = play
     rows, games = [], []
-    for key, side in sides.items():
+    for label, side in zip(records(labels, firsts(group)), sides.values(), strict=True):
         if first in side and second in side:
             games.append((side[first].game, side[first].legal))
             one, other = _within_factors(side[first], side[second], others, column)
@@ -54,7 +56,7 @@ def compare(
             correlation = -1 if np.isin(units, other_units).any() else 0
             for row in contrast({"first": one, "second": other}, level, correlation=correlation):
                 untold = row["matches"] == 1 and not np.array_equal(units, other_units)
-                rows.append(labelled(dict(key), row | ({"low": np.nan, "high": np.nan} if untold else {})))
+                rows.append(labelled(label, row | ({"low": np.nan, "high": np.nan} if untold else {})))
     if not rows:
         raise StudyError(f"No group has both {first!r} and {second!r}. Take a column out of by=.")
     return of_games(pd.DataFrame(rows), games)
