@@ -128,3 +128,8 @@ def test_a_readable_table():
 def test_someones_own_table_is_left_alone(columns):
     own = pd.DataFrame(columns)
     assert phrases.readable(own) is own
+
+
+def test_a_tally_quotes_names_as_they_are():
+    names = pd.Series(["a;b", "c", "d"], name="prompt")
+    assert phrases.tally(names, names != "d") == "2 of 3 prompts (a;b, c)"

@@ -60,6 +60,11 @@ def means_by(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return some + np.bincount(codes, values - some[codes]) / np.bincount(codes)
 
 
+def count(codes: np.ndarray) -> int:
+    """How many distinct codes there are."""
+    return len(pd.unique(codes))
+
+
 def members(codes: np.ndarray) -> list[np.ndarray]:
     """The rows that have each code."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

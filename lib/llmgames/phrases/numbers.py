@@ -11,7 +11,7 @@ def percent(share: Any, low: Any = None, high: Any = None) -> Any:
 
     def text(share: float, low: float, high: float) -> str:
         places = _places(low, high)
-        interval = "" if pd.isna(low) or pd.isna(high) else f" ({100 * low:.{places}f}–{100 * high:.{places}f})"
+        interval = f" ({100 * low:.{places}f}–{100 * high:.{places}f})" if _known(low, high) else ""
         rounded = f"{100 * share:.{places}f}"
         if 0 < share < 1 and float(rounded) in (0, 100):  # nearly always is not always
             rounded = "<1" if share < 0.5 else ">99"
@@ -28,7 +28,7 @@ def points(difference: Any, low: Any = None, high: Any = None) -> Any:
             rounded = f"{100 * value:+.{_places(low, high)}f}"
             return rounded if float(rounded) else rounded[1:]
 
-        return signed(difference) + ("" if pd.isna(low) or pd.isna(high) else f" ({signed(low)} to {signed(high)})")
+        return signed(difference) + (f" ({signed(low)} to {signed(high)})" if _known(low, high) else "")
 
     return cell_by_cell(text, difference, low, high)
 
@@ -37,7 +37,7 @@ def amount(value: Any, low: Any = None, high: Any = None, *, sign: str = "") -> 
     """An amount in its own units, as "42.5 (38.1 to 46.9)", to the places that its interval calls for."""
 
     def text(value: float, low: float, high: float) -> str:
-        if pd.isna(low) or pd.isna(high) or not 0 < high - low < np.inf:
+        if not (_known(low, high) and 0 < high - low < np.inf):
             return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
         places = max(1 - int(np.floor(np.log10((high - low) / 5))), 0)
         centre, least, most = (f"{number:{sign}z,.{places}f}" for number in (value, low, high))
@@ -55,14 +55,18 @@ def mean(value: Any, low: Any = None, high: Any = None) -> Any:
     """A mean payoff as "0.25", or with its interval as "0.25 (0.10 to 0.40)"."""
 
     def text(value: float, low: float, high: float) -> str:
-        return f"{value:z.2f}" + ("" if pd.isna(low) or pd.isna(high) else f" ({low:z.2f} to {high:z.2f})")
+        return f"{value:z.2f}" + (f" ({low:z.2f} to {high:z.2f})" if _known(low, high) else "")
 
     return cell_by_cell(text, value, low, high)
 
 
+def _known(low: float, high: float) -> bool:
+    return pd.notna(low) and pd.notna(high)
+
+
 def _places(low: float, high: float) -> int:
     """A decimal place for a narrow interval, which whole numbers could show as no uncertainty at all."""
-    return int(not (pd.isna(low) or pd.isna(high)) and 0 < high - low < 0.015)
+    return int(_known(low, high) and 0 < high - low < 0.015)
 
 
 def cell_by_cell(text: Any, *columns: Any) -> Any:

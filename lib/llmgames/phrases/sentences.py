@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from llmgames.codes import count
 from llmgames.errors import unknown
 from llmgames.games import GAMES
 from llmgames.phrases.numbers import percent
@@ -37,9 +38,9 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
         return f"{what} could not be tested, so this run cannot tell."
     untested = ~table[by].isin(table.loc[tested, by])
     names = table.loc[tested, by].rename(f"tested {by}" if untested.any() else by)
-    count, total = names[found].nunique(), names.nunique()
-    if count:
-        claim, doubt = f"is detected for {_among(names, found)}", ", and not ruled out for the rest" * (count < total)
+    hits, total = names[found].nunique(), names.nunique()
+    if hits:
+        claim, doubt = f"is detected for {_among(names, found)}", ", and not ruled out for the rest" * (hits < total)
     else:
         every = names.iloc[0] if total == 1 else f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
         claim, doubt = f"is not detected for {every}", ", which does not rule it out"
@@ -103,11 +104,9 @@ def judged(verdicts: pd.DataFrame, claim: str, holds: str | None = None, fails: 
     quoted, verdict = f"paper's claim “{rows['claim'].iloc[0]}”", rows["verdict"].iloc[0]
     if holds and fails:
         return {"holds": holds, "does not hold": fails}.get(verdict, UNDECIDED)
-    return (
-        f"This run cannot tell whether the {quoted} holds."
-        if verdict == "cannot tell"
-        else f"The {quoted} {verdict} here."
-    )
+    if verdict == "cannot tell":
+        return f"This run cannot tell whether the {quoted} holds."
+    return f"The {quoted} {verdict} here."
 
 
 def joined(items: Iterable[str]) -> str:
@@ -121,13 +120,12 @@ def tally(names: pd.Series, chosen: pd.Series) -> str:
     found, total, noun = names[chosen].unique(), names.nunique(), names.name
     if len(found) == total > 1:
         return f"all {total:,} {noun}s" if total > 2 else f"both {noun}s"
-    named = f" ({'; '.join(map(str, found))})" if 0 < len(found) <= 6 else ""
-    if not any("," in str(name) for name in found):
-        named = named.replace(";", ",")
+    separator = "; " if any("," in str(name) for name in found) else ", "
+    named = f" ({separator.join(map(str, found))})" if 0 < len(found) <= 6 else ""
     return f"{len(found):,} of {total:,} {noun}{'s' * (total != 1)}{named}"
 
 
 def scope(moves: pd.DataFrame) -> str:
     """What a sentence about these moves is about: "in this match", or "in these 7 matches"."""
-    count = len({*matches(moves)})
-    return "in this match" if count == 1 else f"in these {count:,} matches"
+    played = count(matches(moves))
+    return "in this match" if played == 1 else f"in these {played:,} matches"

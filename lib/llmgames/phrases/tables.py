@@ -26,7 +26,8 @@ _HEADINGS = {
 
 def holds_amounts(table: pd.DataFrame, name: str) -> bool:
     """Whether the table says that this column is in units of its own, and so is never a percentage."""
-    of_effects, of_tests = name == "effect" and "amount" in table, name in ("observed", "expected") and "test" in table
+    of_effects = name == "effect" and "amount" in table
+    of_tests = name in ("observed", "expected") and "test" in table
     return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked(table)
 
 
@@ -42,7 +43,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
     for name in table.select_dtypes("float"):
         bounds = ["low", "high"] if name == main else [f"{name}_low", f"{name}_high"]
         bounds = bounds if {*bounds} <= {*names} else []
-        if write := _formatter(table, name, main or "" if name == "paper" else name):
+        read_as = main if name == "paper" else name  # the published value is of the same kind as ours
+        if read_as and (write := _formatter(table, name, read_as)):
             text[name] = write(table[name], *(table[bound] for bound in bounds))
             text = text.drop(columns=bounds)
         elif name in ("n", "matches", "missing"):  # counts, made floats by a row that has none
@@ -57,16 +59,16 @@ def _value_column(table: pd.DataFrame) -> str | None:
     return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(table, name) else None
 
 
-def _formatter(table: pd.DataFrame, column: str, name: str | None = None) -> Any:
-    """How to write a `column`, which may be read as if it had another `name`."""
-    name, values = column if name is None else name, table[column]
+def _formatter(table: pd.DataFrame, column: str, read_as: str | None = None) -> Any:
+    """How to write a `column`, which may be read as if it had another name."""
+    name = read_as or column
     if name == "effect" and {"move", "amount"} <= {*table}:  # effects on shares and on amounts, joined
         return lambda *columns: amount(*columns, sign="+").where(table["amount"].notna(), points(*columns) + " points")
     if holds_amounts(table, name):
         return partial(amount, sign="+" * (name == "effect"))
     if name in ("mean", "net"):
         return mean
-    if (values.abs() > 1).any():  # someone's own column, under one of our names
+    if (table[column].abs() > 1).any():  # someone's own column, under one of our names
         return None
     if name.removeprefix("paper_") in _SHARES:
         return percent
