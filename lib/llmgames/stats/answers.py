@@ -27,7 +27,8 @@ def completed(moves: pd.DataFrame) -> pd.DataFrame:
     if not isinstance(moves, pd.DataFrame) or moves.empty or not {"match", "round", "seat"} <= {*moves}:
         return moves
     plain = ~table.filled(moves, "legal_moves") & ~table.filled(moves, "legal_answers")
-    if not (lacking := [name for name in table.COLUMNS if name not in moves]) and plain.any():
+    lacking = [name for name in table.COLUMNS if name not in moves]
+    if plain.any() and not lacking:
         plain &= (~moves["game"].isin(GAMES) if "legal_answers" in moves else moves["game"].isna()).to_numpy()
     moves = moves.assign(**dict.fromkeys(lacking, np.nan))
     if not plain.any():

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from llmgames.codes import Columns, codes_of, firsts, joint, means_by, members, taken
+from llmgames.codes import Columns, codes_of, count, firsts, joint, means_by, taken
 from llmgames.stats.answers import Limits, amounts, completed, range_of
-from llmgames.stats.design import NOBODY, By, columns_of, labels_of, names, people
-from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, records, tabulate, with_seat
+from llmgames.stats.design import By, columns_of, labels_of, people, strangers_apart
+from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, split, tabulate, with_seat
 from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, Spread, exact_bounds, mean, tail_of, widest
 from llmgames.table import MATCH, asked, copies, first_copies, independent, match_codes, named_apart
 
@@ -32,27 +32,28 @@ def average(
     variation there is no interval. Seats that were not asked are left out, and `missing` counts asks with no answer.
     """
     tail_of(level)
-    conditions, was_asked, table = "condition" in table, column in asked(table), completed(table)
+    had_conditions, was_asked = "condition" in table, column in asked(table)
+    table = completed(table)
     values = amounts(table, column, limits)
     table, values = named_apart(table[values["counted"]]), taken(values, values["counted"])
     labels, match, draw = labels_of(table, by), codes_of(table, *MATCH), copies(table)
-    labels = labels if conditions else labels.drop(columns="condition", errors="ignore")
-    group, values["stratum"] = codes_of(labels), codes_of(columns_of(table, names(strata)))
-    named = records(labels, firsts(group))
-    units = columns_of(table, names(over) if over is not None else [name for name in ["match"] if name in table])
+    labels = labels if had_conditions else labels.drop(columns="condition", errors="ignore")
+    group, values["stratum"] = codes_of(labels), codes_of(columns_of(table, strata))
+    units = table.filter(["match"]) if over is None else columns_of(table, over)
     if "match" in units:
         units["match"] = independent(match_codes(table), draw)
     values["unit"] = codes_of(units) if len(units.columns) else np.arange(len(table))
     if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
-        values["person"] = np.where(person == NOBODY, NOBODY - 1 - match, person)
+        values["person"] = strangers_apart(person, match)
+    kept = np.ones(len(table), bool)
     if draw is not None:  # a table in long form has several rows for a draw, which differ in some other column
         alike = joint(group, draw, pd.factorize(values["value"])[0] + 1, values["stratum"])
         new = ~pd.Series(codes_of(table)).duplicated()
-        kept = new.to_numpy() & first_copies(match, alike, new.groupby(joint(alike, match)).cumsum().to_numpy())
-        values, group = taken(values, kept), group[kept]
+        place = new.groupby(joint(alike, match)).cumsum().to_numpy()
+        kept = new.to_numpy() & first_copies(match, alike, place)
     rows = []
-    for label, at in zip(named, members(group), strict=True):
-        own = taken(values, at)
+    for label, at in split(labels, group):
+        own = taken(values, at[kept[at]])
         kinds = ["unit", "person"] if "person" in own and np.ptp(own["person"]) else ["unit"]
         interval, n = widest([_over(own, kind, level) for kind in kinds])
         missing = {"missing": int(np.isnan(own["value"]).sum())} if was_asked else {}
@@ -64,7 +65,7 @@ def average(
 
 def _over(rows: Columns, kind: str, level: float) -> tuple[Interval, int]:
     """The interval with this column's values as the units, and their number."""
-    strata, rows = len(np.unique(rows["stratum"])), taken(rows, ~np.isnan(rows["value"]))
+    strata, rows = count(rows["stratum"]), taken(rows, ~np.isnan(rows["value"]))
     stratum, (unit, found) = joint(rows["stratum"]), pd.factorize(rows[kind])
     cell, n = joint(stratum, unit), len(found)
     units, place = means_by(rows["value"], cell), stratum[firsts(cell)]  # a unit has a mean in each of its strata
@@ -101,9 +102,7 @@ def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         # With a tie as half a win, the mean is a share, and has a share's interval.
         halves = mean(play, (lead + 1) / 2, play.own & ~np.isnan(lead))
         net = Interval(*(2 * bound - 1 for bound in halves.as_share(level)))
-        void = int(
-            (play.own & (play.void | play.void[:, ::-1] | (play.source == MISSING).any(axis=1, keepdims=True))).sum()
-        )
+        void = int(play.own[(play.void | (play.source == MISSING)).any(axis=1)].sum())
         yield net.named("net") | {"rounds": halves.n, "void": void, "matches": halves.matches}
 
     return tabulate(moves, with_seat(by), rows, of_payoffs=True)

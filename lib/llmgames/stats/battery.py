@@ -11,7 +11,7 @@ from llmgames.stats import chance
 from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By
 from llmgames.stats.groups import Play, Row, tabulate
-from llmgames.stats.uncertainty import with_holm
+from llmgames.stats.uncertainty import bonferroni, with_holm
 
 __all__ = ["randomness"]
 
@@ -61,7 +61,7 @@ def _rows(play: Play) -> Iterator[Row]:
         if results := [result for result in map(test, seats) if result]:
             observed, expected, p_values, n = np.array(results).T
             row = {"observed": observed @ n / n.sum(), "expected": expected @ n / n.sum()}
-            row["p_value"] = min(1.0, len(results) * p_values.min())
+            row["p_value"] = bonferroni(p_values)
         yield {"test": name} | row
 
 
@@ -124,9 +124,8 @@ def _too_even(seat: Sequences, size: int | None) -> Result | None:
 
 
 def _least_likely(results: list[Result]) -> Result | None:
-    """With Bonferroni's correction for having looked at them all."""
     found = min(results, key=lambda result: result.p_value, default=None)
-    return found and found._replace(p_value=min(1, len(results) * found.p_value))
+    return found and found._replace(p_value=bonferroni([result.p_value for result in results]))
 
 
 TESTS: dict[str, Callable[[Sequences], Result | None]] = {

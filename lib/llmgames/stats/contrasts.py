@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, codes_of, firsts, joint, taken
+from llmgames.codes import Columns, codes_of, joint, taken
 from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
@@ -39,7 +39,7 @@ def compare(
         raise StudyError(f"Compare two different values of {column!r}, and leave that column out of by=.")
     # Whole matches are kept, so that a side which is one player still sees its opponent.
     moves = moves[compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any").to_numpy()]
-    labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, names(by))
+    labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, by)
     labels = labels.drop(columns=column, errors="ignore")
     others, group = design.other_factors(moves, [column]), codes_of(labels)
     # Sides are paired by code, since a label that is missing does not equal itself.
@@ -47,7 +47,7 @@ def compare(
     for part, play in groups(moves, pd.DataFrame({"group": group, "value": moves[column].array})):
         sides[part["group"]][part["value"]] = play
     rows, games = [], []
-    for label, side in zip(records(labels, firsts(group)), sides.values(), strict=True):
+    for label, side in zip(records(labels, group), sides.values(), strict=True):
         if first in side and second in side:
             games.append((side[first].game, side[first].legal))
             one, other = _within_factors(side[first], side[second], others, column)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, codes_of, distinct, firsts, joint, varies
+from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, varies
 from llmgames.errors import StudyError, unknown
 
 By = str | Sequence[str]
@@ -20,10 +20,13 @@ _NO_FACTORS = {
 
 
 def names(by: By | None) -> list[str]:
-    return [] if by is None else list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [str(by)]
+    if by is None:
+        return []
+    return list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [str(by)]
 
 
-def columns_of(moves: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+def columns_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
+    columns = names(by)
     for column in columns:
         if column not in moves:
             raise unknown("column", column, map(str, moves.columns))
@@ -33,7 +36,7 @@ def columns_of(moves: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 def labels_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
     """The labels of each row's group: the columns in `by`, or else its condition and whatever tells its seat apart."""
     if by is not None:
-        return columns_of(moves, names(by))
+        return columns_of(moves, by)
     labels = moves.filter(["condition"]).reset_index(drop=True)
     if not {"match", "seat", "player"} <= {*moves}:
         return labels
@@ -55,7 +58,7 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
     match, labels = table.match_codes(moves), pd.DataFrame(index=range(len(moves)))
     cell, traits = joint(codes_of(columns_of(moves, compared)), match), _traits(moves, match)
     player, condition = codes_of(traits, "player"), codes_of(moves, "condition")
-    all_meet = len(firsts(joint(condition, player))) == (condition.max() + 1) * (player.max() + 1)
+    all_meet = count(joint(condition, player)) == (condition.max() + 1) * (player.max() + 1)
     if all_meet and varies(player, cell).any():
         labels["player"], cell = traits["player"], joint(cell, player)
     if varies(codes_of(traits), cell).any():
@@ -65,8 +68,9 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
 
 def other_factors(moves: pd.DataFrame, named: list[str], measured: str = "move") -> Columns:
     """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
-    condition, match = codes_of(moves, "condition"), table.match_codes(moves)
-    seat, play = codes_of(moves, "condition", "seat"), ["move", "other_move", "payoff", measured, *table.asked(moves)]
+    match = table.match_codes(moves)
+    condition, seat = codes_of(moves, "condition"), codes_of(moves, "condition", "seat")
+    play = ["move", "other_move", "payoff", measured, *table.asked(moves)]
     columns = [name for name in moves if name not in {*_NO_FACTORS, *play} and not str(name).startswith("p_")]
     found = {name: codes_of(moves, name) for name in ["game", *columns] if name not in named}
     found = {name: codes for name, codes in found.items() if codes.any() and not varies(codes, seat).any()}
@@ -115,14 +119,21 @@ def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     return np.where(known, person, NOBODY) if varies(match[known], person[known]).any() else None
 
 
+def strangers_apart(person: np.ndarray, match: np.ndarray) -> np.ndarray:
+    """These codes of `people`, with NOBODY as a new person in each match."""
+    return np.where(person == NOBODY, NOBODY - 1 - match, person)
+
+
 def unlike_roles(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """For each row: do its condition's seats differ in their payoffs, or in what they are asked in some round?"""
     asymmetric = table.holds(moves, "game_type", table.ASYMMETRIC)
     kind, kinds = distinct(moves, "legal_answers")
-    if not (role := pd.factorize(np.array([_role(text) for (text,) in kinds], object))[0][kind]).any():
+    role = pd.factorize(np.array([_role(text) for (text,) in kinds], object))[0][kind]
+    if not role.any():
         return asymmetric
     whole = ~table.holds(moves, "void", True)  # a void round stops before all are asked
-    unlike, condition = varies(role[whole], joint(match, codes_of(moves, "round"))[whole]), codes_of(moves, "condition")
+    condition, round_of = codes_of(moves, "condition"), joint(match, codes_of(moves, "round"))
+    unlike = varies(role[whole], round_of[whole])
     return asymmetric | np.isin(condition, condition[whole][unlike])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from llmgames.codes import count
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
 from llmgames.stats.design import NOBODY, By
@@ -66,15 +67,15 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
             play = replace(play, drawn=play.drawn & (np.arange(2) == seat - 1))
         wrong = _mistakes(play)[play.played]
         rounds, seats = np.nonzero(play.played)
-        who = (
-            play.table["player"].iloc[play.source[play.played]] if unit == "player" else play.match[rounds] * 2 + seats
-        )
-        units, found = pd.factorize(who)
+        if unit == "player":
+            units, found = pd.factorize(play.table["player"].iloc[play.source[play.played]])
+        else:
+            units, found = pd.factorize(play.match[rounds] * 2 + seats)
         if (units == MISSING).any():
             raise StudyError("unit='player' needs a name for every player. Choose the named seat with seat=.")
         mistakes = np.array([np.bincount(units, column, len(found)) for column in wrong.T]).T
         # The two seats of one match may mirror each other, so they are worth one draw.
-        draws = len(found) if unit == "player" else len(np.unique(play.unit[rounds]))
+        draws = len(found) if unit == "player" else count(play.unit[rounds])
         if (people := np.unique(play.person[play.played])).min(initial=0) != NOBODY and len(people) > 1:
             draws = min(draws, len(people))  # and so may one person's matches
         return _strategy_rows(mistakes, np.bincount(units), draws)

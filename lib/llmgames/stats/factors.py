@@ -8,14 +8,14 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from llmgames.codes import Columns, codes_of, firsts, joint, means_by, taken, varies
+from llmgames.codes import Columns, codes_of, count, firsts, joint, means_by, taken, varies
 from llmgames.errors import StudyError, warn
 from llmgames.stats import design
 from llmgames.stats.answers import Limits
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import Row, groups, labelled, of_games, records
 from llmgames.stats.uncertainty import UNKNOWN, Interval, Spread, t_arm, tail_of, unseen, widest, wilson, with_holm
-from llmgames.stats.units import amounts_in, count, joined_range, match_means, measured, merged, most_draws_of
+from llmgames.stats.units import amounts_in, joined_range, match_means, measured, merged, most_draws_of
 
 __all__ = ["effects"]
 
@@ -38,27 +38,30 @@ def effects(
     tried. A level with one unit is untested, and has no `p_holm`.
     """
     factors, tail = names(factors), tail_of(level)
-    columns = factors + ([] if over is None else names(over))
+    columns = factors + names(over)
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
     moves, given = measured(moves, move, column, limits)
-    labels = design.roles_of(moves, factors) if by is None else columns_of(moves, names(by))
-    named, codes = columns_of(moves, columns), design.other_factors(moves, columns, "move" if given is None else move)
+    labels = design.roles_of(moves, factors) if by is None else columns_of(moves, by)
+    named = columns_of(moves, columns)
+    codes = design.other_factors(moves, columns, "move" if given is None else move)
     codes |= {name: codes_of(named, name) for name in factors}
     levels = {name: named[name].iloc[firsts(codes[name])].tolist() for name in factors}
     for factor in factors:
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
-    cells, chosen = joint(*codes.values()), {} if over is None else {"unit": codes_of(named, *names(over))}
-    grid, group = taken(codes, firsts(cells)), codes_of(labels)
+    cells, group = joint(*codes.values()), codes_of(labels)
+    grid = taken(codes, firsts(cells))
+    chosen = {} if over is None else {"unit": codes_of(named, *names(over))}
 
     # Each level is read apart, so that a draw which two of them share is in both.
     parts, games, rows = defaultdict(list), [], []
+    subject = {"move" if given is None else "amount": str(move)}
     apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
     for label, play in groups(moves, apart, any_seats=True, values=amounts_in(given)):
         games.append((play.game, play.legal))
         parts[label["group"]].append(match_means(play, move, given, cell=cells, **chosen))
-    for label, own in zip(records(labels, firsts(group)), parts.values(), strict=True):
+    for label, own in zip(records(labels, group), parts.values(), strict=True):
         means = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for factor in factors:
             for code in range(1, len(levels[factor])):
@@ -66,7 +69,6 @@ def effects(
                 kinds = ["unit"] if over else ["match", "person"] if count(pair["person"]) > 1 else ["match"]
                 effect, test = widest([_difference(pair | {"unit": pair[unit]}, tail) for unit in kinds])
                 about = {"factor": factor, "level": code, "baseline": 0}
-                subject = {"move" if given is None else "amount": str(move)}
                 rows.append(labelled(label, about | subject | effect.named("effect") | test))
     found = of_games(pd.DataFrame(rows), games)
     for factor, estimates in found.groupby("factor", sort=False)["effect"]:

@@ -13,7 +13,7 @@ from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By, labels_of
 from llmgames.stats.groups import Play, Row, groups, labelled, of_games, tabulate
 from llmgames.stats.results import tied
-from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, share_row, shares_of, tail_of, with_holm
+from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, bonferroni, share_row, shares_of, tail_of, with_holm
 
 __all__ = ["band", "rolling", "shares", "uniformity"]
 
@@ -45,12 +45,11 @@ def uniformity(
     def rows(play: Play) -> Iterator[Row]:
         play.require_choice()
         each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
-        tests = len(each) if len(each) > 2 else 1  # two shares are one test
         p_value = np.nan
         if each[0].spreads:
-            p_value = min(1, tests * min(share.p_value(aim) for share, aim in zip(each, wanted, strict=True)))
+            p_value = min(1.0, _tests(each) * min(share.p_value(aim) for share, aim in zip(each, wanted, strict=True)))
             if len(each) > 3:  # with three moves, every set of them is one move or all the others
-                p_value = min(1, 2 * min(p_value, _whole_p(play, each, wanted)))
+                p_value = bonferroni([p_value, _whole_p(play, each, wanted)])
         size = {"n": each[0].n, "matches": each[0].matches}
         yield {"p_value": p_value} | distance(each, 0.95, wanted).named("distance") | size
 
@@ -69,10 +68,10 @@ def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> p
         rounds, position = np.unique(play.round, return_inverse=True)
         start = np.searchsorted(rounds, rounds - window, side="right")
         full = rounds >= min(rounds[0] + window - 1, rounds[-1])
-        series = {
-            move: ((play.played & (play.moves == code)).sum(axis=1), play.played.sum(axis=1))
-            for code, move in enumerate(play.legal)
-        } | ({"ties": (tied(play), play.complete)} if play.has_opponent else {})
+        valid = play.played.sum(axis=1)
+        series = {move: ((play.played & (play.moves == at)).sum(axis=1), valid) for at, move in enumerate(play.legal)}
+        if play.has_opponent:
+            series["ties"] = tied(play), play.complete
         for measure, counts in series.items():
             totals = np.array([np.r_[0, np.bincount(position, count).cumsum()] for count in counts])
             hits, n = (totals[:, 1:] - totals[:, start])[:, full]
@@ -98,12 +97,15 @@ def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:
     """Total variation from the target, bounded through simultaneous intervals, which stay valid at zero."""
     if not each[0].n:
         return UNKNOWN
-    tests = len(each) if len(each) > 2 else 1
-    value, low, high = np.array([share.as_share(1 - 2 * tail_of(level) / tests) for share in each]).T - target
+    value, low, high = np.array([share.as_share(1 - 2 * tail_of(level) / _tests(each)) for share in each]).T - target
     # What some moves have above their target, the others lack.
     least = max(low.clip(min=0).sum(), (-high).clip(min=0).sum())
     most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - target.min())
     return Interval(min(np.abs(value).sum() / 2, most), least, most)
+
+
+def _tests(each: list[Mean]) -> int:
+    return len(each) if len(each) > 2 else 1  # two shares are one test
 
 
 def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
@@ -116,9 +118,8 @@ def _whole_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
     rounds = np.nonzero(play.played)[0]
     blocks = np.arange(n) * round(each[0].spreads[0].freedom + 1) // n
     unit = pd.factorize(play.unit[rounds] if each[0].matches > 2 else blocks)[0]
-    counts = scipy.sparse.csr_array((np.ones(n), (unit, play.moves[play.played])), (unit.max() + 1, len(target)))[
-        :, tested
-    ]
+    by_unit = scipy.sparse.csr_array((np.ones(n), (unit, play.moves[play.played])), (unit.max() + 1, len(target)))
+    counts = by_unit[:, tested]
     sizes = np.bincount(unit).astype(float)
     cross = np.outer(counts.T @ sizes, shares)
     scatter = (counts.T @ counts).toarray() - cross - cross.T + sizes @ sizes * np.outer(shares, shares)

@@ -28,9 +28,7 @@ class Play:
 
     table: pd.DataFrame  # all of it, checked
     rules: list[table.Rules]  # of every game that the group plays
-    game: str
     legal: tuple[str, ...]
-    alone: bool  # is it a game of one player?
     match: np.ndarray  # a code that is unique in the whole table
     unit: np.ndarray  # the same, but one for all the matches that share a draw
     stratum: np.ndarray  # a code for what the design fixed, so that matches are measured against their like
@@ -53,6 +51,14 @@ class Play:
         """For each round, the entry of the group's first seat in an array with an entry a row of the table."""
         seat = np.where(self.own.any(axis=1), self.own.argmax(axis=1), (self.source != MISSING).argmax(axis=1))
         return of_rows[self.source[np.arange(len(seat)), seat]]
+
+    @property
+    def game(self) -> str:
+        return " and ".join(dict.fromkeys(str(rules.game) for rules in self.rules))
+
+    @property
+    def alone(self) -> bool:
+        return all(rules.game_type == table.ONE_PLAYER for rules in self.rules)
 
     @cached_property
     def played(self) -> np.ndarray:
@@ -139,35 +145,23 @@ def groups(
     """
     match, group = table.match_codes(moves), codes_of(labels)
     number, seat = counted_from(moves, "round", 0), counted_from(moves, "seat", 1) - 1
-    if seat.max() > 1 and not any_seats:
-        raise StudyError(
-            "This statistic is for two players, and the table has a third seat. "
-            "Leave those matches out, or use shares, uniformity, randomness, ties, scores, average or effects."
-        )
-    span = number.max() + 1
-    rounds, round_of = np.unique(match * span + number, return_inverse=True)
-    if seat.max() >= 100 and len(rounds) * seat.max() > 100 * len(moves):
-        raise StudyError(
-            f"The table has a seat {seat.max() + 1:,}. Count each match's seats from 1, and name people in player."
-        )
-    source = np.full((len(rounds), max(2, seat.max() + 1)), MISSING)
-    source[round_of, seat] = np.arange(len(moves))
+    round_of, source = _seating(match, number, seat, any_seats)
     (kind, kinds), void = table.rules(moves), table.voided(moves)
     if values is None and not all(rules.has_moves for rules in kinds):
         raise table.no_moves(moves)
     move_codes, move_names = pd.factorize(moves["move"])
     payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan) if values is None else values
     draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
-    unit, own = table.independent(match, draw), np.ones(len(moves), bool)
-    drawn = own
+    unit = table.independent(match, draw)
+    own = drawn = np.ones(len(moves), bool)
     if draw is not None:
         met = joint(*np.where(source == MISSING, 0, draw[source] + 1).T)[round_of]
         own = table.first_copies(match, group, draw, met, pd.factorize(payoffs)[0] + 1)
         drawn = table.first_copies(match, group, draw)
     # Thousands of groups may share one answer.
-    game_of = cache(lambda seen: _game([kinds[code] for code in seen]))
+    legal_in = cache(lambda seen: _legal([kinds[code] for code in seen]))
     recoded = cache(lambda legal: np.r_[pd.Index(legal, object).get_indexer(move_names.astype(object)), MISSING])
-    for code, (label, rows) in enumerate(zip(records(labels, firsts(group)), members(group), strict=True)):
+    for code, (label, rows) in enumerate(split(labels, group)):
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
             rows = rows[np.isin(match[rows], match[rows[own[rows]]])]
         used, position = np.unique(round_of[rows], return_inverse=True)
@@ -175,21 +169,22 @@ def groups(
         grid[position[counted], seat[rows[counted]]] = rows[counted]
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
         absent, some_row = grid == MISSING, grid.max(axis=1)
-        game = game_of(tuple(np.unique(kind[grid[~absent]])))
-        written = np.where(absent, MISSING, move_codes[grid])
-        played = recoded(game["legal"])[written]
-        if game["legal"] and len(strays := written[(played == MISSING) & (written != MISSING)]):
-            stray, legal = move_names.tolist()[strays[0]], ", ".join(game["legal"])
-            raise StudyError(f"{stray!r} is not one of {legal}. lg.read_moves translates other labels.")
+        seen = tuple(np.unique(kind[grid[~absent]]))
+        legal, written = legal_in(seen), np.where(absent, MISSING, move_codes[grid])
+        played = recoded(legal)[written]
+        if legal and len(strays := written[(played == MISSING) & (written != MISSING)]):
+            stray = move_names.tolist()[strays[0]]
+            raise StudyError(f"{stray!r} is not one of {', '.join(legal)}. lg.read_moves translates other labels.")
         inside = ~absent & (group[grid] == code)
         yield label, Play(
             table=moves,
-            **game,
-            match=rounds[used] // span,
+            rules=[kinds[at] for at in seen],
+            legal=legal,
+            match=match[some_row],
             unit=unit[some_row],
             stratum=lineup[some_row],
             weight=np.ones(len(used)),
-            round=rounds[used] % span,
+            round=number[some_row],
             source=grid,
             moves=played,
             payoffs=np.where(absent, np.nan, payoffs[grid]),
@@ -198,6 +193,27 @@ def groups(
             own=inside & own[grid],
             drawn=inside & drawn[grid],
         )  # fmt: skip
+
+
+def as_one_group(moves: pd.DataFrame, *, any_seats: bool = False, values: np.ndarray | None = None) -> Play:
+    [(_, play)] = groups(moves, design.columns_of(moves, []), any_seats=any_seats, values=values)
+    return play
+
+
+def _seating(match: np.ndarray, number: np.ndarray, seat: np.ndarray, any_seats: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's round, in order of play, and the grid that holds the row of each round and seat."""
+    seats = seat.max() + 1
+    if seats > 2 and not any_seats:
+        raise StudyError(
+            "This statistic is for two players, and the table has a third seat. "
+            "Leave those matches out, or use shares, uniformity, randomness, ties, scores, average or effects."
+        )
+    rounds, round_of = np.unique(match * (number.max() + 1) + number, return_inverse=True)
+    if seats > 100 and len(rounds) * (seats - 1) > 100 * len(seat):
+        raise StudyError(f"The table has a seat {seats:,}. Count each match's seats from 1, and name people in player.")
+    source = np.full((len(rounds), max(2, seats)), MISSING)
+    source[round_of, seat] = np.arange(len(seat))
+    return round_of, source
 
 
 def tabulate(
@@ -213,9 +229,16 @@ def tabulate(
     return of_games(framed(found), games)
 
 
-def records(labels: pd.DataFrame, rows: np.ndarray) -> list[Row]:
-    cells = {str(name): labels[name].array.take(rows).tolist() for name in labels}
-    return [{name: values[at] for name, values in cells.items()} for at in range(len(rows))]
+def records(labels: pd.DataFrame, group: np.ndarray) -> list[Row]:
+    """The labels of each group, where `group` holds their codes."""
+    first = firsts(group)
+    cells = {str(name): labels[name].array.take(first).tolist() for name in labels}
+    return [{name: values[at] for name, values in cells.items()} for at in range(len(first))]
+
+
+def split(labels: pd.DataFrame, group: np.ndarray) -> Iterator[tuple[Row, np.ndarray]]:
+    """The labels of each group, and its rows."""
+    return zip(records(labels, group), members(group), strict=True)
 
 
 def framed(rows: list[Row]) -> pd.DataFrame:
@@ -240,18 +263,16 @@ def labelled(label: Row, row: Row) -> Row:
     return label | row
 
 
-def _game(rules: list[table.Rules]) -> Row:
-    """What `Play` holds of the game. The paper's moves always come in the paper's order."""
-    names = [*dict.fromkeys(str(each.game) for each in rules)]
+def _legal(rules: list[table.Rules]) -> tuple[str, ...]:
+    """The moves of a group's games. The paper's moves always come in the paper's order."""
     offered = [each.moves for each in rules] if all(each.has_moves for each in rules) else [()]
     if len({frozenset(legal) for legal in offered}) > 1:
+        names = sorted({str(each.game) for each in rules})
         raise StudyError(
-            f"One group mixes {'the games' if names[1:] else 'forms of'} {' and '.join(sorted(names))}, whose moves "
+            f"One group mixes {'the games' if names[1:] else 'forms of'} {' and '.join(names)}, whose moves "
             "differ. Add 'game' or 'condition' to by=, or filter the table."
         )
-    legal = next((game.moves for game in GAMES.values() if {*game.moves} == {*offered[0]}), offered[0])
-    alone = all(each.game_type == table.ONE_PLAYER for each in rules)
-    return {"rules": rules, "game": " and ".join(names), "legal": legal, "alone": alone}
+    return next((game.moves for game in GAMES.values() if {*game.moves} == {*offered[0]}), offered[0])
 
 
 def counted_from(moves: pd.DataFrame, column: str, least: int) -> np.ndarray:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from llmgames.codes import count, joint
 from llmgames.errors import StudyError
 from llmgames.games import RPS
 from llmgames.stats.design import By
 from llmgames.stats.groups import MISSING, Play, Row, tabulate
-from llmgames.stats.uncertainty import mean, share_row, simulated_p, with_holm
+from llmgames.stats.uncertainty import bonferroni, mean, share_row, simulated_p, with_holm
 
 __all__ = ["dependence", "exploitability", "reactions"]
 
@@ -114,9 +115,8 @@ def _dependence(play: Play) -> Iterator[Row]:
         held = match[later] * size + mine[later - 1]
         before, after = (_shares(codes, held, size) for codes in (theirs[later - 1], effect[later]))
         if _both_vary(before, after):
-            other.append(
-                _p_other(theirs[later - 1], np.eye(size)[effect[later]] - after, before.T @ after, match[later])
-            )
+            residuals = np.eye(size)[effect[later]] - after
+            other.append(_p_other(theirs[later - 1], residuals, before.T @ after, match[later]))
 
     def statistic(orders: np.ndarray) -> np.ndarray:
         """Pearson's statistic against each match's own shares, summed over seats, for each order of the rounds."""
@@ -130,12 +130,12 @@ def _dependence(play: Play) -> Iterator[Row]:
     def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
         return statistic(np.argsort(match + random.random((replicates, len(match))), axis=1))
 
-    tests = {"p_other": min(1, len(other) * min(other))} if other else {}
+    tests = {"p_other": bonferroni(other)} if other else {}
     if own:
         observed = statistic(np.arange(len(match))[None])[0]
         tests["p_own"] = simulated_p(observed, shuffled, max(len(match), size**2 // 10))[0]
-    p_value = min(1, len(tests) * min(tests.values())) if tests else np.nan
-    counted = {"n": int(play.played[later].sum()), "matches": len(np.unique(play.unit[later]))}
+    p_value = bonferroni(tests.values()) if tests else np.nan
+    counted = {"n": int(play.played[later].sum()), "matches": count(play.unit[later])}
     yield {"p_own": np.nan, "p_other": np.nan} | tests | {"p_value": p_value} | counted
 
 
@@ -164,7 +164,9 @@ def _p_other(causes: np.ndarray, residuals: np.ndarray, expected: np.ndarray, ma
 
 def _shares(codes: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
     """For each entry, the shares of all the codes in its stratum."""
-    return pd.DataFrame(np.eye(size)[codes]).groupby(strata).transform("mean").to_numpy()
+    stratum = joint(strata)
+    counts = np.bincount(stratum * size + codes, minlength=count(stratum) * size).reshape(-1, size)
+    return (counts / counts.sum(axis=1, keepdims=True))[stratum]
 
 
 def _both_vary(before: np.ndarray, after: np.ndarray) -> bool:

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.codes import Columns, codes_of, joint, means_by
+from llmgames.codes import Columns, codes_of, count, joint, means_by
 from llmgames.errors import StudyError
 from llmgames.stats import design
 from llmgames.stats.answers import Limits
-from llmgames.stats.design import columns_of
-from llmgames.stats.groups import groups
+from llmgames.stats.groups import as_one_group
 from llmgames.stats.uncertainty import tail_of, unseen
-from llmgames.stats.units import amounts_in, count, joined_range, match_means, measured, merged, most_draws_of
+from llmgames.stats.units import amounts_in, joined_range, match_means, measured, merged, most_draws_of
 
 __all__ = ["matches_needed"]
 
@@ -41,7 +40,7 @@ def matches_needed(
         raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
     if unlike := list(design.roles_of(moves, [])):
         raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
-    [(_, play)] = groups(moves, columns_of(moves, []), any_seats=True, values=amounts_in(given))
+    play = as_one_group(moves, any_seats=True, values=amounts_in(given))
     pilot = merged(match_means(play, move, given, condition=codes_of(moves, "condition")), "match")
     if (matches := len(pilot["match"])) < 2:
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
@@ -82,8 +81,8 @@ def _amount_to_find(pilot: Columns, variance: float, effect: float, alpha: float
         raise StudyError(
             f"effect must be a change in the amount, which runs from {least:g} to {most:g}, not {effect!r}."
         )
-    below, above = (centre - least, most - centre)[:: 1 if effect > 0 else -1]
-    room = np.hypot(min(below + abs(effect) * known, most - least), above)
+    behind, ahead = (centre - least, most - centre) if effect > 0 else (most - centre, centre - least)
+    room = np.hypot(min(behind + abs(effect) * known, most - least), ahead)
 
     def clears(n: int) -> bool:
         return abs(effect) - room * unseen(n, alpha / 2) > special.ndtri(power) * np.sqrt(2 * variance / n)

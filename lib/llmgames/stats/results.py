@@ -51,10 +51,8 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         play.require_opponent()
         joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
         separator = "" if all(len(move) == 1 for move in play.legal) else "/"
-        row_of, each = (
-            cache(partial(share_row, level=level)),
-            shares_of(play, joint, play.complete, len(play.legal) ** 2),
-        )
+        each = shares_of(play, joint, play.complete, len(play.legal) ** 2)
+        row_of = cache(partial(share_row, level=level))  # the outcomes that were never seen are one Mean
         for pair, share in zip(product(play.legal, repeat=2), each, strict=True):
             yield {"outcome": separator.join(pair)} | row_of(share)
 
@@ -151,15 +149,15 @@ def _excess_ties(play: Play, level: float) -> Interval:
 def require_paid(moves: pd.DataFrame) -> None:
     """Refuse a game that has no payoffs. One whose rounds were all void may have them."""
     kind, kinds = table.rules(moves)
-    paid, settled = (
-        np.bincount(kind, rows) > 0 for rows in (table.filled(moves, "payoff"), ~table.holds(moves, "void", True))
-    )
-    may_not_pay = [
-        rules.game_type == table.ONE_PLAYER or (rules.is_function and ran)
+    paid = np.bincount(kind, table.filled(moves, "payoff")) > 0
+    settled = np.bincount(kind, ~table.holds(moves, "void", True)) > 0
+    paying = {kinds[at].game for at in np.flatnonzero(paid)}
+    may_not_pay = {
+        rules.game
         for rules, ran in zip(kinds, settled, strict=True)
-    ]
-    games = np.array([rules.game for rules in kinds], object)
-    if never := {*games[may_not_pay]} - {*games[paid]}:
+        if rules.game_type == table.ONE_PLAYER or (rules.is_function and ran)
+    }
+    if never := may_not_pay - paying:
         raise StudyError(
             f"This statistic needs payoffs, and {min(never)!r} has none: it is a game of one player, or never paid. "
             "Leave it out, or use shares or average."

@@ -76,9 +76,11 @@ def _fidelity(play: Play, stored: np.ndarray) -> Iterator[Row]:
         p_values = simulated_p(statistics(play.moves[known][None])[0], redrawn, n)
         p_values[size:][~weights[:, :, size:].any(axis=(0, 1))] = np.nan
     for code, move in enumerate(play.legal):
-        share = drawn[:, code].mean() if n else np.nan
-        observed = Interval(share, *exact_bounds(share, n, 0.025)) if n else UNKNOWN
+        observed, expected = UNKNOWN, np.nan
+        if n:
+            share, expected = drawn[:, code].mean(), chances[:, code].mean()
+            observed = Interval(share, *exact_bounds(share, n, 0.025))
         yield {
-            "move": move, **observed.named("observed"), "expected": chances[:, code].mean() if n else np.nan,
+            "move": move, **observed.named("observed"), "expected": expected,
             "p_value": p_values[code], "p_serial": p_values[-2], "p_seats": p_values[-1], "n": n,
         }  # fmt: skip

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import codes_of, firsts, joint, members, varies
+from llmgames.codes import codes_of, firsts, joint, varies
 from llmgames.errors import StudyError, warn
 from llmgames.stats import design
 from llmgames.stats.answers import completed
-from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import MISSING, Play, Row, counted_from, groups, labelled, records
+from llmgames.stats.design import By, columns_of
+from llmgames.stats.groups import MISSING, Play, Row, counted_from, groups, labelled, split
 from llmgames.stats.results import payoff_range, require_paid
 from llmgames.stats.uncertainty import mean, tail_of
 
@@ -30,9 +30,8 @@ def leaderboard(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
     require_paid(moves)
     if design.unnamed(moves).any():
         raise StudyError("A leaderboard needs a name on every row. Fill the player column.")
-    labels, rows = columns_of(moves, names(by)), []
-    group = codes_of(labels)
-    for label, at in zip(records(labels, firsts(group)), members(group), strict=True):
+    labels, rows = columns_of(moves, by), []
+    for label, at in split(labels, codes_of(labels)):
         board = sorted(_standings(moves.iloc[at], level), key=lambda row: np.nan_to_num(-row["mean"], nan=np.inf))
         rows += [labelled(label, row) for row in board]
     found = pd.DataFrame(rows)
@@ -53,21 +52,20 @@ def _standings(moves: pd.DataFrame, level: float) -> list[Row]:
     factors = design.other_factors(moves, [])
     varied = [codes for name, codes in factors.items() if name not in ("player", "other players", "condition")]
     setting = joint(seat * (not symmetric), *varied)
-    roles = design.unlike_roles(moves, match).any() and seat.max() == 2
+    two_roles = design.unlike_roles(moves, match).any() and seat.max() == 2
+    sides = {" (from seat 1)": slice(0, 1), " (from seat 2)": slice(1, 2)} if two_roles else {"": slice(None)}
 
     rows = []
     labels = pd.DataFrame({"player": np.where(counted, player, MISSING)})
     for label, play in groups(moves, labels, any_seats=True, values=table.paid(moves)):
         if (own := label["player"]) != MISSING:
             scored = play.own & ~np.isnan(play.payoffs)
-            faced = [(scored, "")]
-            if roles:
-                faced = [(scored & (np.arange(2) == at), f" (from seat {at + 1})") for at in (0, 1)]
-            met = [np.r_[own, player[play.source[grid.any(axis=1)[:, None] & (play.source >= 0)]]] for grid, _ in faced]
-            lacking = [
-                name + where for seen, (_, where) in zip(met, faced, strict=True) for name in everyone.delete(seen)
-            ]
             row = {"player": everyone[own]} | _standing(play, scored, opponents, setting, level)
+            lacking = []
+            for where, seats in sides.items():
+                at_table = play.source[scored[:, seats].any(axis=1)]
+                met = player[at_table[at_table != MISSING]]
+                lacking += [name + where for name in everyone.delete(np.r_[own, met])]
             rows.append(row | {"not_met": _listed(lacking) if seat.max() > 1 else ""})
     return rows
 

@@ -1,6 +1,6 @@
 """Intervals and p-values that allow for dependence between rounds and between seats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -12,7 +12,7 @@ from scipy import fft, special
 
 from llmgames.codes import firsts, joint
 from llmgames.errors import StudyError
-from llmgames.stats.design import NOBODY
+from llmgames.stats.design import NOBODY, strangers_apart
 from llmgames.stats.groups import MISSING, Play
 
 # What never varies hides how long its streaks are. One match then counts as a fresh draw for every two changes of move,
@@ -35,10 +35,8 @@ class Interval(NamedTuple):
             return np.sqrt(one**2 + another**2 - 2 * correlation * one * another)
 
         value = self.value - other.value
-        down, up = (
-            arm(self.value - self.low, other.high - other.value),
-            arm(self.high - self.value, other.value - other.low),
-        )
+        down = arm(self.value - self.low, other.high - other.value)
+        up = arm(self.high - self.value, other.value - other.low)
         return Interval(value, value - down, value + up)
 
 
@@ -226,8 +224,7 @@ def _between_people(play: Play, counted: np.ndarray) -> Callable[[np.ndarray], S
     if play.person.max() == NOBODY:
         return None
     counted = counted & (play.source != MISSING)
-    person = np.where(play.person == NOBODY, NOBODY - 1 - play.unit[:, None], play.person)  # new in each match
-    person = pd.factorize(person[counted])[0]
+    person = pd.factorize(strangers_apart(play.person, play.unit[:, None])[counted])[0]
     if not person.any():
         return None
     spread = _between(np.bincount(person).astype(float), np.zeros(person.max() + 1, int))
@@ -290,6 +287,11 @@ def tail_of(level: float) -> float:
     if not isinstance(level, Real) or not 0.5 <= level < 1:
         raise StudyError(f"level must be at least 0.5 and below 1, such as 0.95, not {level!r}.")
     return (1 - level) / 2
+
+
+def bonferroni(p_values: Collection[float]) -> float:
+    """The smallest, corrected for having looked at them all."""
+    return min(1.0, len(p_values) * min(p_values))
 
 
 def with_holm(tests: pd.DataFrame) -> pd.DataFrame:

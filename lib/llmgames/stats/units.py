@@ -7,7 +7,7 @@ from llmgames import table
 from llmgames.codes import Columns, firsts, joint, means_by, taken
 from llmgames.errors import unknown
 from llmgames.stats.answers import Limits, amounts, as_moves, completed, names_amounts, range_of
-from llmgames.stats.design import NOBODY
+from llmgames.stats.design import NOBODY, strangers_apart
 from llmgames.stats.groups import Play
 from llmgames.stats.uncertainty import most_draws
 
@@ -36,7 +36,7 @@ def match_means(play: Play, move: str, given: Columns | None, **labels: np.ndarr
     at = play.source[counted]
     rows = taken(labels, at)
     rows["match"], person = play.unit[np.nonzero(counted)[0]], play.person[counted]
-    rows["person"] = np.where((person == NOBODY) & (person != NOBODY).any(), NOBODY - 1 - rows["match"], person)
+    rows["person"] = strangers_apart(person, rows["match"]) if (person != NOBODY).any() else person
     if given is None:
         found = dict.fromkeys(["mean", "hits"], (play.moves[counted] == play.legal.index(str(move))).astype(float))
     else:
@@ -52,11 +52,6 @@ def merged(rows: Columns, *keys: str) -> Columns:
     order = np.argsort(code, kind="stable")
     starts = firsts(code[order])
     return joined | {name: _JOINED[name].reduceat(rows[name][order], starts) for name in _JOINED if name in rows}
-
-
-def count(codes: np.ndarray) -> int:
-    """How many distinct codes there are."""
-    return len(pd.unique(codes))
 
 
 def joined_range(means: Columns) -> tuple[float, float, bool]:
