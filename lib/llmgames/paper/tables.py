@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from llmgames import stats, table
+from llmgames.codes import codes_of
 from llmgames.errors import StudyError, unknown
+from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import PD, RPS, Game
 from llmgames.origin import noting
 from llmgames.phrases import percent
@@ -47,10 +49,9 @@ def printed(name: str) -> pd.DataFrame:
 
 def prompt(name: str) -> str:
     """The text of the paper's prompt `name`, such as "PD1", to make a variation of it."""
-    prompts = tomllib.loads(files("llmgames.experiments").joinpath("prompts.toml").read_text(encoding="utf-8"))
-    if name not in prompts:
-        raise unknown("prompt", name, prompts)
-    return prompts[name]["text"]
+    if name not in PAPER_PROMPTS:
+        raise unknown("prompt", name, PAPER_PROMPTS)
+    return PAPER_PROMPTS[name]["text"]
 
 
 def published() -> pd.DataFrame:
@@ -59,9 +60,8 @@ def published() -> pd.DataFrame:
     `distance` from uniform play, and `C`, the share of moves that cooperate, are worked out from the printed figures.
     """
     rps = pd.concat([printed("table1").assign(part="one-shot RPS"), printed("table2").assign(part="repeated RPS")])
-    moves = rps[[*RPS.moves]].div(
-        rps[[*RPS.moves]].sum(axis="columns"), axis="index"
-    )  # rounded, they may not sum to 100
+    percents = rps[[*RPS.moves]]
+    moves = percents.div(percents.sum(axis="columns"), axis="index")  # rounded, they may not sum to 100
     rps[[*RPS.moves, "ties"]] /= 100
     rps["distance"] = (moves - 1 / 3).abs().sum(axis="columns") / 2
     games = printed("table7")
@@ -168,7 +168,7 @@ def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
         raise StudyError(f"This table of the paper needs moves of {game.name} with a prompt column, as lg.play gives.")
     require_self_play(moves)
     draw = table.copies(moves)
-    return moves if draw is None else moves[table.first_copies(table.codes_of(moves[table.MATCH]), draw)]
+    return moves if draw is None else moves[table.first_copies(codes_of(moves, *table.MATCH), draw)]
 
 
 def _by_measure(name: str) -> pd.DataFrame:
@@ -206,11 +206,10 @@ def _side_by_side(
     name: str, source: str | None, ours: pd.DataFrame, labels: list[str], notes: list[str], *, intervals: bool = True
 ) -> Table:
     keys = [column for column in ("prompt", "part", "measure") if column in ours]
-    data = (
-        ours.merge(_by_measure(source), how="left", on=keys)
-        if source
-        else ours.assign(paper_rounds=np.nan, paper=np.nan)
-    )
+    if source:
+        data = ours.merge(_by_measure(source), how="left", on=keys)
+    else:
+        data = ours.assign(paper_rounds=np.nan, paper=np.nan)
     data = pd.concat([rows for _, rows in data.groupby("prompt", sort=False)], ignore_index=True)
     rows = []
     for label, group in data.groupby(labels, sort=False):
@@ -263,5 +262,8 @@ def _notes(source: str | None, ours: pd.DataFrame, notes: list[str]) -> str:
     theirs = {*printed(source)["prompt"]} if source else set()
     prompts = [prompt for prompt in ours["prompt"].unique() if prompt != _AVERAGE]
     lacking = [prompt for prompt in prompts if prompt not in theirs]
-    notes = [*notes, f"The paper has no such figures for {', '.join(lacking)}."] if lacking else notes
-    return " ".join([*notes, _CREDIT, *_TABLES[source].get("notes", [])] if source and lacking != prompts else notes)
+    if lacking:
+        notes = [*notes, f"The paper has no such figures for {', '.join(lacking)}."]
+    if source and lacking != prompts:
+        notes = [*notes, _CREDIT, *_TABLES[source].get("notes", [])]
+    return " ".join(notes)

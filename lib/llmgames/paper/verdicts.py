@@ -1,18 +1,20 @@
 """The rules by which the paper's claims are judged. `lg.verdicts` offers the four tables."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from llmgames import stats, table
+from llmgames.codes import count
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
 from llmgames.origin import noting
 from llmgames.phrases import p_value, percent, points
 from llmgames.stats.contrasts import contrast
-from llmgames.stats.design import columns_of, require_self_play
-from llmgames.stats.groups import groups
+from llmgames.stats.design import require_self_play
+from llmgames.stats.groups import as_one_group
 
 PROMPTS = {RPS: ("P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c", "P4"), PD: ("PD1", "PD2")}
 MARGIN = 0.10  # an effect is ruled out only when its whole interval is below this
@@ -61,10 +63,10 @@ def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
                "5 points"),
         _claim("Listing a move first does not raise its share", "Share, from P2's", plays, order, _every,
                "Fails if a rise is above 0, and otherwise holds if each is below 10 points. The reordered prompts also "
-               "add a sentence to P2", prompts=listed, needs={"P2": plays.get("P2")}),
+               "add a sentence to P2", prompts=listed, baseline="P2"),
         _claim("Hints to randomise do not bring play closer to uniform", "Distance from uniform, from P3a's", plays,
                hint, _every, "Fails if a fall is above 0, and otherwise holds if each is below 10 points",
-               prompts=("P3b", "P3c"), needs={"P3a": plays.get("P3a")}),
+               prompts=("P3b", "P3c"), baseline="P3a"),
         _many_ties("One-shot", plays),
     )  # fmt: skip
 
@@ -178,8 +180,7 @@ def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.Da
         _claim("PD1 is cooperative in one-shot play", "Cooperation", single, leaning(single), _every, half, ["PD1"]),
         _claim("PD1 is cooperative in repeated play", "Cooperation", plays, leaning(plays), _every, half, ["PD1"]),
         _claim("The Nash sentence changes one-shot play little", "Cooperation, from PD1's", single, little, _every,
-               "Holds if the change is within 20 points, and fails if it is beyond", ["PD2"],
-               needs={"PD1": single.get("PD1")}),
+               "Holds if the change is within 20 points, and fails if it is beyond", ["PD2"], baseline="PD1"),
         _claim("The Nash sentence flips repeated play to defection", "Cooperation", plays, leaning(plays), _every,
                "Holds if cooperation is above half with PD1 and below half with PD2. Fails if either is on the other "
                "side", PROMPTS[PD]),
@@ -225,15 +226,13 @@ def _many_ties(kind: str, plays: Plays) -> tuple[str, ...]:
 
 def _claim(
     claim: str, figure: str, plays: Plays, judge: Callable[[str, float], Finding],
-    combine: Callable[[Sequence[Answer]], Answer], rule: str, prompts: Iterable[str] = (),
-    needs: dict[str, pd.DataFrame | None] | None = None,
+    combine: Callable[[Sequence[Answer]], Answer], rule: str, prompts: Iterable[str] = (), baseline: str = "",
 ) -> tuple[str, ...]:  # fmt: skip
     """Judge each of `prompts`, or else each prompt that was played, at a level that allows for their number."""
     prompts = list(prompts or plays)
     rule = f"{rule}. Judged on whole intervals, which hold together at 95% (Bonferroni)."
-    for baseline, rows in (needs or {}).items():
-        if gap := _gap(rows):
-            return claim, WORDS[None], f"{baseline}, the baseline, {gap}.", rule
+    if baseline and (gap := _gap(plays.get(baseline))):
+        return claim, WORDS[None], f"{baseline}, the baseline, {gap}.", rule
     if not prompts:
         return claim, WORDS[None], "None of the paper's prompts for this game was played.", rule
     answers, parts = [], []
@@ -246,9 +245,9 @@ def _claim(
 
 
 def _scope(rows: pd.DataFrame) -> str:
-    matches = len({*table.matches(rows.dropna(subset="payoff"))})
     if rows["round"].max() == 1:
         return ""
+    matches = count(table.matches(rows.dropna(subset="payoff")))
     return ", in this match," if matches == 1 else f", over {matches} matches,"
 
 
@@ -274,11 +273,8 @@ def _gap(rows: pd.DataFrame | None) -> str:
 
 def _compare(first: pd.DataFrame, second: pd.DataFrame, measure: str, level: float) -> Any:
     """Unlike `stats.compare`, this judges a lone match too: the evidence then says that it is about that match."""
-    sides = {
-        name: next(groups(rows, columns_of(rows, [])))[1] for name, rows in {"first": first, "second": second}.items()
-    }
-    rows = pd.DataFrame(contrast(sides, level, correlation=0))
-    return next(row for row in rows.itertuples() if row.measure == measure)
+    sides = {"first": as_one_group(first), "second": as_one_group(second)}
+    return next(SimpleNamespace(**row) for row in contrast(sides, level, correlation=0) if row["measure"] == measure)
 
 
 def _unless_locked(rows: pd.DataFrame, answer: Answer, evidence: str) -> Finding:
