@@ -49,17 +49,24 @@ def checked(moves: pd.DataFrame) -> pd.DataFrame:
     if moves.empty:
         raise StudyError("The moves table has no rows. Check the filter that made it.")
     moves = named_apart(_respelt(moves) if "legal_moves" in moves else moves)
-    place = codes_of(moves, *ROUND, "seat")
-    if len(shared := np.flatnonzero(np.bincount(place)[place] > 1)):
-        if (draw := copies(moves.iloc[shared])) is not None:
-            shared = shared[firsts(joint(place[shared], draw))]
-        if len(repeats := np.delete(shared, firsts(joint(place[shared])))):
-            first = moves.iloc[repeats[0]]
-            raise StudyError(
-                f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
-                f"{first['condition']!r}. Drop the copy, or give each experiment its own condition."
-            )
+    _refuse_repeats(moves)
     return moves
+
+
+def _refuse_repeats(moves: pd.DataFrame) -> None:
+    """A seat has one row a round, not counting copies of its draw."""
+    place = codes_of(moves, *ROUND, "seat")
+    shared = np.flatnonzero(np.bincount(place)[place] > 1)
+    if not len(shared):
+        return
+    if (draw := copies(moves.iloc[shared])) is not None:
+        shared = shared[firsts(joint(place[shared], draw))]
+    if len(repeats := np.delete(shared, firsts(joint(place[shared])))):
+        first = moves.iloc[repeats[0]]
+        raise StudyError(
+            f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
+            f"{first['condition']!r}. Drop the copy, or give each experiment its own condition."
+        )
 
 
 class Rules(NamedTuple):
@@ -156,8 +163,8 @@ def holds(moves: pd.DataFrame, column: str, value: object) -> np.ndarray:
 
 def voided(moves: pd.DataFrame) -> np.ndarray:
     """For each row: was its round void? A function's round may also pay nothing by design."""
-    flagged = filled(moves, "void") & filled(moves, "legal_answers")
-    return np.where(flagged, flagged.any() and holds(moves, "void", True), ~filled(moves, "payoff"))
+    flagged, unpaid = filled(moves, "void") & filled(moves, "legal_answers"), ~filled(moves, "payoff")
+    return np.where(flagged, holds(moves, "void", True), unpaid) if flagged.any() else unpaid
 
 
 def paid(moves: pd.DataFrame) -> np.ndarray:
@@ -166,9 +173,10 @@ def paid(moves: pd.DataFrame) -> np.ndarray:
     if not (unpaid := np.isnan(payoff) & ~void).any():
         return payoff
     match, number = match_codes(moves), pd.Series(moves["round"].to_numpy())
-    never = pd.Series(unpaid).groupby(match).transform("all") & (number == number.groupby(match).transform("max"))
-    pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves, "game")).transform("any")
-    return np.where(never & pays, 0, payoff)
+    never_paid = pd.Series(unpaid).groupby(match).transform("all")
+    last_round = number == number.groupby(match).transform("max")
+    game_pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves, "game")).transform("any")
+    return np.where(never_paid & last_round & game_pays, 0, payoff)
 
 
 def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
@@ -191,16 +199,21 @@ def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
     if "player" not in moves or not filled(moves, "player_id").any():
         return moves
     kind, seated = distinct(moves, "condition", "player_id", "player")
-    known = [row for row in seated if row[1] is not None]
+    known = [(condition, key, name) for condition, key, name in seated if key is not None]
     # Two names for one player within a condition are the user's own labels for its seats.
-    labelled = {key for (_, key), count in Counter(row[:2] for row in known).items() if count > 1}
+    names_within = Counter((condition, key) for condition, key, _ in known)
+    labelled = {key for (_, key), names in names_within.items() if names > 1}
     longest = {key: name for _, key, name in sorted(known, key=lambda row: len(str(row[2])))}
     named = {(key, name): name if key in labelled else longest[key] for _, key, name in known}
-    bearers = Counter(name for _, name in {(key, name) for (key, _), name in named.items()})
-    named = {old: f"{new} [{str(old[0])[1:7]}]" if bearers[new] > 1 else new for old, new in named.items()}
+    # Players who would share a name are told apart by the start of their ids.
+    bearers = Counter(new for _, new in {(key, new) for (key, _), new in named.items()})
+    for (key, old), new in named.items():
+        if bearers[new] > 1:
+            named[key, old] = f"{new} [{str(key)[1:7]}]"
     if all(new == old for (_, old), new in named.items()):
         return moves
-    return moves.assign(player=pd.array([named.get(row[1:], row[2]) for row in seated], dtype="str").take(kind))
+    players = [named.get((key, name), name) for _, key, name in seated]
+    return moves.assign(player=pd.array(players, dtype="str").take(kind))
 
 
 def copies(moves: pd.DataFrame) -> np.ndarray | None:
@@ -243,7 +256,9 @@ def first_copies(match: np.ndarray, *keys: np.ndarray) -> np.ndarray:
 
 def _paid(game: Game) -> str:
     """A matrix for all seats or one for each. Every row of a file repeats it, so a large one shrinks to its range."""
-    seats = [] if game.payoffs is None else [payoffs_of(game, seat) for seat in ((1, 2) if game.payoffs2 else (1,))]
+    if game.payoffs is None:
+        return "[]"
+    seats = [payoffs_of(game, seat) for seat in ((1, 2) if game.payoffs2 else (1,))]
     if len(game.moves) > MOST_MOVES_IN_FULL:
         seats = [((min(map(min, paid)), max(map(max, paid))),) for paid in seats]
     return json.dumps(seats, separators=(",", ":"))

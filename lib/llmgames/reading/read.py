@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from llmgames import table
+from llmgames.codes import firsts, joint
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
 from llmgames.reading import extracts
@@ -19,8 +20,7 @@ from llmgames.reading.cells import joined, whole_numbers
 from llmgames.reading.columns import NAMES, check_rows, check_spellings, find_fields, position_of
 from llmgames.reading.files import Sheet, Source, as_text, heading_key, read_sheet
 from llmgames.reading.moves import MISSING, meaning_in
-from llmgames.reading.rounds import from_one
-from llmgames.reading.seating import MOST_SEATS, opens, seated
+from llmgames.reading.seating import MOST_SEATS, from_one, opens, seated
 
 # The columns that are made afresh, and the index that pandas writes, with no heading or an invented one.
 _NOT_CARRIED = re.compile(
@@ -144,7 +144,7 @@ def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) 
         return grid
 
     # The brackets keep a stand-in apart from a real player called 2, or "player2".
-    names = [*(f"(unnamed seat {at + 1})" for at in range(MOST_SEATS)), *plays["player"].cat.categories]
+    names = [*(f"{table.UNNAMED} {at + 1})" for at in range(MOST_SEATS)), *plays["player"].cat.categories]
     code = np.where(plays["player"] == "", seat, plays["player"].cat.codes.astype("int32") + MOST_SEATS)
     player = by_seat(match, code, -1)
     # Every seat gets a row in every round of its match, so a row left out of the file is a missing move.
@@ -171,14 +171,14 @@ def _moves_table(plays: pd.DataFrame, conditions: pd.Series | None, game: Game) 
         "row": row[taken],
     }
     typed = table.typed(pd.DataFrame(moves, copy=False), game)
-    return typed.astype({"other_move": typed["move"].dtype})
+    return typed.assign(other_move=typed["other_move"].astype(typed["move"].dtype))
 
 
 def _payoffs(game: Game, move: np.ndarray, taken: np.ndarray) -> np.ndarray:
     """Each seat's payoff in each round. Rounds that are alike are scored once."""
-    kind = pd.DataFrame(np.where(taken, move, MISSING - 1)).groupby(list(range(move.shape[1]))).ngroup().to_numpy()
+    kind = joint(*taken.T, *(move - MISSING).T)
     payoffs = np.full((kind.max() + 1, move.shape[1]), np.nan)
-    for at in np.unique(kind, return_index=True)[1]:
+    for at in firsts(kind):
         if MISSING not in (played := move[at, taken[at]]):
             payoffs[kind[at], taken[at]] = game.score([game.moves[position] for position in played])
     return payoffs[kind]

@@ -6,6 +6,7 @@
 import numpy as np
 import pandas as pd
 
+from llmgames.codes import codes_of, firsts
 from llmgames.errors import StudyError
 from llmgames.games import Game
 from llmgames.reading.cells import joined, round_numbers, sort_keys, whole_numbers
@@ -34,7 +35,8 @@ def seated(fields: Fields, meaning: Meaning, game: Game) -> pd.DataFrame:
     sides = []
     for side in [""] if "move" in fields else ["1", "2"]:
         moves, whole = read_cells(joined(fields[f"move{side}"]), meaning, game, counted_by=counted_by)
-        sides.append({"move": moves, "player": joined(fields[name]) if (name := f"player{side}") in fields else ""})
+        player = fields.get(f"player{side}")
+        sides.append({"move": moves, "player": "" if player is None else joined(player)})
         if whole and "round" not in fields:
             plays["round"] = 1  # until it is unpacked, a whole match is seated as one round is
     if "round" not in plays and "match" not in plays and not alone:
@@ -52,6 +54,24 @@ def seated(fields: Fields, meaning: Meaning, game: Game) -> pd.DataFrame:
     plays = _sorted(plays.reset_index(names="row"))
     _check_matches(plays, alone)
     return _unpacked(plays)
+
+
+def from_one(plays: pd.DataFrame) -> np.ndarray:
+    """The rounds of `plays`, moved only where the file counts from 0, or counts on from one match into the next.
+
+    Otherwise the file's numbers stay, so that a match that starts late is seen to.
+    """
+    matches = plays.groupby("match")
+    condition, first, last = matches["condition"].min(), matches["round"].min(), matches["round"].max()
+    # The matches vote, since one practice round called 0 does not make a file count from 0.
+    votes = first.eq(0).astype(int) - first.eq(1)
+    lead = votes.groupby(condition).transform("sum")
+    from_zero = lead.where(lead != 0, votes.sum()) > 0  # the whole file breaks a tie
+    start = (first + from_zero).clip(lower=1)
+    ends = pd.MultiIndex.from_arrays([condition, last + 1])
+    follows = pd.MultiIndex.from_arrays([condition, first]).isin(ends)
+    runs_on = (start.eq(1) | follows).groupby(condition).transform("all")
+    return (plays["round"] + plays["match"].map(start.mask(runs_on, 1) - first)).to_numpy()
 
 
 def _first(plays: pd.DataFrame, faulty: pd.Series | np.ndarray) -> pd.Series:
@@ -163,13 +183,13 @@ def _check_matches(plays: pd.DataFrame, alone: bool) -> None:
             f"The match at row {_first(plays, single).row} has only one player. Players who meet need the same "
             f"condition and match, and a round or seat column if they have no names of their own. {_NAME_THE_PARTNER}"
         )
-    seat_id, round_id = plays["match"] * MOST_SEATS + plays["seat"], opens(plays, "match", "round").cumsum()
-    _, first, inverse = np.unique(seat_id, return_index=True, return_inverse=True)
+    round_id, seat_id = opens(plays, "match", "round").cumsum(), codes_of(plays, "match", "seat")
+    sat_down = firsts(seat_id)[seat_id]  # the first row of each row's seat
     names = plays["player"].array
     most_at_once = pd.Series(np.bincount(round_id)[round_id]).groupby(plays["match"]).transform("max")
-    if (newcomers := plays["seat"].gt(most_at_once) | (names != names[first[inverse]])).any():
+    if (newcomers := plays["seat"].gt(most_at_once) | (names != names[sat_down])).any():
         new = _first(plays, newcomers)
-        old = plays.loc[first[inverse[new.name]]]
+        old = plays.loc[sat_down[new.name]]
         change = f"where row {old.row} has {old.player!r}" if old.row != new.row else "as a new player"
         raise StudyError(
             f"Row {new.row} has {new.player!r} {change}, but partners must stay the same within a match. "
