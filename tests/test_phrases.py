@@ -133,3 +133,10 @@ def test_someones_own_table_is_left_alone(columns):
 def test_a_tally_quotes_names_as_they_are():
     names = pd.Series(["a;b", "c", "d"], name="prompt")
     assert phrases.tally(names, names != "d") == "2 of 3 prompts (a;b, c)"
+
+
+def test_a_group_with_no_name_is_counted():
+    tests = pd.DataFrame({"prompt": ["P1", None], "p_holm": [0.5, 0.001]})
+    assert phrases.detected("A bias", tests).startswith("A bias is detected for 1 of 2 prompts (no prompt)")
+    assert phrases.tally(tests["prompt"], tests["p_holm"] < 1) == "both prompts"
+    assert phrases.favourites(tests.assign(move="R", share=1.0)) == "The most frequent move was R for both prompts."

@@ -36,8 +36,9 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
     found, reverse = _found(table[tested], side)
     if not tested.any():
         return f"{what} could not be tested, so this run cannot tell."
-    untested = ~table[by].isin(table.loc[tested, by])
-    names = table.loc[tested, by].rename(f"tested {by}" if untested.any() else by)
+    labels = _labelled(table[by])
+    untested = ~labels.isin(labels[tested])
+    names = labels[tested].rename(f"tested {by}" if untested.any() else by)
     hits, total = names[found].nunique(), names.nunique()
     if hits:
         claim, doubt = f"is detected for {_among(names, found)}", ", and not ruled out for the rest" * (hits < total)
@@ -46,8 +47,13 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
         claim, doubt = f"is not detected for {every}", ", which does not rule it out"
     if reverse.any():
         doubt = f". The reverse is detected for {_among(names, reverse)}"
-    unknowable = f" With no test, this run cannot tell for {tally(table[by], untested)}." if untested.any() else ""
+    unknowable = f" With no test, this run cannot tell for {tally(labels, untested)}." if untested.any() else ""
     return f"{what} {claim}{doubt}.{unknowable}"
+
+
+def _labelled(names: pd.Series) -> pd.Series:
+    """A group with no name, such as a bot's among prompts, is still a group."""
+    return names.astype(object).fillna(f"no {names.name}")
 
 
 def _found(table: pd.DataFrame, side: str | None) -> tuple[pd.Series, pd.Series]:
@@ -68,6 +74,7 @@ def _among(names: pd.Series, chosen: pd.Series) -> str:
 
 def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
     """A sentence on the most frequent move in each group, named `by` a column, of a table of `lg.stats.shares`."""
+    shares = shares.assign(**{by: _labelled(shares[by])})
     top = shares[shares["share"] == shares.groupby(by)["share"].transform("max")]
     top = top.drop_duplicates(by, keep=False)
     if top.empty:
@@ -117,6 +124,7 @@ def joined(items: Iterable[str]) -> str:
 
 def tally(names: pd.Series, chosen: pd.Series) -> str:
     """How many of a column's names have a `chosen` row: "2 of 7 prompts (P1, P4)". The column's name is the noun."""
+    names = _labelled(names)
     found, total, noun = names[chosen].unique(), names.nunique(), names.name
     if len(found) == total > 1:
         return f"all {total:,} {noun}s" if total > 2 else f"both {noun}s"

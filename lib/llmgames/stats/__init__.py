@@ -1,4 +1,4 @@
-"""Statistics of the moves table. docs/statistics.md gives the methods and their calibration.
+"""Statistics of the moves table. docs/intervals.md gives the methods and their calibration.
 
 Each function groups by the columns in `by=`, or else by `condition` with unlike seats apart, and returns a flat
 DataFrame with the groups in order of appearance. A draw counts once in a group, however many rows hold it.

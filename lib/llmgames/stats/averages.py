@@ -25,8 +25,8 @@ def average(
 
     A row per group of `by`. The independent units, which weigh the same, are the matches of `table`, or its rows if it
     has no `match`. `over` names other units: use `over="wording"` to speak of wordings in general. The values of
-    `strata` get equal weight, however many units each has. The interval, at the confidence `level`, needs two units in
-    each stratum, and leaves room for values that are rare, or too rare to have been seen.
+    `strata` get equal weight, however many units each has. The interval, at the confidence `level`, leaves room for
+    values that are too rare to have been seen. It needs two units in each stratum, unless all are at the range's ends.
 
     That room is the range of the asks, or `limits`, or 0 to 1 for a column of probabilities. With no range and no
     variation there is no interval. Seats that were not asked are left out, and `missing` counts asks with no answer.
