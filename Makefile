@@ -14,12 +14,13 @@ unexport PYTHONDONTWRITEBYTECODE
 study: $(VENV)/.installed
 	$(BIN)/llmgames run --size quick --seed 1 --model local:HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
 
+# Many of the slow tests wait for a server or a kernel, so two cores have room for three.
 test: $(VENV)/.installed-extras
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist worksteal -p no:nbval
 	LLMGAMES_REFERENCE_ONLY=1 $(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env notebooks
 
 quick: $(VENV)/.installed-extras
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -p no:nbval -m "not slow"
 
 lint: $(VENV)/.installed-extras
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,11 @@ from server import Server
 
 os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("LLMGAMES_THREADS", "1")  # tests run side by side, and llama.cpp is slow on shared cores
+gc.set_threshold(100_000)  # as the command does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests themselves last to the end
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import papermill
 import pytest
 
 from command import CHECKOUT
+from llmgames.reports.folder import KERNEL_OPTIONS
 
 pytestmark = pytest.mark.slow
 
@@ -14,7 +15,8 @@ pytestmark = pytest.mark.slow
 def run(number, root, **parameters):
     """All the text that the notebook showed."""
     (path,) = CHECKOUT.glob(f"notebooks/{number}_*.ipynb")
-    notebook = papermill.execute_notebook(path, None, parameters | {"root": str(root)}, progress_bar=False)
+    options = {"progress_bar": False, "request_save_on_cell_execute": False, "extra_arguments": [*KERNEL_OPTIONS]}
+    notebook = papermill.execute_notebook(path, None, parameters | {"root": str(root)}, **options)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if "Warning" in output.get("text", "")]
     return "\n".join(output.get("data", {}).get("text/plain", "") for output in outputs)

@@ -15,7 +15,7 @@ from llmgames import Game, StudyError, stats, table
 from llmgames.games import PD
 from simulated import crossed, moves_table
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # the latter are other tests'
 
 
 def design(cells, *factors):

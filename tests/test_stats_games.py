@@ -15,7 +15,7 @@ from llmgames.games import PD, RPS
 from llmgames.table import COLUMNS
 from simulated import independent, moves_table, written
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # the latter are other tests'
 
 DIE, COIN = Game("die", list("123456")), Game("coin", ["H", "T"])
 SEXES = Game("sexes", ["C", "D"], [[10, 0], [0, 7]], [[7, 0], [0, 10]])

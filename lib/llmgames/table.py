@@ -31,13 +31,18 @@ def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
     """
     move = "str" if game.name in GAMES else pd.CategoricalDtype(game.moves)
     counts = dict.fromkeys(["match", "round", "seat"], "int64")
-    moves = moves.astype({**counts, "game": "str", "player": "str", "move": move, "payoff": "float64"})
+    moves = cast(moves, {**counts, "game": "str", "player": "str", "move": move, "payoff": "float64"})
     game_type = ONE_PLAYER if game.payoffs is None else SYMMETRIC if game.payoffs2 is None else ASYMMETRIC
     for column, text in zip(OF_GAME, [json.dumps(game.moves, ensure_ascii=False), game_type, _paid(game)], strict=True):
         moves[column] = pd.Categorical.from_codes(np.zeros(len(moves), dtype="int8"), [text])
     if lost := _lost_in_csv(game.moves):
         moves["quoted_move"] = moves["move"].astype("str").map({move: f"'{move}'" for move in lost}).astype("str")
     return moves
+
+
+def cast(table: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
+    """As `astype`, which takes the whole frame apart, and so is slow."""
+    return table.assign(**{name: table[name].astype(kind) for name, kind in types.items() if table[name].dtype != kind})
 
 
 def checked(moves: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any
 from llmgames.experiments.answers import Text, choices_of
 from llmgames.experiments.follow_up import Form
 from llmgames.experiments.match import Ask, Match, Seat
-from llmgames.experiments.prompter import Prompter, Script, needs_telling
+from llmgames.experiments.prompter import Prompter, Script
 from llmgames.games import Game
 from llmgames.models.question import Message, Row
 
@@ -63,7 +63,7 @@ class Move(Ask):
         return {
             "past_before": self._match._past(max(self.round - 2, 0)),
             "last_round": json.dumps(before[0]) if before else None,
-            "told_seat": self._matrix.told_seat if script and needs_telling(script.identity) else None,
+            "told_seat": self._matrix.told_seat if script and script.needs_telling else None,
         }
 
     def _stored(self, row: Row) -> Any:

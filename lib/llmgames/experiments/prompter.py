@@ -62,6 +62,7 @@ class Script:
     def __init__(self, identity: dict[str, Any], seat: int, game: Game, prompt: Prompt) -> None:
         self.identity, self.seat, self.game, self.prompt = identity, seat, game, prompt
         self.steps, self.shown = 1 + len(prompt.then), window(identity.get("history") or "none")
+        self.needs_telling = needs_telling(identity)
         self.labels = {move: identity.get("labels", {}).get(move, move) for move in game.moves}
 
     @cached_property
@@ -134,7 +135,7 @@ class _Plain(Script):
 
     def text(self, template: str, prompter: "Prompter", round_number: int, **given: Any) -> str:
         parts = [template]
-        if _seats_differ(self.identity) or (prompter.told_seat and needs_telling(self.identity)):
+        if _seats_differ(self.identity) or (prompter.told_seat and self.needs_telling):
             parts.append(f"You are Player_{self.seat}.")
         if self.identity.get("identifier"):
             parts.append(f"ID: {ten_digits('identifier', prompter.salt, prompter.match, self.seat)}")

@@ -24,7 +24,7 @@ _CHECK = "from llmgames.reports.notebooks import require_as_planned\nrequire_as_
 _COPY = "from llmgames.reports.inputs import copy\ncopy({!r}, {!r})"
 # As in the command's own process. A kernel's last collection, as it ends, would take half a second.
 _COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); del atexit, gc"
-_KERNEL_OPTIONS = ("--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_COLLECT_SELDOM}")  # its log would bury ours
+KERNEL_OPTIONS = ("--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_COLLECT_SELDOM}")  # its log would bury ours
 _PLACES = ("root", "out")  # they describe one computer, so no report holds them
 
 
@@ -155,9 +155,10 @@ def _execute(plan: Plan, exports: Path) -> Any:
             language="python",
             kernel_manager_class=ThisInterpreter,
             progress_bar=False,
-            extra_arguments=list(_KERNEL_OPTIONS),
+            extra_arguments=list(KERNEL_OPTIONS),
             stderr_file=sys.stderr,
             record_timing=False,
+            request_save_on_cell_execute=False,
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {error.evalue}"

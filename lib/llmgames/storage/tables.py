@@ -28,16 +28,9 @@ def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     alike = groupby(seated, lambda pair: (pair[0].experiment.matrix or pair[0], [*pair[0].experiment.factors]))
     moves = pd.concat([_moves(list(part)) for _, part in alike], ignore_index=True)
     # Stata has no place for a column of text that holds none.
-    return _cast(
+    return table.cast(
         moves, {name: "category" for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()}
     )
-
-
-def _cast(frame: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
-    """`astype` takes the whole frame apart, which is slow."""
-    for name, kind in types.items():
-        frame[name] = frame[name].astype(kind)
-    return frame
 
 
 def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[ExperimentState, int, dict[str, Any]]]:
@@ -75,7 +68,7 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
         *(f"_{n}" for n, _ in enumerate(first.factors)),
     ]
     played = pd.DataFrame([row for pair in seated for row in _rows(*pair)], columns=columns)
-    played = _cast(played, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
+    played = table.cast(played, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
     number, factors = played.pop("_number"), {name: played.pop(f"_{n}") for n, name in enumerate(first.factors)}
     if first.matrix:
         played = table.typed(played, first.matrix)
