@@ -326,3 +326,17 @@ def test_the_ledger_is_appended_to_only_under_its_lock(server, tmp_path):
         assert writer.is_alive() and ledger.spent() == 0
     writer.join()
     assert ledger.spent() == 0.5
+
+
+@pytest.mark.parametrize("pilot_is_in_the_design", [False, True])
+def test_replies_at_another_effort_do_not_set_the_estimate(server, tmp_path, pilot_is_in_the_design):
+    thought = {"low": 1, "high": 3000}
+    server.script = lambda r: answer(r, "R", usage={"completion_tokens": thought[r.body["reasoning_effort"]]})
+    low, high = (server.model(price={"input": 0, "output": 10}, extra_body={"reasoning_effort": e}) for e in thought)
+    played = [lg.Experiment("rps", [model, "uniform"], "P1", matches=n) for model, n in ((low, 30), (high, 2))]
+    lg.play_all(played, tmp_path)
+    new = [lg.Experiment("rps", [model, "uniform"], "P1", matches=40, seed=1) for model in (low, high)]
+    whole = [*played[: 1 + pilot_is_in_the_design], *new]
+    assert lg.estimate(whole, tmp_path)["dollars"].tolist()[-2:] == pytest.approx([0.0004, 1.2])
+    with pytest.raises(lg.StudyError, match="needs a budget"):
+        lg.play_all(whole, tmp_path)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import designs
 import llmgames as lg
 from designs import DILEMMA, ultimatum
+from llmgames.experiments.answers import Answers, answers_of, stored_answers
 from llmgames.models.grammars import numbers_between
 from server import answer, failure, in_turn
 
@@ -314,3 +315,19 @@ def test_a_function_cannot_put_a_default_in_place_of_an_answer(play, server):
 def test_a_large_groups_condition_counts_its_players():
     title = lg.Experiment(designs.beauty_contest, [lg.Model("m")] * 99 + ["uniform"]).title
     assert title.startswith("beauty_contest, 99 m v uniform, 1x1")
+
+
+def test_every_kind_of_answer_comes_back_from_the_store():
+    kinds = [answers_of(given) for given in (["a", "b"], range(0, 9, 2), lg.Number(0, 1.5), str)]
+    assert {*map(type, kinds)} == {*Answers.__subclasses__()}
+    assert [stored_answers(json.dumps(kind.as_json)) for kind in kinds] == kinds
+
+
+def test_answers_of_a_kind_that_statistics_do_not_know_are_left_to_be_coded(tmp_path):
+    def game(match):
+        yield match.seats[0].ask("order", "Rank them.", range(3))
+
+    moves = lg.play(game, ["uniform"], matches=4, root=tmp_path).assign(legal_answers='{"order": {"items": 3}}')
+    with pytest.raises(lg.StudyError, match="of its own kind.*Code it"):
+        lg.stats.shares(moves, column="order")
+    assert lg.stats.average(moves, "order")["n"].item() == 4

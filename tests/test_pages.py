@@ -1,6 +1,7 @@
 """Pages made from given outputs, with no kernel."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
@@ -55,7 +56,9 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
         design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=rounds, condition="the long one")]
         lg.Study({"model": model, "root": tmp_path, "out": tmp_path / str(rounds)}).play(design)
         played = replay(design, tmp_path)
-        (shown,) = conversations.conversations(states := conversations.held_in(tmp_path / str(rounds), played))
+        states, holds_no_more = conversations.held_in(tmp_path / str(rounds), played)
+        (shown,) = conversations.conversations(states)
+        assert holds_no_more
         assert (shown.title, len(shown.rounds), shown.more) == ("the long one", rounds, 0)
         sizes.append(sum(len(message.text) for each in shown.rounds for message in each.messages))
     assert sizes[1] < 4.2 * sizes[0]
@@ -64,7 +67,9 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     opening, _, ending = sent[-1].rpartition(last.text)
     assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
 
-    assert not conversations.held_in(tmp_path / "20", played)  # that report has only the start of this match
+    assert conversations.held_in(tmp_path / "20", played) == ([], False)  # only the start of this match is there
+    shorter = replay([replace(design[0], rounds=20)], tmp_path)
+    assert conversations.held_in(tmp_path / "80", shorter) == (shorter, False)
     monkeypatch.setattr(conversations, "MOST_REPLIES", 30)
     assert conversations.conversations(states)[0].more == 50
 

@@ -89,3 +89,21 @@ def test_a_notebook_may_not_take_the_first_pages_name(tmp_path, capsys):
     path = write_notebook(tmp_path / "index.ipynb", "x = 1", "")
     assert main(["run", str(path), "--root", str(tmp_path)]) == 1
     assert "Rename the notebook" in capsys.readouterr().err
+
+
+def test_a_reworded_namesake_in_another_notebook_is_estimated_and_needs_its_own_budget(server, tmp_path, capsys):
+    design = """import llmgames as lg
+study = lg.Study(globals())
+def game(match):
+    yield match.seats[0].ask("move", "WORDING", "rps")
+design = [lg.Experiment(game, [study.model], matches=60)]"""
+    parameters = "model = base_url = root = out = None\nprice = {'input': 0, 'output': 5000}"
+    paths = [
+        str(write_notebook(tmp_path / f"{name}.ipynb", parameters, design.replace("WORDING", f"{name} R, P or S?")))
+        for name in ("Play", "Pick")
+    ]
+    command = ["run", *paths, "--root", str(tmp_path), "--model", "m", "--base-url", server.url]
+    assert main([*command, "--estimate"]) == 0
+    assert "To play: 120 requests" in capsys.readouterr().out
+    assert main(command) == 1
+    assert "$1.20" in capsys.readouterr().err and server.count == 0

@@ -30,6 +30,8 @@ def number_in(text: str) -> Decimal | None:
 
 
 class Answers(ABC):
+    """A new kind is a subclass, and a line in `answers_of`."""
+
     dtype = "str"  # of its column in the moves table
     labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the grammar
     grammar: tuple[str, int] | None = None
@@ -42,7 +44,16 @@ class Answers(ABC):
     @property
     @abstractmethod
     def as_json(self) -> Any:
-        """As the store and the moves table keep them."""
+        """As the store and the moves table keep them.
+
+        Statistics take a list for the texts that the column can hold, and a dict with `low` and `high` for a range of
+        amounts. Any other form is left for the user to code.
+        """
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, stored: Any) -> "Answers | None":
+        """None unless `stored` is this kind's `as_json`."""
 
     @abstractmethod
     def checked(self, value: Any) -> Any:
@@ -85,6 +96,10 @@ class Choices(Answers):
         return list(self.values)
 
     as_json = given
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Choices | None":
+        return cls(tuple(stored), tuple(stored)) if isinstance(stored, list) else None
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -150,6 +165,11 @@ class Whole(Answers):
     def as_json(self) -> dict[str, int]:
         return {"low": self.values[0], "high": self.values[-1], "step": self.values.step}
 
+    @classmethod
+    def from_json(cls, stored: Any) -> "Whole | None":
+        ours = isinstance(stored, dict) and stored.keys() == {"low", "high", "step"}
+        return cls(range(stored["low"], stored["high"] + 1, stored["step"])) if ours else None
+
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(map(str, self.values)) if self.grammar is None else ()
@@ -199,6 +219,10 @@ class Number(Answers):
     def as_json(self) -> dict[str, float]:
         return {"low": float(self.low), "high": float(self.high)}
 
+    @classmethod
+    def from_json(cls, stored: Any) -> "Number | None":
+        return cls(**stored) if isinstance(stored, dict) and stored.keys() == {"low", "high"} else None
+
     @property
     def grammar(self) -> tuple[str, int]:  # type: ignore[override]
         if self.low == self.high:
@@ -226,6 +250,10 @@ class Text(Answers):
     """Whatever is said."""
 
     given, as_json = str, "text"
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Text | None":
+        return cls() if stored == cls.as_json else None
 
     def checked(self, value: Any) -> str | None:
         return value if isinstance(value, str) else None
@@ -261,15 +289,10 @@ def answers_of(given: Any) -> Answers:
 @lru_cache(maxsize=1024)
 def stored_answers(text: str) -> Answers:
     """From the JSON text of `as_json`."""
-    match json.loads(text):
-        case "text":
-            return Text()
-        case {"low": low, "high": high, "step": step}:
-            return Whole(range(low, high + 1, step))
-        case {"low": low, "high": high}:
-            return Number(low, high)
-        case texts:
-            return Choices(tuple(texts), tuple(texts))
+    for kind in Answers.__subclasses__():
+        if answers := kind.from_json(json.loads(text)):
+            return answers
+    raise ValueError(f"No kind of answer is stored as {text:.80}.")
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llmgames.experiments import bots
+from llmgames.experiments.bot_seat import BotSeat
 from llmgames.experiments.chance import Chance
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
@@ -11,7 +12,6 @@ from llmgames.experiments.experiment import TAKEN_COLUMNS, Experiment
 from llmgames.experiments.match import Setup
 from llmgames.experiments.matrix import Matrix
 from llmgames.experiments.rehearsal import StandIn
-from llmgames.experiments.seats import BotSeat
 from llmgames.models import functions
 
 
@@ -35,14 +35,14 @@ class Cast:
 
     def course(self, number: int, stored: Callable[[BotSeat | None], Answerer]) -> Course:
         """`stored` makes the seat of a model, or of a bot whose moves are stored."""
-        experiment, seats = self._experiment, []
+        experiment, answerers = self._experiment, []
         for seat, name in enumerate(experiment.player_names, 1):
             if seat in experiment.models:
-                seats.append(stored(None))
+                answerers.append(stored(None))
                 continue
             bot = BotSeat(name, self._renew.get(seat), digest("bot", self._salt, number, seat))
-            seats.append(stored(bot) if seat in self._recorded else bot)
-        return Course(self._game, self._setup, number, seats)
+            answerers.append(stored(bot) if seat in self._recorded else bot)
+        return Course(self._game, self._setup, number, answerers)
 
     def rehearsed(self, number: int, stand_in: StandIn) -> Course:
         """A match in which no reply is a model's."""

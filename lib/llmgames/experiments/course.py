@@ -29,9 +29,9 @@ class Answerer(Protocol):
 
 
 class Course:
-    def __init__(self, game: Callable[[Match], Any], setup: Setup, number: int, seats: Sequence[Answerer]) -> None:
-        self.number, self.seats, self._game = number, seats, game
-        self._match = Match(setup, number, len(seats))
+    def __init__(self, game: Callable[[Match], Any], setup: Setup, number: int, answerers: Sequence[Answerer]) -> None:
+        self.number, self.answerers, self._game = number, answerers, game
+        self._match = Match(setup, number, len(answerers))
         self.rounds: list[Round] = self._match._played
         self.finished = False
         self._round: Generator[Any, Any, Any] | None = None
@@ -63,7 +63,7 @@ class Course:
                     ask._step = ask._owner._steps = ask._owner._steps + 1
                     ask._begin()
                     ask._owner._line.pasts += ask._past
-                if isinstance(answer := self.seats[seat - 1].answer(ask), Wait):
+                if isinstance(answer := self.answerers[seat - 1].answer(ask), Wait):
                     break
                 asks.popleft()
                 if answer.value is None:
@@ -125,7 +125,7 @@ class Course:
         match._end_round(void)
         self._round, self._answers = None, []
         if match._ended or match.round == match.rounds:
-            self.finished, self.seats = True, ()
+            self.finished, self.answerers = True, ()
             del self._match  # with its conversations and bots, which a large experiment has no room to keep
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from llmgames.experiments.match import Ask
 from llmgames.models.backend import Backend
 from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
-from llmgames.playing.experience import Experience
+from llmgames.playing.experience import Experience, experience_of
 from llmgames.playing.ledger import Ledger
 from llmgames.storage.replay import ExperimentState, replay
 
@@ -80,11 +80,12 @@ class Estimate:
     def of(cls, states: Sequence[ExperimentState]) -> "Estimate":
         wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
         backends = {model: backend_for(model) for model in wanted}
-        experience = Experience(states, [model for model in wanted if not backends[model].pricing.free])
+        experience = experience_of(backends.values(), states)
         return cls({state: list(_loads_of(state, backends, experience)) for state in states})
 
-    def part(self, states: Sequence[ExperimentState]) -> "Estimate":
-        return Estimate({state: self._by_state[state] for state in states})
+    @classmethod
+    def joined(cls, parts: Iterable["Estimate"]) -> "Estimate":
+        return cls({state: loads for part in parts for state, loads in part._by_state.items()})
 
     def unpriced(self) -> "Estimate":
         return Estimate({state: [load for load in own if not load.priced] for state, own in self._by_state.items()})
@@ -92,7 +93,7 @@ class Estimate:
     def table(self) -> pd.DataFrame:
         rows = []
         for state, loads in self._by_state.items():
-            own, rough = self.part([state]), "; a rough estimate" if loads and not state.experiment.matrix else ""
+            own, rough = Estimate({state: loads}), "; a rough estimate" if loads and not state.experiment.matrix else ""
             dollars = own.dollars if own.priced else math.nan
             rows.append((state.experiment.title, own.requests, own.tokens, dollars, _sources(loads) + rough))
         return pd.DataFrame(rows, columns=["condition", "draws", "tokens", "dollars", "price"])
@@ -146,21 +147,24 @@ def _time(loads: Sequence[_Load], concurrency: int) -> str:
     return f"It will take about {max(1, seconds / size):,.0f} {unit}, {basis}."
 
 
-def _loads_of(state: ExperimentState, backends: dict[Model, Backend], experience: Experience) -> Iterator[_Load]:
+def _loads_of(
+    state: ExperimentState, backends: dict[Model, Backend], experience: dict[Model, Experience]
+) -> Iterator[_Load]:
     models = {} if state.finished else state.experiment.models
-    words = max((experience.reply_tokens(model, "text") for model in models.values()), default=1)
+    words = max((experience[model].reply_tokens(model, "text") for model in models.values()), default=1)
     for matches, asks in state.outlook(words):
         alike, in_a_row = defaultdict(list), len({ask._turn for ask in asks})
         for ask in asks:
             alike[ask.seat, ask._form.wants, ask._step if state.experiment.matrix else 0].append(ask)
         for (seat, wants, _), own in alike.items():
             model, requests = models[seat], matches * len(own)
-            backend, reply = backends[model], experience.reply_tokens(model, wants)
+            backend, past = backends[model], experience[model]
+            reply = past.reply_tokens(model, wants)
             prompt = round(backend.template_tokens + count_tokens(model.system or "") + _mean_tokens(own))
             known = backend.pricing.known
-            cost = backend.pricing.dollars(prompt, 0, reply) if known else experience.dollars(model, prompt + reply)
-            dollars, pace = math.nan if cost is None else requests * cost, experience.pace.get(model.place)
-            yield _Load(backend, requests, requests * (prompt + reply), dollars, in_a_row, pace)
+            cost = backend.pricing.dollars(prompt, 0, reply) if known else past.rate * (prompt + reply)
+            dollars = math.nan if cost is None else requests * cost
+            yield _Load(backend, requests, requests * (prompt + reply), dollars, in_a_row, past.pace)
 
 
 def _mean_tokens(asks: list[Ask]) -> float:

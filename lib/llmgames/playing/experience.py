@@ -1,13 +1,18 @@
 """What each model's stored replies, to any prompt, say of the length and the cost of its next ones."""
 
+import json
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from llmgames.errors import StudyError
+from llmgames.models.backend import Backend
 from llmgames.models.model import Model
 from llmgames.storage import store
 from llmgames.storage.recording import Files
@@ -20,34 +25,50 @@ Place = tuple[str, str]
 
 
 class Experience:
-    """The design's own replies come first. For a model in `wanted` that has none, those of other experiments do."""
+    """Of one model, from some stored `rows`."""
 
-    def __init__(self, states: Sequence[ExperimentState], wanted: Collection[Model]) -> None:
-        rows: dict[Place, list[Row]] = defaultdict(list)
-        for row in (row for state in states for row in state.recording.rows.values()):
-            rows[row["model"], row["endpoint"]].append(row)
-        if lacking := {model.place: model for model in wanted if model.place not in rows}:
-            for place, stems in _files_of(lacking, states[0].recording.files).items():
-                rows[place] = [row for row in _rows_in(stems) if (row["model"], row["endpoint"]) == place]
-        self._tokens: dict[Place, dict[str, int]] = {}
-        self._rates: dict[Place, float] = {}
-        self.pace: dict[Place, float] = {}  # seconds a reply
-        for place, own in rows.items():
-            own = [row for row in own if not row.get("question")]
-            self._tokens[place] = _reply_tokens([row for row in own if row["completion_tokens"] is not None])
-            if billed := [row for row in own if row["cost"] is not None and row["prompt_tokens"]]:
-                tokens = sum(row["prompt_tokens"] + (row["completion_tokens"] or 0) for row in billed)
-                self._rates[place] = sum(row["cost"] for row in billed) / tokens
-            if latencies := [row["latency"] for row in own if row["latency"] is not None]:
-                self.pace[place] = fmean(latencies)
+    def __init__(self, rows: list[Row]) -> None:
+        rows = [row for row in rows if not row.get("question")]
+        self._tokens = _reply_tokens([row for row in rows if row["completion_tokens"] is not None])
+        billed = [row for row in rows if row["cost"] is not None and row["prompt_tokens"]]
+        tokens = sum(row["prompt_tokens"] + (row["completion_tokens"] or 0) for row in billed)
+        self.rate = sum(row["cost"] for row in billed) / tokens if billed else math.nan  # dollars a token, as reported
+        latencies = [row["latency"] for row in rows if row["latency"] is not None]
+        self.pace = fmean(latencies) if latencies else None  # seconds a reply
 
     def reply_tokens(self, model: Model, form: str) -> int:
-        tokens = self._tokens.get(model.place, _USUAL_TOKENS)[form]
-        return min(tokens, model.max_tokens or tokens)
+        return min(self._tokens[form], model.max_tokens or self._tokens[form])
 
-    def dollars(self, model: Model, tokens: int) -> float | None:
-        """At the rate that its server has reported so far."""
-        return self._rates[model.place] * tokens if model.place in self._rates else None
+
+def experience_of(backends: Collection[Backend], states: Sequence[ExperimentState]) -> dict[Model, Experience]:
+    """`extra_body` sets how much a model thinks, so replies with the same one come first, and of those the design's."""
+    own: dict[Place, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for state in states:
+        shelves = {seat: own[model.place][_effort(model.identity)] for seat, model in state.experiment.models.items()}
+        for row in (row for row in state.recording.rows.values() if row["seat"] in shelves):
+            shelves[row["seat"]].append(row)
+    stored = cache(lambda: _files_by_model(states[0].recording.files))
+
+    def files(place: Place, free: bool) -> dict[str, list[Path]]:
+        return {} if free else stored()[place]  # a search is slow, and only a cost needs one
+
+    @cache
+    def at_any_effort(place: Place, free: bool) -> Experience:
+        if rows := [row for alike in own[place].values() for row in alike]:
+            return Experience(rows)
+        others = islice(files(place, free).items(), _MOST_FILES)
+        return Experience([row for effort, stems in others for row in _rows_in(stems[:1], place, effort)])
+
+    @cache
+    def experience(place: Place, effort: str, free: bool) -> Experience:
+        rows = own[place][effort] or _rows_in(files(place, free).get(effort, []), place, effort)
+        return Experience(rows) if rows else at_any_effort(place, free)
+
+    return {one.model: experience(one.model.place, _effort(one.model.identity), one.pricing.free) for one in backends}
+
+
+def _effort(identity: dict[str, Any]) -> str:
+    return json.dumps(identity.get("extra_body"), sort_keys=True)
 
 
 def _reply_tokens(rows: list[Row]) -> dict[str, int]:
@@ -66,25 +87,24 @@ def _reply_tokens(rows: list[Row]) -> dict[str, int]:
     return {form: round(fmean(lengths.get(form, [usual + thinking]))) for form, usual in _USUAL_TOKENS.items()}
 
 
-def _files_of(models: dict[Place, Model], files: Files) -> dict[Place, list[Path]]:
-    """The files in which each model played. Those with its present extra_body, which sets its thinking, if any."""
-    alike: dict[Place, list[Path]] = defaultdict(list)
-    others: dict[Place, list[Path]] = defaultdict(list)
-    for folder, keys in files.items():
-        for stem in (folder / stems[0] for stems in keys.values()):
-            for place, extra_body in _players_in(stem).items():
-                if place in models:
-                    (alike if extra_body == models[place].extra_body else others)[place].append(stem)
-    return others | alike
+def _files_by_model(files: Files) -> dict[Place, dict[str, list[Path]]]:
+    found: dict[Place, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for stem in (folder / stems[0] for folder, keys in files.items() for stems in keys.values()):
+        for place, effort in dict.fromkeys(_players_in(stem)):
+            found[place][effort].append(stem)
+    return found
 
 
 @cache  # a file's name holds its key, so its players never change
-def _players_in(stem: Path) -> dict[Place, object]:
+def _players_in(stem: Path) -> list[tuple[Place, str]]:
     players = (store.identity_in(stem) or {}).get("players", [])
-    return {(player.get("model"), player.get("endpoint")): player.get("extra_body") for player in players}
+    return [((player.get("model"), player.get("endpoint")), _effort(player)) for player in players]
 
 
-def _rows_in(stems: list[Path]) -> Iterator[Row]:
+def _rows_in(stems: list[Path], place: Place, effort: str) -> list[Row]:
+    rows: list[Row] = []
     for stem in stems[:_MOST_FILES]:
+        seats = {seat for seat, player in enumerate(_players_in(stem), 1) if player == (place, effort)}
         with suppress(StudyError):  # a damaged file is named when its own experiment is played
-            yield from store.read(stem.parent, stem.name).values()
+            rows += [row for row in store.read(stem.parent, stem.name).values() if row["seat"] in seats]
+    return rows

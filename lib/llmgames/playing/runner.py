@@ -101,7 +101,8 @@ def complete(
             print(notice, file=sys.stderr)
         if not announced:
             announce(rest, root, concurrency, budget)
-            require_consent(rest.part(states if budget is None else []))
+            if budget is None:
+                require_consent(rest)
         _draw_the_rest(unfinished, precedent, root, concurrency, budget, rest.requests)
     return states
 

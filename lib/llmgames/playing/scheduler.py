@@ -68,9 +68,9 @@ class Scheduler:
             return False
         for model in set(state.experiment.models.values()) & self._live.keys():
             self._live[model].catch_up(state)
-        self._unfinished[state] = set(state.matches)
-        state.advance(state.matches)  # another process may have stored replies meanwhile
-        for match in state.matches:
+        self._unfinished[state] = set(state.courses)
+        state.advance(state.courses)  # another process may have stored replies meanwhile
+        for match in state.courses:
             self._queue(state, match)
         return True
 

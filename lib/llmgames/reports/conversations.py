@@ -42,12 +42,12 @@ class Conversation(NamedTuple):
     more: int  # rounds that are not shown
 
 
-def held_in(folder: Path, states: Sequence[ExperimentState]) -> list[ExperimentState]:
-    """Those in which a model played, and whose replies are just the ones under `folder`."""
+def held_in(folder: Path, states: Sequence[ExperimentState]) -> tuple[list[ExperimentState], bool]:
+    """Those in which a model played, and whose replies are under `folder`; and whether it holds no other replies."""
     sizes = {path.stem: pq.read_metadata(path).num_rows for path in store.reference_folder(folder).glob("*.parquet")}
-    return [
-        one for one in states if one.experiment.models and sizes.get(one.experiment.file_stem) == len(one.replies())
-    ]
+    used = {state: len(state.replies()) for state in states if state.experiment.models}
+    held = [state for state in used if sizes.get(state.experiment.file_stem, -1) >= used[state]]
+    return held, sum(map(used.__getitem__, held)) == sum(sizes.values())
 
 
 def conversations(states: Sequence[ExperimentState]) -> list[Conversation]:
@@ -55,7 +55,7 @@ def conversations(states: Sequence[ExperimentState]) -> list[Conversation]:
 
 
 def _first_match(state: ExperimentState, anchor: str) -> Conversation:
-    one, played = state.experiment, state.matches[0].rounds
+    one, played = state.experiment, state.courses[0].rounds
     replies = accumulate(sum(len(line.replies) for line in lines) for lines, _ in played)
     shown = min(max(sum(count <= MOST_REPLIES for count in replies), 1), len(played))
     rounds = [

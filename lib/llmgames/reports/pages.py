@@ -50,11 +50,11 @@ class Page:
         prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
         self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
         self.contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', prose)
-        states = held_in(exports, plan.states)
+        states, holds_no_more = held_in(exports, plan.states)
         self.conversations = conversations(states)
         listed = {one.file for one in self.conversations}
         self.other_files = sorted({path.name for path in exports.glob("data/reference/*.parquet")} - listed)
-        replies = responses(exports) if self.other_files else replies_of(states)
+        replies = replies_of(states) if holds_no_more else responses(exports)
         replies = replies.query("endpoint != 'bot'")
         self.models = _models(plan.design) or replies["model"].unique().tolist()
         self.methods = methods.paragraph(replies, plan.design)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,14 +43,20 @@ class Part(NamedTuple):
 
 def parts_of(plans: Sequence[Plan]) -> list[Part]:
     """An experiment that two notebooks share counts for the first."""
-    seen: set[tuple[str, int, int]] = set()
+    seen: set[object] = set()
     parts = []
     for plan in plans:
-        sized = {(one.experiment.key, one.experiment.rounds, one.experiment.matches): one for one in plan.states}
-        if plan.study and (fresh := [state for size, state in sized.items() if size not in seen]):
+        named = {_shared_as(state): state for state in plan.states}
+        if plan.study and (fresh := [state for name, state in named.items() if name not in seen]):
             parts.append(Part(plan.path.stem, plan.study, fresh))
-        seen |= sized.keys()
+        seen |= named.keys()
     return parts
+
+
+def _shared_as(state: ExperimentState) -> object:
+    """A key holds only the name of a user's function, and its namesake in another notebook may ask other things."""
+    one = state.experiment
+    return state if any(map(callable, [one.game, *one.players])) else (one.key, one.rounds, one.matches)
 
 
 def _states(parts: Iterable[Part]) -> list[ExperimentState]:
@@ -58,10 +65,13 @@ def _states(parts: Iterable[Part]) -> list[ExperimentState]:
 
 def estimate(parts: Sequence[Part], jobs: int | None = None) -> str:
     """What is still to play: a row for each name, and then the whole in words."""
-    rest = Estimate.of(_states(parts))
+    named = defaultdict(list)
+    for part in parts:
+        named[part.name].append(Estimate.of(part.states))
+    rests = {name: Estimate.joined(own) for name, own in named.items()}
+    rest = Estimate.joined(rests.values())
     if not rest.requests:
         return "Nothing to play: the store holds every reply that the designs need."
-    rests = {part.name: rest.part(_states(other for other in parts if other.name == part.name)) for part in parts}
     rows = {
         name: (f"{own.requests:,}", f"{own.tokens:,}", f"{own.dollars:,.4f}" if own.priced else "unknown")
         for name, own in (rests | {"Total": rest}).items()
@@ -78,10 +88,10 @@ def _terms(study: Study, jobs: int | None) -> tuple[Path, int, float | None]:
 
 def approve(parts: Sequence[Part], jobs: int | None = None) -> None:
     """Say what all the play will take, and refuse it unless what has no budget is cheap or has the user's word."""
-    rest = Estimate.of(_states(parts))
-    unbudgeted = rest.part(_states(part for part in parts if part.study.budget is None))
+    rests = [(Estimate.of(part.states), part.study.budget) for part in parts]
+    unbudgeted = Estimate.joined(rest for rest, budget in rests if budget is None)
     require_budget(unbudgeted.dollars, None)
-    announce(rest, *_terms(parts[0].study, jobs))
+    announce(Estimate.joined(rest for rest, _ in rests), *_terms(parts[0].study, jobs))
     require_consent(unbudgeted)
 
 

@@ -89,10 +89,16 @@ def _as_json(choices: tuple[str, ...]) -> str:
 def _choices(legal: Any, column: str) -> tuple[str, ...]:
     if isinstance(legal, list):
         return tuple(legal)
+    if not _is_range(legal):
+        held = "free text" if legal == "text" else "answers of its own kind"
+        raise StudyError(f"{column!r} holds {held}, and not choices. Code it into a new column of choices.")
     if "step" in legal and len(whole := range(legal["low"], legal["high"] + 1, legal["step"])) <= MOST_CHOICES:
         return tuple(map(str, whole))
-    fix = "Code it into a new column of choices" if legal == "text" else "Use average, or cut it into a new column"
-    raise StudyError(f"{column!r} holds {'free text' if legal == 'text' else 'amounts'}, and not choices. {fix}.")
+    raise StudyError(f"{column!r} holds amounts, and not choices. Use average, or cut it into a new column.")
+
+
+def _is_range(legal: Any) -> bool:
+    return isinstance(legal, dict) and {"low", "high"} <= legal.keys()
 
 
 def _seen(given: pd.Series, column: str) -> tuple[str, ...]:
@@ -192,7 +198,7 @@ def _payoff_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
 
 
 def _range(legal: Any) -> Limits:
-    if isinstance(legal, dict):
+    if _is_range(legal):
         return legal["low"], legal["high"]
     numbers = np.asarray(pd.to_numeric(legal, errors="coerce"), float) if isinstance(legal, list) else np.array(np.nan)
     return numbers.min(), numbers.max()

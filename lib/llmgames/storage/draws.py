@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from llmgames.experiments import follow_up
 from llmgames.experiments.answers import Text
+from llmgames.experiments.bot_seat import BotSeat
 from llmgames.experiments.course import Answer, Answerer, Wait
 from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.match import Ask
-from llmgames.experiments.seats import BotSeat
 from llmgames.models.question import Question, Row
 from llmgames.storage.logprobs import kept_logprobs
 from llmgames.storage.recording import Recording

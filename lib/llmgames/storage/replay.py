@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from llmgames.errors import StudyError
+from llmgames.experiments.bot_seat import BotSeat
 from llmgames.experiments.cast import Cast
 from llmgames.experiments.course import Answerer, Course
 from llmgames.experiments.digests import digest
@@ -13,7 +14,6 @@ from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.match import Ask, Line
 from llmgames.experiments.prompter import needs_telling
 from llmgames.experiments.rehearsal import StandIn
-from llmgames.experiments.seats import BotSeat
 from llmgames.experiments.slips import refuse_slips
 from llmgames.storage.draws import Request, StoredSeat
 from llmgames.storage.recording import Recording, files_under
@@ -23,7 +23,7 @@ _MOST_REHEARSED, _ENOUGH_ASKS = 40, 5_000  # of the matches that have not begun
 
 
 def wanted(course: Course) -> list[Request]:
-    return [seat.wanted for seat in course.seats if isinstance(seat, StoredSeat) and seat.wanted]
+    return [seat.wanted for seat in course.answerers if isinstance(seat, StoredSeat) and seat.wanted]
 
 
 class ExperimentState:
@@ -33,8 +33,8 @@ class ExperimentState:
         self.experiment, self.recording, self.told_seat = experiment, recording, told_seat
         self.cast = Cast(experiment, told_seat)
         self._outlooks: dict[tuple[int, int], list[tuple[float, list[Ask]]]] = {}
-        self.matches = [self.course(number) for number in range(1, experiment.matches + 1)]
-        self.advance(self.matches)
+        self.courses = [self.course(number) for number in range(1, experiment.matches + 1)]
+        self.advance(self.courses)
 
     def course(
         self, number: int, stand_in: StandIn | None = None, listen: Callable[[Request, Row], object] | None = None
@@ -57,12 +57,12 @@ class ExperimentState:
 
     @property
     def finished(self) -> bool:
-        return all(course.finished for course in self.matches)
+        return all(course.finished for course in self.courses)
 
     @property
     def lines(self) -> list[Line]:
         """One for each row of the moves table, once the experiment is finished."""
-        return [line for course in self.matches for line in course.lines]
+        return [line for course in self.courses for line in course.lines]
 
     def outlook(self, words: int) -> list[tuple[float, list[Ask]]]:
         """What models will yet be asked in some rehearsed matches, each with how many matches it stands for."""
@@ -74,7 +74,7 @@ class ExperimentState:
     def _alike(self) -> Iterator[list[int]]:
         """Matches that have as much left. Those of a function may have taken different turns, once they have begun."""
         groups = defaultdict(list)
-        for course in (course for course in self.matches if not course.finished):
+        for course in (course for course in self.courses if not course.finished):
             own_way = self.experiment.matrix is None and any(line.replies for line in course.lines)
             waits = tuple(request.draw[1:4] for request in wanted(course))
             groups[waits, own_way and course.number].append(course.number)
@@ -92,7 +92,7 @@ class ExperimentState:
 
     def seats_needed(self) -> list[int]:
         """The models' seats that may yet be asked."""
-        waiting = [course for course in self.matches if not course.finished]
+        waiting = [course for course in self.courses if not course.finished]
         if self.experiment.matrix and all(len(course.rounds) + 1 == self.experiment.rounds for course in waiting):
             asked = {request.draw.seat for course in waiting for request in wanted(course)}
             return [seat for seat in self.experiment.models if seat in asked]
@@ -101,14 +101,14 @@ class ExperimentState:
     def changed_asks(self) -> list[Ask]:
         """The wanted asks whose places hold replies to other messages."""
         stored = {draw[:-1] for draw in self.recording.rows}
-        return [request.ask for course in self.matches for request in wanted(course) if request.draw[:-1] in stored]
+        return [request.ask for course in self.courses for request in wanted(course) if request.draw[:-1] in stored]
 
     def replies(self) -> list[Row]:
         """The stored replies that these matches used, those that were followed up included."""
         return [row for line in self.lines for row in line.replies]
 
     def require_finished(self) -> None:
-        for course in self.matches:
+        for course in self.courses:
             if not course.finished:
                 raise StudyError(
                     f"{self.experiment.where(course.number, len(course.rounds) + 1)} is not in the store, and play is "

@@ -83,7 +83,7 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
 def _worded_apart(state: ExperimentState) -> bool:
     """Whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
     openings: dict[tuple[str, int], set[str]] = {}
-    for course in state.matches:
+    for course in state.courses:
         for line in course.rounds[0].lines if course.rounds else ():
             for row in (row for row in line.replies[:1] if row["endpoint"] != "bot"):
                 openings.setdefault((row["ask"], row["seat"]), set()).add(re.sub(r"[-+]?\d[\d.,]*", "", row["text"]))
@@ -95,7 +95,7 @@ def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tup
     experiment = state.experiment
     of_game, of_sample = (experiment.game_name, experiment.title), (experiment.identity.get("sample"), experiment.seed)
     numbered = {seat for seat, script in experiment.scripts.items() if "number" in script.uses}
-    for course in state.matches:
+    for course in state.courses:
         past = f"{experiment.key} {course.number}"
         for round_number, (lines, void) in enumerate(course.rounds, 1):
             for seat, (line, (player_id, name)) in enumerate(zip(lines, seated, strict=True), 1):
