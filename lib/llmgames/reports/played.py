@@ -43,15 +43,14 @@ class Played:
     @cached_property
     def seats(self) -> pd.DataFrame:
         """A row for each seat of each experiment. A bot has no `model`."""
-        columns = [*_KEYS, "seat", "seats", "unique", "model", "precision", "held"]
+        columns = ["seat", "seats", "unique", "model", "precision", "held"]
+        if not self.states:
+            return pd.DataFrame(columns=[*_KEYS, *columns])
         first_rows = accumulate((len(state.lines) for state in self.states), initial=0)
-        starts = dict(zip(self.states, first_rows, strict=False))
-        names = self.moves[_KEYS].to_numpy() if self.states else []
-        rows = [
-            (*names[starts[state] + seat - 1], seat, *_about(state.experiment, seat, settings))
-            for state, seat, settings in settings_by_seat(self.states)
-        ]
-        return pd.DataFrame(rows, columns=columns)
+        starts, seated = dict(zip(self.states, first_rows, strict=False)), list(settings_by_seat(self.states))
+        named = self.moves[_KEYS].iloc[[starts[state] + seat - 1 for state, seat, _ in seated]]
+        about = [(seat, *_about(state.experiment, seat, settings)) for state, seat, settings in seated]
+        return named.reset_index(drop=True).join(pd.DataFrame(about, columns=columns))
 
     def model_of(self, table: pd.DataFrame) -> str | None:
         """The one model whose play this is. None if there are several, or if the table cannot show it."""
