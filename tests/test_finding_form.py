@@ -85,4 +85,25 @@ def test_a_function_game_shows_the_probability_on_its_least_legal_list_of_answer
     study.show_legal("legal", design)
     study.show_run("run")
     assert pd.read_csv(tmp_path / "out/legal.csv")["Median"].item() == pytest.approx(0.2, abs=1e-3)
-    assert "median 20.0%" in (tmp_path / "out/run.csv").read_text()
+    assert 'median 20.0%, from 20.0% to 20.0%"' in (tmp_path / "out/run.csv").read_text()
+    assert "known for" not in (tmp_path / "out/legal.tex").read_text()
+
+
+def test_a_probability_on_legal_moves_says_how_many_moves_it_covers(server, tmp_path, found):
+    def script(request):
+        said = "7" if "How many" in request.prompt else "yes"
+        ranked = [{"token": said, "logprob": math.log(0.9)}, {"token": "Well", "logprob": math.log(0.1)}]
+        return answer(request, said, logprobs={"content": [ranked[0] | {"top_logprobs": ranked}]})
+
+    def game(match):
+        giver, taker, bot, _ = match.seats
+        yield giver.ask("offer", "How many?", range(101))
+        yield [seat.ask("answer", "Agreed?", ["yes", "no"]) for seat in (taker, bot)]
+
+    server.script = script
+    study = lg.Study({"model": server.model(logprobs=True), "root": tmp_path, "out": tmp_path / "out"})
+    study.play(design := [lg.Experiment(game, [study.model, study.model, "uniform", study.model], matches=3)])
+    study.show_legal("legal", design)
+    study.show_run("run")
+    for name in ("legal.tex", "run.csv"):
+        assert "known for 3 of 6 moves" in (tmp_path / "out" / name).read_text()

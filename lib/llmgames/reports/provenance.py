@@ -45,7 +45,7 @@ def _facts(usage: Usage) -> dict[str, str]:
         **({"Unread replies drawn again": f"{usage.unread:,}"} if usage.unread else {}),
         "Repeated response ids": f"{repeated_ids(replies['response_id']):,}",
         "Void rounds": f"{usage.void:,} of {usage.rounds:,}",
-        "Probability on legal moves": _legal_share(replies.drop_duplicates([*ROUND, "seat"])["legal"].dropna()),
+        "Probability on legal moves": _legal_share(replies.drop_duplicates([*ROUND, "seat"])["legal"]),
         "Prompt tokens": _total(replies["prompt_tokens"]),
         "Cached tokens": _total(replies["cached_tokens"]),
         "Reply tokens": _total(replies["completion_tokens"]),
@@ -61,7 +61,10 @@ def _total(counts: pd.Series) -> str:
 
 
 def _legal_share(legal: pd.Series) -> str:
-    return "not known" if legal.empty else f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}"
+    if legal.isna().all():
+        return "not known"
+    partly = f", known for {legal.count():,} of {len(legal):,} moves" if legal.hasnans else ""
+    return f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}{partly}"
 
 
 def differences(played: Played, resized: Sequence[str] = ()) -> list[str]:

@@ -291,9 +291,11 @@ class Study(Parameters):
             legal = policy.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
             caption, rows = "The median probability on legal moves.", "Part"
         else:
-            known = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
-            legal, rows = known.agg(Median="median", Lowest="min", Highest="max"), "Condition"
+            shares = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
+            legal, rows = shares.agg(Median="median", Lowest="min", Highest="max"), "Condition"
             caption = "The share of the model's probability that was on a legal move, over the replies."
+        if (known := policy["legal"].count()) < (asked := policy["attempts"].gt(0).sum()):
+            caption += f" It is known for {known:,} of {asked:,} moves."
         return self.table(name, noted(legal, policy), caption, legal.map(phrases.percent).rename_axis(rows))
 
     def _replayed(self, design: Sequence[Experiment], or_more: bool = False) -> Played:
