@@ -30,6 +30,24 @@ class Request(NamedTuple):
     earlier: tuple[Row, ...]
 
     @property
+    def experiment(self) -> Experiment:
+        return self.seat.experiment
+
+    @property
+    def recording(self) -> Recording:
+        return self.seat.recording
+
+    @property
+    def name(self) -> str:
+        """The name of the ask."""
+        return self.ask.name
+
+    def counts_against(self, row: Row) -> bool | None:
+        """Whether this reply went unread, towards stopping an unreadable model. None if it counts neither way."""
+        unread = self.ask._stored(row) is None
+        return unread if unread or self.ask._counts else None
+
+    @property
     def _attempts(self) -> list[Row]:
         """Up to this one. If that is not stored, it has only how it will be asked."""
         if row := self.seat.recording.rows.get(self.draw):

@@ -55,6 +55,14 @@ class ExperimentState:
             for course in courses:
                 course.advance()
 
+    def requests(self, match: Course) -> list[Request]:
+        """Store what the recorded bots of a match answer, and return the requests that it has for models."""
+        while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
+            for request, bot in bots:
+                self.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
+            self.advance([match])
+        return wanted(match)
+
     @property
     def finished(self) -> bool:
         return all(course.finished for course in self.courses)
