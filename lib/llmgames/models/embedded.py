@@ -89,7 +89,8 @@ class Embedded(Endpoint):
             extra = wire.for_reading(extra)
         elif question.wants == "text":
             extra.pop("grammar", None)  # it describes the last reply
-        free = "grammar" in extra or question.wants == "text"
+        free = "grammar" in extra or question.wants in ("text", "fields")
+        held_to_fields = question.wants == "fields" and "grammar" not in extra
         grammar, longest = (None, _FREE_TOKENS) if free else grammar_for(question)
         return {
             "temperature": model.temperature,
@@ -99,6 +100,7 @@ class Embedded(Endpoint):
             **_NEUTRAL,
             **(_CANDIDATES if question.wants == "move" and not question.reading else {}),
             "grammar": grammar,
+            "json_schema": question.schema if held_to_fields else None,
             "chat_template_kwargs": None if "grammar" in extra else {"enable_thinking": False},  # it would use the cap
             **extra,
         }

@@ -13,6 +13,7 @@ from llmgames.errors import StudyError
 from llmgames.models.backend import Backend
 from llmgames.models.model import PYTHON, Model
 from llmgames.models.wire import PRICED_TOKENS
+from llmgames.playing import command
 from llmgames.storage.store import Row, responses_folder, writing_to
 
 FREE_HAND = 1.0  # dollars that one play may spend without a budget
@@ -35,7 +36,7 @@ class Ledger:
         self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
         self._budget = budget
         self._prices = {backend.model.place: backend.pricing for backend in backends}
-        self._account = os.environ.get("LLMGAMES_ACCOUNT")  # each cell of a sweep has a budget of its own
+        self._account = command.current.account if command.current else os.environ.get("LLMGAMES_ACCOUNT")
         self._counting = threading.Lock()
         self._writing = threading.Lock()
         self._lock = FileLock(self._path.parent / ".locks" / "_ledger.lock", thread_local=False)

@@ -18,6 +18,7 @@ from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
+from llmgames.playing import command
 from llmgames.playing.consent import announce, require_consent
 from llmgames.playing.estimates import Estimate
 from llmgames.playing.guards import repeated_ids
@@ -83,11 +84,14 @@ def complete(
     """Replay a design and play what it lacks. A caller that has `announced` the cost has also asked for consent."""
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
     budget = None if budget is None else amount("budget", budget)
-    offline = offline or reference_only()
+    terms = command.current or command.Command(run="")
+    budget = min((limit for limit in (budget, terms.budget) if limit is not None), default=None)
+    offline, announced = offline or terms.offline or reference_only(), announced or terms.approved
     states = replay(design, root, whole=offline)
     precedent = Precedent(states)
     _point_out_missing_logprobs(states)
     if offline:
+        terms.played += states
         return states
     for state in states:
         if state.finished and state.recording.journal.exists() and state.recording.open():
@@ -104,6 +108,7 @@ def complete(
             if budget is None:
                 require_consent(rest)
         _draw_the_rest(unfinished, precedent, root, concurrency, budget, rest.requests)
+    terms.played += states
     return states
 
 

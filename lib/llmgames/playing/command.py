@@ -1,0 +1,20 @@
+"""What `llmgames run` asks of all the play in its kernels, and what they have played."""
+
+from dataclasses import dataclass, field
+
+from llmgames.storage.replay import ExperimentState
+
+
+@dataclass
+class Command:
+    """The terms of one command. Each of its kernels has a copy in `current`."""
+
+    run: str  # an id that its kernels share. With no budget, they spend $1 between them
+    budget: float | None = None  # a call's own budget counts too, if it is lower
+    account: str | None = None  # a sweep's cell, whose budget counts only its own spending
+    offline: bool = False
+    approved: bool = False  # the user has seen the estimate, so play does not ask again
+    played: list[ExperimentState] = field(default_factory=list)
+
+
+current: Command | None = None
