@@ -1,24 +1,45 @@
-"""Games: their moves and what each pays. A game only scores."""
+"""Matrix games: their moves, their payoffs and their Nash equilibria."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from numbers import Real
+from typing import NamedTuple
 
-from llmgames.errors import StudyError, unknown
+import numpy as np
+
+from llmgames.errors import StudyError, unknown, warn
 
 Payoffs = tuple[tuple[float, ...], ...]
+Mix = tuple[float, ...]  # a probability for each move
 MOST_MOVES = 500
+MOST_UNDOMINATED = 10  # the work of listing equilibria grows exponentially, and takes a few seconds at this size
 
 
 @dataclass(frozen=True, init=False)
 class Game:
-    """A game of simultaneous moves.
+    """A game of simultaneous moves, given by its matrix of payoffs.
 
-    `moves` maps each move, as players write it, to its name: `{"S": "Stag", "H": "Hare"}`. A plain list names each
-    move by itself. `payoffs[i][j]` is what move i earns against move j. If the two seats earn differently,
-    `payoffs[i][j]` is seat 1's and `payoffs2[i][j]` is seat 2's, when seat 1 plays i and seat 2 plays j.
-    A game with no payoffs, such as a die, has one player.
+    Parameters
+    ----------
+    name : str
+        What tables call the game. "rps" and "pd" are taken by the paper's games.
+    moves : dict or list of str
+        Maps each move, as players write it, to its name: ``{"S": "Stag", "H": "Hare"}``. In a list, each move is its
+        own name. There may be 2 to 500, which must differ by more than case.
+    payoffs : list of lists of numbers, optional
+        ``payoffs[i][j]`` is what move i earns against move j. A game with no payoffs, such as a die, has one player.
+    payoffs2 : list of lists of numbers, optional
+        Only if the two seats earn differently. When seat 1 plays move i and seat 2 plays move j, seat 1 earns
+        ``payoffs[i][j]`` and seat 2 earns ``payoffs2[i][j]``.
+
+    Examples
+    --------
+    >>> hunt = lg.Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
+    >>> hunt.moves
+    ('S', 'H')
+    >>> die = lg.Game("die", ["1", "2", "3", "4", "5", "6"])
     """
 
     name: str
@@ -46,16 +67,32 @@ class Game:
         _check_moves(name, tuple(moves), names)
         first = None if payoffs is None else _payoff_table(f"payoffs of {name!r}", payoffs, len(names))
         second = None if payoffs2 is None else _payoff_table(f"payoffs2 of {name!r}", payoffs2, len(names))
+        if second is not None and _transposed(second) == first:
+            second = None  # the game is symmetric after all
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "moves", tuple(moves))
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "payoffs", first)
-        object.__setattr__(self, "payoffs2", None if second and _transposed(second) == first else second)
+        object.__setattr__(self, "payoffs2", second)
 
     def score(self, moves: Sequence[str]) -> tuple[float, ...]:
-        """Each seat's payoff for one round's `moves`: the sum of what it earns against every other seat.
+        """Work out each seat's payoff for one round.
 
-        A game of one player pays nothing, and gives `(nan,)`.
+        Parameters
+        ----------
+        moves : list of str
+            Each seat's move, seat 1's first.
+
+        Returns
+        -------
+        tuple of float
+            For each seat, the sum of what it earns against every other seat. A game of one player gives ``(nan,)``.
+
+        Examples
+        --------
+        >>> hunt = lg.Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
+        >>> hunt.score(["S", "H"])
+        (0, 3)
         """
         for move in moves:
             if move not in self.moves:
@@ -66,21 +103,42 @@ class Game:
             return (math.nan,)
         if self.payoffs2 is not None:
             check_players(self, len(played))
-            return self.payoffs[played[0]][played[1]], self.payoffs2[played[0]][played[1]]
-        return tuple(
-            sum(self.payoffs[own][other] for rival, other in enumerate(played) if rival != seat)
-            for seat, own in enumerate(played)
-        )
+            row, column = played
+            return self.payoffs[row][column], self.payoffs2[row][column]
+        earnings = []
+        for seat, own in enumerate(played):
+            others = played[:seat] + played[seat + 1 :]
+            earnings.append(sum(self.payoffs[own][other] for other in others))
+        return tuple(earnings)
 
     def equilibria(self) -> list[tuple[dict[str, float], dict[str, float]]]:
-        """The Nash equilibria of one round between two players: pairs of {move: probability}, seat 1's first.
+        """List the Nash equilibria of one round between two players.
 
-        Where ties in the payoffs make them infinitely many, the list holds their corners, and a warning says so.
-        At most 10 moves a seat may be left once strictly dominated moves are set aside.
+        They are found by Nashpy's vertex enumeration. At most 10 moves a seat may be left once strictly dominated
+        moves are set aside. Where ties in the payoffs make the equilibria infinitely many, the list holds their
+        corners, and a warning says so.
+
+        Returns
+        -------
+        list of (dict, dict)
+            For each equilibrium, seat 1's and seat 2's probability of each move. Pure equilibria come first.
+
+        Examples
+        --------
+        >>> hunt = lg.Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
+        >>> [first["S"] for first, second in hunt.equilibria()]
+        [1.0, 0.0, 0.75]
         """
-        from llmgames.equilibria import solve  # Nashpy is slow to import
-
-        return solve(self.name, self.moves, payoffs_of(self, 1), payoffs_of(self, 2))
+        found = _extreme_equilibria(self)
+        # If two equilibria share one seat's mix, every blend of them is one too.
+        if any(len(set(mixes)) < len(found) for mixes in zip(*found, strict=True)):
+            warn(f"Ties in its payoffs give {self.name!r} infinitely many equilibria. Those listed are their corners.")
+        found.sort(reverse=True)
+        found.sort(key=np.count_nonzero)
+        return [
+            (dict(zip(self.moves, first, strict=True)), dict(zip(self.moves, second, strict=True)))
+            for first, second in found
+        ]
 
 
 def payoffs_of(game: Game, seat: int) -> Payoffs:
@@ -112,6 +170,7 @@ def _transposed(payoffs: Payoffs) -> Payoffs:
 
 
 def _check_moves(game: str, moves: tuple[str, ...], names: tuple[str, ...]) -> None:
+    """Refuse moves and names that a reply could not be read as, or that could be taken for each other."""
     meanings: dict[str, int] = {}
     for position, spellings in enumerate(zip(moves, names, strict=True)):
         for word in spellings:
@@ -122,6 +181,7 @@ def _check_moves(game: str, moves: tuple[str, ...], names: tuple[str, ...]) -> N
 
 
 def _payoff_table(what: str, payoffs: Sequence[Sequence[float]], size: int) -> Payoffs:
+    """The user's matrix as tuples, if it is square and holds only numbers."""
     try:
         rows = [list(row) for row in payoffs]
     except TypeError:
@@ -150,3 +210,66 @@ def as_game(game: str | Game) -> Game:
     if not isinstance(game, str) or game not in GAMES:
         raise unknown("game", game, GAMES)
     return GAMES[game]
+
+
+class _Vertex(NamedTuple):
+    """A corner of one seat's best-response polytope."""
+
+    mix: Mix
+    support: frozenset[int]  # the moves that the mix plays
+    best_responses: frozenset[int]  # the other seat's best moves against it
+
+
+def _extreme_equilibria(game: Game) -> list[tuple[Mix, Mix]]:
+    """The pairs of vertices in which each seat plays only best responses to the other."""
+    payoffs = [np.array(payoffs_of(game, seat), dtype=float) for seat in (1, 2)]
+    moves1, moves2 = _undominated(payoffs)
+    most = max(len(moves1), len(moves2))
+    if most > MOST_UNDOMINATED:
+        raise StudyError(
+            f"{game.name!r} leaves a seat {most} moves that no other move dominates, and equilibria can be listed for "
+            f"at most {MOST_UNDOMINATED}. nashpy.Game(...).lemke_howson(0) finds one equilibrium of a larger game."
+        )
+    # Nashpy's own pairing works out seat 2's vertices again for each of seat 1's, which takes minutes.
+    vertices1 = _vertices(payoffs[1], moves1, moves2)
+    vertices2 = _vertices(payoffs[0], moves2, moves1)
+    return [
+        (first.mix, second.mix)
+        for first, second in product(vertices1, vertices2)
+        if first.support <= second.best_responses and second.support <= first.best_responses
+    ]
+
+
+def _undominated(payoffs: list[np.ndarray]) -> list[np.ndarray]:
+    """Each seat's moves that survive the iterated removal of strictly dominated moves, which no equilibrium plays."""
+    kept = [np.arange(len(matrix)) for matrix in payoffs]
+    removed = True
+    while removed:
+        removed = False
+        for seat in (0, 1):
+            matrix = payoffs[seat][np.ix_(kept[seat], kept[1 - seat])]
+            dominated = np.array([(matrix > row).all(axis=1).any() for row in matrix])
+            kept[seat] = kept[seat][~dominated]
+            removed |= bool(dominated.any())
+    return kept
+
+
+def _vertices(other_payoffs: np.ndarray, own_moves: np.ndarray, other_moves: np.ndarray) -> list[_Vertex]:
+    """One seat's vertices. `other_payoffs` are the other seat's, with a row for each of that seat's moves."""
+    from nashpy.polytope import build_halfspaces, non_trivial_vertices  # slow to import
+
+    matrix = other_payoffs[np.ix_(other_moves, own_moves)]
+    matrix = 1 + (matrix - matrix.min()) / (np.ptp(matrix) or 1)  # the polytope is bounded only if all are positive
+    if len(own_moves) == 1:  # a point, which Qhull does not take
+        corners = [(np.ones(1), set(np.flatnonzero(matrix == matrix.max())))]
+    else:
+        corners = list(non_trivial_vertices(build_halfspaces(matrix)))
+    by_mix = {}  # where payoffs tie, Qhull finds a corner more than once
+    for weights, binding in corners:
+        probabilities = np.zeros(len(other_payoffs))
+        probabilities[own_moves] = np.abs(weights / weights.sum()).round(12)
+        mix = tuple(probabilities.tolist())
+        support = frozenset(np.flatnonzero(probabilities).tolist())
+        best_responses = frozenset(move for position, move in enumerate(other_moves) if position in binding)
+        by_mix[mix] = _Vertex(mix, support, best_responses)
+    return list(by_mix.values())

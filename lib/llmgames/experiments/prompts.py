@@ -9,10 +9,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from llmgames.decoding import decoded
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.digests import digest
 from llmgames.games import Game
+from llmgames.reading.files import decode
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
 FILE_ENDINGS = (".txt", ".md", ".j2")
@@ -139,7 +139,7 @@ def _pattern(pattern: str) -> str:
 def read_text(path: Path) -> str:
     """A file that a person typed, whatever its encoding and line ends."""
     try:
-        content = decoded(path.read_bytes())
+        content = decode(path.read_bytes())
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     text = "\n".join(str(content or "").splitlines()).strip()

@@ -5,11 +5,9 @@ of its value, and `band_low` and `band_high` as a grey band. Whatever a label ho
 that an installed font has. Rows that would be drawn in one place are kept apart, by the columns in which they differ.
 """
 
-from llmgames.origin import noting as _noting
 from llmgames.plots.bars import histogram
 from llmgames.plots.grids import outcomes
 from llmgames.plots.paths import lines, triangle
 from llmgames.plots.points import effects, intervals, shares
 
 __all__ = ["effects", "histogram", "intervals", "lines", "outcomes", "shares", "triangle"]
-globals().update({name: _noting(globals()[name]) for name in __all__})

@@ -19,9 +19,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from charset_normalizer import CharsetMatch, from_bytes
 
 from llmgames import table
-from llmgames.decoding import decoded
 from llmgames.errors import StudyError, unknown
 
 MAX_ROWS = 5_000_000
@@ -186,6 +186,16 @@ def _from_ztree(path: Path, wanted: Collection[str]) -> Sheet:
     # A treatment that lacks some of the columns is another task, such as a questionnaire.
     filled = text.notna().sum(axis=1)
     return Sheet(header, text[filled == filled.max()].fillna("").replace("-", ""), kind="\t")
+
+
+def decoded(content: bytes) -> CharsetMatch | None:
+    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    return min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+
+
+def decode(content: bytes) -> str | None:
+    match = decoded(content)
+    return None if match is None else str(match)
 
 
 def _encoding(path: Path) -> str:
