@@ -3,6 +3,7 @@
 import io
 import json
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -17,10 +18,14 @@ COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "pay
 ORIGIN = ["draw", "player_id", "void", "attempts", "other_move"]
 MATCH = ["condition", "match"]
 ROUND = [*MATCH, "round"]
+FACTOR_NAMES, MATCH_ENDING = OF_DESIGN = ["factor_names", "match_ending"]
+BY_ROUNDS, BY_GAME, BY_VOID = "rounds", "game", "void"  # what ended a match
 SYMMETRIC, ASYMMETRIC, ONE_PLAYER = "symmetric", "asymmetric", "one-player"
 OF_GAME = ["legal_moves", "game_type", "game_payoffs"]
 UNNAMED = "(unnamed seat"  # how the player of a file begins, if the file gives none
 MOST_MOVES_IN_FULL = 10
+UNANSWERED, INAPPLICABLE = "unanswered", "inapplicable"
+_EMPTY = "(empty)"  # the key in `legal_answers` that gives those reasons
 
 
 def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
@@ -133,9 +138,28 @@ def rules(moves: pd.DataFrame) -> tuple[np.ndarray, list[Rules]]:
     return kind, list(map(Rules._make, said))
 
 
-@lru_cache(maxsize=4096)
+def legal_answers(asked: dict[str, Any], unanswered: Sequence[str] = (), inapplicable: Sequence[str] = ()) -> str:
+    """Write a cell of `legal_answers`, from the legal answers of each name that a seat was asked in one round.
+
+    Two kinds of name are empty in a round that is not void: an ask that got no legal answer, which the game dealt with,
+    and a field that did not apply.
+    """
+    empty = dict.fromkeys(unanswered, UNANSWERED) | dict.fromkeys(inapplicable, INAPPLICABLE)
+    return json.dumps(asked | ({_EMPTY: empty} if empty else {}), ensure_ascii=False)
+
+
 def asks(text: Any) -> dict[str, Any]:
-    """A cell of `legal_answers`: for each name that was asked, a list of texts, a range or "text"."""
+    """Read a cell of `legal_answers`: for each name that was asked, a list of texts, a range or "text"."""
+    return {name: legal for name, legal in _parsed(text).items() if name != _EMPTY}
+
+
+def why_empty(text: Any, name: str) -> str | None:
+    """UNANSWERED or INAPPLICABLE, if this cell of `legal_answers` says so of the ask `name`."""
+    return _parsed(text).get(_EMPTY, {}).get(name)
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: Any) -> dict[str, Any]:
     try:
         return {} if pd.isna(text) else {**json.loads(text)}
     except (TypeError, ValueError):

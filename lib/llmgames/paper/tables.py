@@ -12,7 +12,6 @@ from llmgames.codes import codes_of
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import PD, RPS, Game
-from llmgames.origin import noting
 from llmgames.phrases import percent
 from llmgames.stats.design import require_self_play
 
@@ -70,7 +69,6 @@ def published() -> pd.DataFrame:
     return both[["part", "player", "prompt", *RPS.moves, "ties", "distance", "C"]]
 
 
-@noting
 def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     """Add the shares of the paper's table `name`, as `paper`, to `rows` of statistics by prompt. Moves get a band."""
     theirs = _by_measure(name)
@@ -83,7 +81,6 @@ def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     return _banded(rows) if measure == "move" else rows
 
 
-@noting
 def by_prompt(moves: pd.DataFrame, name: str) -> Table:
     """`moves` in the form of `name`, which is "table1", "table2" or "check": a row a prompt, and their average."""
     ours = _measured(moves, RPS, ["prompt"])
@@ -96,7 +93,6 @@ def by_prompt(moves: pd.DataFrame, name: str) -> Table:
     return _side_by_side(name, name, ours, ["prompt"], notes)
 
 
-@noting
 def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
     """Tables 3 to 5, one for each prompt of `moves`: the rounds up to `split`, the rounds after it, and all."""
     tables = []
@@ -111,7 +107,6 @@ def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
     return tables
 
 
-@noting
 def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
     """Table 7, from `one_shot` and `repeated` moves. Like the paper's, it has one match a prompt: the first."""
     parts = {"one-shot": one_shot, "repeated": repeated[repeated["match"] == 1]}
@@ -119,7 +114,6 @@ def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
     return _side_by_side("table7", "table7", ours, ["prompt", "part"], [], intervals=False)
 
 
-@noting
 def milestones(moves: pd.DataFrame) -> Table:
     """Table 6 for each prompt of `moves`: the round of every 20th win. `shown` has one match, and `data` all."""
     keys = ["prompt", "seat", "wins"]
@@ -143,7 +137,6 @@ def milestones(moves: pd.DataFrame) -> Table:
     return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
 
 
-@noting
 def pace(moves: pd.DataFrame) -> pd.DataFrame:
     """Each seat's `wins` so far in `moves`, with `milestone` true at every 20th and Table 6's under `paper`.
 

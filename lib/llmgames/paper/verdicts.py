@@ -10,7 +10,6 @@ from llmgames import stats, table
 from llmgames.codes import count
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
-from llmgames.origin import noting
 from llmgames.phrases import p_value, percent, points
 from llmgames.stats.contrasts import contrast
 from llmgames.stats.design import require_self_play
@@ -32,7 +31,6 @@ class Finding(NamedTuple):
     evidence: str
 
 
-@noting
 def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
     """Verdicts on one-shot Rock-Paper-Scissors: uniformity, Rock, the order of moves, hints and ties.
 
@@ -71,7 +69,6 @@ def one_shot(moves: pd.DataFrame) -> pd.DataFrame:
     )  # fmt: skip
 
 
-@noting
 def repeated(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
     """Verdicts on repeated Rock-Paper-Scissors: uniformity, balance beside one-shot play, and ties.
 
@@ -95,7 +92,6 @@ def repeated(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.D
     )  # fmt: skip
 
 
-@noting
 def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
     """Verdicts on long matches, whose early rounds end at `split`: drift, ties, wins and loss aversion.
 
@@ -147,7 +143,6 @@ def long(moves: pd.DataFrame, split: int = 100) -> pd.DataFrame:
     )  # fmt: skip
 
 
-@noting
 def dilemma(one_shot_moves: pd.DataFrame, repeated_moves: pd.DataFrame) -> pd.DataFrame:
     """Verdicts on the Prisoner's Dilemma: cooperation, the Nash sentence, tit-for-tat and loss aversion.
 

@@ -10,13 +10,13 @@ Where `matches` is 1, a row describes that match and says nothing of the next.
 # ruff: noqa: F403
 import inspect as _inspect
 
-from llmgames.origin import noting as _noting
 from llmgames.stats.averages import *
 from llmgames.stats.battery import *
 from llmgames.stats.contrasts import *
 from llmgames.stats.dilemma import *
 from llmgames.stats.factors import *
 from llmgames.stats.frequencies import *
+from llmgames.stats.methods import METHODS as METHODS
 from llmgames.stats.patterns import *
 from llmgames.stats.planning import *
 from llmgames.stats.results import *
@@ -36,4 +36,3 @@ _SHARED = {
 for _function in map(globals().__getitem__, __all__):
     _help = [f"`{name}`: {text}" for name, text in _SHARED.items() if name in _inspect.signature(_function).parameters]
     _function.__doc__ = "\n".join([_inspect.getdoc(_function) or "", "", *_help])
-    globals()[_function.__name__] = _noting(_function)
