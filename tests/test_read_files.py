@@ -107,7 +107,7 @@ def test_kept_numbers_are_numbers_and_codes_stay_text(read):
 
 
 def test_rows_keep_their_order_across_batches(read, monkeypatch):
-    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(files, "ROWS_AT_ONCE", 2)
     assert_clean(read(CLEAN))
 
 
@@ -220,6 +220,107 @@ def test_a_session_as_ztree_writes_it(tmp_path):
         lg.read_moves(path, "pd", columns=layout)
     with pytest.raises(lg.StudyError, match=r"among \['Session', 'Treatment', 'Table', 'Period'"):
         lg.read_moves(path, "pd")
+
+
+QUALTRICS = [
+    ["StartDate", "ResponseId", "Q1", "partner", "condition"],
+    ["Start Date", "Response ID", "Do you cooperate,\nor defect?", "partner", "condition"],
+    [f'{{"ImportId":"{name}"}}' for name in ("startDate", "_recordId", "QID1", "partner", "condition")],
+    ["2024-01-05 10:30:00", "R_1kXq7", "Cooperate", "Defect", "calm"],
+    ["2024-01-05 10:31:00", "R_9bTz2", "Defect", "Defect", "calm"],
+]
+SURVEY = {"match": "ResponseId", "move1": "Q1", "move2": "partner"}
+
+
+def delimited(path, rows, **options):
+    pd.DataFrame(rows).to_csv(path, header=False, index=False, **options)
+    return path
+
+
+QUALTRICS_EXPORTS = {
+    "csv": lambda folder: delimited(folder / "survey.csv", QUALTRICS),
+    "tsv": lambda folder: delimited(folder / "survey.tsv", QUALTRICS, sep="\t", encoding="utf-16"),
+    "xlsx, with no import ids": lambda folder: workbook(folder / "survey.xlsx", Sheet0=QUALTRICS[:2] + QUALTRICS[3:]),
+    "by way of pandas": lambda folder: pd.read_csv(delimited(folder / "survey.csv", QUALTRICS)),
+    "already cleaned": lambda folder: delimited(folder / "survey.csv", QUALTRICS[:1] + QUALTRICS[3:]),
+}
+
+
+@pytest.mark.parametrize("export", QUALTRICS_EXPORTS)
+def test_a_qualtrics_export_reads_without_its_further_headers(tmp_path, export):
+    moves = lg.read_moves(QUALTRICS_EXPORTS[export](tmp_path), "pd", columns=SURVEY, keep="ResponseId")
+    assert moves["move"].tolist() == list("CDDD")
+    assert moves["ResponseId"].tolist() == ["R_1kXq7"] * 2 + ["R_9bTz2"] * 2
+    assert set(moves["condition"]) == {"calm"}
+
+
+def test_a_qualtrics_export_keeps_its_row_numbers(tmp_path):
+    path = delimited(tmp_path / "survey.csv", [*QUALTRICS, ["", "R_4mWc8", "Pass", "Defect", "calm"]])
+    with pytest.raises(lg.StudyError, match="Row 6 has 'Pass'"):
+        lg.read_moves(path, "pd", columns=SURVEY)
+
+
+OTREE_FIELDS = ["player.id_in_group", "player.cooperate", "group.id_in_subsession", "subsession.round_number"]
+OTREE_WIDE = (
+    f"participant.code,session.code,{','.join(f'prisoner.{n}.{field}' for n in (1, 2) for field in OTREE_FIELDS)}\n"
+    "k3v9a1xq,m2c8w0zt,1,1,1,1,1,0,1,2\n"
+    "p7d2n5hb,m2c8w0zt,2,0,1,1,2,0,1,2\n"
+)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        None,
+        {"round": "subsession.round_number", "player": "participant.code", "move": "player.cooperate"},
+        {"match": "session.code", "move": ["prisoner.1.player.cooperate", "prisoner.2.player.cooperate"]},
+    ],
+)
+def test_otrees_wide_export_is_named(read, columns):
+    with pytest.raises(lg.StudyError, match="oTree's wide export.*export of the one app"):
+        read(OTREE_WIDE, columns=columns, labels={1: "C", 0: "D"})
+
+
+def test_one_round_of_otrees_wide_export_reads(read):
+    columns = {"match": "prisoner.1.group.id_in_subsession", "move": "prisoner.1.player.cooperate"}
+    assert read(OTREE_WIDE, columns=columns, labels={1: "C", 0: "D"})["move"].tolist() == ["C", "D"]
+
+
+RECORD = '{"round": 1, "move1": "C", "move2": "D"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "line"),
+    [
+        ("a.json", f"[\n{RECORD},\n{RECORD}\n{RECORD}\n]", 4),
+        ("a.json", f"[\r\n{RECORD},\r\n{RECORD[:20]}", 3),
+        ("a.json", f"// pilot\n[{RECORD}]", 1),
+        ("a.jsonl", f"{RECORD}\n\n{RECORD[:-1]}\n{RECORD}\n", 3),
+        ("a.jsonl", f"{RECORD}\n{RECORD[:25]}", 2),
+    ],
+)
+def test_damaged_json_gets_its_line_number(tmp_path, name, content, line):
+    (tmp_path / name).write_bytes(content.encode())
+    with pytest.raises(lg.StudyError, match=f"damaged at line {line},"):
+        lg.read_moves(tmp_path / name, "pd")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_json_lines_may_end_in_any_way(tmp_path, end):
+    (tmp_path / "a.jsonl").write_bytes(((RECORD + end) * 2).encode("utf-8-sig"))
+    assert lg.read_moves(tmp_path / "a.jsonl", "pd")["move"].tolist() == list("CDCD")
+
+
+def test_a_kept_decimal_comma_is_a_number_unless_it_could_mark_thousands(read):
+    moves = read("round;move1;move2;stake;pot\n1;C;C;2,5;1,200\n2;C;C;10;900\n", keep=["stake", "pot"])
+    assert moves["stake"].tolist() == [2.5, 2.5, 10, 10]
+    assert moves["pot"].tolist() == ["1,200", "1,200", "900", "900"]
+
+
+def test_a_saved_table_keeps_its_record_of_the_design(read):
+    design = {"factor_names": '["persona"]', "match_ending": "rounds", "persona": "monk"}
+    again = read(read(CLEAN).assign(**design).to_csv(index=False))
+    assert again[list(design)].drop_duplicates().to_dict("records") == [design]
 
 
 @pytest.mark.parametrize("spellings", [["None", "NA", "Some"], ["01", "1", "true"], ["a,b", 'say "hi"', "[x]"]])

@@ -22,7 +22,7 @@ _NAMES = {
     "preview": "storage.transcripts",
     "transcript": "storage.transcripts",
     "policy": "storage.policy",
-    "read_moves": "reading.read",
+    "read_moves": "reading.moves",
     "Study": "reports.study",
 }
 _MODULES = ("paper", "plots", "stats", "verdicts")

@@ -14,7 +14,7 @@ from llmgames.models.tuning import tune as tune
 from llmgames.playing.estimates import estimate as estimate
 from llmgames.playing.runner import play as play
 from llmgames.playing.runner import play_all as play_all
-from llmgames.reading.read import read_moves as read_moves
+from llmgames.reading.moves import read_moves as read_moves
 from llmgames.reports.study import Study as Study
 from llmgames.storage.policy import policy as policy
 from llmgames.storage.records import rebuild_prompt as rebuild_prompt

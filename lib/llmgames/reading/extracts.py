@@ -13,10 +13,12 @@ _READ: dict[Path, dict[str | None, set[str]]] = defaultdict(dict)
 
 
 def note(path: Path, sheet: str | None, headings: Iterable[str]) -> None:
+    """Record that these columns of a file were read."""
     _READ[path.resolve()].setdefault(sheet, set()).update(map(heading_key, headings))
 
 
 def was_read(path: Path) -> bool:
+    """Whether `read_moves` has read this file in this process."""
     return path.resolve() in _READ
 
 
@@ -34,11 +36,12 @@ def write(source: Path, target: Path) -> None:
         case "json" | "jsonl" as kind:
             cells.to_json(target, orient="records", lines=kind == "jsonl", double_precision=15)
         case separator:  # the apostrophe stops a spreadsheet from running a cell, and is dropped in reading
-            defused = cells.replace(r"^([=+@]|-.*[^\d.,])", r"'\1", regex=True)
-            defused.to_csv(target, sep=separator, index=False, lineterminator="\r\n")
+            as_text = cells.replace(r"^([=+@]|-.*[^\d.,])", r"'\1", regex=True)
+            as_text.to_csv(target, sep=separator, index=False, lineterminator="\r\n")
 
 
 def _cells(sheet: Sheet) -> pd.DataFrame:
+    """The columns that were read, under their headings."""
     cells = sheet.text if sheet.originals is None else sheet.originals
     return cells.set_axis([sheet.header[position] for position in sheet.text], axis=1)
 
