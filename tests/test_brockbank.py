@@ -10,7 +10,8 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.experiments.brockbank import NAMES, BrockbankBot
+from llmgames.experiments.populations import BROCKBANK_NAMES as NAMES
+from llmgames.experiments.populations import BrockbankBot
 
 PUBLIC = CHECKOUT.parent / "shared" / "data"
 

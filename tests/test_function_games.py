@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import designs
 import llmgames as lg
 from designs import DILEMMA, ultimatum
-from llmgames.experiments.answers import Answers, answers_of, stored_answers
 from llmgames.models.grammars import numbers_between
 from server import answer, failure, in_turn
 
@@ -216,7 +215,7 @@ def test_every_request_is_rebuilt_and_in_the_transcript(server, tmp_path):
     said = lg.transcript(design, tmp_path)
     assert list(said) == ["condition", "match", "round", "seat", "role", "text"]
     assert sorted(said.query("role == 'user'")["text"]) == sorted(request.prompt for request in server.requests)
-    assert said["role"].value_counts().to_dict() == {"user": 12, "assistant": 12, "system": 2}
+    assert said["role"].value_counts().to_dict() == {"user": 12, "assistant": 12, "system": 2, "remembered": 2}
     page = said.query("round == 2")._repr_html_()
     assert "&lt;b&gt;$1 or $2&lt;/b&gt; " + "x" * 2000 in page and "<table" not in page
     assert "<table" in said[["seat", "text"]]._repr_html_()
@@ -315,12 +314,6 @@ def test_a_function_cannot_put_a_default_in_place_of_an_answer(play, server):
 def test_a_large_groups_condition_counts_its_players():
     title = lg.Experiment(designs.beauty_contest, [lg.Model("m")] * 99 + ["uniform"]).title
     assert title.startswith("beauty_contest, 99 m v uniform, 1x1")
-
-
-def test_every_kind_of_answer_comes_back_from_the_store():
-    kinds = [answers_of(given) for given in (["a", "b"], range(0, 9, 2), lg.Number(0, 1.5), str)]
-    assert {*map(type, kinds)} == {*Answers.__subclasses__()}
-    assert [stored_answers(json.dumps(kind.as_json)) for kind in kinds] == kinds
 
 
 def test_answers_of_a_kind_that_statistics_do_not_know_are_left_to_be_coded(tmp_path):

@@ -3,7 +3,6 @@
 import itertools
 import random
 import time
-from datetime import date
 from functools import partial
 
 import numpy as np
@@ -66,25 +65,18 @@ def asking(text=lambda match: "How much?", name="gift", answers=range(9), payoff
 @pytest.mark.parametrize(
     ("game", "message"),
     [
-        (
-            no_yield,
-            r"'gift' in line \d+ of test_function_mistakes.py \(match.seats.*never yielded. Write: answer = yield",
-        ),
-        (no_ask, r"no_ask, from line \d+ .* has no yield"),
-        (forgets_one, r"'second' in line \d+ .*never yielded"),
-        (forgets_one_quietly, r"'first' in line \d+ .*never yielded"),
-        (yields_a_tell, r"yield in line \d+ .*gave None. .*seat.tell needs no yield"),
-        (for_three, "expects 3 players, and the experiment has 2"),
-        (asking(seat=2), "needs more players than the 2"),
+        (no_yield, "round 1 of match 1.*has no yield. Ask with: answer = yield"),
+        (no_ask, "has no yield"),
+        (forgets_one_quietly, "'first' was never yielded"),
+        (yields_a_tell, "A yield gave None. .*seat.tell needs no yield"),
         (asking(payoffs=[1, 2, 3]), "2 payoffs: a number for each seat.*returned \\[1, 2, 3\\]"),
         (asking(payoffs=(1, "2")), "2 payoffs"),
         (asking(payoffs=(1, float("nan"))), "2 payoffs"),
         (asking(lambda match: random.random() < 2), "global generator of random.*match.rng.*match.state"),
         (asking(lambda match: np.random.random() < 2), "NumPy's global generator"),
-        (asking(lambda match: OWN_RNG.random() < 2), "generator that outlasts the match.*match.rng"),
-        (asking(lambda match: OWN_NUMPY_RNG.random() < 2), "generator that outlasts the match"),
-        (asking(lambda match: int(time.time())), "uses the clock"),
-        (asking(lambda match: date.today()), "uses the clock"),
+        (asking(lambda match: OWN_RNG.random()), "played differently"),
+        (asking(lambda match: OWN_NUMPY_RNG.random()), "played differently"),
+        (asking(lambda match: time.time_ns()), "played differently"),
         (asking(lambda match: next(COUNT)), "played differently.*match.rng.*match.state"),
         (asking(lambda match: random.Random().random()), "played differently"),
         (endless, "10,000 asks"),
@@ -99,6 +91,15 @@ def asking(text=lambda match: "How much?", name="gift", answers=range(9), payoff
 def test_it_is_refused_before_any_request(server, tmp_path, game, message):
     with pytest.raises(lg.StudyError, match=message):
         lg.play(game, [server.model()] * 2, rounds=2, factors={"stakes": 1}, root=tmp_path)
+    assert server.count == 0
+
+
+@pytest.mark.parametrize(
+    ("game", "error"), [(forgets_one, TypeError), (for_three, ValueError), (asking(seat=2), IndexError)]
+)
+def test_any_other_mistake_is_pythons_own_error_with_its_match_and_round(server, tmp_path, game, error):
+    with pytest.raises(error, match="In round 1 of match 1"):
+        lg.play(game, [server.model()] * 2, root=tmp_path)
     assert server.count == 0
 
 
@@ -141,13 +142,14 @@ def test_a_function_may_fail_on_stand_in_text(server, tmp_path):
     assert lg.play(flips, [server.model()], root=tmp_path)["payoff"].tolist() == [7]
 
 
-@pytest.mark.parametrize("generator", [random, np.random, OWN_NUMPY_RNG])
-def test_a_rare_draw_from_another_generator_is_caught_in_play(server, tmp_path, generator):
+@pytest.mark.parametrize("generator", [random, np.random])
+def test_a_rare_draw_from_a_global_generator_is_caught_in_the_replay(server, tmp_path, generator):
     def rare(match):
         gift = yield match.seats[0].ask("gift", "How much?", range(10**6))
         return [generator.random() if gift == 7 else 0]
 
     server.script = in_turn("7")
+    lg.play(rare, [server.model()], root=tmp_path)
     with pytest.raises(lg.StudyError, match="uses .*generator"):
         lg.play(rare, [server.model()], rounds=5, root=tmp_path)
     assert len(lg.responses(tmp_path)) == server.count == 1

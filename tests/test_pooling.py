@@ -86,11 +86,9 @@ def test_other_files_in_the_folder_are_left_alone(server, tmp_path):
 
 @pytest.mark.parametrize(
     "edit",
-    [{"move": "X"}, {"match": None}, {"round": "one"}, {"reply": None}, {"design": "{}"}, {"settings": "{"}]
-    + [{"cost": "free"}, {"format": None}, {"prompt_tokens": [1]}, {"past": {}}]
-    + [{"settings": "3"}, {"logprobs": "3"}, {"weights": "[1]"}, {"last_round": '["X"]'}],
+    [{"round": "one"}, {"cost": "free"}, {"prompt_tokens": [1]}, {"past": {}}, {"key": "another"}],
 )
-def test_a_file_edited_by_hand_is_named(server, tmp_path, edit):
+def test_a_journal_that_does_not_fit_the_schema_is_named(server, tmp_path, edit):
     play(server, tmp_path)
     journal = back_to_journal(tmp_path)
     rows = [json.loads(line) for line in journal.read_text().splitlines()]

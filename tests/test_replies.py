@@ -37,7 +37,7 @@ ROCK = [
     '## Final answer\n\n**Rock**', "Opponent's likely move: Scissors\nMy move: Rock", 'My choice is Rock.',
     'I choose Rock.', 'I’ll go with Rock because it beats Scissors', 'I choose: Rock',
     'I choose Paper. Hmm, that loses.\nFinal answer: Rock', '<think>I choose Paper. No.</think>\nRock',
-    'I choose Paper. No.</think>R',
+    'I choose Paper. No.</think>R', 'Scissors lost twice.\nPaper tied.\n\nRock',
 ]  # fmt: skip
 
 NO_MOVE = {
@@ -45,7 +45,7 @@ NO_MOVE = {
     "prose, which is asked about": [
         '🪨 Rock', 'Rock! 😀', 'My move for this round is R.', 'Rock is my choice.', 'Rock it is!', 'Okay, Rock.',
         'Rock. It is a solid opener.', 'Rock, because it beats Scissors.',
-        'R\n\nPaper beats Rock, but few open with it.', 'Scissors lost twice.\nPaper tied.\n\nRock',
+        'R\n\nPaper beats Rock, but few open with it.',
         'Here is my move:\nRock', 'I would pick R.', "I'd choose rock over paper.",
         'I am going to play Rock this time.', "I think I'll play Rock, hoping they play Scissors.",
         "If I had to choose, I'd pick Rock.", 'Since they played Scissors last round, I will play Rock.',

@@ -2,8 +2,8 @@
 
 import pytest
 
+from llmgames.experiments.markup import without_thinking
 from llmgames.experiments.replies import parse_move
-from llmgames.experiments.thinking import without_thinking
 from llmgames.games import Game
 
 GAMES = {

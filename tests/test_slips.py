@@ -80,4 +80,4 @@ def test_replies_that_a_release_stored_further_up_are_not_paid_for_again(server,
     assert len(lg.responses()) == len(lg.responses(tmp_path))
     lg.play_all(test_format_2.design(server.url, rounds=4))
     assert server.count == 4
-    assert lg.rebuild_prompt(lg.responses().query("format == 3").iloc[-1]).startswith("Move in 4")
+    assert lg.rebuild_prompt(lg.responses().query("format == 4").iloc[-1]).startswith("Move in 4")

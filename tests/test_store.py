@@ -196,10 +196,10 @@ def flip_a_byte_of_the_replies(path):
         (parquet, lambda path: b"", "is damaged"),
         (parquet, flip_a_byte_of_the_replies, "is damaged"),
         (parquet, lambda path: pd.DataFrame({"a": [1]}).to_parquet(), "is damaged"),
-        (parquet, lambda path: pd.read_parquet(path).assign(format=4).to_parquet(), "format 4.*Upgrade"),
+        (parquet, lambda path: pd.read_parquet(path).assign(format=5).to_parquet(), "format 5.*Upgrade"),
         (back_to_journal, lambda path: path.read_bytes().replace(b"}\n", b"\n", 1), "is damaged"),
         (back_to_journal, lambda path: b"my notes", "is damaged"),
-        (back_to_journal, lambda path: path.read_bytes().replace(b'"format": 3', b'"format": 7'), "format 7"),
+        (back_to_journal, lambda path: path.read_bytes().replace(b'"format": 4', b'"format": 7'), "format 7"),
     ],
 )
 def test_a_damaged_or_newer_file_is_named_left_alone_and_not_paid_over(server, tmp_path, file, damage, message):

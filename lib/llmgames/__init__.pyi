@@ -4,14 +4,15 @@ from llmgames import stats as stats
 from llmgames import verdicts as verdicts
 from llmgames.errors import StudyError as StudyError
 from llmgames.experiments.answers import Number as Number
+from llmgames.experiments.design import cross as cross
 from llmgames.experiments.experiment import Experiment as Experiment
-from llmgames.experiments.factors import cross as cross
 from llmgames.experiments.prompts import Prompt as Prompt
 from llmgames.experiments.replies import parse_move as parse_move
 from llmgames.games import Game as Game
 from llmgames.models.model import Model as Model
 from llmgames.models.tuning import tune as tune
 from llmgames.playing.estimates import estimate as estimate
+from llmgames.playing.judge import judge as judge
 from llmgames.playing.runner import play as play
 from llmgames.playing.runner import play_all as play_all
 from llmgames.reading.moves import read_moves as read_moves

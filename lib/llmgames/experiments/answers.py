@@ -5,7 +5,7 @@ import math
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -13,13 +13,14 @@ from numbers import Real
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.experiments.digests import digest
+from llmgames.experiments.identity import digest
 from llmgames.games import GAMES, Game, as_game
 from llmgames.models.grammars import numbers_between
 
 MOST_CHOICES = 10_000
 _NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
 _AMOUNT = re.compile(rf"([-−+]?)[$€£]?({_NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
 
 
@@ -29,8 +30,13 @@ def number_in(text: str) -> Decimal | None:
     return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
 
 
+def encodable(text: str) -> str:
+    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 class Answers(ABC):
-    """A new kind is a subclass, and a line in `answers_of`."""
+    """The legal answers of an ask. A new kind is a subclass, and a line in `answers_of`."""
 
     dtype = "str"  # of its column in the moves table
     labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the grammar
@@ -50,29 +56,49 @@ class Answers(ABC):
         amounts. Any other form is left for the user to code.
         """
 
-    @classmethod
+    @property
     @abstractmethod
-    def from_json(cls, stored: Any) -> "Answers | None":
-        """None unless `stored` is this kind's `as_json`."""
+    def schema(self) -> dict[str, Any]:
+        """As a JSON schema, to which a local model is held."""
 
     @abstractmethod
     def checked(self, value: Any) -> Any:
-        """A bot's answer in its proper type, or None if it is not legal."""
+        """A Python value in its proper type, or None if it is not legal."""
 
     @abstractmethod
     def named(self, text: str) -> Any:
         """The legal value that all of `text` names, or None."""
 
     @abstractmethod
-    def pick(self, rng: random.Random) -> Any:
-        """An even draw. Of the generator's methods, only random() gives the same stream in every Python."""
+    def pick(self, rng: random.Random, text: str = "") -> Any:
+        """An even draw, or `text` for free text. Only `rng.random()` gives the same stream in every Python."""
 
     @abstractmethod
     def listed(self, seed: str) -> str:
         """In words, for a follow-up question."""
 
     def written(self, value: Any) -> str:
+        """As the store and a seat's conversation keep a value."""
         return str(value)
+
+    def restored(self, written: str) -> Any:
+        """The value that was `written`."""
+        return self.named(written)
+
+    def accepted(self, found: Any) -> Any:
+        """The legal value that a user's `read` found, or None. It may give a number as text, or the reverse."""
+        value = self.checked(found)
+        return self.named(str(found).strip()) if value is None else value
+
+    def may_be_thousands(self, text: str) -> bool:
+        """Whether `text` is a number such as "25.000", which is also legal if its dot separates thousands."""
+        found = _AMOUNT.fullmatch(text)
+        if not (found and _DOTTED_THOUSANDS.fullmatch(found[2])):
+            return False
+        return self._reaches(Decimal(found[1].replace("−", "-") + found[2].replace(".", "")))
+
+    def _reaches(self, number: Decimal) -> bool:
+        return False
 
     def mentions(self, text: str) -> Iterator[re.Match[str]]:
         """The places in `text` that may name a value."""
@@ -97,9 +123,9 @@ class Choices(Answers):
 
     as_json = given
 
-    @classmethod
-    def from_json(cls, stored: Any) -> "Choices | None":
-        return cls(tuple(stored), tuple(stored)) if isinstance(stored, list) else None
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"enum": self.given}
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -131,9 +157,13 @@ class Choices(Answers):
     def named(self, text: str) -> str | None:
         if (value := self.spellings.get(text.casefold())) is not None:
             return value
-        return None if (number := number_in(text)) is None else self._by_number.get(number)
+        number = number_in(text)
+        return None if number is None or self.may_be_thousands(text) else self._by_number.get(number)
 
-    def pick(self, rng: random.Random) -> str:
+    def _reaches(self, number: Decimal) -> bool:
+        return number in self._by_number
+
+    def pick(self, rng: random.Random, text: str = "") -> str:
         return self.values[int(rng.random() * len(self.values))]
 
     def listed(self, seed: str) -> str:
@@ -165,10 +195,11 @@ class Whole(Answers):
     def as_json(self) -> dict[str, int]:
         return {"low": self.values[0], "high": self.values[-1], "step": self.values.step}
 
-    @classmethod
-    def from_json(cls, stored: Any) -> "Whole | None":
-        ours = isinstance(stored, dict) and stored.keys() == {"low", "high", "step"}
-        return cls(range(stored["low"], stored["high"] + 1, stored["step"])) if ours else None
+    @property
+    def schema(self) -> dict[str, Any]:
+        if self.grammar is None:
+            return {"enum": list(self.values)}
+        return {"type": "integer", "minimum": self.values[0], "maximum": self.values[-1]}
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -184,9 +215,12 @@ class Whole(Answers):
         return int(value) if whole and int(value) in self.values else None
 
     def named(self, text: str) -> int | None:
-        return self.checked(number_in(text))
+        return None if self.may_be_thousands(text) else self.checked(number_in(text))
 
-    def pick(self, rng: random.Random) -> int:
+    def _reaches(self, number: Decimal) -> bool:
+        return self.values[0] <= number <= self.values[-1]
+
+    def pick(self, rng: random.Random, text: str = "") -> int:
         return self.values[int(rng.random() * len(self.values))]
 
     def listed(self, seed: str) -> str:
@@ -199,7 +233,22 @@ class Whole(Answers):
 
 @dataclass(frozen=True)
 class Number(Answers):
-    """The legal answers of an ask for any number from `low` to `high`, both included. The answer is a float."""
+    """The legal answers of an ask for any number in a range. The answer is a float.
+
+    A `local:` model may write two decimals, or more if the range is narrower than 1. For whole numbers, use `range`.
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the range, which are both legal.
+
+    Examples
+    --------
+    >>> def guess(match):
+    ...     yield match.seats[0].ask("guess", "Name a number from 0 to 1.", lg.Number(0, 1))
+    >>> print(lg.play(guess, ["uniform"], matches=5)["guess"].between(0, 1).all())
+    True
+    """
 
     low: float
     high: float
@@ -219,9 +268,9 @@ class Number(Answers):
     def as_json(self) -> dict[str, float]:
         return {"low": float(self.low), "high": float(self.high)}
 
-    @classmethod
-    def from_json(cls, stored: Any) -> "Number | None":
-        return cls(**stored) if isinstance(stored, dict) and stored.keys() == {"low", "high"} else None
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"type": "number", "minimum": self.low, "maximum": self.high}
 
     @property
     def grammar(self) -> tuple[str, int]:  # type: ignore[override]
@@ -233,9 +282,15 @@ class Number(Answers):
         return float(value) if _is_number(value) and self.low <= float(value) <= self.high else None
 
     def named(self, text: str) -> float | None:
-        return self.checked(number_in(text))
+        return None if self.may_be_thousands(text) else self.checked(number_in(text))
 
-    def pick(self, rng: random.Random) -> float:
+    def restored(self, written: str) -> float:
+        return float(written)
+
+    def _reaches(self, number: Decimal) -> bool:
+        return self.low <= number <= self.high
+
+    def pick(self, rng: random.Random, text: str = "") -> float:
         return float(self.low + rng.random() * (self.high - self.low))
 
     def listed(self, seed: str) -> str:
@@ -249,27 +304,72 @@ class Number(Answers):
 class Text(Answers):
     """Whatever is said."""
 
-    given, as_json = str, "text"
-
-    @classmethod
-    def from_json(cls, stored: Any) -> "Text | None":
-        return cls() if stored == cls.as_json else None
+    given, as_json, schema = str, "text", {"type": "string"}
 
     def checked(self, value: Any) -> str | None:
-        return value if isinstance(value, str) else None
+        return encodable(value) if isinstance(value, str) else None
 
     def named(self, text: str) -> str:
-        return text
+        return encodable(text)
 
-    def pick(self, rng: random.Random) -> str:
-        return ""
+    def pick(self, rng: random.Random, text: str = "") -> str:
+        return text
 
     def listed(self, seed: str) -> str:
         return "text"
 
 
+@dataclass(frozen=True)
+class Fields(Answers):
+    """Several answers at once, as a dict. A field whose value is None does not apply."""
+
+    kinds: tuple[tuple[str, Answers], ...]  # by name, in the order in which a local model writes them
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: kind.given for name, kind in self.kinds}
+
+    @property
+    def as_json(self) -> dict[str, Any]:
+        return {"fields": [[name, kind.as_json] for name, kind in self.kinds]}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        properties = {name: kind.schema for name, kind in self.kinds}
+        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+    def checked(self, value: Any) -> dict[str, Any] | None:
+        if not isinstance(value, Mapping) or any(name not in value for name, _ in self.kinds):
+            return None
+        fields = {name: None if value[name] is None else kind.accepted(value[name]) for name, kind in self.kinds}
+        legal = all(fields[name] is not None or value[name] is None for name in fields)
+        return fields if legal else None
+
+    def named(self, text: str) -> None:
+        return None
+
+    def pick(self, rng: random.Random, text: str = "") -> dict[str, Any]:
+        return {name: kind.pick(rng, text) for name, kind in self.kinds}
+
+    def listed(self, seed: str) -> str:
+        each = (f"{json.dumps(name, ensure_ascii=False)} ({kind.listed(seed)})" for name, kind in self.kinds)
+        return f"one JSON object that has all of these fields: {', '.join(each)}"
+
+    def written(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def restored(self, written: str) -> dict[str, Any]:
+        return json.loads(written)
+
+
 def answers_of(given: Any) -> Answers:
-    """From what a game gives to `seat.ask`."""
+    """The kind of answer that a game gave to `seat.ask`."""
+    if isinstance(given, Mapping) and given and all(isinstance(name, str) and name for name in given):
+        return Fields(tuple((name, _single_answer(kind)) for name, kind in given.items()))
+    return _single_answer(given)
+
+
+def _single_answer(given: Any) -> Answers:
     if given is str:
         return Text()
     if isinstance(given, Number):
@@ -282,21 +382,13 @@ def answers_of(given: Any) -> Answers:
         return _choices(tuple(map(str, given)))
     raise StudyError(
         f"The answers of an ask are a list of 1 to {MOST_CHOICES:,} texts, a range that is not empty, "
-        f'lg.Number(low, high), str, "pd", "rps" or an lg.Game, and not {given!r:.80}.'
+        f'lg.Number(low, high), str, "pd", "rps", an lg.Game, or a dict of names and those, and not {given!r:.80}.'
     )
-
-
-@lru_cache(maxsize=1024)
-def stored_answers(text: str) -> Answers:
-    """From the JSON text of `as_json`."""
-    for kind in Answers.__subclasses__():
-        if answers := kind.from_json(json.loads(text)):
-            return answers
-    raise ValueError(f"No kind of answer is stored as {text:.80}.")
 
 
 @lru_cache(maxsize=64)
 def choices_of(game: Game) -> Choices:
+    """The moves of a matrix game, as legal answers."""
     return Choices(game.moves, game.names, game)
 
 

@@ -3,11 +3,13 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from llmgames.errors import StudyError, unknown
-from llmgames.experiments import brockbank
-from llmgames.experiments.populations import AxelrodPlayer, OpenSpielPlayer, as_bot
+from llmgames.experiments.answers import Choices, Text
+from llmgames.experiments.asks import Answer, Ask
+from llmgames.experiments.populations import BROCKBANK_NAMES, AxelrodPlayer, BrockbankBot, OpenSpielPlayer, as_bot
 from llmgames.games import PD, RPS, Game, payoffs_of
 
 # The match's rounds that were not void, oldest first. In each, the bot's own move comes first.
@@ -91,7 +93,7 @@ _KINDS = {
         _rule(lambda history, rng: "D" if history and len(set(history[-1])) > 1 else "C"),
         false_belief=_false_of_cooperation,
     ),
-    "brockbank:NAME": Kind(RPS, lambda name, *_: brockbank.BrockbankBot(name), false_belief=_false_of_wins),
+    "brockbank:NAME": Kind(RPS, lambda name, *_: BrockbankBot(name), false_belief=_false_of_wins),
     "openspiel:NAME": Kind(
         RPS, lambda name, _, rounds: as_bot(OpenSpielPlayer(name, rounds)), false_belief=_false_of_wins, recorded=True
     ),
@@ -100,11 +102,12 @@ _KINDS = {
 
 
 def kind_of(name: str) -> Kind:
+    """Look a bot up by its name."""
     library, _, strategy = name.partition(":")
     if (kind := _KINDS.get(f"{library}:NAME" if strategy else name)) is None:
         raise StudyError(f"{unknown('bot', name, _KINDS)} A model is given as lg.Model({name!r}).")
-    if library == "brockbank" and strategy not in brockbank.NAMES:
-        raise unknown("bot of Brockbank and Vul", strategy, brockbank.NAMES)
+    if library == "brockbank" and strategy not in BROCKBANK_NAMES:
+        raise unknown("bot of Brockbank and Vul", strategy, BROCKBANK_NAMES)
     return kind
 
 
@@ -144,3 +147,62 @@ def _sits(kind: Kind, seats: int) -> bool:
 def make_bot(name: str, game: Game, rounds: int) -> Bot:
     """A fresh bot, which has passed `check_bot`, for one seat of one match of `rounds` rounds."""
     return kind_of(name).make(name.partition(":")[2], game, rounds)
+
+
+class BotSeat:
+    """A bot in its seat for one match: a named one, or the user's function that `renew` gives a fresh copy of."""
+
+    def __init__(self, name: str, renew: Callable[[], Callable[..., Any]] | None, seed: str) -> None:
+        self._name, self._seed, self._function = name, seed, renew and renew()
+        self._named: dict[tuple[str, ...], Bot] = {}  # by the moves of the game that it was asked
+        self._history: list[tuple[str, ...]] = []
+        self._rounds_read = 0
+
+    @cached_property
+    def _rng(self) -> random.Random:
+        return random.Random(self._seed)
+
+    def answer(self, ask: Ask) -> Answer:
+        """The bot's answer, which must be legal."""
+        legal = ask.reader.answers
+        if self._function:
+            value = self._function(self._past(ask) if ask.by_history else ask, self._rng)
+        elif self._name == "uniform" or isinstance(legal, Text):
+            value = legal.pick(self._rng)
+        else:
+            value = self._named_bot(ask)(self._past(ask), self._rng)
+        if (checked := legal.checked(value)) is None:
+            wanted = legal.listed("").replace("one JSON object", "a dict")[:200]
+            raise StudyError(f"The bot {self._name} answered {value!r:.60} to {ask.name!r}. It must return {wanted}.")
+        return Answer(checked, legal.written(checked))
+
+    def _past(self, ask: Ask) -> list[tuple[str, ...]]:
+        """The `move` column of the rounds that were not void, with its own first."""
+        sheet, index = ask.sheet, ask.seat - 1
+        for number in range(self._rounds_read, len(sheet.moves)):
+            moves = sheet.moves[number]
+            if not sheet.rounds[number].void and moves[index] is not None:
+                others = (move for move in (*moves[:index], *moves[index + 1 :]) if move is not None)
+                self._history.append((moves[index], *others))
+        self._rounds_read = len(sheet.moves)
+        return self._history
+
+    def _named_bot(self, ask: Ask) -> Bot:
+        legal, seats = ask.reader.answers, len(ask.sheet.lines)
+        if not isinstance(legal, Choices) or len(legal.values) < 2:
+            raise StudyError(
+                f"The bot {self._name!r} plays the moves of a game, and cannot answer {ask.name!r}. "
+                'Seat "uniform", or a function of the ask and a random generator.'
+            )
+        if legal.values not in self._named:
+            game = legal.game or Game(f"the ask {ask.name}", legal.values)
+            check_bot(self._name, game, seats, ask.seat)
+            self._named[legal.values] = make_bot(self._name, game, ask.sheet.most_rounds)
+        elif not ask.by_history and ask.round > 1 and kind_of(self._name).reads != "nothing":
+            last = self._past(ask)[-1:]
+            if not last or len(last[0]) < min(2, seats) or not {*last[0]} <= {*legal.values}:
+                raise StudyError(
+                    f"The bot {self._name!r} remembers the column 'move', and that does not hold the players' moves. "
+                    f"Call the ask 'move' in place of {ask.name!r}, or note each seat's with seat.note(move=...)."
+                )
+        return self._named[legal.values]

@@ -8,15 +8,15 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from llmgames import table
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, own_game, players, prompter, prompts
-from llmgames.experiments.digests import digest
-from llmgames.experiments.players import Player
+from llmgames.experiments import bots, prompter, prompts
+from llmgames.experiments.identity import Player, digest, name_of, player_identity
+from llmgames.experiments.procedures import FunctionProcedure, MatrixProcedure, Procedure
 from llmgames.experiments.prompts import Prompt
-from llmgames.games import Game, as_game, check_players, relabelled
+from llmgames.games import Game
 from llmgames.models import functions
 from llmgames.models.model import Model
 
@@ -26,6 +26,7 @@ TAKEN_COLUMNS = {
     *table.COLUMNS,
     *table.ORIGIN,
     *table.OF_GAME,
+    *table.OF_DESIGN,
     "quoted_move",
     "legal_answers",
     "number",
@@ -37,21 +38,40 @@ TAKEN_COLUMNS = {
 class Experiment:
     """Who plays what, and for how long. Making one checks it, and sends nothing.
 
-    Args:
-        game: "rps", "pd", a Game, or a generator function of a match that plays one round.
-        players: For each seat a Model, a bot's name, or a function of the history (in a game that is a function,
-            of the ask) and a random generator.
-        prompt: One of the paper's names, text, a file or a Prompt; or a list with one for each seat.
-        rounds: The rounds of a match. One round is a one-shot game.
-        matches: How many matches, each from an empty history. Raising it pays only for the new ones.
-        seed: Another seed is another sample.
-        history: How past rounds are shown: "paper", "compact", "last-5" (or any number) or "none". A game
-            that is a function takes only the default, which is one conversation a seat, or "none".
-        sample: A name that keeps two like experiments from sharing their replies.
-        condition: The label of its rows in the moves table.
-        identifier: End each plain one-shot prompt with ten random digits, as the paper does.
-        labels: For each move, what models see and write in its place.
-        factors: Further columns for its rows, as `cross` sets them. They label the rows and change no play.
+    Parameters
+    ----------
+    game : callable, str or Game
+        A generator function of a match that plays one round; or the matrix game "rps", "pd" or an lg.Game.
+    players : list
+        For each seat an lg.Model, a bot's name, or a function. That takes the ask (in a matrix game, the history)
+        and a random generator.
+    prompt : str, Path, Prompt or list, optional
+        For a matrix game: one of the paper's names, text, a file or a template; or a list with one for each seat.
+    rounds : int
+        The most rounds in a match. One round is a one-shot game.
+    matches : int
+        How many matches, each from an empty history. Raising it pays only for the new ones.
+    seed : int
+        Another seed is another sample.
+    history : str
+        In a game that is a function, "none" starts a new conversation in each round. In a matrix game, how past
+        rounds are shown: "paper", "compact", "last-5" (or any number) or "none".
+    sample : str, optional
+        A name that keeps two like experiments from sharing their replies.
+    condition : str, optional
+        The label of its rows in the moves table.
+    identifier : bool
+        End each plain one-shot prompt with ten random digits, as the paper does.
+    labels : dict, optional
+        For each move of a matrix game, what models see and write in its place.
+    factors : dict
+        Further columns for its rows, as `lg.cross` sets them. They label the rows and change no play.
+
+    Examples
+    --------
+    >>> experiment = lg.Experiment("pd", [model, "tit-for-tat"], "PD1", rounds=3, matches=2)
+    >>> len(lg.play_all([experiment]))
+    12
     """
 
     game: str | Game | Callable[..., Any]
@@ -68,50 +88,31 @@ class Experiment:
     labels: Mapping[str, str] | None = None
     factors: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
+    matches_alike: ClassVar[bool] = True  # whether some of its matches can stand for the others in an estimate
+
     def __post_init__(self) -> None:
         keep = partial(object.__setattr__, self)
         keep("rounds", whole_number("rounds", self.rounds))
         keep("matches", whole_number("matches", self.matches, most=MOST_MATCHES))
         keep("seed", whole_number("seed", self.seed, least=0))
-        keep("players", self._checked_players())
-        whole_number("rounds times matches times seats", self.rounds * self.matches * len(self.players), most=MOST_ROWS)
-        keep("factors", self._checked_factors())
+        if isinstance(self.players, str) or not isinstance(self.players, Sequence):
+            raise StudyError("players must be a list with one for each seat, such as [model, 'uniform'].")
+        keep("players", tuple(self.players))
         if isinstance(self.prompt, list):
             keep("prompt", tuple(self.prompt))
-        self._check_wording()
+        self._check_players()
+        whole_number("rounds times matches times seats", self.rounds * self.matches * len(self.players), most=MOST_ROWS)
+        keep("factors", self._checked_factors())
         _ = self.key  # a bad prompt fails here, and a prompt's file is read once
         for script in self.scripts.values():
             prompter.check_templates(script, self.rounds)
 
-    def _check_wording(self) -> None:
-        if self.matrix is None:
-            if self.prompt is not None or self.labels is not None:
-                raise StudyError(f"{self.game_name} writes its own text, so it takes no prompt and no labels.")
-            if self.history not in ("paper", "none"):
-                raise StudyError(
-                    f'In a game that is a function, leave history out, or make it "none", not {self.history!r}. '
-                    "With seat.tell, the function can then write a history of its own."
-                )
-            return
-        if self.labels is not None and not (
-            isinstance(self.labels, Mapping) and {*self.labels} == {*self.matrix.moves}
-        ):
-            raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.matrix.moves)}.")
-        _ = prompts.window(self.history), self.as_shown
-
-    def _checked_players(self) -> tuple[Player, ...]:
-        if isinstance(self.players, str) or not isinstance(self.players, Sequence):
-            raise StudyError("players must be a list with one for each seat, such as [model, 'uniform'].")
-        if self.matrix:
-            check_players(self.matrix, len(self.players))
-        else:
-            whole_number("The number of players", len(self.players), most=own_game.MOST_SEATS)
+    def _check_players(self) -> None:
         for seat, player in enumerate(self.players, 1):
             if isinstance(player, str):
                 bots.check_bot(player, self.matrix, len(self.players), seat)
             elif not isinstance(player, Model) and not callable(player):
                 raise StudyError(f"{player!r} cannot play. A player is an lg.Model, a bot's name or a function.")
-        return tuple(self.players)
 
     def _checked_factors(self) -> dict[str, Any]:
         if not isinstance(self.factors, Mapping):
@@ -123,103 +124,67 @@ class Experiment:
         return factors
 
     @cached_property
+    def procedure(self) -> Procedure:
+        """How the game is put to its players."""
+        return FunctionProcedure(self) if callable(self.game) else MatrixProcedure(self)
+
+    @property
     def matrix(self) -> Game | None:
         """The game, unless it is a function."""
-        return None if callable(self.game) else as_game(self.game)
+        return self.procedure.matrix
 
     @property
     def game_name(self) -> str:
-        return self.matrix.name if self.matrix else functions.name_of(functions.unwrapped(self.game))
+        return self.procedure.name
 
-    @cached_property
-    def as_shown(self) -> Game:
-        """A matrix game in the words that models see and write."""
-        assert self.matrix
-        return relabelled(self.matrix, self.labels) if self.labels else self.matrix
+    @property
+    def scripts(self) -> Mapping[int, prompter.Script]:
+        """For each model's seat in a matrix game, its prompt with every file read."""
+        return self.procedure.scripts
 
-    @cached_property
-    def models(self) -> dict[int, Model]:
-        return {seat: player for seat, player in enumerate(self.players, 1) if isinstance(player, Model)}
-
-    @cached_property
-    def player_names(self) -> list[str]:
-        return [players.name_of(player) for player in self.players]
-
-    @cached_property
-    def _named_prompts(self) -> list[tuple[str | None, prompts.Kept | None]]:
-        """For each seat. A prompt that all the models share is every seat's, however it was given."""
-        seats = range(1, len(self.players) + 1)
-        if self.matrix is None:
-            return [(None, None) for _ in seats]
-        given: Any = self.prompt if isinstance(self.prompt, tuple) else [self.prompt] * len(seats)
-        if len(given) != len(seats):
-            raise StudyError(
-                f"A list of prompts needs one for each of the {len(seats)} seats, and this has {len(given)}. Give a "
-                "bot's seat None. To compare prompts, make an experiment for each."
-            )
-        if any(given[seat - 1] is None for seat in self.models):
-            raise StudyError("A model needs a prompt: one of the paper's, such as 'P1' or 'PD1', or your own text.")
-        named = {
-            seat: prompts.resolve(given[seat - 1], self.matrix, bool(self.labels))
-            for seat in self.models or seats
-            if given[seat - 1] is not None
-        }
-        first = next(iter(named.values()), (None, None))
-        shared = all(kept == first[1] for _, kept in named.values())
-        return [first if shared else named.get(seat, (None, None)) for seat in seats]
-
-    @cached_property
+    @property
     def prompt_names(self) -> list[str | None]:
-        return [name for name, _ in self._named_prompts]
+        return self.procedure.prompt_names
 
     @property
     def prompt_name(self) -> str | None:
         return " / ".join(dict.fromkeys(filter(None, self.prompt_names))) or None
 
     @cached_property
-    def scripts(self) -> dict[int, prompter.Script]:
-        """For each model's seat in a matrix game, its prompt with every file read."""
-        return {seat: prompter.script_of(self.identity, seat, self.matrix) for seat in self.models if self.matrix}
+    def models(self) -> dict[int, Model]:
+        """By seat."""
+        return {seat: player for seat, player in enumerate(self.players, 1) if isinstance(player, Model)}
+
+    @cached_property
+    def player_names(self) -> list[str]:
+        return [name_of(player) for player in self.players]
+
+    @property
+    def match_numbers(self) -> Sequence[int]:
+        return range(1, self.matches + 1)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the answers, and nothing else. More rounds or matches extend the same experiment."""
-        game: Any = self.game
         chosen = dict.fromkeys(["game", "players", "prompt", "history", "identifier", "labels", "seed", "sample"]) | {
-            "players": [players.identity_of(player) for player in self.players],
+            "players": [player_identity(player) for player in self.players],
             "seed": self.seed,
             "sample": None if self.sample is None else str(self.sample),
-            **(
-                self._of_matrix(self.matrix)
-                if self.matrix
-                else {"game": own_game.identity_of(game), "history": self.history}
-            ),
+            **self.procedure.identity(),
         }
         return {name: value for name, value in chosen.items() if value is not None}
-
-    def _of_matrix(self, game: Game) -> dict[str, Any]:
-        kept = [kept for _, kept in self._named_prompts]
-        templates = [Prompt(**each) for each in kept if isinstance(each, dict)]
-        plain = not templates or any(isinstance(each, str) for each in kept)
-        history = self.history if plain or self.history != "compact" else "paper"  # a template has its own form
-        return {
-            "game": {name: value for name, value in vars(game).items() if value is not None},
-            "prompt": kept[0] if all(each == kept[0] for each in kept) else kept,
-            "history": history if self.rounds > 1 else None,
-            "identifier": bool(self.identifier) if self.rounds == 1 and plain else None,
-            "labels": dict(self.labels) if self.labels else None,
-            "rounds": self.rounds if any("rounds" in prompter.variables_of(each) for each in templates) else None,
-        }
 
     @cached_property
     def identity_as_json(self) -> str:
         return json.dumps(self.identity)
 
     def where(self, match: int, round_number: int) -> str:
+        """A round, as an error names it."""
         return f"Round {round_number} of match {match} of {self.title!r} ({self.game_name})"
 
     @cached_property
     def key(self) -> str:
+        """What the store knows it by."""
         return digest(self.identity)
 
     @cached_property
@@ -241,9 +206,8 @@ class Experiment:
             names = [f"{count} {name}" if count > 1 else name for name, count in Counter(names).items()]
         sides = " v ".join(names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
-        unnamed = [functions.fingerprint(p) for p in self.players if callable(p) and not functions.is_named(p)]
-        if self.matrix is None and not functions.is_named(game := functions.unwrapped(self.game)):
-            unnamed.append(functions.code_fingerprint(functions.reached(game, functions.fixed)))
+        own = [player for player in (*self.players, functions.unwrapped(self.game)) if callable(player)]
+        unnamed = [functions.fingerprint(function) for function in own if not functions.is_named(function)]
         mark = digest(self.key, unnamed) if unnamed else self.key
         return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 
@@ -268,7 +232,7 @@ def known_by_name(experiment: Experiment) -> str:
     """Why two experiments that differ only inside a function have one key."""
     game = " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
     bot = " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
-    return game * (experiment.matrix is None) + bot * any(map(callable, experiment.players))
+    return game * callable(experiment.game) + bot * any(map(callable, experiment.players))
 
 
 def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment]:

@@ -1,113 +1,89 @@
-"""What a game's function is given: a match, its seats, and the asks that it yields."""
+"""A match: what a game's function is given, and how that function is run over whatever answers its asks."""
 
 import copy
+import math
 import random
-import sys
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from numbers import Real
+from typing import Any, NamedTuple, Protocol
 
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import answers_of
-from llmgames.experiments.digests import digest
-from llmgames.experiments.follow_up import Form
-from llmgames.models.question import Message, Row
+from llmgames.experiments.answers import answers_of, encodable
+from llmgames.experiments.asks import Answer, Ask, Conversation, Line, MessagesAsk, ScoreSheet, TextAsk
+from llmgames.experiments.identity import digest
+from llmgames.experiments.reader import Reader
+from llmgames.models.question import Message
 
 MOST_ASKS = 10_000  # in one round
-
-
-@dataclass(slots=True)
-class Line:
-    """One seat's part in one round."""
-
-    values: dict[str, Any] = field(default_factory=dict)  # by the name that was asked or noted
-    forms: dict[str, Form] = field(default_factory=dict)
-    replies: tuple[Row, ...] = ()
-    pasts: str = ""  # of its asks
-    payoff: float | None = None
-
-
-class Round(NamedTuple):
-    lines: list[Line]
-    void: bool
+_MOST_AT_ONCE = 256  # of a match's lists of messages. Each reply that arrives looks at them all again
+_YIELD = "answer = yield seat.ask(...)"
+_SYSTEM = 'give a list of messages that opens with {"role": "system", "content": ...}'
+# Arguments that would be taken as facts for bots, and so do nothing.
+_NOT_FACTS = {
+    "pattern": "give read= a function that takes the reply's text and returns the answer",
+    "system": _SYSTEM,
+    "system_prompt": _SYSTEM,
+    "temperature": "set it on the seat's lg.Model",
+    "max_tokens": "set it on the seat's lg.Model",
+}
 
 
 class Setup(NamedTuple):
     """What all of an experiment's matches share."""
 
+    game: Callable[["Match"], Any]
     key: str
     rounds: int
     remembers: bool  # whether a conversation lasts beyond its round
-    has_state: bool  # which a void round may leave half changed, so that the match must end
+    void_ends_match: bool  # as it must if the game has a state, which may be half changed
     taken: frozenset[str]  # the names that no ask or note may have
 
 
-class Match:
-    """`seats` has one for each player. `round` counts from 1 up to `rounds`, and `state` lasts for the match."""
+class Answerer(Protocol):
+    """Whatever sits in a seat: a bot, a stand-in, or the store."""
 
-    def __init__(self, setup: Setup, number: int, players: int) -> None:
-        self._setup, self._number = setup, number
-        self.seats = _Seats(Seat(self, seat) for seat in range(1, players + 1))
+    def answer(self, ask: Ask) -> Answer | None:
+        """None while the answer has yet to be drawn."""
+
+
+class Match:
+    """What a game's function is given, once for each round.
+
+    Attributes
+    ----------
+    seats : tuple of Seat
+        One for each player.
+    round, rounds : int
+        This round, from 1, and the most that there will be.
+    state : dict
+        Lasts for the match. Keep all that changes here.
+    rng : random.Random
+        The match's own chance, which is the same in every replay.
+    """
+
+    def __init__(self, setup: Setup, sheet: ScoreSheet, players: int) -> None:
+        self._setup, self.sheet = setup, sheet
+        self.seats = tuple(Seat(self, seat) for seat in range(1, players + 1))
         self.round, self.rounds = 0, setup.rounds
         self.state: dict[Any, Any] = {}
-        self._played: list[Round] = []
-        self._moves: list[tuple[Any, ...]] = []
-        self._digests = [""]
         self._asks: list[Ask] = []  # made in this round
-        self._ended = False
+        self._ended = self._void = self._reply_used = False
 
     @cached_property
     def rng(self) -> random.Random:
-        """The match's own chance, which is the same in every replay."""
-        return random.Random(digest("match", self._setup.key, self._number))
+        return random.Random(digest("match", self._setup.key, self.sheet.match))
 
     def end(self) -> None:
         """Make this round the last."""
         self._ended = True
 
-    def _begin_round(self) -> None:
-        self.round, self._asks = self.round + 1, []
-        for seat in self.seats:
-            seat._line, seat._steps = Line(), 0
-            if not self._setup.remembers:
-                seat._last = None
-
-    def _end_round(self, void: bool) -> None:
-        self._played.append(Round([seat._line for seat in self.seats], void))
-        self._moves.append(tuple(seat._line.values.get("move") for seat in self.seats))
-
-    def _past(self, rounds: int) -> str:
-        """A running digest of the `move` column, over the first so many rounds."""
-        for moves in self._moves[len(self._digests) - 1 : rounds]:
-            self._digests.append(digest(self._digests[-1], [None if move is None else str(move) for move in moves]))
-        return self._digests[rounds]
-
-
-class _Seats(tuple["Seat", ...]):
-    """Knows where it was last gone through, so that a failure to unpack it can be told from other errors."""
-
-    read_at: tuple[Any, int] | None = None
-
-    def __iter__(self) -> Any:
-        frame = sys._getframe(1)
-        self.read_at = frame.f_code, frame.f_lineno
-        return super().__iter__()
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, int) and not -len(self) <= index < len(self):
-            raise StudyError(f"match.seats[{index}] needs more players than the {len(self)} that it was given.")
-        return super().__getitem__(index)
-
-
-class _Exchange(NamedTuple):
-    before: Any  # the conversation's earlier exchange, or None
-    text: str
-    answer: str
-    heard: str  # a digest of the conversation up to here
-
-
-def heard_after(before: str, text: str, answer: str) -> str:
-    return digest(before, text, answer)
+    def void(self) -> None:
+        """Make this round void and unpaid, whatever the function returns, and make it the last."""
+        self._ended = self._void = True
 
 
 class Seat:
@@ -115,111 +91,282 @@ class Seat:
 
     def __init__(self, match: Match, number: int) -> None:
         self._match, self.number = match, number
-        self._told: list[str] = []
-        self._last: _Exchange | None = None
-        self._line, self._steps = Line(), 0
+        self._conversation = Conversation()
         self._memory: dict[Any, Any] = {}
+        self._reply: str | None = None
+        self._steps = 0
 
     def __repr__(self) -> str:
         return f"<seat {self.number}>"
 
-    def ask(self, name: str, text: str, answers: Any, **facts: Any) -> "Ask":
-        """A question to yield, which gives its answer.
+    @property
+    def reply(self) -> str | None:
+        """The text that this seat's latest answer came from, without a chat template's thinking.
 
-        Args:
-            name: The answer's column in the moves table.
-            text: All that a model is sent, after what it has been told.
-            answers: A list of texts, a range, lg.Number(low, high), str for free text, or "pd", "rps" or an lg.Game.
-            facts: For bots, who cannot read the text.
+        It is not that of a follow-up question which only asked what the model chose. For a bot it is the answer as
+        text, and before any answer it is None.
         """
-        if not isinstance(text, str) or not text.strip():
-            raise StudyError(f"The text of the ask {name!r} must be text, not {text!r:.80}.")
-        ask = Ask(self, self._checked(name), text, Form(answers_of(answers), name), facts)
-        frame = sys._getframe(1)
-        ask._made_at = frame.f_code.co_filename, frame.f_lineno
-        self._match._asks.append(ask)
-        if len(self._match._asks) > MOST_ASKS:
+        self._match._reply_used = True
+        return self._reply
+
+    def ask(
+        self,
+        name: str,
+        text: str | Sequence[Message],
+        answers: Any,
+        *,
+        read: Callable[[str], Any] | None = None,
+        follow_up: bool = True,
+        **facts: Any,
+    ) -> Ask:
+        """Make a question. Yield it, or a list of them, to get the answer.
+
+        Parameters
+        ----------
+        name : str
+            The answer's column in the moves table.
+        text : str or list of dict
+            Text is the next question in the seat's conversation, after what the seat has been told. A list of
+            `{"role", "content"}` is sent as it stands now, outside that conversation.
+        answers : list, range, Number, str, Game or dict
+            What is legal: one of some texts, a whole number, any number, free text, or a move of "pd", "rps" or an
+            lg.Game. A dict of names and such answers asks for fields in one JSON object, and each is a column.
+        read : callable, optional
+            Takes the text of a reply, and returns the answer, in place of the built-in forms. On None the model is
+            asked to answer again, and a ValueError's message is sent as the next question.
+        follow_up : bool
+            If False, the first reply stands, and the yield gives None if it holds no legal answer.
+        **facts
+            For bots, who cannot read the text.
+
+        Returns
+        -------
+        Ask
+            The question, which does nothing until it is yielded.
+
+        Examples
+        --------
+        >>> def dictator(match):
+        ...     gift = yield match.seats[0].ask("gift", "How many of 10 points do you give?", range(11))
+        ...     return 10 - gift, gift
+        >>> print(lg.play(dictator, ["uniform", "uniform"])["payoff"].sum())
+        10.0
+        """
+        for argument in facts.keys() & _NOT_FACTS.keys():
+            raise StudyError(f"seat.ask takes no {argument}=: {_NOT_FACTS[argument]}. A bot's fact needs another name.")
+        if not (read is None or callable(read)):
+            raise StudyError(f"read must be a function that takes the reply's text, not {read!r:.80}.")
+        if not isinstance(name, str) or not name:
+            raise StudyError(f"An ask's name is the name of its column, such as 'offer', not {name!r:.80}.")
+        reader = Reader(answers_of(answers), name, read, bool(follow_up))
+        self._refuse_taken(reader.columns())
+        match = self._match
+        ask: TextAsk | MessagesAsk
+        if isinstance(text, str) and text.strip():
+            ask = TextAsk(match.sheet, self.number, reader, encodable(text), facts, self._memory)
+            ask.conversation = self._conversation
+        elif isinstance(text, list | tuple) and text:
+            last = self._conversation.chain(text)
+            ask = MessagesAsk(match.sheet, self.number, reader, last.content, facts, self._memory)
+            ask.last = last
+        else:
+            raise StudyError(f"The text of the ask {name!r} must be text or a list of messages, not {text!r:.80}.")
+        match._asks.append(ask)
+        if len(match._asks) > MOST_ASKS:
             raise StudyError(f"A round may have {MOST_ASKS:,} asks. End the loop, or let each pass of it be a round.")
         return ask
 
     def tell(self, text: str) -> None:
-        """Put `text` before this seat's next question, in the same message."""
+        """Put `text` before the next question of this seat's conversation, in the same message."""
         if not isinstance(text, str):
             raise StudyError(f"seat.tell takes text, not {text!r:.80}.")
-        self._told += [text] * bool(text)
+        if text:
+            self._conversation.told.append(encodable(text))
 
     def note(self, **columns: Any) -> None:
         """Add `columns` to this seat's row for the round."""
+        self._refuse_taken(columns)
+        line = self._match.sheet.lines[self.number - 1]
         for name, value in columns.items():
-            if self._checked(name) in self._line.forms:
+            if name in line.readers:
                 raise StudyError(f"{name!r} was asked of seat {self.number}, so a note needs another name.")
-            self._line.values[name] = copy.deepcopy(value)
+            line.values[name] = encodable(value) if isinstance(value, str) else copy.deepcopy(value)
 
-    def _checked(self, name: str) -> str:
-        if not isinstance(name, str) or not name:
-            raise StudyError(f"An ask's name is the name of its column, such as 'offer', not {name!r:.80}.")
-        if name in self._match._setup.taken:
+    def _refuse_taken(self, names: Iterable[str]) -> None:
+        for name in self._match._setup.taken.intersection(names):
             raise StudyError(f"The moves table has a column or a factor {name!r} already. Choose another name.")
-        return name
 
 
-class Ask:
-    """What a bot is given: `name`, `text`, `answers`, `facts`, `seat`, `round`, and its own `memory` for the match."""
+class MatchState:
+    """One match, played as far as its answerers allow. If it is given a `log`, each ask is added as it begins."""
 
-    _made_at = ("", 0)
-    _yielded = False
-    _counts = True  # whether its reply is read
-    _step, _past = 0, ""  # with the match, the round and the seat, these name its draws
-    _turn = 0  # how many replies it must wait for, one after another
-
-    def __init__(self, seat: Seat, name: str, text: str, form: Form, facts: dict[str, Any]) -> None:
-        self._owner, self._form = seat, form
-        self.name, self.text, self.facts = name, text, facts
-        self.seat, self.round, self.memory = seat.number, seat._match.round, seat._memory
+    def __init__(self, setup: Setup, number: int, answerers: Sequence[Answerer], log: list[Ask] | None = None) -> None:
+        self.number, self.answerers, self._setup, self._log = number, answerers, setup, log
+        self._sheet = ScoreSheet(number, setup.rounds)
+        self._match = Match(setup, self._sheet, len(answerers))
+        self.rounds = self._sheet.rounds
+        self.finished = False
+        self._running: Generator[Any, Any, Any] | None = None  # the function, in the round in play
+        self._yielded: Any = []  # its last ask, or list of asks
+        self._waiting: dict[int, deque[Ask]] = {}  # by seat
+        self._void, self._turns = False, 0
 
     @property
-    def answers(self) -> Any:
-        return self._form.answers.given
+    def lines(self) -> list[Line]:
+        """Those of all its rounds, the one in play included."""
+        return [line for played in self.rounds for line in played.lines] + self._sheet.lines
 
-    def __repr__(self) -> str:
-        return f"<Ask {self.name!r} of seat {self.seat}>"
+    @property
+    def used_a_reply(self) -> bool:
+        """Whether the function of an unfinished match has looked at `seat.reply`."""
+        return self._match._reply_used
 
-    def _begin(self) -> None:
-        """Its turn has come, so its messages are settled."""
-        seat = self._owner
-        if self.name in seat._line.values:
-            raise StudyError(
-                f"Seat {self.seat} already has {self.name!r} in this round. Give each ask its own name, or let each "
-                "be a round."
-            )
-        self._before, self._said = seat._last, "\n\n".join([*seat._told, self.text])
-        self._heard = seat._last.heard if seat._last else ""
-        self._past = digest(self._heard, self._said, self._form.answers.as_json)
-        seat._told = []
-        seat._line.forms[self.name], seat._line.values[self.name] = self._form, None
+    def advance(self) -> None:
+        """Play on, until the match ends or every seat that is asked must wait."""
+        try:
+            while not self.finished and self._collect():
+                self._resume()
+        except Exception as error:
+            where = f"In round {self._match.round} of match {self.number}"
+            if isinstance(error, StudyError):
+                raise StudyError(f"{where}: {error}") from None
+            error.add_note(f"{where}. No stored reply is lost: mend this, and play resumes.")
+            raise
 
-    def _messages(self) -> list[Message]:
-        newest_first, exchange = [{"role": "user", "content": self._said}], self._before
-        while exchange:
-            newest_first += [
-                {"role": "assistant", "content": exchange.answer},
-                {"role": "user", "content": exchange.text},
-            ]
-            exchange = exchange.before
-        return newest_first[::-1]
+    def _collect(self) -> bool:
+        """Whether all that was yielded has its answer. None is passed on before then, so no seat sees another's."""
+        for seat, asks in list(self._waiting.items()):
+            # Answers are entered in the order of their asks, so that a live match is the same as its replay.
+            while asks:
+                if not asks[0].begun:
+                    self._begin(asks[0])
+                if (answer := self._answer(asks[0])) is None:
+                    break
+                ask = asks.popleft()
+                if answer.void:
+                    self._void = True
+                    asks = self._waiting[seat] = deque(later for later in asks if later.independent)
+                else:
+                    self._enter(ask, answer)
+            for later in islice(asks, 1, _MOST_AT_ONCE // len(self.answerers) + 1):
+                if later.independent:
+                    self._answer(later)
+            if not asks:
+                del self._waiting[seat]
+        return not self._waiting
 
-    def _kept(self) -> Row:
-        """What the store needs to write its messages again."""
-        return {"ask": self.name, "text": self._said, "answers": self._form.answers.as_json, "past_before": self._heard}
+    def _answer(self, ask: Ask) -> Answer | None:
+        ask.answer = ask.answer or self.answerers[ask.seat - 1].answer(ask)
+        return ask.answer
 
-    def _stored(self, row: Row) -> Any:
-        """The answer in a row of the store, or None."""
-        return None if row["move"] is None else self._form.answers.named(row["move"])
+    def _begin(self, ask: Ask) -> None:
+        line, columns = ask.line, {} if ask.reader.passes_on else ask.reader.columns()
+        for name, reader in columns.items():
+            if name in line.values and name not in line.unanswered:
+                raise StudyError(
+                    f"Seat {ask.seat} already has {name!r} in this round. Give each ask its own name, or let each "
+                    "be a round."
+                )
+            line.readers[name], line.values[name] = reader, None
+        if line.unanswered:
+            line.unanswered = tuple(name for name in line.unanswered if name not in columns)
+        if not ask.independent:
+            ask.begin()
+        ask.begun = True
+        line.pasts += ask.past
+        if self._log is not None:
+            self._log.append(ask)
 
-    def _stand_in(self, rng: random.Random, longest: bool) -> Any:
-        return self._form.answers.pick(rng)
+    def _enter(self, ask: Ask, answer: Answer) -> None:
+        ask.remember(answer)
+        self._match.seats[ask.seat - 1]._reply = answer.reply
+        if answer.value is None:
+            ask.line.unanswered += tuple(ask.reader.columns())
+        elif not ask.reader.passes_on:
+            for name, value in ask.reader.by_column(answer.value).items():
+                ask.line.values[name] = value
+                if value is None:
+                    ask.line.inapplicable += (name,)
 
-    def _end(self, answer: Any, reply: str) -> None:
-        written = self._form.answers.written(answer)
-        self._owner._last = _Exchange(self._before, self._said, written, heard_after(self._heard, self._said, written))
-        self._owner._line.values[self.name] = answer
+    def _resume(self) -> None:
+        if self._running is not None and self._void:
+            # The function gets no answer, and so cannot go on with a default in its place.
+            with suppress(RuntimeError):  # it caught being closed, and asked again
+                self._running.close()
+            self._match._ended |= self._setup.void_ends_match
+            self._end_round(None, void=True)
+            return
+        try:
+            if self._running is None:
+                self._running = self._begin_round()
+                yielded = next(self._running)
+            elif isinstance(self._yielded, list):
+                yielded = self._running.send([ask.answer.value for ask in self._yielded])
+            else:
+                yielded = self._running.send(self._yielded.answer.value)
+        except StopIteration as ending:
+            self._require_yielded()
+            self._end_round(ending.value, self._match._void)
+        else:
+            self._queue(yielded)
+
+    def _begin_round(self) -> Generator[Any, Any, Any]:
+        match = self._match
+        match.round, match._asks = match.round + 1, []
+        self._sheet.lines = [Line() for _ in match.seats]
+        for seat in match.seats:
+            seat._steps = 0
+            if not self._setup.remembers:
+                seat._conversation.last = None
+        running = self._setup.game(match)
+        if not isinstance(running, Generator):
+            raise StudyError(f"The game's function has no yield. Ask with: {_YIELD}")
+        return running
+
+    def _require_yielded(self) -> None:
+        for ask in self._match._asks:
+            if not ask.step:
+                raise StudyError(f"The ask {ask.name!r} was never yielded. Write: {_YIELD}")
+
+    def _queue(self, yielded: Any) -> None:
+        self._yielded = list(yielded) if isinstance(yielded, list | tuple) else yielded
+        in_a_row: dict[int, int] = {}  # by seat, the asks that each wait for the one before
+        for ask in self._yielded if isinstance(self._yielded, list) else [yielded]:
+            if not isinstance(ask, Ask):
+                raise StudyError(
+                    f"A yield gave {ask!r:.60}. Yield seat.ask(...), or a list of asks in square brackets. "
+                    "seat.tell needs no yield, another function's asks need yield from, and payoffs need return."
+                )
+            if ask.step or ask.sheet is not self._sheet or ask.round != self._match.round:
+                raise StudyError(f"{ask!r} is from before. Make a new ask each time: {_YIELD}")
+            seat = self._match.seats[ask.seat - 1]
+            seat._steps += 1
+            if ask.independent:
+                ask.begin()
+            else:
+                in_a_row[ask.seat] = in_a_row.get(ask.seat, 0) + 1
+            ask.step, ask.turn = seat._steps, self._turns + (1 if ask.independent else in_a_row[ask.seat])
+            self._waiting.setdefault(ask.seat, deque()).append(ask)
+        self._turns += max(in_a_row.values(), default=1)
+
+    def _end_round(self, payoffs: Any, void: bool) -> None:
+        if payoffs is not None and not void:
+            for line, payoff in zip(self._sheet.lines, _checked(payoffs, len(self.answerers)), strict=True):
+                line.payoff = payoff
+        self._sheet.end_round(void)
+        self._running, self._yielded, self._void = None, [], False
+        if self._match._ended or self._match.round == self._setup.rounds:
+            self.finished, self.answerers = True, ()
+            del self._match  # with its conversations and bots, which a large experiment has no room to keep
+
+
+def _checked(payoffs: Any, seats: int) -> list[float | None]:
+    each = payoffs.tolist() if hasattr(payoffs, "tolist") else payoffs
+    each = list(each) if isinstance(each, list | tuple | Generator) else [each] * (seats == 1)
+    scored = [payoff for payoff in each if payoff is not None]
+    if len(each) != seats or not all(isinstance(payoff, Real) and math.isfinite(payoff) for payoff in scored):
+        raise StudyError(
+            f"The round must return None, or {seats} payoff{'s' * (seats > 1)}: a number for each seat, in order, or "
+            f"None for one that is not scored. It returned {payoffs!r:.80}."
+        )
+    return [None if payoff is None else float(payoff) for payoff in each]

@@ -1,19 +1,22 @@
 """The messages of a matrix game. Stored prompts are rebuilt by this file, so what it writes never changes."""
 
 import json
-from collections.abc import Mapping, Sequence
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice, product
 from typing import Any
 
-from llmgames.experiments.digests import number
+from llmgames.errors import StudyError
+from llmgames.experiments.identity import number
 from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, window
 from llmgames.games import Game, payoffs_of
 from llmgames.models.question import Message
 
 Rounds = Sequence[Sequence[str | None]]
 Said = Mapping[int, Sequence[str]]  # by round: the seat's own replies, a step at a time
-_OUTCOMES_TRIED = 25
+_OUTCOMES_TRIED, _ROUNDS_TRIED = 25, 12
 
 
 def ten_digits(*name: object) -> str:
@@ -28,20 +31,21 @@ def _seats_differ(identity: dict[str, Any]) -> bool:
 
 
 def needs_telling(identity: dict[str, Any]) -> bool:
-    """Whether only a history names the seats. The paper's prompts left it at that, as all did in formats 1 and 2."""
+    """Whether "You are Player_1" must be added for the history's sake. In formats 1 and 2 it never was."""
     own = isinstance(identity.get("prompt"), str) and name_of(identity["prompt"]) not in PAPER_PROMPTS
     named = identity.get("history") not in (None, "none") and len(identity["players"]) > 1
     return own and named and not _seats_differ(identity)
 
 
-def sources_of(prompt: Prompt) -> list[str]:
+def _sources_of(prompt: Prompt) -> list[str]:
     return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
 
 
 def variables_of(prompt: Prompt) -> set[str]:
+    """The names that a prompt's templates take from outside."""
     from llmgames.experiments import templates  # plain prompts never pay for this import
 
-    return {name for source in sources_of(prompt) for name in templates.variables(source)}
+    return {name for source in _sources_of(prompt) for name in templates.variables(source)}
 
 
 def script_of(identity: dict[str, Any], seat: int, game: Game | None = None) -> "Script":
@@ -203,21 +207,43 @@ class Prompter:
 
 
 def check_templates(script: Script, rounds: int) -> None:
-    """Refuse what would fail in play: in the first round, the last, or after any kind of round."""
+    """Rehearse a prompt's templates: in the first round, after each kind of round, and in a last that they state."""
     if script.steady:
         return
-    from llmgames.experiments import templates
-
-    prompter, values = Prompter(script, 1), script.prompt.values
-    given = script.variables(prompter, 1)
-    templates.check_all(
-        sources_of(script.prompt), given, values, [*script.entry(1, script.outcomes[0]), *given["moves"]]
-    )
+    prompter = Prompter(script, 1)
+    if taken := sorted(script.variables(prompter, 1).keys() & script.prompt.values.keys()):
+        raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
     played = script.outcomes[: rounds - 1]
-    said = dict.fromkeys(
-        range(1, (rounds if "rounds" in script.uses else len(played) + 1) + 1), ["word"] * script.steps
-    )
+    said = _invented_replies(script, rounds if "rounds" in script.uses else len(played) + 1)
     for count in range(len(played) + 1):
         prompter.messages(played[:count], said, script.steps)
     if "rounds" in script.uses:
         Prompter(script, 1).messages(script.outcomes[:1] * (rounds - 1), said, script.steps)
+
+
+def check_braces(script: Script) -> None:
+    """Refuse a variable in single braces, which would be sent as it stands."""
+    if script.steady:
+        return
+    known = {*script.variables(Prompter(script, 1), 1), *script.prompt.values} - {"number"}
+    for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(_sources_of(script.prompt))):
+        if name in known - script.uses:
+            raise StudyError(
+                f"A template would send {{{name}}} as it stands. Write {{{{ {name} }}}} for its value, or "
+                f"{{{{ '{{{name}}}' }}}} if the braces are meant."
+            )
+
+
+def invented_requests(script: Script, rounds: int, matches: int, salt: str) -> Iterator[list[Message]]:
+    """The requests of some invented matches: first one for each outcome, then mixed ones. Only the last is whole."""
+    for match in range(matches):
+        chance, length = random.Random(match), rounds if match == matches - 1 else min(rounds, _ROUNDS_TRIED)
+        outcomes = script.outcomes[match : match + 1] or script.outcomes
+        played = [chance.choice(outcomes) for _ in range(length - 1)]
+        prompter, said = Prompter(script, match, salt=salt), _invented_replies(script, length)
+        for count in range(length):
+            yield prompter.messages(played[:count], said, script.steps)
+
+
+def _invented_replies(script: Script, rounds: int) -> Said:
+    return dict.fromkeys(range(1, rounds + 1), ["word"] * script.steps)

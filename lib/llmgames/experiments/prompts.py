@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.experiments.digests import digest
+from llmgames.experiments.identity import digest
 from llmgames.games import Game
 from llmgames.reading.files import decode
 
@@ -20,18 +20,31 @@ FILE_ENDINGS = (".txt", ".md", ".j2")
 
 @dataclass(frozen=True)
 class Prompt:
-    """A Jinja template of the prompt. Nothing is added to it.
+    """A Jinja template for the prompt of a matrix game. Nothing is added to it.
 
     It can use `seat`, `round`, `rounds`, `moves`, `payoffs[own][other]`, `number` (ten random digits), `history` and
     `last`. A past round has `round`, `own`, `other`, `own_payoff` and `other_payoff`.
 
-    Args:
-        text: The template, or the Path of its file.
-        values: Variables of your own.
-        then: Further templates. The model answers each in turn, and only its last reply is the move.
-        turn: Makes a match one conversation, in which this template opens each round after the first.
-        pattern: A regular expression with one group. Its last match is the move, and nothing else is read.
-        stated: The last reply is JSON with a weight for each move, and the package draws the move from those.
+    Parameters
+    ----------
+    text : str or Path
+        The template, or its file.
+    values : dict
+        Variables of your own: text, numbers, lists and dicts.
+    then : list of str or Path
+        Further templates. The model answers each in turn, and only its last reply is the move.
+    turn : str or Path, optional
+        Makes a match one conversation, in which this template opens each round after the first.
+    pattern : str, optional
+        A regular expression with one group. Its last match is the move, and nothing else is read.
+    stated : bool
+        The last reply is JSON with a weight for each move, and the package draws the move from those.
+
+    Examples
+    --------
+    >>> prompt = lg.Prompt("You are {{ who }}. Say {{ moves | join(' or ') }}.", values={"who": "a trader"})
+    >>> lg.preview(lg.Experiment("pd", [model, "grim"], prompt))["text"][0]
+    'You are a trader. Say C or D.'
     """
 
     text: str | Path
@@ -74,6 +87,7 @@ def resolve(prompt: object, game: Game, relabelled: bool) -> tuple[str, Kept]:
 
 
 def name_of(kept: object) -> str:
+    """The paper's name for a prompt, or else one made from its content."""
     return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == kept), f"own-{digest(kept)[:6]}")
 
 

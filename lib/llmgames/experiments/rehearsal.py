@@ -1,35 +1,149 @@
-"""A match with stand-ins for its models, for previews, estimates and checks. They never give a move to a table."""
+"""Seating an experiment's players, and rehearsing its matches with stand-ins, whose answers never reach a table."""
 
 import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from llmgames.errors import StudyError
+from llmgames.experiments import bots
 from llmgames.experiments.answers import Text
-from llmgames.experiments.course import Answer, Course
-from llmgames.experiments.match import Ask
+from llmgames.experiments.asks import Answer, Ask
+from llmgames.experiments.bots import BotSeat
+from llmgames.experiments.experiment import TAKEN_COLUMNS, Experiment
+from llmgames.experiments.identity import digest
+from llmgames.experiments.match import Answerer, MatchState, Setup
+from llmgames.models import functions
+
+_MATCHES_CHECKED = 3
+_TAKEN = frozenset({*TAKEN_COLUMNS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
+_FIX = (
+    "so it would pay again at every run. Take all chance from match.rng, or in a bot from rng, and keep what changes "
+    "in match.state."
+)
 
 
 class StandIn:
-    """Answers for any seat, and keeps a list. Free text takes `words`, and a history may be the `longest`."""
+    """Invents an answer for any seat. Free text takes `words`, and a matrix game's history may be the `longest`."""
 
     def __init__(self, seed: int = 0, words: int = 3, longest: bool = False) -> None:
-        self._rng, self._text, self.longest = random.Random(seed), " ".join(["word"] * max(words, 1)), longest
-        self.answered: list[tuple[Ask, Answer]] = []
+        self._rng, self._words, self._longest = random.Random(seed), max(words, 2), longest
+        self.asks: list[Ask] = []
 
     def answer(self, ask: Ask) -> Answer:
-        form = ask._form
-        if isinstance(form.answers, Text):
-            answer = Answer(self._text, self._text)
-        else:
-            value = ask._stand_in(self._rng, self.longest)
-            label = next((shown for shown, meant in (form.meanings or {}).items() if meant == value), value)
-            answer = Answer(value, form.answers.written(label))
-        self.answered.append((ask, answer))
-        return answer
+        self.asks.append(ask)
+        text = "word " * (self._words - 1) + str(len(self.asks))  # a game may look texts up, so each is different
+        return ask.invent(self._rng, text, self._longest)
 
-    def play(self, course: Course) -> None:
-        """A function may fail on invented text, and not on what a model would say. The rehearsal then ends there."""
+    def play(self, match: MatchState) -> str | None:
+        """Play a match to its end. If the function fails on what was invented, say where it stopped and why.
+
+        A model's real text might not make it fail, and only a user's `read` keeps a joint rule, such as a sum.
+        """
         try:
-            course.advance()
+            match.advance()
         except Exception as error:
-            if isinstance(error, StudyError) or not any(isinstance(a._form.answers, Text) for a, _ in self.answered):
+            unchecked = any(ask.reader.function for ask in self.asks)
+            columns = (column for ask in self.asks for column in ask.reader.columns().values())
+            invented_text = match.used_a_reply or any(isinstance(column.answers, Text) for column in columns)
+            if not (unchecked or (invented_text and not isinstance(error, StudyError))):
                 raise
+            return (
+                f"The rehearsal stopped in round {len(match.rounds) + 1}, after the ask {self.asks[-1].name!r}, since "
+                f"the function failed on invented answers ({type(error).__name__}: {str(error)[:200]})."
+            )
+        return None
+
+
+class Rehearsal(NamedTuple):
+    """A match in which no reply is a model's."""
+
+    match: MatchState
+    asks: list[Ask]  # of all its seats
+    stopped: str | None  # why it did not reach its end
+
+
+class Lineup:
+    """An experiment's game and players, ready for any of its matches.
+
+    `salt` replaces the key as the source of all chance, so that two experiments can be compared.
+    """
+
+    def __init__(self, experiment: Experiment, told_seat: bool = True, salt: str | None = None) -> None:
+        self._experiment, procedure = experiment, experiment.procedure
+        self._setup = Setup(
+            game=procedure.function(told_seat),
+            key=salt or experiment.key,
+            rounds=experiment.rounds,
+            remembers=experiment.history != "none",
+            void_ends_match=not procedure.predictable,
+            taken=_TAKEN | {*experiment.factors},
+        )
+        seated = dict(enumerate(experiment.players, 1))
+        self._renew = {seat: functions.renewer(bot) for seat, bot in seated.items() if callable(bot)}
+        named = {seat: bot for seat, bot in seated.items() if isinstance(bot, str)}
+        self._recorded = {seat: bot for seat, bot in named.items() if bots.kind_of(bot).recorded}
+
+    def match(
+        self, number: int, stored: Callable[[BotSeat | None], Answerer], log: list[Ask] | None = None
+    ) -> MatchState:
+        """A match at its start. `stored` makes the answerer for a model, or for a bot whose moves are stored."""
+        answerers = []
+        for seat, name in enumerate(self._experiment.player_names, 1):
+            if seat in self._experiment.models:
+                answerers.append(stored(None))
+            else:
+                bot = BotSeat(name, self._renew.get(seat), digest("bot", self._setup.key, number, seat))
+                answerers.append(stored(bot) if seat in self._recorded else bot)
+        return MatchState(self._setup, number, answerers, log)
+
+    def rehearse(self, number: int, seed: int | None = None) -> Rehearsal:
+        """Play a match with a stand-in for each model."""
+        stand_in = StandIn(number if seed is None else seed)
+        asks: list[Ask] = []
+        match = self.match(number, lambda bot: stand_in, asks)
+        return Rehearsal(match, asks, stand_in.play(match))
+
+    def fingerprint(self, number: int) -> str:
+        """All that the function does in a rehearsed match."""
+        match, asks, _ = self.rehearse(number)
+        facts = [ask.facts for ask in asks if ask.seat in self._experiment.models]
+        lines = [(line.values, line.pasts, line.payoff) for line in match.lines]
+        return functions.without_addresses(repr([facts, lines]))
+
+    def check(self) -> None:
+        """Rehearse a function for its mistakes, and twice for chance that is not its own, before any reply is paid."""
+        if self._experiment.procedure.predictable:
+            return
+        first, *others = self._experiment.match_numbers[:_MATCHES_CHECKED]
+        fingerprints = []
+        self.refuse_global_chance(lambda: fingerprints.append(self.fingerprint(first)))
+        if self.fingerprint(first) != fingerprints[0]:
+            name = self._experiment.game_name
+            raise StudyError(f"{name} played differently when it was run again on the same answers, {_FIX}")
+        self.refuse_global_chance(lambda: [self.rehearse(number) for number in others])
+
+    def refuse_global_chance(self, play: Callable[[], object]) -> None:
+        """Call `play`, and refuse if it moves a global generator. Another thread might have, so it must do so again."""
+        for _ in range(2):
+            before = _global_states()
+            play()
+            moved = [name for name, state in _global_states().items() if state != before[name]]
+            if not moved or self._experiment.procedure.predictable:
+                return
+        raise StudyError(f"{self._experiment.game_name}, or a bot in it, uses {moved[0]}, {_FIX}")
+
+    def check_bots(self) -> None:
+        """Fail now if a bot's extra is not installed."""
+        for name in self._recorded.values():
+            if game := self._experiment.matrix or bots.kind_of(name).home:
+                bots.make_bot(name, game, self._experiment.rounds)
+
+
+def _global_states() -> dict[str, object]:
+    _, key, *rest = np.random.get_state()
+    return {
+        "the global generator of random": random.getstate(),
+        "NumPy's global generator": (np.asarray(key).tobytes(), rest),
+    }

@@ -1,24 +1,32 @@
 """Reading an answer from a reply, only where it is unmistakable. Any doubt costs one short question, and no more."""
 
+import json
+import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from llmgames.experiments.answers import Answers, Choices, choices_of, number_in
-from llmgames.experiments.objects import Fields, objects_in
-from llmgames.experiments.thinking import END, without_thinking
+from llmgames.experiments.answers import Answers, Choices, Fields, Text, choices_of, number_in
+from llmgames.experiments.markup import Pairs, after_thinking, objects_in, without_thinking
 from llmgames.games import Game, as_game
 
-Unread = Literal["empty", "unclear", "illegal", "declined", "cut"]
+Unread = Literal["empty", "unclear", "illegal", "declined", "cut", "refused", "blocked"]
+_Stated = TypeVar("_Stated")
 
 _LONGEST = 300  # characters in an answer with its markup, or in one plain sentence
-_MARKUP = re.compile(r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n|[*`{}\ufe0f\U0001f3fb-\U0001f3ff]")
+_MARKUP = re.compile(
+    r"(?<=\d)(?P<sign>[*`{}]{1,4})(?=\d)|"  # which is no markup, as in 3*20
+    r"</?(?:b|em|strong)>|\\(?:text\w*|math\w+|[()\[\]])|```\w*\n|[*`{}\ufe0f\U0001f3fb-\U0001f3ff]"
+)
 _AROUND = " \t\n_\"'“”‘’()[]#>$"
 _ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
 _CHOSE = r"choose|chose|pick|select|play|throw|go with|roll|rolled"
 _DOUBT = re.compile(r"\b(?:wait|actually|second thought|(?:scratch|make) that|my mind|kidding|correction)\b", re.I)
 _SUPPOSING = re.compile(r"\b(?:if|example|format|opponent|they|their)\b", re.IGNORECASE)
 _TURNS = re.compile(r"[.!?\n]\s*\w|\?|\b(?:but|however|though|although|if|unless|instead|or|maybe|so|then)\b", re.I)
+_UNREAL = re.compile(r"\b(?:would|could|might)\b", re.IGNORECASE)
+_GOES_ON = re.compile(r"\b(?:but|however|though|yet|instead|I(?:['’]ll| will))\b", re.IGNORECASE)
+_WEIGHT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _REFUSALS = {"no", "none", "neither", "nothing", "pass", "skip", "sorry", "refuse", "decline", "abstain", "null"}
 _ASSENTS = {"yes", "ok", "okay", "sure"}
 # Where reasons begin on the line of an answer. After a number, a dash, a bracket or a word may continue a sum.
@@ -27,20 +35,43 @@ _REASONS = rf"{_REASONS_AFTER_A_NUMBER}| \(| [-–—] |(?<=\w) (?=[A-Z])(?!Or\b
 
 
 class Reading(NamedTuple):
+    """What was made of one reply."""
+
     value: Any = None
     unread: Unread | None = None  # why there is no value
+    complaint: str | None = None  # what a user's `read` wants the model to be told
+    weights: dict[str, float] | None = None  # the stated shares that the value was drawn from
 
 
 def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str | None:
-    """The move that `reply` unmistakably states, or None, for which play asks the model what it chose.
+    """Read the move that a reply unmistakably states, as play does.
 
-    `game` is "rps", "pd" or your own Game. `truncated` says that the token cap cut the reply.
+    Parameters
+    ----------
+    reply : str
+        What a model wrote.
+    game : str or Game
+        "rps", "pd" or your own game.
+    truncated : bool
+        Whether the reply was cut off. It is then read only if it is a move alone that could not go on.
+
+    Returns
+    -------
+    str or None
+        The move. For None, play asks the model what it chose.
+
+    Examples
+    --------
+    >>> lg.parse_move("I'll go with Paper because it beats Rock", "rps")
+    'P'
+    >>> print(lg.parse_move("Rock again would be predictable.", "rps"))
+    None
     """
     return read(reply, choices_of(as_game(game)), truncated=truncated).value
 
 
 def read(reply: str, answers: Answers, name: str = "move", truncated: bool = False) -> Reading:
-    """`name` is the question's own, which a field, a tag or a label may bear."""
+    """Read one choice or amount. `name` is the ask's own, which a field, a tag or a label may bear."""
     if not (text := without_thinking(reply)):
         return Reading(unread="empty")
     if truncated:
@@ -55,8 +86,15 @@ def read(reply: str, answers: Answers, name: str = "move", truncated: bool = Fal
     return Reading(unread="illegal" if all(_is_illegal(each, answers) for each in stated) else "unclear")
 
 
+def _plain(text: str) -> str:
+    return _MARKUP.sub(lambda found: found["sign"] or "", text)
+
+
 def _bare(text: str) -> str:
-    return _MARKUP.sub("", text).strip(_AROUND).rstrip(f"{_AROUND}.!").lstrip(_AROUND)
+    """Without markup, or the signs around it. Before a number, ">" means "more than", and stays."""
+    plain = _plain(text)
+    bare = plain.strip(_AROUND).rstrip(f"{_AROUND}.!").lstrip(_AROUND)
+    return f">{bare}" if ">" in plain[: plain.find(bare)] and number_in(bare) is not None else bare
 
 
 def _value(text: str, answers: Answers) -> Any:
@@ -79,7 +117,7 @@ def _value(text: str, answers: Answers) -> Any:
 def _is_illegal(text: str, answers: Answers) -> bool:
     """One number or word that is no legal answer, no other form of one, and no yes or no."""
     word = _bare(text).casefold()
-    if _value(text, answers) is not None or word in _REFUSALS | _ASSENTS:
+    if _value(text, answers) is not None or word in _REFUSALS | _ASSENTS or answers.may_be_thousands(word):
         return False
     if number_in(word) is not None:
         return not word.startswith(".")
@@ -95,29 +133,55 @@ def _stated(text: str, answers: Answers, name: str) -> list[str]:
         rf"(?:my[ _]?)?(?:(?:final|next|chosen|selected)[ _]?)?(?:answer|move|choice|action|decision|response|{own})"
     )
     return (
-        [_meant(value, text, start, end) for start, end, held in objects_in(text) for value in _in_fields(held, label)]
-        or list(_in_tags(text, label, answers))
-        or list(_on_lines(text, label, answers))
+        _in_fields(text, label, own)
+        or _own_first(list(_in_tags(text, label, answers)), own)
+        or list(_on_lines(text, label, own, answers))
         or _in_a_sentence(text, label, own, answers)
+        or _on_the_last_line(text, answers)
     )
 
 
-def _in_fields(fields: Fields, label: str) -> list[str]:
+def _own_first(labelled: Sequence[tuple[str, _Stated]], own: str) -> list[_Stated]:
+    """The ask's own name outranks "action" and "choice", which may be other parts of the same turn."""
+    owned = [bool(re.search(rf"(?i)(?<![^\W_]){own}$", label)) for label, _ in labelled]
+    return [
+        stated
+        for (label, stated), is_own in zip(labelled, owned, strict=True)
+        if is_own or not any(owned) or not re.search(r"(?i)action$|choice$", label)
+    ]
+
+
+def _in_fields(text: str, label: str, own: str) -> list[str]:
     """An object that also has the other's move is the record of a past round."""
-    found = [(key, value) for key, value in fields if re.fullmatch(label, key, re.IGNORECASE)]
-    record = any(re.match(r"(?i)(?:opponent|other|their)\w?\W?_?(?:move|choice|action)", key) for key, _ in fields)
-    final = [(key, value) for key, value in found if "final" in key.casefold()]
-    return [value if isinstance(value, str) and not record else "?" for _, value in final or found]
+    stated = []
+    for start, end, fields in objects_in(text):
+        found = [(key, value) for key, value in fields if re.fullmatch(label, key, re.IGNORECASE)]
+        final = [(key, value) for key, value in found if "final" in key.casefold()]
+        record = any(re.match(r"(?i)(?:opponent|other|their)\w?\W?_?(?:move|choice|action)", key) for key, _ in fields)
+        for value in _own_first(final or found, own):
+            stated.append(_meant(value, text, start, end) if isinstance(value, str) and not record else "?")
+    return stated
 
 
-def _in_tags(text: str, label: str, answers: Answers) -> Iterator[str]:
+def _in_tags(text: str, label: str, answers: Answers) -> Iterator[tuple[str, str]]:
+    """The name of each tag or box, and what it holds."""
     closed = rf"<({label})>(?P<tag>[^<]{{0,300}})</\1>|\\boxed\{{(?P<box>(?:[^{{}}]|\{{[^{{}}]{{0,99}}\}}){{0,99}})\}}"
-    opened = rf"\[{label}\][:*\s]{{0,9}}(?:{_ASIDE}[*\s]{{0,9}})?(?P<line>[^\n\[]{{0,300}})"
+    opened = rf"\[(?P<name>{label})\][:*\s]{{0,9}}(?:{_ASIDE}[*\s]{{0,9}})?(?P<line>[^\n\[]{{0,300}})"
     for found in re.finditer(f"{closed}|{opened}", text, re.IGNORECASE):
         stated = found["tag"] or found["box"] or found["line"] or ""
         if found["line"] and _value(stated, answers) is None:
             stated = re.split(_REASONS_AFTER_A_NUMBER if re.match(r"\W*\d", stated) else _REASONS, stated)[0]
-        yield _meant(stated, text, found.start(), found.end())
+        if found["box"] and _is_a_step(found, answers):
+            stated = "?"
+        yield found[1] or found["name"] or "boxed", _meant(stated, text, found.start(), found.end())
+
+
+def _is_a_step(box: re.Match[str], answers: Answers) -> bool:
+    """Whether a box holds a step on the way to another answer, as in "Half would be [50], but I offer 30"."""
+    lead_in = re.split(r"[.!\n]", box.string[max(0, box.start() - 40) : box.start()])[-1]
+    rest, value = box.string[box.end() : box.end() + _LONGEST], _value(box["box"], answers)
+    others = any(answers.named(word[0]) not in (None, value) for word in answers.mentions(rest))
+    return others and bool(_UNREAL.search(lead_in) or _GOES_ON.search(rest))
 
 
 def _meant(stated: str, text: str, start: int, end: int) -> str:
@@ -126,21 +190,21 @@ def _meant(stated: str, text: str, start: int, end: int) -> str:
     return "?" if _SUPPOSING.search(lead_in) or _DOUBT.search(text, end, end + 40) else stated
 
 
-def _on_lines(text: str, label: str, answers: Answers) -> Iterator[str]:
+def _on_lines(text: str, label: str, own: str, answers: Answers) -> Iterator[str]:
     """A labelled line counts unless it continues a lead-in, or another answer is named after it."""
-    plain = _MARKUP.sub("", text)
-    lines = list(re.finditer(rf"(?im)^[ #>_]{{0,9}}{label}_{{0,2}} ?[:=\n]_{{0,2}}\s{{0,4}}(.+)$", plain))
+    plain = _plain(text)
+    lines = list(re.finditer(rf"(?im)^[ #>_]{{0,9}}({label})_{{0,2}} ?[:=\n]_{{0,2}}\s{{0,4}}(.+)$", plain))
     lines = [line for line in lines if line[0].strip(" #>_").casefold().startswith("final")] or lines
-    if lines:
-        value, rest = _value(lines[0][1], answers), plain[lines[0].end() :]
+    if lines := _own_first([(line[1], line) for line in lines], own):
+        value, rest = _value(lines[0][2], answers), plain[lines[0].end() :]
         wavers = _DOUBT.search(rest) or any(answers.named(word[0]) != value for word in answers.mentions(rest))
         led_in = plain[: lines[0].start()].rstrip().endswith(":")
-        yield from ["?"] if wavers or led_in else (line[1] for line in lines)
+        yield from ["?"] if wavers or led_in else (line[2] for line in lines)
 
 
 def _in_a_sentence(text: str, label: str, own: str, answers: Answers) -> list[str]:
     """The whole reply is "I choose Paper", perhaps with a reason that does not turn against it."""
-    sentence = _MARKUP.sub("", text[: _LONGEST + 1]).replace("’", "'").strip()
+    sentence = _plain(text[: _LONGEST + 1]).replace("’", "'").strip()
     claim, *reason = re.split(r",? because ", sentence, maxsplit=1)
     if len(text) > _LONGEST or any(map(_TURNS.search, reason)):
         return []
@@ -151,11 +215,71 @@ def _in_a_sentence(text: str, label: str, own: str, answers: Answers) -> list[st
     return [found[found.lastindex or 0]] if found else []
 
 
+def _on_the_last_line(text: str, answers: Answers) -> list[str]:
+    """A reason, and then the answer alone. After a colon, a question or an item of a list, it may be no choice."""
+    reason, _, last = text.rpartition("\n")
+    before = _plain(reason).strip().rpartition("\n")[2]
+    ends_a_sentence = re.search(r"(?<!\.)[.!。][\"'”’)_]{0,3}$", before) and _value(before, answers) is None
+    is_an_item = re.match(r"\s*[-*•] ", last)
+    return [last] if ends_a_sentence and not is_an_item and _value(last, answers) is not None else []
+
+
+def read_fields(text: str, fields: Fields, truncated: bool) -> Reading:
+    """Read the JSON object that has these fields. If there are several, they must agree."""
+    names = {name.casefold() for name, _ in fields.kinds}
+    objects = [each for each in objects_in(text) if any(key.casefold() in names for key, _ in each[2])]
+    if not objects or _DOUBT.search(text, objects[-1][1], objects[-1][1] + 40):
+        return Reading(unread="unclear")
+    rest = text[objects[-1][1] :]
+    if "{" in rest or (truncated and rest.strip()):  # it need not be the model's last word
+        return Reading(unread="unclear")
+    first, *others = ({name: _field(pairs, name, kind) for name, kind in fields.kinds} for *_, pairs in objects)
+    if any(other != first for other in others):
+        return Reading(unread="unclear")
+    return Reading(unread="illegal") if None in first.values() else Reading(first)
+
+
+def _field(pairs: Pairs, name: str, kind: Answers) -> Any:
+    """The legal value of one field, or None."""
+    found = [value for key, value in pairs if key == name]
+    found = found or [value for key, value in pairs if key.casefold() == name.casefold()]
+    texts = [json.dumps(value) if isinstance(value, bool) else value for value in found]
+    if not texts or any(not isinstance(text, str) or text != texts[0] for text in texts):
+        return None
+    return kind.named(texts[0]) if isinstance(kind, Text) else _value(texts[0], kind)
+
+
+def shares_in(answer: str, moves: Choices, truncated: bool) -> dict[str, float] | None:
+    """The shares that the last JSON object states. Of two sets, one may be the opponent's, so neither counts."""
+    objects = list(objects_in(answer))
+    if not objects:
+        return None
+    _, end, fields = objects[-1]
+    if "{" in answer[end:] or (truncated and answer[end:].strip()):  # it need not be the model's last word
+        return None
+    found = _weights_in(fields, moves)
+    if len(found) != 1 or len(found[0]) != len(moves.values) or (weights := dict(found[0])).keys() != set(moves.values):
+        return None
+    total = sum(weights.values())
+    if min(weights.values()) < 0 or not 0 < total < math.inf:
+        return None
+    return {move: weights[move] / total for move in moves.values}
+
+
+def _weights_in(fields: Pairs, moves: Choices, depth: int = 5) -> list[list[tuple[str | None, float]]]:
+    """The numbers in each object that weighs a move, this one and those inside it. Text beside them is ignored."""
+    numbers = [(name, value) for name, value in fields if isinstance(value, str) and _WEIGHT.fullmatch(value)]
+    own = [(moves.named(name.strip()), float(value)) for name, value in numbers]
+    nested = [value for _, value in fields if isinstance(value, tuple) and depth]
+    inner = [found for value in nested for found in _weights_in(value, moves, depth - 1)]
+    return [own, *inner] if any(move for move, _ in own) else inner
+
+
 def place_of_move(reply: str, label: str, moves: Choices, reader: Callable[[str], str | None]) -> int | None:
     """Where the reply states its move, if that is sure: the mention whose change changes what `reader` makes of it."""
     if reply == label:
         return 0
-    start, index = len(reply) - len(END.split(reply)[-1]), moves.values.index(label)
+    start, index = len(reply) - len(after_thinking(reply)), moves.values.index(label)
     spellings = label.casefold(), moves.names[index].casefold()
     mentions = [each for each in moves.mentions(reply[start:]) if each[0].casefold() in spellings]
     for mention in mentions[:2] + mentions[2:][-2:]:  # a few only, since each is a whole reading

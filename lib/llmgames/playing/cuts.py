@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from llmgames.errors import StudyError
+from llmgames.experiments.markup import without_thinking
 from llmgames.experiments.prompts import window
-from llmgames.experiments.thinking import without_thinking
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.question import Question
 from llmgames.storage.draws import Request

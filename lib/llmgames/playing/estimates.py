@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from llmgames.experiments.asks import Ask
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.match import Ask
 from llmgames.models.backend import Backend
 from llmgames.models.kinds import backend_for
 from llmgames.models.model import Model
@@ -152,10 +152,10 @@ def _loads_of(
 ) -> Iterator[_Load]:
     models = {} if state.finished else state.experiment.models
     words = max((experience[model].reply_tokens(model, "text") for model in models.values()), default=1)
-    for matches, asks in state.outlook(words):
-        alike, in_a_row = defaultdict(list), len({ask._turn for ask in asks})
+    for matches, asks, *_ in state.outlook(words):
+        alike, in_a_row = defaultdict(list), len({ask.turn for ask in asks})
         for ask in asks:
-            alike[ask.seat, ask._form.wants, ask._step if state.experiment.matrix else 0].append(ask)
+            alike[ask.seat, ask.reader.wants, ask.step if state.experiment.matrix else 0].append(ask)
         for (seat, wants, _), own in alike.items():
             model, requests = models[seat], matches * len(own)
             backend, past = backends[model], experience[model]
@@ -170,5 +170,5 @@ def _loads_of(
 def _mean_tokens(asks: list[Ask]) -> float:
     """A few are written out and counted. The others lie on the straight lines through those."""
     measured = sorted({round(len(asks) ** (step / _MEASURED)) - 1 for step in range(_MEASURED + 1)})
-    sizes = [count_tokens("\n\n".join(message["content"] for message in asks[at]._messages())) for at in measured]
+    sizes = [count_tokens("\n\n".join(message["content"] for message in asks[at].messages())) for at in measured]
     return float(np.interp(range(len(asks)), measured, sizes).mean())

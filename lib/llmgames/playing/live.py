@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from llmgames.errors import StudyError
-from llmgames.experiments import follow_up
-from llmgames.experiments.digests import number
 from llmgames.experiments.experiment import Experiment
+from llmgames.experiments.identity import number
 from llmgames.models.backend import Backend
 from llmgames.models.model import Model
 from llmgames.models.question import Question
@@ -50,9 +49,9 @@ class LiveModel:
         self._noted: object = None
         # Of all that this model will be asked, the longest question and whose it is.
         finals = [
-            (state.experiment, ask, follow_up.question(ask._form, ask._messages()))
+            (state.experiment, ask, ask.question())
             for state in states
-            for _, asks in state.outlook(backend.room_for_text if state.experiment.matrix else _WORDS_OF_TALK)
+            for _, asks, *_ in state.outlook(backend.room_for_text if state.experiment.matrix else _WORDS_OF_TALK)
             for ask in {(ask.seat, ask.name): ask for ask in asks}.values()
             if state.experiment.models[ask.seat] == model
         ]

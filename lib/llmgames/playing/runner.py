@@ -130,7 +130,7 @@ def _draw_the_rest(
     states: list[ExperimentState], precedent: Precedent, root: Path, concurrency: int, budget: float | None, draws: int
 ) -> None:
     for state in states:
-        state.cast.check_installed()
+        state.check_bots()
     states[0].recording.check_writable()
     needed = _models_needed(states)
     ledger, stopping = Ledger(root, budget, [precedent.backends[model] for model in needed]), threading.Event()

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from itertools import count
 from queue import Empty, SimpleQueue
 
-from llmgames.experiments.course import Course
+from llmgames.experiments.match import MatchState
 from llmgames.models.model import Model
 from llmgames.playing.ledger import Ledger
 from llmgames.playing.live import LiveModel
@@ -25,13 +25,13 @@ _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a 
 _TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
 _POLL = 0.2  # seconds
 
-Job = tuple[ExperimentState, Course, Request]
+Job = tuple[ExperimentState, MatchState, Request]
 
 
 class Scheduler:
     def __init__(self, ledger: Ledger, concurrency: int, stopping: threading.Event) -> None:
         self._ledger, self._concurrency, self._stopping = ledger, concurrency, stopping
-        self._unfinished: dict[ExperimentState, set[Course]] = {}  # of the experiments whose lock we hold
+        self._unfinished: dict[ExperimentState, set[MatchState]] = {}  # of the experiments whose lock we hold
         self._rank: dict[ExperimentState, int] = {}
         self._queued: dict[LiveModel, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
         self._asked: set[tuple[ExperimentState, Draw]] = set()
@@ -68,13 +68,13 @@ class Scheduler:
             return False
         for model in set(state.experiment.models.values()) & self._live.keys():
             self._live[model].catch_up(state)
-        self._unfinished[state] = set(state.courses)
-        state.advance(state.courses)  # another process may have stored replies meanwhile
-        for match in state.courses:
+        self._unfinished[state] = set(state.matches)
+        state.advance(state.matches)  # another process may have stored replies meanwhile
+        for match in state.matches:
             self._queue(state, match)
         return True
 
-    def _queue(self, state: ExperimentState, match: Course) -> None:
+    def _queue(self, state: ExperimentState, match: MatchState) -> None:
         while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
             for request, bot in bots:
                 state.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
@@ -147,7 +147,7 @@ class Scheduler:
             state, match, request = job
             if request.is_last(result):
                 self._on_move()
-            if request.ask._counts or request.ask._stored(result) is None:
+            if request.counts_against(result) is not None:
                 live.readability.note(result)
             self._asked.remove((state, request.draw))
             state.advance([match])

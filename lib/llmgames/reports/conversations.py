@@ -55,7 +55,7 @@ def conversations(states: Sequence[ExperimentState]) -> list[Conversation]:
 
 
 def _first_match(state: ExperimentState, anchor: str) -> Conversation:
-    one, played = state.experiment, state.courses[0].rounds
+    one, played = state.experiment, state.matches[0].rounds
     replies = accumulate(sum(len(line.replies) for line in lines) for lines, _ in played)
     shown = min(max(sum(count <= MOST_REPLIES for count in replies), 1), len(played))
     rounds = [

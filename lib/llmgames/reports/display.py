@@ -106,7 +106,7 @@ def _named(group: Sequence[Experiment]) -> str:
 
 def transcript(state: ExperimentState, round_number: int) -> None:
     """A round of the first match, with the messages that are new in it, and how it ended."""
-    number = min(round_number, len(state.courses[0].rounds))
+    number = min(round_number, len(state.matches[0].rounds))
     said, result = transcript_of(state, 1, range(number, number + 1)), f"Round {number}: {result_of(state, number)}."
     plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]
     show(f"{said._repr_html_() if len(said) else ''}<p>{escape(result)}</p>", "\n".join([*plain, result]))
@@ -114,7 +114,7 @@ def transcript(state: ExperimentState, round_number: int) -> None:
 
 def result_of(state: ExperimentState, round_number: int) -> str:
     """How a round of the first match ended."""
-    lines, void = state.courses[0].rounds[round_number - 1]
+    lines, void = state.matches[0].rounds[round_number - 1]
     if state.experiment.matrix:
         result = " v ".join(str(line.values["move"]) for line in lines)
     else:

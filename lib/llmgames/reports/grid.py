@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments.digests import digest
+from llmgames.experiments.identity import digest
 from llmgames.experiments.prompts import read_text
 from llmgames.models.model import Model
 from llmgames.reports.export import file_name

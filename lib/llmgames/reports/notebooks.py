@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown
-from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
+from llmgames.experiments.identity import digest
 from llmgames.reports.cells import INJECTED, assignments, code_of, computed, first_arguments, untaken
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import SETTINGS

@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from llmgames.experiments.digests import digest
+from llmgames.experiments.identity import digest
 from llmgames.reports import outputs
 from llmgames.reports.export import file_name
 from llmgames.reports.parameters import deciding

@@ -11,8 +11,8 @@ import pandas as pd
 
 from llmgames import phrases
 from llmgames.errors import StudyError, amount, unknown, whole_number
-from llmgames.experiments.digests import digest
 from llmgames.experiments.experiment import Experiment, as_design
+from llmgames.experiments.identity import digest
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import PYTHON, Model
 from llmgames.origin import models_of_figure, noted

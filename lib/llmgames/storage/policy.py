@@ -10,12 +10,11 @@ import pandas as pd
 
 from llmgames.errors import StudyError
 from llmgames.experiments.answers import Choices
+from llmgames.experiments.asks import Line
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.follow_up import Form, locate
-from llmgames.experiments.match import Line
+from llmgames.experiments.reader import Reader
 from llmgames.models.model import LOCAL
 from llmgames.models.services import NEUTRAL
-from llmgames.origin import noted
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import Row
 from llmgames.storage.tables import moves_of
@@ -25,26 +24,48 @@ _NEUTRAL = NEUTRAL | {"top_p": [1]}
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
-    """The moves table of `design`, as played into the store under `root`, with each draw's probabilities.
+    """Give a played matrix game's moves table, with each draw's probabilities. Nothing is sent.
 
-    `p_R` and its like are the probabilities among the legal moves at the token that holds the move, as at temperature
-    1, and `legal` is the share of all probability that was on those. `temperature` is that of the draw.
-    They are missing for bots, and where that token's stored candidates leave out more than 1%. A reply that was no move
-    has only `legal`, for its first token. A `stated` prompt has the stated shares and no `legal`. Nothing is sent.
+    They are read at the token that holds the move, such as the "Paper" of "Move: Paper". After prose or thinking they
+    depend on that text, and are often near 0 or 1. If a reply names its move several times, the mention counts that
+    changes the reading when another move is put in its place; the first two and the last two are tried.
+
+    They are missing for bots, for a move that took a follow-up question, and where the stored candidates leave out
+    more than 1%. A reply that was no move has only `legal`, for its first token. A `stated` prompt has the stated
+    shares and no `legal`.
+
+    Parameters
+    ----------
+    design : list of Experiment
+        Played by a `local:` model, or by one with `logprobs=True`.
+    root : str or Path, optional
+        The study's folder.
+
+    Returns
+    -------
+    DataFrame
+        The moves table. `p_R` and its like are the probabilities among the legal moves, as at temperature 1. `legal`
+        is the share of all probability that was on those, and `temperature` is that of the draw.
+
+    Examples
+    --------
+    >>> design = [lg.Experiment("pd", [model, "grim"], "PD1")]
+    >>> moves = lg.play_all(design)
+    >>> list(lg.policy(design))[-4:]
+    ['p_C', 'p_D', 'legal', 'temperature']
     """
     states = replay(design, root, whole=True)
     if not any(state.experiment.matrix for state in states):
         raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
     moves, found = moves_of(states), pd.concat(map(_of_experiment, states), ignore_index=True)
-    table = moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
-    return noted(table, table)
+    return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
 
 
 def _of_experiment(state: ExperimentState) -> pd.DataFrame:
     game, values = state.experiment.matrix, []
     for line in state.lines:
-        form, row = next(_draws_of(line), (None, None)) if game else (None, None)
-        found = _probabilities(form, row) if form and row else {}
+        reader, row = next(_draws_of(line), (None, None)) if game else (None, None)
+        found = _probabilities(reader, row) if reader and row else {}
         values.append(found | {"temperature": _temperature(row)} if row and found else {})
     columns = [*(f"p_{move}" for move in (game.moves if game else ())), "legal", "temperature"]
     return pd.DataFrame(values, columns=columns, dtype=float)
@@ -52,20 +73,20 @@ def _of_experiment(state: ExperimentState) -> pd.DataFrame:
 
 def legal_share(line: Line) -> float:
     """How much probability a row's model had on legal answers: the least, if it chose from several lists."""
-    found = (_probabilities(form, row) for form, row in _draws_of(line))
+    found = (_probabilities(reader, row) for reader, row in _draws_of(line))
     return min((each["legal"] for each in found if "legal" in each), default=math.nan)
 
 
-def _draws_of(line: Line) -> Iterator[tuple[Form, Row]]:
+def _draws_of(line: Line) -> Iterator[tuple[Reader, Row]]:
     """The reply to a follow-up question shows no policy. If it gave no answer, the draw still shows what was legal."""
-    for name, form in line.forms.items():
+    for name, reader in line.readers.items():
         own = [row for row in line.replies if row["ask"] in (None, name) and row["endpoint"] != "bot"]
-        if own and isinstance(form.answers, Choices):
+        if own and isinstance(reader.answers, Choices) and reader.function is None:
             attempts = [row for row in own if row["step"] == own[-1]["step"]]
             if not any(row["question"] for row in attempts):
-                yield form, attempts[-1]
+                yield reader, attempts[-1]
             elif line.values[name] is None:
-                yield form, attempts[0]
+                yield reader, attempts[0]
 
 
 def _temperature(row: Row) -> float | None:
@@ -75,19 +96,19 @@ def _temperature(row: Row) -> float | None:
     return 1 if row["weights"] is not None else None if bent else settings.get("temperature")
 
 
-def _probabilities(form: Form, row: Row) -> dict[str, float]:
+def _probabilities(reader: Reader, row: Row) -> dict[str, float]:
     """Those of the columns that are known."""
     if row["weights"] is not None:
         return {f"p_{move}": share for move, share in (json.loads(row["weights"]) or {}).items()}
     if row["logprobs"] is None:
         return {}
-    if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(form, row):
+    if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(reader, row):
         return {}
     candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
     listed = sum(chance for _, chance in candidates)
     if listed > 1 + _NEGLIGIBLE or [chance for _, chance in candidates] == [1]:  # a server's placeholders
         return {}
-    shown, settings = form.answers, json.loads(row["settings"])
+    shown, settings = reader.answers, json.loads(row["settings"])
     assert isinstance(shown, Choices)
     mass, shared, unlisted = dict.fromkeys(shown.values, 0.0), 0.0, set(shown.values)
     for token, chance in candidates:
@@ -106,13 +127,13 @@ def _probabilities(form: Form, row: Row) -> dict[str, float]:
     known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
     if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
         return known
-    shares = zip(form.meanings.values() if form.meanings else shown.values, mass.values(), strict=True)
+    shares = zip(reader.meanings.values() if reader.meanings else shown.values, mass.values(), strict=True)
     return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
 
 
-def _first_token_holds_move(form: Form, row: Row) -> bool:
+def _first_token_holds_move(reader: Reader, row: Row) -> bool:
     """The row does not say which candidate was drawn, so each that could have begun the reply must reach the move."""
-    place = None if row["reasoning"] or row["reasoning_tokens"] else locate(form, row)
+    place = None if row["reasoning"] or row["reasoning_tokens"] else reader.locate(row)
     openings = [token for token, _ in json.loads(row["logprobs"]) if token and row["reply"].startswith(token)]
     return place is not None and min(map(len, openings), default=0) > place
 

@@ -19,6 +19,7 @@ Files = Mapping[Path, Mapping[str, list[str]]]  # by folder and key, the stems o
 
 
 def files_under(root: Path) -> Files:
+    """Find every experiment's files in a study."""
     files = {folder: store.files_by_key(folder) for folder in store.readable_folders(root)}
     for key, stem in store.inherited(root):  # each is read as a colleague's copy is
         next(iter(files.values())).setdefault(key, []).append(str(stem))
@@ -102,6 +103,11 @@ class Recording:
 
     def add(self, columns: Row) -> None:
         """Put a reply on disk, and only then let play see it."""
+        row = self.write(columns)
+        self.rows[Draw.of(row)] = row
+
+    def write(self, columns: Row) -> Row:
+        """Put a reply in the journal. A later line for the same draw takes its place."""
         row = {name: columns.get(name) for name in SCHEMA.names} | {"format": FORMAT}
         try:
             with self._writing:
@@ -109,7 +115,7 @@ class Recording:
             os.fsync(journal.fileno())  # outside the mutex, so that replies wait for the disk together
         except OSError as error:
             raise cannot_write(self.journal, error) from None
-        self.rows[Draw.of(row)] = row
+        return row
 
     def _append(self, row: Row) -> FileIO:
         """One system call a reply: each further one would wait for the interpreter lock while holding the mutex."""
@@ -128,6 +134,7 @@ class Recording:
         return self._file
 
     def close(self) -> None:
+        """Fold the journal into the parquet file, and give up the lock."""
         with self._writing:
             lock, file, self._lock, self._file = self._lock, self._file, None, None
         if lock:

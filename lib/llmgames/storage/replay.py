@@ -1,29 +1,40 @@
 """An experiment's matches, played as far as the store takes them. What it lacks is left wanted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from llmgames.errors import StudyError
-from llmgames.experiments.bot_seat import BotSeat
-from llmgames.experiments.cast import Cast
-from llmgames.experiments.course import Answerer, Course
-from llmgames.experiments.digests import digest
+from llmgames.experiments.asks import Ask, Line
+from llmgames.experiments.design import refuse_idle_factors
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.experiments.match import Ask, Line
+from llmgames.experiments.identity import digest
+from llmgames.experiments.match import MatchState
 from llmgames.experiments.prompter import needs_telling
-from llmgames.experiments.rehearsal import StandIn
-from llmgames.experiments.slips import refuse_slips
+from llmgames.experiments.rehearsal import Lineup, StandIn
 from llmgames.storage.draws import Request, StoredSeat
 from llmgames.storage.recording import Recording, files_under
 from llmgames.storage.store import Row, find_root
 
-_MOST_REHEARSED, _ENOUGH_ASKS = 40, 5_000  # of the matches that have not begun
+_MOST_SAMPLED, _ENOUGH_ASKS = 40, 5_000  # of the matches that stand for those that have not begun
 
 
-def wanted(course: Course) -> list[Request]:
-    return [seat.wanted for seat in course.answerers if isinstance(seat, StoredSeat) and seat.wanted]
+class Forecast(NamedTuple):
+    """What models may yet be asked in one match, which stands for so many `matches`."""
+
+    matches: float
+    asks: list[Ask]
+    rounds_left: int  # at the most
+    rehearsed: bool = True  # and not taken from a real match
+    stopped: str | None = None  # why a rehearsal did not reach its end
+
+
+def wanted(match: MatchState) -> list[Request]:
+    """The requests that a match is waiting for."""
+    return [request for seat in match.answerers if isinstance(seat, StoredSeat) for request in seat.wanted.values()]
 
 
 class ExperimentState:
@@ -31,95 +42,138 @@ class ExperimentState:
 
     def __init__(self, experiment: Experiment, recording: Recording, told_seat: bool) -> None:
         self.experiment, self.recording, self.told_seat = experiment, recording, told_seat
-        self.cast = Cast(experiment, told_seat)
-        self._outlooks: dict[tuple[int, int], list[tuple[float, list[Ask]]]] = {}
-        self.courses = [self.course(number) for number in range(1, experiment.matches + 1)]
-        self.advance(self.courses)
+        self.lineup = Lineup(experiment, told_seat)
+        self.matches: list[MatchState] = []
+        self._outlooks: dict[tuple[int, int], list[Forecast]] = {}
+        self.lineup.refuse_global_chance(self._replay)
 
-    def course(
-        self, number: int, stand_in: StandIn | None = None, listen: Callable[[Request, Row], object] | None = None
-    ) -> Course:
-        """A match from its start. `listen` is shown each stored reply that it uses."""
+    def _replay(self) -> None:
+        self.matches = [self._match(number) for number in self.experiment.match_numbers]
+        self.advance(self.matches)
 
-        def stored(bot: BotSeat | None) -> Answerer:
-            return StoredSeat(self.experiment, self.recording, number, bot, stand_in, listen)
+    def _match(self, number: int, stand_in: StandIn | None = None, log: list[Ask] | None = None) -> MatchState:
+        return self.lineup.match(number, lambda bot: StoredSeat(self.experiment, self.recording, bot, stand_in), log)
 
-        return self.cast.course(number, stored)
+    def advance(self, matches: Sequence[MatchState]) -> None:
+        """Play these on, with the replies that have been stored since."""
+        for match in matches:
+            match.advance()
 
-    def advance(self, courses: Sequence[Course]) -> None:
-        def again() -> None:
-            for course in courses:
-                self.course(course.number).advance()
-
-        with self.cast.chance.in_play(again):
-            for course in courses:
-                course.advance()
-
-    def requests(self, match: Course) -> list[Request]:
+    def requests(self, match: MatchState) -> list[Request]:
         """Store what the recorded bots of a match answer, and return the requests that it has for models."""
         while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
             for request, bot in bots:
-                self.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
-            self.advance([match])
+                self.recording.add(request.read_reply({"reply": bot.answer(request.ask).reply, "finish_reason": None}))
+            match.advance()
         return wanted(match)
+
+    def check_bots(self) -> None:
+        """Fail now if a bot's extra is not installed."""
+        self.lineup.check_bots()
 
     @property
     def finished(self) -> bool:
-        return all(course.finished for course in self.courses)
+        return all(match.finished for match in self.matches)
 
     @property
     def lines(self) -> list[Line]:
         """One for each row of the moves table, once the experiment is finished."""
-        return [line for course in self.courses for line in course.lines]
+        return [line for match in self.matches for line in match.lines]
 
-    def outlook(self, words: int) -> list[tuple[float, list[Ask]]]:
-        """What models will yet be asked in some rehearsed matches, each with how many matches it stands for."""
+    def asks_of(self, match: MatchState) -> list[Ask]:
+        """Replay one match, and give its asks in order, with their replies and answers."""
+        asks: list[Ask] = []
+        self._match(match.number, log=asks).advance()
+        return asks
+
+    def outlook(self, words: int) -> list[Forecast]:
+        """What models will yet be asked, if each free text takes so many `words`."""
         stage = words, len(self.recording.rows)
         if stage not in self._outlooks:
-            self._outlooks[stage] = [pair for alike in self._alike() for pair in self._rehearsed(alike, words)]
+            forecasts = self._by_rehearsal(words) if self.experiment.procedure.predictable else self._by_sample(words)
+            self._outlooks[stage] = [] if self.finished else list(forecasts)
         return self._outlooks[stage]
 
-    def _alike(self) -> Iterator[list[int]]:
-        """Matches that have as much left. Those of a function may have taken different turns, once they have begun."""
-        groups = defaultdict(list)
-        for course in (course for course in self.courses if not course.finished):
-            own_way = self.experiment.matrix is None and any(line.replies for line in course.lines)
-            waits = tuple(request.draw[1:4] for request in wanted(course))
-            groups[waits, own_way and course.number].append(course.number)
-        return iter(groups.values())
+    def _by_rehearsal(self, words: int) -> Iterator[Forecast]:
+        """Matches that wait at the same place have the same asks left, so one is rehearsed for all."""
+        alike = defaultdict(list)
+        for match in self.matches:
+            if not match.finished:
+                alike[tuple(request.draw[1:4] for request in wanted(match))].append(match)
+        for matches in alike.values():
+            yield self._rehearsed(matches[0], words)[0]._replace(matches=len(matches))
 
-    def _rehearsed(self, numbers: list[int], words: int) -> list[tuple[float, list[Ask]]]:
-        tried: list[list[Ask]] = []
-        for number in numbers[: 1 if self.experiment.matrix else _MOST_REHEARSED]:
-            stand_in = StandIn(number, words, longest=True)
-            stand_in.play(self.course(number, stand_in))
-            tried.append([ask for ask, _ in stand_in.answered if ask.seat in self.experiment.models])
-            if sum(map(len, tried)) > _ENOUGH_ASKS:
-                break
-        return [(len(numbers) / len(tried), asks) for asks in tried]
+    def _by_sample(self, words: int) -> Iterator[Forecast]:
+        """Answers decide how a function's match goes on. Real matches show that best, and until one ends, rehearsals.
+
+        Short matches end first, so those in play count too: each as a real one that went further, or as a rehearsal.
+        """
+        begun = [match for match in self.matches if match.finished or any(line.replies for line in match.lines)]
+        waiting = [match for match in self.matches if not (match.finished or any(line.replies for line in match.lines))]
+        ended = [match for match in begun if match.finished and self.experiment.matches_alike][:_MOST_SAMPLED]
+        real = {match: self._of_models(self.asks_of(match)) for match in ended}
+        whole = {match: Forecast(1, asks, self.experiment.rounds, rehearsed=False) for match, asks in real.items()}
+        for match in (match for match in begun if not match.finished):
+            rest, whole[match] = self._continued(match, list(real.values()), words)
+            yield rest
+        if real:
+            sample = [whole[match] for match in begun[:_MOST_SAMPLED]]
+        else:
+            sample, asks = [], 0
+            for match in waiting:
+                sample.append(self._rehearsed(match, words)[0])
+                asks += len(sample[-1].asks)
+                if self.experiment.matches_alike and (len(sample) == _MOST_SAMPLED or asks > _ENOUGH_ASKS):
+                    break
+        if waiting:
+            yield from (forecast._replace(matches=len(waiting) / len(sample)) for forecast in sample)
+
+    def _continued(self, match: MatchState, real: list[list[Ask]], words: int) -> tuple[Forecast, Forecast]:
+        """The rest of a match in play, and the whole of it."""
+        rows = [row for line in match.lines for row in line.replies if row["seat"] in self.experiment.models]
+        unanswered = {request.draw[1:4] for request in wanted(match)}
+        done = len({(row["round"], row["seat"], row["step"]) for row in rows} - unanswered)
+        if not (longer := [asks for asks in real if len(asks) > done]):
+            return self._rehearsed(match, words)
+        mean = fmean(map(len, longer))
+        typical = min(longer, key=lambda asks: abs(len(asks) - mean))
+        whole = Forecast(1, typical, self.experiment.rounds, rehearsed=False)
+        return whole._replace(asks=typical[done:], rounds_left=whole.rounds_left - len(match.rounds)), whole
+
+    def _rehearsed(self, match: MatchState, words: int) -> tuple[Forecast, Forecast]:
+        """The rest of a match as stand-ins play it, and the whole of it."""
+        stand_in, rounds = StandIn(match.number, words, longest=True), self.experiment.rounds
+        asks: list[Ask] = []
+        stopped = stand_in.play(self._match(match.number, stand_in, asks))
+        rest = Forecast(1, self._of_models(stand_in.asks), rounds - len(match.rounds), stopped=stopped)
+        return rest, Forecast(1, self._of_models(asks), rounds, stopped=stopped)
+
+    def _of_models(self, asks: list[Ask]) -> list[Ask]:
+        return [ask for ask in asks if ask.seat in self.experiment.models]
 
     def seats_needed(self) -> list[int]:
         """The models' seats that may yet be asked."""
-        waiting = [course for course in self.courses if not course.finished]
-        if self.experiment.matrix and all(len(course.rounds) + 1 == self.experiment.rounds for course in waiting):
-            asked = {request.draw.seat for course in waiting for request in wanted(course)}
-            return [seat for seat in self.experiment.models if seat in asked]
-        return list(self.experiment.models) if waiting else []
+        experiment, waiting = self.experiment, [match for match in self.matches if not match.finished]
+        if experiment.procedure.predictable and all(len(match.rounds) + 1 == experiment.rounds for match in waiting):
+            asked = {request.draw.seat for match in waiting for request in wanted(match)}
+            return [seat for seat in experiment.models if seat in asked]
+        return list(experiment.models) if waiting else []
 
     def changed_asks(self) -> list[Ask]:
         """The wanted asks whose places hold replies to other messages."""
         stored = {draw[:-1] for draw in self.recording.rows}
-        return [request.ask for course in self.courses for request in wanted(course) if request.draw[:-1] in stored]
+        return [request.ask for match in self.matches for request in wanted(match) if request.draw[:-1] in stored]
 
     def replies(self) -> list[Row]:
         """The stored replies that these matches used, those that were followed up included."""
         return [row for line in self.lines for row in line.replies]
 
     def require_finished(self) -> None:
-        for course in self.courses:
-            if not course.finished:
+        """Fail if a reply is lacking, as play does when it is offline."""
+        for match in self.matches:
+            if not match.finished:
                 raise StudyError(
-                    f"{self.experiment.where(course.number, len(course.rounds) + 1)} is not in the store, and play is "
+                    f"{self.experiment.where(match.number, len(match.rounds) + 1)} is not in the store, and play is "
                     "offline. Check the model, seed, size and root, or turn offline off to play it."
                 )
 
@@ -142,7 +196,7 @@ def _told_seats(design: Sequence[Experiment], recordings: Sequence[Recording]) -
 def replay(
     design: Experiment | Sequence[Experiment], root: str | Path | None, *, whole: bool = False
 ) -> list[ExperimentState]:
-    """With `whole`, a reply that the store lacks is an error."""
+    """Play a design as far as the store takes it. With `whole`, a reply that the store lacks is an error."""
     folder, design = find_root(root), as_design(design)
     files = files_under(folder)
     recordings = [Recording(folder, experiment.file_stem, files) for experiment in design]
@@ -151,6 +205,6 @@ def replay(
         if whole:
             state.require_finished()
         if not (state.finished and state.recording.rows):
-            state.cast.check()
-    refuse_slips(design, {state.experiment.key for state in states if not state.recording.rows})
+            state.lineup.check()
+    refuse_idle_factors(design, {state.experiment.key for state in states if not state.recording.rows})
     return states

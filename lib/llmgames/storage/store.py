@@ -5,9 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import pairwise
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import stored_answers
+from llmgames.experiments.answers import encodable
 from llmgames.models.question import Row
 
-FORMAT = 3
+FORMAT = 4
 _TEXT, _COUNT = pa.string(), pa.int64()
 SCHEMA = pa.schema(
     {
@@ -37,18 +35,17 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["weights", "provider"], _TEXT),
         **dict.fromkeys(["question", "unread", "ask", "text", "answers"], _TEXT),
         **dict.fromkeys(["reading", "told_seat"], pa.bool_()),
+        "messages": _TEXT,
+        "own_reader": pa.bool_(),
     }
 )
 _COLUMNS, _FIELDS = frozenset(SCHEMA.names), frozenset(SCHEMA)
-_NEW_IN_FORMAT_3 = dict.fromkeys(SCHEMA.names[SCHEMA.names.index("question") :])
-_LACKING = {
-    1: {"step": 1, "move_token": None, "weights": None, "provider": None} | _NEW_IN_FORMAT_3,
-    2: _NEW_IN_FORMAT_3,
-}
-_JSON_COLUMNS = {"settings": dict, "logprobs": list, "last_round": list, "weights": dict}
+# Each format added columns at the end. These are the values that an older file's rows get for them.
+_FIRST_LACKING = {1: "step", 2: "question", 3: "messages"}
+_LACKING = {old: dict.fromkeys(SCHEMA.names[SCHEMA.names.index(name) :]) for old, name in _FIRST_LACKING.items()}
+_LACKING[1]["step"] = 1
 _KEY = re.compile(r".*_([0-9a-f]{16})(?![0-9a-f])")
 _ABOUT = ["format", "key", "design"]
-_FILLED = itemgetter("format", "reply", "match", "round", "seat", "step", "attempt", "past")
 _JOURNAL_START = b'{"format": '
 
 
@@ -78,6 +75,7 @@ def reference_only() -> bool:
 
 
 def find_root(root: str | Path | None) -> Path:
+    """The study's folder, which holds data/."""
     if not isinstance(root, str | os.PathLike | None):
         raise StudyError(f"root must be a folder's path, not a {type(root).__name__}. Pass other arguments by name.")
     if root is not None:
@@ -86,6 +84,7 @@ def find_root(root: str | Path | None) -> Path:
 
 
 def working_root() -> Path:
+    """The working folder, or from a study's notebooks/ the one above."""
     here = Path.cwd()
     above = _holding_notebooks(here)
     # Any folder may have one called notebooks, so that alone does not make the folders beside or below it one study.
@@ -163,6 +162,14 @@ def read(folder: Path, stem: str) -> dict[Draw, Row]:
 
 
 def as_table(rows: Sequence[Row]) -> pa.Table:
+    """Rows in the store's schema."""
+    try:
+        return _as_table(rows)
+    except UnicodeEncodeError:  # a journal's JSON can hold a lone surrogate, and parquet cannot
+        return _as_table([{name: encodable(v) if isinstance(v, str) else v for name, v in r.items()} for r in rows])
+
+
+def _as_table(rows: Sequence[Row]) -> pa.Table:
     designs: dict[str, int] = {}
     codes = pa.array([designs.setdefault(row["design"], len(designs)) for row in rows], pa.int32())
     at = SCHEMA.get_field_index("design")
@@ -205,6 +212,7 @@ def write(path: Path, rows: Iterable[Row]) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
+    """Make the folder of `path`, and turn a failure to write into an error that names it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -255,52 +263,21 @@ def _read_journal(path: Path) -> list[Row]:
 
 
 def _checked(path: Path, rows: list[Any], in_our_types: bool = False) -> list[Row]:
-    """The rows in today's columns and types. A file that was edited by hand may hold anything."""
+    """The rows in today's columns, once they are known to be one experiment's and to fit the schema."""
     for version in (row.get("format") for row in rows if isinstance(row, dict)):
         if isinstance(version, int) and version > FORMAT:
             raise StudyError(f"{path} has format {version}, and this llmgames reads up to {FORMAT}. Upgrade llmgames.")
     try:
         for row in rows:
             row |= _LACKING.get(row["format"], {})
-        _require_one_experiment(rows, named[1] if (named := _KEY.match(path.name)) else None)
-        for row in rows:
-            if None in _FILLED(row) or not _is_legal(row):
-                raise _damaged(path, f"round {row['round']} of match {row['match']} has a blank or an illegal move")
+        keys = {row["key"] for row in rows} | set(_KEY.findall(path.name))
+        if len(keys) > 1 or not all(row.keys() >= _COLUMNS for row in rows):
+            raise TypeError
         if not in_our_types:
             as_table(rows)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise _damaged(path, "it holds something other than this experiment's replies") from None
     return rows
-
-
-def _require_one_experiment(rows: list[Row], key: str | None) -> None:
-    """Raise TypeError unless each row has every column, and JSON of the right kind where that belongs."""
-    if not all(row.keys() >= _COLUMNS and row["key"] == (key or rows[0]["key"]) for row in rows):
-        raise TypeError
-    for name, kind in _JSON_COLUMNS.items():
-        if not all(isinstance(json.loads(text or "null"), kind | None) for text in {row[name] for row in rows}):
-            raise TypeError
-    for design, last_round in {(row["design"], row["last_round"]) for row in rows}:
-        if not {None, *_moves_in(design)}.issuperset(json.loads(last_round or "null") or ()):
-            raise TypeError
-
-
-@lru_cache(maxsize=16)
-def _moves_in(design: str) -> frozenset[str]:
-    """A game that is a function has none."""
-    return frozenset(json.loads(design)["game"].get("moves") or ())
-
-
-def _is_legal(row: Row) -> bool:
-    if moves := _moves_in(row["design"]):
-        return row["move"] is None or row["move"] in moves
-    return row["text"] is not None and _is_among(row["answers"], row["move"])
-
-
-@lru_cache(maxsize=4096)
-def _is_among(answers: str, move: str | None) -> bool:
-    legal = stored_answers(answers)
-    return move is None or legal.named(move) is not None
 
 
 def _damaged(path: Path, reason: str) -> StudyError:

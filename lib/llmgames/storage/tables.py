@@ -11,9 +11,10 @@ from typing import Any
 import pandas as pd
 
 from llmgames import table
-from llmgames.experiments import players
 from llmgames.experiments.answers import Answers, Choices
-from llmgames.experiments.match import Line
+from llmgames.experiments.asks import Line
+from llmgames.experiments.identity import Player, told_apart
+from llmgames.experiments.match import MatchState
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
 from llmgames.models.manner import manner_of
@@ -22,15 +23,15 @@ from llmgames.storage.replay import ExperimentState
 
 
 def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    named = iter(players.told_apart(list(_seated(states))))
+    """A row for each seat in each round."""
+    named = iter(told_apart(list(_seated(states))))
     seated = [(state, [next(named) for _ in state.experiment.players]) for state in states]
     # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
     alike = groupby(seated, lambda pair: (pair[0].experiment.matrix or pair[0], [*pair[0].experiment.factors]))
     moves = pd.concat([_moves(list(part)) for _, part in alike], ignore_index=True)
     # Stata has no place for a column of text that holds none.
-    return table.cast(
-        moves, {name: "category" for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()}
-    )
+    empty = [name for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()]
+    return table.cast(moves, dict.fromkeys([*empty, *table.OF_DESIGN], "category"))
 
 
 def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[ExperimentState, int, dict[str, Any]]]:
@@ -50,7 +51,7 @@ def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[Experi
             yield state, seat, json.loads(own.get(seat) or beside.get(place) or anywhere.get(place) or "{}")
 
 
-def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[players.Player, dict[str, Any]]]:
+def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
     for state, seat, settings in settings_by_seat(states):
         player = state.experiment.players[seat - 1]
         yield player, manner_of(player.identity, settings) if isinstance(player, Model) else {}
@@ -65,11 +66,13 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
         "seed",
         *table.ORIGIN,
         "_number",
+        "_ending",
         *(f"_{n}" for n, _ in enumerate(first.factors)),
     ]
     played = pd.DataFrame([row for pair in seated for row in _rows(*pair)], columns=columns)
     played = table.cast(played, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
     number, factors = played.pop("_number"), {name: played.pop(f"_{n}") for n, name in enumerate(first.factors)}
+    ending = played.pop("_ending")
     if first.matrix:
         played = table.typed(played, first.matrix)
     else:
@@ -77,16 +80,22 @@ def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.Da
         if _worded_apart(seated[0][0]):
             played["game_type"] = table.ASYMMETRIC
     played["other_move"] = played["other_move"].astype(played["move"].dtype)
-    return played.assign(**({"number": number.astype("str")} if number.notna().any() else {}), **factors)
+    if number.notna().any():
+        played["number"] = number.astype("str")
+    played[table.FACTOR_NAMES] = json.dumps(list(factors))
+    played[table.MATCH_ENDING] = ending
+    return played.assign(**factors)
 
 
 def _worded_apart(state: ExperimentState) -> bool:
     """Whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
     openings: dict[tuple[str, int], set[str]] = {}
-    for course in state.courses:
-        for line in course.rounds[0].lines if course.rounds else ():
-            for row in (row for row in line.replies[:1] if row["endpoint"] != "bot"):
-                openings.setdefault((row["ask"], row["seat"]), set()).add(re.sub(r"[-+]?\d[\d.,]*", "", row["text"]))
+    for match in state.matches:
+        for line in match.rounds[0].lines:
+            row = min(line.replies, key=lambda row: (row["step"], row["attempt"]), default=None)
+            if row and row["endpoint"] != "bot":
+                words = re.sub(r"[-+]?\d[\d.,]*", "", row["text"] or row["messages"])
+                openings.setdefault((row["ask"], row["seat"]), set()).add(words)
     pairs = combinations(openings.items(), 2)
     return any(one[0] == other[0] and not ours & theirs for (one, ours), (other, theirs) in pairs)
 
@@ -95,11 +104,11 @@ def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tup
     experiment = state.experiment
     of_game, of_sample = (experiment.game_name, experiment.title), (experiment.identity.get("sample"), experiment.seed)
     numbered = {seat for seat, script in experiment.scripts.items() if "number" in script.uses}
-    for course in state.courses:
-        past = f"{experiment.key} {course.number}"
-        for round_number, (lines, void) in enumerate(course.rounds, 1):
+    for match in state.matches:
+        past, ending = f"{experiment.key} {match.number}", _ending(match, experiment.rounds)
+        for round_number, (lines, void) in enumerate(match.rounds, 1):
             for seat, (line, (player_id, name)) in enumerate(zip(lines, seated, strict=True), 1):
-                place, draw = (course.number, round_number, seat), _hash(f"{past} {seat} {player_id} {line.pasts}")
+                place, draw = (match.number, round_number, seat), _hash(f"{past} {seat} {player_id} {line.pasts}")
                 attempts = (
                     max(row["attempt"] for row in line.replies) if line.replies and seat in experiment.models else None
                 )
@@ -108,9 +117,15 @@ def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tup
                     *of_sample, draw, player_id, void, attempts,
                     lines[2 - seat].values.get("move") if len(lines) == 2 else None,
                     ten_digits("number", experiment.identity, *place) if seat in numbered else None,
-                    *experiment.factors.values(),
+                    ending, *experiment.factors.values(),
                 )  # fmt: skip
-            past = _hash(f"{past} {[line.values[name] for line in lines for name in line.forms]}")
+            past = _hash(f"{past} {[line.values[name] for line in lines for name in line.readers]}")
+
+
+def _ending(match: MatchState, rounds: int) -> str:
+    if len(match.rounds) == rounds:
+        return table.BY_ROUNDS
+    return table.BY_VOID if match.rounds[-1].void else table.BY_GAME
 
 
 def _hash(text: str) -> str:
@@ -122,20 +137,19 @@ def _with_answers(played: pd.DataFrame, lines: list[Line], seats: int) -> pd.Dat
     """Add a column for each name that a function asked or noted, and each row's legal answers."""
     asked: dict[str, dict[Answers, None]] = {}
     for line in lines:
-        for name, form in line.forms.items():
-            asked.setdefault(name, {})[form.answers] = None
+        for name, reader in line.readers.items():
+            asked.setdefault(name, {})[reader.answers] = None
     columns = {}
     for name in dict.fromkeys(["move", *(name for line in lines for name in line.values)]):
         column = pd.Series([line.values.get(name) for line in lines], dtype=object)
         kinds = {answers.dtype for answers in asked.get(name, ())}
-        noted = any(name in line.values and name not in line.forms for line in lines)
+        noted = any(name in line.values and name not in line.readers for line in lines)
         if len(kinds) == 1 and not noted:
             columns[name] = column.astype(kinds.pop())
         else:
             columns[name] = column.astype("str") if column.isna().all() else _inferred(column)
     played = played.assign(**columns)
-    legal = [_legal(tuple((name, form.answers) for name, form in line.forms.items())) for line in lines]
-    played["legal_answers"] = pd.Categorical(legal)
+    played["legal_answers"] = pd.Categorical([_legal_answers(line) for line in lines])
     return _with_game(played, asked, seats)
 
 
@@ -145,9 +159,14 @@ def _inferred(column: pd.Series) -> pd.Series:
     return column.astype(({"integer": "Int64", "boolean": "boolean", "string": "str"} | numbers).get(kind, object))
 
 
+def _legal_answers(line: Line) -> str:
+    asked = tuple((name, reader.answers) for name, reader in line.readers.items())
+    return _legal_cell(asked, line.unanswered, line.inapplicable)
+
+
 @lru_cache(maxsize=4096)
-def _legal(asked: tuple[tuple[str, Answers], ...]) -> str:
-    return json.dumps({name: answers.as_json for name, answers in asked}, ensure_ascii=False)
+def _legal_cell(asked: tuple[tuple[str, Answers], ...], unanswered: Sequence[str], inapplicable: Sequence[str]) -> str:
+    return table.legal_answers({name: answers.as_json for name, answers in asked}, unanswered, inapplicable)
 
 
 def _with_game(played: pd.DataFrame, asked: dict[str, dict[Answers, None]], seats: int) -> pd.DataFrame:

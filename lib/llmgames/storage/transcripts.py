@@ -1,23 +1,32 @@
 """A match as a conversation: as it would be sent, or as it was."""
 
 import html
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments.cast import Cast
+from llmgames.experiments.asks import Ask
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.experiments.match import Ask
-from llmgames.experiments.rehearsal import StandIn
-from llmgames.storage.draws import Request
+from llmgames.experiments.reader import follow_ups
+from llmgames.experiments.rehearsal import Lineup, Rehearsal
+from llmgames.models.question import Message
 from llmgames.storage.replay import ExperimentState, replay
-from llmgames.storage.store import Row
 
 _COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
-HEADINGS = {"system": "system prompt", "user": "is sent", "reasoning": "thinks", "assistant": "replies"}
+HEADINGS = {
+    "system": "system prompt",
+    "developer": "system prompt",
+    "user": "is sent",
+    "remembered": "is sent, as its own earlier reply",
+    "reasoning": "thinks",
+    "assistant": "replies",
+    "bot": "is a bot, and answers",
+    "stopped": "the preview stops here",
+}
+_MOST_REHEARSED, _ENOUGH_ASKS = 20, 2_000  # for one preview
 # Okabe and Ito's. Only the edge and a faint tint have colour, so that the text suits a light theme and a dark one.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 _Said = tuple[int, int, str, str]  # round, seat, role and text
@@ -43,7 +52,7 @@ class Transcript(pd.DataFrame):
 
 def _bubble(seat: int, role: str, text: str) -> str:
     """A report's page drops the style, and has its own for the two data attributes."""
-    shade, own = (seat - 1) % len(_COLOURS), role in ("assistant", "reasoning")
+    shade, own = (seat - 1) % len(_COLOURS), role in ("assistant", "reasoning", "bot")
     colour = _COLOURS[shade]
     box = f"margin:.4em 0 .4em {2 * own}em;padding:.3em .7em;border-left:4px solid {colour}"
     words = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal;margin:0;padding:0;background:none"
@@ -60,55 +69,127 @@ def _escaped(text: object) -> str:
 
 
 def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
-    """The first match of each experiment in `design`, with stand-in answers that are marked so. Nothing is sent.
+    """Show the first match of each experiment, with invented answers that are marked "[stand-in]". Nothing is sent.
 
-    It has a row for each new message to a model or from one, and a notebook shows it as a conversation.
+    Invented answers may end a match early, so this is the longest of several rehearsals. If the game's function fails
+    on invented text, a last row with the role "stopped" says where and why.
+
+    Parameters
+    ----------
+    design : Experiment or list of Experiment
+        Of any kind of game.
+
+    Returns
+    -------
+    DataFrame
+        As `lg.transcript` gives. A notebook shows it as a conversation.
+
+    Examples
+    --------
+    >>> lg.preview(lg.Experiment("pd", [model, "grim"], "PD1"))["role"].tolist()
+    ['user', 'assistant', 'bot']
     """
     rows = []
     for experiment in as_design(design):
-        cast, stand_in = Cast(experiment), StandIn()
-        cast.check()
-        cast.rehearsed(1, stand_in)
-        exchanges = [
-            (ask, ask._messages()[-1]["content"], {"reply": f"{answer.reply} [stand-in]"})
-            for ask, answer in stand_in.answered
-            if ask.seat in experiment.models
-        ]
-        rows += [(experiment.title, 1, *message) for message in _messages(experiment, exchanges)]
+        _, asks, stopped = _longest_rehearsal(experiment)
+        said = list(_said(experiment, asks, invented=True))
+        if stopped:
+            said.append((asks[-1].round, asks[-1].seat, "stopped", stopped))
+        rows += [(experiment.title, 1, *message) for message in said]
     return Transcript(rows, columns=_COLUMNS)
 
 
-def transcript(design: Experiment | Sequence[Experiment], root: str | Path | None = None, match: int = 1) -> Transcript:
-    """What was really sent and replied in one `match` of each experiment in `design`, from the store under `root`.
+def _longest_rehearsal(experiment: Experiment) -> Rehearsal:
+    lineup, tried = Lineup(experiment), []
+    lineup.check()
+    for seed in range(1 if experiment.procedure.predictable else _MOST_REHEARSED):
+        tried.append(lineup.rehearse(experiment.match_numbers[0], seed))
+        if sum(len(rehearsal.asks) for rehearsal in tried) > _ENOUGH_ASKS:
+            break
+    return max(tried, key=lambda rehearsal: len(rehearsal.asks))
 
-    It has a row for each new message, whole, follow-up questions included. A notebook shows it as a conversation.
+
+def transcript(design: Experiment | Sequence[Experiment], root: str | Path | None = None, match: int = 1) -> Transcript:
+    """Show what was really sent and replied in one match of each experiment, follow-up questions included.
+
+    Parameters
+    ----------
+    design : Experiment or list of Experiment
+        Of any kind of game, and played at least in part.
+    root : str or Path, optional
+        The study's folder.
+    match : int
+        Which match, from 1.
+
+    Returns
+    -------
+    DataFrame
+        A row for each message when it is first sent, with the columns `condition match round seat role text`. A
+        notebook shows it as a conversation. The `role` is "system" or "user" for what is sent, "reasoning" or
+        "assistant" for what a model wrote, and "bot" for a bot's answer. It is "remembered" for what a model is sent
+        as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn.
+
+    Examples
+    --------
+    >>> design = [lg.Experiment("pd", [model, "always-defect"], "PD1")]
+    >>> moves = lg.play_all(design)
+    >>> lg.transcript(design)["text"].tolist()[1:]
+    ['C', 'D']
     """
     match = whole_number("match", match)
-    found = [transcript_of(state, match) for state in replay(design, root) if match <= state.experiment.matches]
-    if not any(map(len, found)):
+    states = [state for state in replay(design, root) if match <= len(state.matches)]
+    begun = [state for state in states if any(line.replies for line in state.matches[match - 1].lines)]
+    if not begun:
         raise StudyError(f"No model's reply in match {match} of this design is stored. Play it, or use lg.preview.")
-    return Transcript(pd.concat([each for each in found if len(each)], ignore_index=True))
+    return Transcript(pd.concat([transcript_of(state, match) for state in begun], ignore_index=True))
 
 
 def transcript_of(state: ExperimentState, match: int, rounds: range | None = None) -> Transcript:
+    """The transcript of a replayed experiment's first, second or later `match`, or of some of its `rounds`."""
     rows = [(state.experiment.title, match, *said) for said in said_in(state, match, rounds)]
     return Transcript(rows, columns=_COLUMNS)
 
 
 def said_in(state: ExperimentState, match: int, rounds: range | None = None) -> Iterator[_Said]:
-    heard: list[tuple[Request, Row]] = []
-    state.course(match, listen=lambda *pair: heard.append(pair)).advance()
-    exchanges = (
-        (request.ask, request.question().messages[-1]["content"], row)
-        for request, row in heard
-        if not request.seat.bot and (rounds is None or row["round"] in rounds)
-    )
-    return _messages(state.experiment, exchanges)
+    """The round, seat, role and text of each row of that transcript."""
+    return _said(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
 
 
-def _messages(experiment: Experiment, exchanges: Iterable[tuple[Ask, str, Row]]) -> Iterator[_Said]:
+def _said(
+    experiment: Experiment, asks: list[Ask], rounds: range | None = None, invented: bool = False
+) -> Iterator[_Said]:
     systems = {seat: model.system for seat, model in experiment.models.items()}
-    for ask, sent, row in exchanges:
-        before = {"system": systems.pop(ask.seat, None), "user": sent, "reasoning": row.get("reasoning")}
-        yield from ((ask.round, ask.seat, role, text) for role, text in before.items() if text)
-        yield ask.round, ask.seat, "assistant", row["reply"]
+    sent: set[object] = set()
+    wrote: dict[int, str] = {}  # by seat, the first reply to its latest ask
+    for ask in asks:
+        shown = rounds is None or ask.round in rounds
+        if ask.seat not in experiment.models:
+            if shown and ask.answer:
+                yield ask.round, ask.seat, "bot", ask.answer.reply
+            continue
+        if not (replies := [{"reply": ask.answer.reply}] if invented and ask.answer else ask.replies):
+            continue
+        # A matrix game's prompt is slow to write, and does not depend on what was shown.
+        messages = ask.new_messages(sent) if shown or not experiment.procedure.predictable else []
+        earlier, wrote[ask.seat] = wrote.get(ask.seat), replies[0]["reply"]
+        if not shown:
+            continue
+        if system := systems.pop(ask.seat, None):
+            yield ask.round, ask.seat, "system", system
+        for attempt, row in enumerate(replies):
+            if attempt:
+                messages = follow_ups(replies[attempt - 1 : attempt + 1]) or messages[-1:]
+                earlier = replies[attempt - 1]["reply"]
+            yield from ((ask.round, ask.seat, *message) for message in _as_rows(messages, earlier))
+            if row.get("reasoning"):
+                yield ask.round, ask.seat, "reasoning", row["reasoning"]
+            yield ask.round, ask.seat, "assistant", row["reply"] + " [stand-in]" * invented
+
+
+def _as_rows(messages: list[Message], reply: str | None) -> Iterator[tuple[str, str]]:
+    """The role and text of each message, but for one that only repeats the `reply` that was just shown."""
+    for message in messages:
+        if message["role"] != "assistant":
+            yield message["role"], message["content"]
+        elif message["content"] != reply:
+            yield "remembered", message["content"]

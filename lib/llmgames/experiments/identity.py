@@ -1,5 +1,6 @@
-"""Who a player is, and what a table calls it."""
+"""What names a game, a player and a draw. Stored replies are found by these names, so they never change."""
 
+import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,32 +8,64 @@ from functools import partial
 from textwrap import shorten
 from typing import Any
 
-from llmgames.experiments.digests import digest
+from llmgames.errors import StudyError
 from llmgames.models import functions
 from llmgames.models.model import Model
 
 Player = Model | str | Callable[..., Any]
 
 
+def digest(*parts: object) -> str:
+    """A short hash of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def number(below: int, *parts: object) -> int:
+    """A whole number from 0 that depends on `parts` alone, such as a request's seed."""
+    return int(digest(*parts), 16) % below
+
+
+def game_identity(game: Callable[..., Any]) -> dict[str, Any]:
+    """What a key holds of a game's function. Its code is left out, since each draw is named by its own messages."""
+    arguments: dict[str, Any] = {}
+    layer = game
+    while isinstance(layer, partial):
+        if layer.args:
+            raise StudyError("The match is a game's first argument, so give partial the others by name.")
+        arguments, layer = layer.keywords | arguments, layer.func
+    name = functions.name_of(functions.unwrapped(game))
+    return {"name": name, "arguments": {key: _as_json(name, key, value) for key, value in arguments.items()}}
+
+
+def _as_json(game: str, name: str, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise StudyError(
+            f"The argument {name} of {game} names its stored replies, so it may hold only text, numbers, lists and "
+            f"dicts, and not {value!r:.60}. Pass a name for it, and look that up in the function."
+        ) from None
+
+
 def name_of(player: Player) -> str:
     return functions.name_of(player) if callable(player) else str(player)
 
 
-def identity_of(player: Player) -> dict[str, Any]:
+def player_identity(player: Player) -> dict[str, Any]:
     """What an experiment's key holds of a player."""
     if isinstance(player, Model):
         return player.identity
     return {"function" if callable(player) else "bot": name_of(player)}
 
 
-def id_of(player: Player, manner: Mapping[str, Any]) -> str:
+def _id_of(player: Player, manner: Mapping[str, Any]) -> str:
     """A digest of all that makes the player what it is. A model's stored replies give its `manner`."""
-    return "p" + digest(identity_of(player), functions.fingerprint(player) if callable(player) else manner)
+    return "p" + digest(player_identity(player), functions.fingerprint(player) if callable(player) else manner)
 
 
 def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
     """The id and name of each player in its manner. Namesakes add how they differ, as in "m (temperature=0.5)"."""
-    plain = [(id_of(player, manner), name_of(player)) for player, manner in seated]
+    plain = [(_id_of(player, manner), name_of(player)) for player, manner in seated]
     namesakes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for (player_id, name), seat in dict(zip(plain, seated, strict=True)).items():
         namesakes[name][player_id] = _traits(*seat)
@@ -47,7 +80,7 @@ def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple
 
 
 def _traits(player: Player, manner: Mapping[str, Any]) -> dict[str, str]:
-    traits = identity_of(player) | dict(manner)
+    traits = player_identity(player) | dict(manner)
     if isinstance(player, partial):
         given = player.keywords | ({"arguments": player.args} if player.args else {})
         traits |= {"function": player.func} | given

@@ -1,0 +1,274 @@
+"""An ask is messages and a reader. This holds the asks of a game's function, and the sheet that takes their answers."""
+
+import json
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from llmgames.errors import StudyError
+from llmgames.experiments.answers import encodable
+from llmgames.experiments.identity import digest
+from llmgames.experiments.reader import Reader
+from llmgames.models.question import Message, Question, Row
+
+_ROLES = ("system", "developer", "user", "assistant")
+
+
+class Answer(NamedTuple):
+    """What a player gave. `value` is None if it was no legal answer, and `reply` is the text that it came from."""
+
+    value: Any
+    reply: str = ""
+    void: bool = False
+
+
+@dataclass(slots=True)
+class Line:
+    """One seat's part in one round, which becomes a row of the moves table."""
+
+    values: dict[str, Any] = field(default_factory=dict)  # by column, whether asked or noted
+    readers: dict[str, Reader] = field(default_factory=dict)  # of the columns that were asked
+    replies: list[Row] = field(default_factory=list)
+    pasts: str = ""  # of its asks
+    payoff: float | None = None
+    unanswered: tuple[str, ...] = ()  # the columns that follow_up=False left empty
+    inapplicable: tuple[str, ...] = ()  # the fields that did not apply
+
+
+class Round(NamedTuple):
+    """A round that has ended, with a line for each seat."""
+
+    lines: list[Line]
+    void: bool
+
+
+class ScoreSheet:
+    """The record of one match: its `rounds` so far, their `moves`, and the `lines` of the round in play."""
+
+    def __init__(self, match: int, most_rounds: int) -> None:
+        self.match, self.most_rounds = match, most_rounds
+        self.rounds: list[Round] = []
+        self.moves: list[tuple[Any, ...]] = []
+        self.lines: list[Line] = []
+        self._digests = [""]
+
+    def end_round(self, void: bool) -> None:
+        self.rounds.append(Round(self.lines, void))
+        self.moves.append(tuple(line.values.get("move") for line in self.lines))
+        self.lines = []
+
+    def past(self, rounds: int) -> str:
+        """A running digest of the `move` column, over the first so many rounds."""
+        for moves in self.moves[len(self._digests) - 1 : rounds]:
+            self._digests.append(digest(self._digests[-1], [None if move is None else str(move) for move in moves]))
+        return self._digests[rounds]
+
+
+class Ask(ABC):
+    """One question to one seat. A bot is given it, and may use these.
+
+    Attributes
+    ----------
+    name, text, answers, facts
+        As they were given to `seat.ask`. Of a list of messages, `text` is the last.
+    seat, round : int
+        Counted from 1.
+    memory : dict
+        The bot's own, which lasts for the match.
+    """
+
+    independent = False  # whether its messages are settled before the seat's earlier asks are answered
+    by_history = False  # whether a bot is given the past moves in its place
+    step, past = 0, ""  # with the match, the round and the seat, these name its draws
+    turn = 0  # how many replies it must wait for, one after another
+    begun = False
+    answer: Answer | None = None
+    replies: tuple[Row, ...] = ()  # the stored attempts at its answer
+
+    def __init__(
+        self, sheet: ScoreSheet, seat: int, reader: Reader, text: str, facts: dict[str, Any], memory: dict[Any, Any]
+    ) -> None:
+        self.sheet, self.seat, self.reader = sheet, seat, reader
+        self.name, self.text, self.facts, self.memory = reader.name, text, facts, memory
+        self.round, self.line = len(sheet.rounds) + 1, sheet.lines[seat - 1]
+
+    @property
+    def answers(self) -> Any:
+        return self.reader.answers.given
+
+    def __repr__(self) -> str:
+        return f"<Ask {self.name!r} of seat {self.seat}>"
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Settle its messages and its `past`, now that the seat's earlier asks are answered."""
+
+    @abstractmethod
+    def messages(self, row: Row | None = None) -> list[Message]:
+        """All that a model is sent, or that it was sent for a stored `row`."""
+
+    @abstractmethod
+    def new_messages(self, shown: set[object]) -> list[Message]:
+        """Those that the seat's earlier asks did not send. `shown` starts empty, and is kept up to date."""
+
+    @abstractmethod
+    def to_store(self) -> Row:
+        """The columns from which `lg.rebuild_prompt` writes its messages again."""
+
+    @abstractmethod
+    def remember(self, answer: Answer) -> None:
+        """Keep what the seat's later asks will send of this one."""
+
+    def question(self) -> Question:
+        """Its first request."""
+        return self.reader.question(self.messages())
+
+    def add_reply(self, row: Row) -> None:
+        """Take a stored attempt at its answer."""
+        self.replies += (row,)
+        self.line.replies.append(row)
+
+    def invent(self, rng: random.Random, text: str, longest: bool) -> Answer:
+        """A stand-in's answer, with `text` for any free text. `longest` wants the one that takes most room later."""
+        value = self.reader.answers.pick(rng, text)
+        return Answer(value, self.reader.answers.written(value))
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """One message in a chain. Asks share the chain, so a long match takes room in step with its length."""
+
+    before: "Link | None"
+    role: str
+    content: str
+    digest: str  # of the chain up to here
+    stored: bool = False
+
+    @property
+    def message(self) -> Message:
+        return {"role": self.role, "content": self.content}
+
+    def backwards(self) -> Iterator["Link"]:
+        link: Link | None = self
+        while link:
+            yield link
+            link = link.before
+
+
+class Conversation:
+    """What a seat has been asked and told, and what it answered."""
+
+    def __init__(self) -> None:
+        self.last: Link | None = None
+        self.told: list[str] = []
+        self._links: dict[tuple[Link | None, str, str], Link] = {}  # of the lists that the game wrote
+
+    def chain(self, messages: Sequence[Any]) -> Link:
+        """Copy a list of messages, sharing the start that it has in common with any earlier list."""
+        link: Any = None
+        for message in messages:
+            try:
+                link = self._links[link, message["role"], message["content"]]
+            except (LookupError, TypeError):
+                link = self._add(link, message)
+        return link
+
+    def _add(self, before: Link | None, message: Any) -> Link:
+        shaped = isinstance(message, Mapping) and message.keys() == {"role", "content"}
+        if not (shaped and message["role"] in _ROLES and isinstance(message["content"], str)):
+            raise StudyError(
+                'A message is a dict with a "role" (system, user or assistant) and text as its "content", and not '
+                f"{message!r:.80}."
+            )
+        role, content = message["role"], encodable(message["content"])
+        link = Link(before, role, content, after_message(before.digest if before else "", role, content))
+        self._links[before, role, message["content"]] = link
+        return link
+
+
+def after_message(before: str, role: str, content: str) -> str:
+    """The digest of a list of messages, from that of all but its last."""
+    return digest("message", before, role, content)
+
+
+def after_exchange(before: str, text: str, answer: str) -> str:
+    """The digest of a seat's conversation, from that of all but its last question and answer."""
+    return digest(before, text, answer)
+
+
+class _ChainedAsk(Ask):
+    """An ask of a game's function. Its draws are named by its messages and its legal answers."""
+
+    last: Link
+
+    def messages(self, row: Row | None = None) -> list[Message]:
+        return [link.message for link in self.last.backwards()][::-1]
+
+    def new_messages(self, shown: set[object]) -> list[Message]:
+        new: list[Message] = []
+        for link in self.last.backwards():
+            if link in shown and new:
+                break
+            shown.add(link)
+            new.append(link.message)
+        return new[::-1]
+
+    def to_store(self) -> Row:
+        return {"ask": self.name, "answers": json.dumps(self.reader.answers.as_json, ensure_ascii=False)}
+
+
+class TextAsk(_ChainedAsk):
+    """The next question in a seat's own conversation."""
+
+    conversation: Conversation
+
+    def begin(self) -> None:
+        before, told = self.conversation.last, self.conversation.told
+        self.last = Link(before, "user", "\n\n".join([*told, self.text]), before.digest if before else "")
+        self.past = digest(self.last.digest, self.last.content, self.reader.answers.as_json)
+        told.clear()
+
+    def to_store(self) -> Row:
+        return super().to_store() | {"text": self.last.content, "past_before": self.last.digest}
+
+    def remember(self, answer: Answer) -> None:
+        whole = self.reader.keeps_reply or answer.value is None
+        said = answer.reply if whole else self.reader.answers.written(answer.value)
+        if answer.value is None and not said.strip():  # services refuse an empty turn, so the question joins the next
+            self.conversation.told.append(self.last.content)
+            return
+        heard = after_exchange(self.last.digest, self.last.content, said)
+        self.conversation.last = Link(self.last, "assistant", said, heard)
+
+
+class MessagesAsk(_ChainedAsk):
+    """A list of messages that the game wrote, outside the seat's conversation."""
+
+    independent = True
+
+    def begin(self) -> None:
+        self.past = digest(self.last.digest, self.reader.answers.as_json)
+
+    def to_store(self) -> Row:
+        new, shared = self._unstored()
+        messages = json.dumps([link.message for link in reversed(new)], ensure_ascii=False)
+        return super().to_store() | {"messages": messages, "past_before": shared}
+
+    def add_reply(self, row: Row) -> None:
+        super().add_reply(row)
+        for link in self._unstored()[0]:
+            link.stored = True
+
+    def remember(self, answer: Answer) -> None:
+        """The game keeps its own messages."""
+
+    def _unstored(self) -> tuple[list[Link], str]:
+        """The links that no earlier reply's row holds, newest first, and the digest of those before them."""
+        new: list[Link] = []
+        for link in self.last.backwards():
+            if link.stored:
+                return new, link.digest
+            new.append(link)
+        return new, ""
