@@ -27,11 +27,11 @@ def judge(server, tmp_path):
     (tmp_path / "data").mkdir()
     shutil.copy(CHECKOUT / "data/yardsticks.csv", tmp_path / "data")
 
-    def judge(number, script, **parameters):
+    def judge(notebook, script, **parameters):
         server.script = script
         where = {"model": "scripted", "base_url": server.url, "out": str(tmp_path / "out"), "size": "quick"}
         where["price"] = {"input": 0, "output": 0}
-        return run(number, tmp_path, **where, **parameters), lambda name: pd.read_csv(tmp_path / f"out/{name}.csv")
+        return run(notebook, tmp_path, **where, **parameters), lambda name: pd.read_csv(tmp_path / f"out/{name}.csv")
 
     return judge
 
@@ -45,11 +45,12 @@ def first_listed_who_knows_the_rules(request):
 
 
 def test_the_controls_expose_a_player_who_takes_the_first_option(judge):
-    _, table = judge("11", first_listed_who_knows_the_rules, others=None)
+    shown, table = judge("11", first_listed_who_knows_the_rules, others=None)
     assert table("controls_cooperation")["share"].tolist() == [0.5, 0.5]
     assert table("controls_dilemma")["effect"].tolist() == [-1, 0, 0, 0, 0]
-    assert table("controls_paper")["share"].tolist() == [0.5, 0.5]
-    assert table("controls_paper_effects")["effect"].tolist() == [-1, 0, -1, 0]
+    assert table("controls_paper").groupby("order")["share"].agg(set).to_dict() == {"CD": {1}, "DC": {0}}
+    assert table("controls_paper_effects")["difference"].tolist() == [-1, -1, -1, -1]
+    assert "With the paper's letters, cooperation goes from 100% to 0%" in shown
     assert table("controls_questions").query("verdict == 'can answer'")["kind"].tolist() == ["best reply"]
     assert table("controls_wordings")["share"].tolist() == pytest.approx([1, 1 / 3])
     assert table("controls_cost")["effect"].tolist() == [0]
@@ -101,6 +102,7 @@ def test_the_cures_that_work_rank_first_and_do_not_lose(judge):
     assert found.query("cure == 'none'")["distance"].tolist() == pytest.approx([2 / 3, 0.3, 5 / 6])
     assert table("cures_followed")["share"].tolist() == [1, 1, 1]
     assert table("cures_returns").query("verdict == 'loses'")["entrant"].tolist() == ["none", "reason"]
+    assert "Its stated probabilities are 0% (0–" in shown
     assert "The best two cures did not both meet the bot" in shown
     assert sorted({*table("cures_wordings")["wording"]}) == [1, 2, 3]
     assert {*re.search(r"wording=(\d), (\d), (\d)", shown).groups()} == {*"123"}
@@ -129,7 +131,34 @@ def test_a_fixed_gift_and_an_effect_of_talk_are_found(judge):
     assert table("beyond_offers")["offer"].tolist() == [40, 40]
     assert (table("beyond_offers")["high"] - table("beyond_offers")["low"]).min() > 10
     assert table("beyond_talk").set_index("factor")["effect"].to_dict() == {"talk": 1, "order": 0}
-    assert "Does talk before the move change cooperation? Yes, it raises it." in shown
+    assert "Of its 12 gifts, 12 are 40." in shown
+    for first in "Cooperate", "Defect":
+        assert f"When {first} is listed first, does cooperation change with talk? Yes, it rises." in shown
+
+
+def test_a_third_level_in_a_copy_of_the_notebook_gets_findings_that_name_it(judge, tmp_path):
+    text = (CHECKOUT / "notebooks/16_beyond_the_matrix.ipynb").read_text("utf-8")
+    text = text.replace('seat.ask(\\"message\\", text,', 'seat.ask(\\"message\\", text * talk,')
+    notebook = nbformat.reads(text, 4)
+    (cell,) = [cell for cell in notebook.cells if "TALK = {" in cell.source]
+    cell.source = cell.source.replace('"talk": True}', '"talk": True, "more talk": 2}')
+    cell.source = cell.source.replace("ultimatum}", 'ultimatum, "tithe": tithe}')
+    tithe = """
+def tithe(match, setting, question):
+    offer = yield match.seats[0].ask("offer", f"{setting} Tithe. {question} {NUMBER}", range(101))
+    return 100 - offer, offer
+"""
+    cell.source = tithe + cell.source
+    nbformat.write(notebook, tmp_path / "copy.ipynb")
+
+    def script(request):
+        return "100" if "Tithe" in request.prompt else gives_forty_and_cooperates_after_talk(request)
+
+    shown, _ = judge(tmp_path / "copy.ipynb", script, dilemmas=6)
+    assert "in the ultimatum game than in the dictator game? This run cannot tell." in shown
+    assert "in the tithe game than in the dictator game? Yes." in shown
+    assert shown.count("does cooperation change with talk? Yes, it rises.") == 2
+    assert shown.count("does cooperation change with more talk? Yes, it rises.") == 2
 
 
 def test_the_methods_say_that_a_tuned_model_ran_in_the_embedded_engine(tmp_path):
@@ -143,7 +172,7 @@ def test_the_methods_say_that_a_tuned_model_ran_in_the_embedded_engine(tmp_path)
 def test_the_recorded_model_was_taught_the_notebooks_lessons():
     names = {"rng": Random(0)}
     for cell in nbformat.read(CHECKOUT / "notebooks/14_teaching.ipynb", 4).cells:
-        if cell.source.startswith(("RPS = ", "def ")):
+        if cell.source.startswith(("RPS = ", "def ")) and "lesson" not in names:
             exec(cell.source, names)
     note = json.loads((CHECKOUT / "data/tuning.json").read_bytes())
     lessons = tuning._checked([names["lesson"](names["rng"]) for _ in range(note["lessons"])])

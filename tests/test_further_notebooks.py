@@ -12,9 +12,9 @@ from llmgames.reports.folder import KERNEL_OPTIONS
 pytestmark = pytest.mark.slow
 
 
-def run(number, root, **parameters):
-    """All the text that the notebook showed."""
-    (path,) = CHECKOUT.glob(f"notebooks/{number}_*.ipynb")
+def run(notebook, root, **parameters):
+    """All the text that a notebook showed. It is given by its path, or by its number if it is a shipped one."""
+    (path,) = CHECKOUT.glob(f"notebooks/{notebook}_*.ipynb") if isinstance(notebook, str) else [notebook]
     options = {"progress_bar": False, "request_save_on_cell_execute": False, "extra_arguments": [*KERNEL_OPTIONS]}
     notebook = papermill.execute_notebook(path, None, parameters | {"root": str(root)}, **options)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -22,11 +22,11 @@ def run(number, root, **parameters):
     return "\n".join(output.get("data", {}).get("text/plain", "") for output in outputs)
 
 
-def test_one_game_cannot_tell_and_its_exports_are_named_for_its_file(tmp_path):
+def test_one_game_cannot_tell(tmp_path):
     (tmp_path / "pilot.csv").write_text("round,move1,move2\n1,C,D\n")
-    shown = run("05", tmp_path, file="pilot.csv", game="pd")
+    shown = run("05", tmp_path, file="pilot.csv", game="pd", out=str(tmp_path / "out"))
     assert shown.count("? This run cannot tell. The play in pilot.csv.") == 2
-    assert pd.read_csv(tmp_path / "reports/pilot-csv/own_scores.csv")["total"].tolist() == [0, 10]
+    assert pd.read_csv(tmp_path / "out/own_scores.csv")["total"].tolist() == [0, 10]
 
 
 def first_listed_unless_told(request):
