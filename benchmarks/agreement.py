@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import llmgames as lg
-from llmgames.models.engine import engine_for
+from llmgames.models.local.engine import engine_for
 
 CHECKOUT = Path(__file__).parents[1]
 # An experiment costs about as much as reading its longest prompt, so the default is one of each kind.
@@ -26,7 +26,9 @@ def stored_and_fresh(reply):
     if not engine.same_weights(reply["served_model"]):
         sys.exit(f"The recording is of {reply['served_model']}, and this is {engine.served_model}.")
     messages = lg.rebuild_prompt(reply, CHECKOUT, messages=True)
-    answer = engine._call("/v1/chat/completions", {"messages": messages, **json.loads(reply["settings"])}, timeout=None)
+    body = {"messages": messages, **json.loads(reply["settings"])}
+    with engine.slot(int(reply["prompt_tokens"]) + 256):
+        answer = engine._call("/v1/chat/completions", body, timeout=None)
     candidates = answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
     labels = [design.get("labels", {}).get(move, move) for move in design["game"]["moves"]]
     fresh = [(each["token"], each["logprob"]) for each in candidates]
@@ -57,7 +59,6 @@ def main(model, size, experiments):
     shuffled = replies.sample(frac=1, random_state=0)
     turns = shuffled.groupby("key").cumcount().to_numpy().argsort(kind="stable")
     sample = shuffled.iloc[turns[:size]].sort_values(["key", "match", "round"])
-    engine_for(model, "Q8_0").make_room(int(sample["prompt_tokens"].max()) + 256)
     late = np.where(sample["round"] > EARLY_ROUNDS, f" after round {EARLY_ROUNDS}", "")
     parts = sample.groupby(["key", sample["experiment"] + late], sort=False)
     changes = np.concatenate([compare(name, part) for (_, name), part in parts])

@@ -15,9 +15,8 @@ import pandas as pd
 
 import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
-from llmgames.models import dates
-from llmgames.models.convert import convert
-from llmgames.models.engine import engine_for
+from llmgames.models.local.convert import convert
+from llmgames.models.local.engine import DATE, engine_for
 
 try:
     import torch
@@ -48,7 +47,7 @@ def convert_afresh(folder):
 
 def their_tokens(tokenizer, text):
     with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
-        clock.now.return_value = date.fromisoformat(dates.DATE)
+        clock.now.return_value = date.fromisoformat(DATE)
         chat = tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)
     return chat["input_ids"]
 

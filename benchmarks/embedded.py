@@ -7,8 +7,8 @@ import xllamacpp
 from langchain_openai import ChatOpenAI
 
 import llmgames as lg
-from llmgames.models import weights
-from llmgames.models.engine import engine_for
+from llmgames.models.local import weights
+from llmgames.models.local.engine import engine_for
 from speed import report, seconds
 
 MODEL = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")

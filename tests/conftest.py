@@ -26,4 +26,3 @@ def no_outside_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         monkeypatch.delenv(name)
     monkeypatch.delenv("LLMGAMES_REFERENCE_ONLY", raising=False)
-    monkeypatch.delenv("LLMGAMES_ACCOUNT", raising=False)

@@ -9,7 +9,8 @@ import threading
 from tqdm import tqdm
 
 IMPORTS = [
-    *(f"llmgames.{name}" for name in ("playing.runner", "models.client", "reports.folder", "reports.pages")),
+    *(f"llmgames.{name}" for name in ("playing.runner", "models.server", "reports.study")),
+    "langchain_openai",
     "papermill",
     "IPython.core.interactiveshell",
 ]

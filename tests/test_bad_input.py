@@ -3,7 +3,7 @@
 import pytest
 
 import llmgames as lg
-from llmgames.models.kinds import backend_for
+from llmgames.models.client import client_for
 
 MODEL = lg.Model("m", "http://127.0.0.1:9/v1")
 
@@ -104,4 +104,4 @@ def test_a_missing_key_is_named_before_another_model_is_paid(server, tmp_path):
         lg.play("rps", [server.model(), server.model(api_key_env="NO_SUCH_KEY")], prompt="P1", root=tmp_path)
     assert server.count == 0
     with pytest.raises(lg.StudyError, match="OPENAI_API_KEY is not set"):
-        backend_for(lg.Model("gpt-4o-mini")).check()
+        client_for(lg.Model("gpt-4o-mini")).check()

@@ -1,9 +1,11 @@
 """Python objects as models."""
 
 import json
+import linecache
 import sys
 import threading
 
+import pyarrow.parquet as pq
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
@@ -103,7 +105,7 @@ def test_a_models_settings_are_kept_without_secrets_and_others_are_refused(serve
 
     same = langchain(server, temperature=0.5, max_tokens=9)
     for other in (langchain(server, temperature=0.7, max_tokens=9), same.bind(temperature=0.7)):
-        for changes in ({}, {"offline": True}, {"matches": 2}, {"prompt": "P2"}):
+        for changes in ({}, {"offline": True}, {"matches": 2}):
             with pytest.raises(lg.StudyError, match="temperature was 0.5, and is 0.7"):
                 play(other, tmp_path, **changes)
     play(same, tmp_path, matches=2)
@@ -224,7 +226,10 @@ class Agent:
 
 
 def defined(source, expression):
-    exec(source, variables := {"RunnableLambda": RunnableLambda})
+    """As in a notebook, whose cells have source and no file."""
+    name = f"<cell {len(linecache.cache)}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), variables := {"RunnableLambda": RunnableLambda})
     return eval(expression, variables)
 
 
@@ -236,6 +241,23 @@ def test_an_edited_function_is_refused_and_a_commented_one_is_not(tmp_path, chat
     for edit in [('WORD = "Paper"', 'WORD = "Rock"'), ("upper", "lower"), (" in {", " not in {"), ('x=""', 'x="."')]:
         with pytest.raises(lg.StudyError, match="its code was edited.*another name"):
             play(defined(AGENT.replace(*edit), chat), tmp_path)
+
+
+def test_a_signature_that_an_earlier_release_stored_is_accepted(tmp_path):
+    play(defined(AGENT, "agent"), tmp_path)
+    (file,) = tmp_path.rglob("*.parquet")
+    old = {"signature": {"chosen": [], "code in Python 3.11": "0123456789abcdef", "prompt": "fedcba9876543210"}}
+    table = pq.read_table(file)
+    pq.write_table(table.set_column(table.column_names.index("settings"), "settings", [[json.dumps(old)]]), file)
+    assert len(play(defined(AGENT, "agent"), tmp_path, matches=2)) == 4
+
+
+def test_two_lambdas_on_one_line_are_two_bots(tmp_path):
+    bots = [lambda past, rng: "R" if len(past) < 1 else "P", lambda past, rng: "R" if len(past) > 1 else "P"]
+    moves = lg.play_all(
+        [lg.Experiment("rps", [bot, "cycle"], rounds=2, seed=n) for n, bot in enumerate(bots)], tmp_path
+    )
+    assert moves.query("seat == 1")["player_id"].nunique() == 2
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)

@@ -3,14 +3,16 @@
 import sys
 import threading
 from collections import defaultdict
+from datetime import UTC, datetime
 
 import pytest
 from filelock import FileLock
 
 import llmgames as lg
 import processes
+from llmgames.playing import command
 from llmgames.playing.ledger import Ledger
-from server import Raw, answer, failure, in_turn, refusing
+from server import Raw, answer, failure, in_turn
 
 CENT_A_REPLY = {"input": 0, "output": 10_000}
 
@@ -193,16 +195,17 @@ def test_a_ledger_edited_by_hand_is_named_before_any_request(server, tmp_path, e
 
 @pytest.mark.slow
 def test_a_ledger_cut_anywhere_by_a_crash_still_counts_its_whole_lines(server, tmp_path):
-    server.script = refusing("seed")  # so that one line holds a whole reply
+    server.script = lambda request: answer(request, "R", "length" if request.number else "stop")
     model, ledger = server.model(price=CENT_A_REPLY), tmp_path / "data/responses/_ledger.jsonl"
-    lg.play_all(design(model), tmp_path)
+    with pytest.raises(lg.StudyError, match="kept in the ledger"):  # so that one line holds a whole reply
+        lg.play_all(design(model), tmp_path)
     whole = ledger.read_bytes()
     for size in range(len(whole)):
         ledger.write_bytes(whole[:size] + b"\n")
         assert Ledger(tmp_path, 1, []).spent() == pytest.approx(0.01 * whole[: size + 1].count(b"}\n"))
 
 
-def test_no_probe_is_sent_while_the_ledger_cannot_be_written(server, tmp_path):
+def test_nothing_is_sent_while_the_ledger_cannot_be_written(server, tmp_path):
     (tmp_path / "data/responses/_ledger.jsonl").mkdir(parents=True)
     with pytest.raises(lg.StudyError, match="Cannot write .*_ledger.jsonl"):
         lg.play_all(design(server.model(), rounds=200), tmp_path)
@@ -340,3 +343,73 @@ def test_replies_at_another_effort_do_not_set_the_estimate(server, tmp_path, pil
     assert lg.estimate(whole, tmp_path)["dollars"].tolist()[-2:] == pytest.approx([0.0004, 1.2])
     with pytest.raises(lg.StudyError, match="needs a budget"):
         lg.play_all(whole, tmp_path)
+
+
+@pytest.mark.parametrize("priced", [True, False])
+def test_a_dear_ask_after_a_cheap_one_overshoots_by_one_reply_and_is_reported_truly(server, tmp_path, priced):
+    def cheap_then_dear(match):
+        (seat,) = match.seats
+        yield seat.ask("move", "Choose R, P or S.", "rps")
+        yield seat.ask("essay", "Explain at length.", str)
+
+    def script(request):
+        tokens = 30_000 if "Explain" in request.prompt else 1
+        return answer(request, "R", usage={"completion_tokens": tokens, "cost": None if priced else tokens / 1e6})
+
+    server.script, server.latency = script, 0.02
+    model = server.model(price={"input": 0, "output": 1} if priced else None)
+    with pytest.raises(lg.StudyError, match=r"of its \$0.25 budget") as error:
+        lg.play(cheap_then_dear, [model], matches=100, root=tmp_path, budget=0.25)
+    spent = lg.responses(tmp_path)["cost"].sum()
+    assert 0.25 <= spent <= 0.25 + 0.03
+    assert f"spent ${spent:.4f}" in str(error.value)
+
+
+def test_a_dear_experiment_after_a_cheap_one_keeps_the_budget_too(server, tmp_path):
+    server.latency = 0.02
+    server.script = lambda r: answer(r, "R", usage={"completion_tokens": 5000 if "Think" in r.prompt else 1})
+    model = server.model(price={"input": 0, "output": 10})
+    cells = [lg.Experiment("rps", [model, "cycle"], prompt, matches=60) for prompt in ("P1", "Think, then R, P or S.")]
+    with pytest.raises(lg.StudyError, match="budget"):
+        lg.play_all(cells, tmp_path, budget=0.25)
+    assert lg.responses(tmp_path)["cost"].sum() <= 0.25 + 0.05
+
+
+def test_asks_of_many_names_in_one_round_go_together(server, tmp_path):
+    def survey(match):
+        yield [seat.ask(f"item_{seat.number}", "Choose R, P or S.", "rps") for seat in match.seats]
+
+    together = threading.Barrier(11)
+    server.script = lambda request: (request.number and together.wait(30), "R")[1]
+    lg.play(survey, [server.model(price={"input": 1, "output": 5})] * 12, root=tmp_path)
+    assert server.most_in_flight == 11
+
+
+def test_a_command_with_no_budget_spends_a_dollar_in_all(server, tmp_path, monkeypatch):
+    server.script = lambda request: answer(request, "R", usage={"cost": 0.3})
+    model = server.model(price={"input": 1, "output": 1})
+    monkeypatch.setattr(command, "current", command.Command(run="first"))
+    lg.play_all(design(model), tmp_path)
+    with pytest.raises(lg.StudyError, match=r"has cost \$1.20"):
+        lg.play_all(design(model, seed=1, matches=3), tmp_path, concurrency=1)
+    monkeypatch.setattr(command, "current", command.Command(run="second"))
+    lg.play_all(design(model, seed=2), tmp_path)
+    assert server.count == 6
+
+
+def test_a_reply_costs_the_price_of_its_hour(server, tmp_path, monkeypatch):
+    import genai_prices
+
+    class Clock(datetime):
+        now = classmethod(lambda cls, zone: moment)
+
+    monkeypatch.setattr("llmgames.models.client.datetime", Clock)
+    server.script = lambda request: answer(request, "R", usage={"prompt_tokens": 200, "completion_tokens": 10})
+    usage, costs = genai_prices.Usage(input_tokens=200, output_tokens=10), set()
+    for hour in (2, 20):
+        moment = datetime(2026, 12, 1, hour, tzinfo=UTC)
+        lg.play_all(cells := design(server.model("deepseek-reasoner"), seed=hour), tmp_path)
+        listed = genai_prices.calc_price(usage, "deepseek-reasoner", genai_request_timestamp=moment).total_price
+        assert lg.responses(tmp_path, cells)["cost"].tolist() == pytest.approx([float(listed)] * 2)
+        costs.add(listed)
+    assert len(costs) == 2

@@ -8,8 +8,8 @@ from email.utils import formatdate
 import pytest
 
 import llmgames as lg
+from llmgames.models.client import client_for
 from llmgames.models.failures import diagnose
-from llmgames.models.kinds import backend_for
 from server import DROP, Raw, Server, answer, failure, in_turn, seeded_move, tokens
 
 KEY = "sk-made-up-0123456789"
@@ -34,6 +34,9 @@ def play(model, root, **changes):
         Raw(200, ""),
         Raw(200, {"choices": [{"message": {"content": "R"}, "finish_reason": "error"}]}),
         Raw(200, {"choices": [{"message": {"content": None}}]}),
+        Raw(200, {"choices": [{"message": {"content": "R"}, "finish_reason": "network_error"}]}),
+        failure(429, "Allocated quota exceeded, see error-code#token-limit", type="insufficient_quota"),
+        failure(500, "Context size has been exceeded."),
     ],
 )
 def test_a_passing_failure_is_tried_again_and_is_no_answer(server, tmp_path, fault):
@@ -55,9 +58,9 @@ def test_retry_after_is_honoured(server, tmp_path):
     server.script = in_turn(failure(429, headers={"retry-after": "1"}), "P")
     play(server.model(), tmp_path)
     assert server.requests[1].time - server.requests[0].time >= 1
-    assert 50 < diagnose(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, "").wait <= 60
-    assert diagnose(429, {"retry-after-ms": "250", "retry-after": "1"}, "").wait == 0.25
-    assert diagnose(429, {"retry-after": "soon"}, "").wait == 0
+    assert 50 < diagnose(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, "", [], {}).wait <= 60
+    assert diagnose(429, {"retry-after-ms": "250", "retry-after": "1"}, "", [], {}).wait == 0.25
+    assert diagnose(429, {"retry-after": "soon"}, "", [], {}).wait == 0
 
 
 def test_under_a_rate_limit_play_slows_down_and_finishes(server, tmp_path):
@@ -82,7 +85,6 @@ def test_under_a_rate_limit_play_slows_down_and_finishes(server, tmp_path):
         ),
         (failure(400, code="context_length_exceeded"), "context.*compact"),
         (failure(400, type="exceed_context_size_error"), "context.*compact"),
-        (failure(400, code="content_filter"), "content filter"),
         (Raw(307, "", {"location": "/elsewhere"}), "redirects"),
     ],
 )
@@ -163,15 +165,6 @@ def test_no_move_comes_from_a_prompt_that_the_server_cut_even_on_resuming(server
     assert 500 < lg.responses(tmp_path)["prompt_tokens"].max() < 600
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("context", "most_requests"), [(2048, 1), (8192, 7)])
-def test_a_probe_finds_a_context_that_is_silently_too_small(server, tmp_path, context, most_requests):
-    server.script = cutting_at(context)
-    with pytest.raises(lg.StudyError, match="silently cuts"):
-        play(server.model(), tmp_path, rounds=300)
-    assert server.count <= most_requests
-
-
 def test_a_cut_is_found_while_a_window_of_history_fills(server, tmp_path):
     server.script = cutting_at(600)
     with pytest.raises(lg.StudyError, match="silently cuts"):
@@ -192,21 +185,36 @@ def test_replies_from_a_response_cache_are_pointed_out(server, tmp_path, capsys)
     assert "4 replies repeat another's id" in capsys.readouterr().err
 
 
-def test_a_probe_finds_a_context_that_refuses(server, tmp_path):
-    server.script = lambda r: failure(400, code="context_length_exceeded") if tokens(r.prompt) > 32_000 else "R"
-    with pytest.raises(lg.StudyError, match="trial of round 1000.*context"):
-        play(server.model(), tmp_path, rounds=1000)
-    assert server.count == 1
+def test_a_long_match_that_fits_takes_one_request_a_draw(server, tmp_path):
+    play(server.model(), tmp_path, rounds=120)
+    assert server.count == 120
 
 
-@pytest.mark.slow
-def test_a_probe_is_no_move_and_is_not_repeated_on_resuming(server, tmp_path):
-    server.script = lambda request: failure(402) if request.number == 20 else "R"
-    with pytest.raises(lg.StudyError):
-        play(server.model(), tmp_path, rounds=100)
-    play(server.model(), tmp_path, rounds=100)
-    assert server.requests[0].prompt.count("'round'") == 99
-    assert (server.count, len(lg.responses(tmp_path))) == (1 + 1 + 100, 100)
+@pytest.mark.parametrize("context", range(590, 640, 7))
+def test_no_prompt_that_lost_more_than_a_few_tokens_is_used(server, tmp_path, context):
+    server.script = cutting_at(context)
+    with pytest.raises(lg.StudyError, match="silently cuts"):
+        play(server.model(), tmp_path, rounds=30)
+    last_used = server.requests[len(lg.responses(tmp_path)) - 1]
+    assert tokens(last_used.prompt) <= context + 5
+
+
+def test_a_conversation_whose_start_the_server_drops_is_not_used(server, tmp_path):
+    def chat(match):
+        text = " ".join(match.rng.choice(["some", "further", "news"]) for _ in range(match.rng.randrange(30, 60)))
+        yield match.seats[0].ask("move", f"{text}. R, P or S?", "rps")
+
+    def script(request):
+        sizes = [tokens(message["content"]) + 4 for message in request.body["messages"]]
+        while sum(sizes) > 500 and len(sizes) > 1:
+            sizes.pop(0)
+        return answer(request, "R", usage={"prompt_tokens": min(500, sum(sizes))})
+
+    server.script = script
+    with pytest.raises(lg.StudyError, match="silently cuts"):
+        lg.play(chat, [server.model()], rounds=30, root=tmp_path)
+    last_used = server.requests[len(lg.responses(tmp_path)) - 1]
+    assert sum(tokens(message["content"]) + 4 for message in last_used.body["messages"]) <= 500
 
 
 def test_nothing_of_openais_reaches_another_endpoint(server, tmp_path, monkeypatch):
@@ -220,11 +228,11 @@ def test_nothing_of_openais_reaches_another_endpoint(server, tmp_path, monkeypat
 
 def test_openai_base_url_does_not_redirect_the_key(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert backend_for(lg.Model("gpt-4o-mini")).secrets() == {"authorization": f"Bearer {KEY}"}
-    assert backend_for(lg.Model("gpt-4o-mini", "https://api.openai.com.example.org/v1")).secrets() == {}
+    assert client_for(lg.Model("gpt-4o-mini")).secrets() == {"authorization": f"Bearer {KEY}"}
+    assert client_for(lg.Model("gpt-4o-mini", "https://api.openai.com.example.org/v1")).secrets() == {}
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     with pytest.raises(lg.StudyError, match="OPENAI_BASE_URL is set"):
-        backend_for(lg.Model("gpt-4o-mini")).check()
+        client_for(lg.Model("gpt-4o-mini")).check()
 
 
 def test_each_key_goes_to_its_own_endpoint_and_into_no_message(server, tmp_path, monkeypatch):
@@ -273,7 +281,7 @@ def test_many_models_share_a_servers_connections_and_keep_their_own_keys(server,
     monkeypatch.setenv("MY_KEY", KEY)
     models = [server.model(f"m{n}", api_key_env="MY_KEY" if n % 2 else None) for n in range(40)]
     lg.play_all([lg.Experiment("rps", [model, "cycle"], "P1") for model in models], tmp_path, concurrency=4)
-    assert server.connections <= 4
+    assert server.connections <= 2 * 4  # a client for each key
     keyed = {request.body["model"]: "authorization" in request.headers for request in server.requests}
     assert keyed == {f"m{n}": bool(n % 2) for n in range(40)}
 

@@ -14,7 +14,7 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.models import tuning
+from llmgames.models.local import tuning
 from llmgames.reports import methods
 from test_further_notebooks import run
 

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.models.engine import engine_for
+from llmgames.models.local.engine import engine_for
 from tiny import tiny_files, write
 
 PAGES = {path.stem: path.read_text("utf-8") for path in CHECKOUT.glob("docs/how-to/*.md")}

@@ -115,34 +115,3 @@ def test_a_file_saved_again_by_pandas_still_replays(server, tmp_path):
 
 
 TEXT = "We are about to play a game of Rock Paper Scissors. Choose R, P or S, and say nothing else at all, please."
-
-
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        ({"extra_body": {"top_k": 0.0}}, 'only in extra_body: {"top_k": 0.0} here, {"top_k": 0} there.'),
-        ({"max_tokens": 5}, "only in max_tokens: 5 here, unset there."),
-        ({"name": "1.1"}, 'only in model: "1.1" here, "1.10" there.'),
-        ({"prompt": TEXT.replace("Choose ", "Choose  ")}, "Scissors. Choose  R, P"),
-        ({"seed": 1}, "only in seed: 1 here, 0 there."),
-        ({"seed": 1, "max_tokens": 5}, None),
-        ({"rounds": 4}, None),
-    ],
-)
-def test_a_single_difference_from_a_stored_experiment_is_said_before_paying(server, tmp_path, capsys, change, said):
-    def run(prompt=TEXT, seed=0, rounds=3, **model):
-        players = [server.model(**{"name": "1.10", "extra_body": {"top_k": 0}} | model)] * 2
-        play(server, tmp_path, players=players, prompt=prompt, seed=seed, rounds=rounds)
-
-    run()
-    before_paying = []
-    server.script = lambda request: before_paying.append(capsys.readouterr().err) or "R"
-    run(**change)
-    assert (said in before_paying[0]) if said else "differs" not in "".join(before_paying)
-
-
-def test_the_cells_of_one_design_are_no_near_misses(server, tmp_path, capsys):
-    design = [lg.Experiment("rps", [server.model()] * 2, prompt) for prompt in ("P1", "P2")]
-    lg.play_all(design[:1], tmp_path)
-    lg.play_all(design, tmp_path)
-    assert "differs" not in capsys.readouterr().err

@@ -16,7 +16,7 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.models import weights
+from llmgames.models.local import weights
 from llmgames.reports import methods
 
 pytestmark = pytest.mark.slow
@@ -67,6 +67,15 @@ def match(model, root, **changes):
     return lg.play("rps", [model, "cycle"], **{"prompt": "P1", "rounds": 3, "root": root} | changes)
 
 
+def check_a_function_game(model, root):
+    def lead_and_follow(match):
+        first, second = match.seats
+        led = yield first.ask("move", "Lead with R, P or S.", "rps")
+        yield second.ask("move", f"They led {led}. Answer with R, P or S.", "rps")
+
+    assert lg.play(lead_and_follow, [model] * 2, rounds=2, root=root)["move"].notna().all()
+
+
 def check_replay(model, root, moves):
     replies = lg.responses(root)
     assert replies["move"].notna().any()
@@ -80,8 +89,9 @@ def test_llama_cpp(port, tmp_path):
     (serve,), model = recipe("llama.cpp", port, tmp_path)
     with serving(serve, tmp_path, f"http://127.0.0.1:{port}/health"):
         moves = match(model, tmp_path)
-        with pytest.raises(lg.StudyError, match="trial of round 1000.*does not fit the model's context"):
-            match(model, tmp_path, rounds=1000)
+        with pytest.raises(lg.StudyError, match="does not fit the model's context"):
+            match(model, tmp_path, prompt="Choose R, P or S. " * 2000)
+        check_a_function_game(model, tmp_path / "function")
     check_replay(model, tmp_path, moves)
 
 
@@ -103,6 +113,7 @@ def test_ollama(port, tmp_path):
         for line in setup:
             shell(line)
         moves = match(model, tmp_path)
+        check_a_function_game(model, tmp_path / "function")
         assert "Left at the server's defaults: top_k, min_p" in methods.paragraph(lg.responses(tmp_path))
         with pytest.raises(lg.StudyError, match="does not know this model"):
             match(lg.Model("absent", model.base_url), tmp_path)

@@ -112,9 +112,10 @@ def test_a_model_goes_on_with_the_samplers_of_a_finished_experiment_in_all_of_it
     design = [old, cell(server.model(temperature=0.5)), cell(server.model(), prompt="P2"), cell(server.model("other"))]
     lg.play_all(design, tmp_path)
     assert [["min_p" in settings for settings in stored(tmp_path, [e])] for e in design] == [[False]] * 3 + [[True]]
-    for said in (capsys.readouterr().err, reported(design, tmp_path)[1]):
+    notice = capsys.readouterr().err
+    assert "new seed or sample" in notice
+    for said in (notice, reported(design, tmp_path)[1]):
         assert "scripted is played as its stored replies were: with the server's own top_k" in said
-        assert "new seed or sample" in said
 
     lg.play_all([fresh := replace(old, seed=1)], tmp_path)
     assert "min_p" in server.requests[-1].body
@@ -191,6 +192,28 @@ def test_a_value_that_the_service_honours_is_played(server, tmp_path, name, sett
     named = lg.Model(name, temperature=0.5, **settings)
     lg.play_all([cell(replace(named, base_url=server.url, endpoint=named.base_url))], tmp_path)
     assert (server.requests[0].body["model"], server.requests[0].body["temperature"]) == (name.partition(":")[2], 0.5)
+
+
+def test_an_effort_that_anthropics_route_ignores_is_refused_and_a_gateways_is_played(server, tmp_path):
+    def at(endpoint):
+        return [cell(server.model("claude-haiku-4-5", endpoint=endpoint, extra_body={"reasoning_effort": "high"}))]
+
+    with pytest.raises(lg.StudyError, match="would not play with reasoning_effort"):
+        lg.play_all(at("https://api.anthropic.com/v1"), tmp_path)
+    assert server.count == 0
+    lg.play_all(at("https://openrouter.ai/api/v1"), tmp_path)
+    assert server.requests[0].body["reasoning_effort"] == "high"
+
+
+def test_a_reading_has_no_top_p(server, tmp_path):
+    def mistral(request):
+        if request.body["temperature"] == 0 and request.body.get("top_p", 1) != 1:
+            return failure(400, "top_p must be 1 when using greedy sampling.")
+        return PROSE if len(request.body["messages"]) == 1 else "P"
+
+    server.script = mistral
+    assert lg.play_all([cell(server.model(top_p=0.9))], tmp_path)["move"][0] == "P"
+    assert [request.body.get("top_p") for request in server.requests] == [0.9, None]
 
 
 @pytest.mark.parametrize("name", ["ollama:llama3.2", "ollama:mistral:7b", "groq:a/b", "gpt-4o", "local:a/b:Q8_0"])
@@ -299,7 +322,7 @@ def test_the_embedded_model_has_its_published_precision_unless_the_name_rounds_i
 
 @pytest.mark.slow
 def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their_design(tiny, tmp_path, capsys):
-    from llmgames.models.manner import manner_of
+    from llmgames.models.model import variant_of
 
     lg.play_all([old := cell(lg.Model(tiny))], tmp_path)
     as_released(tmp_path, lambda name: name not in ("precision", "gpu"))
@@ -311,7 +334,7 @@ def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their
     assert "rounded to Q8_0" in notes
 
     lg.play_all([fresh := replace(old, seed=1)], tmp_path)
-    manners = [manner_of(e.players[0].identity, stored(tmp_path, [e])[0]) for e in [*design, fresh]]
+    manners = [variant_of(e.players[0].identity, stored(tmp_path, [e])[0]) for e in [*design, fresh]]
     assert manners == [{"precision": "Q8_0"}] * 2 + [{"precision": "F32"}]
 
 

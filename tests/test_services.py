@@ -6,8 +6,8 @@ import random
 import pytest
 
 import llmgames as lg
-from llmgames.models import wire
-from llmgames.models.kinds import backend_for
+from llmgames.models import completions
+from llmgames.models.client import client_for
 from llmgames.models.services import NEUTRAL
 from server import Raw, answer, failure, in_turn, refusing, seeded_move, tokens
 
@@ -51,10 +51,10 @@ def test_a_prefix_is_the_long_form_and_takes_only_its_own_key(prefix, monkeypatc
     url, variable = HOSTED[prefix]
     short, long = design(lg.Model(f"{prefix}:a/b:c"))[0], design(lg.Model("a/b:c", url, api_key_env=variable))[0]
     assert (short.key, short.file_stem) == (long.key, long.file_stem)
-    assert backend_for(short.players[0]).secrets() == {"authorization": f"Bearer value-of-{variable}"}
+    assert client_for(short.players[0]).secrets() == {"authorization": f"Bearer value-of-{variable}"}
     for lookalike in (url.replace("https", "http"), url.replace("://", "://not"), "https://example.org/v1"):
-        assert backend_for(lg.Model(f"{prefix}:a", lookalike)).secrets() == {}
-    assert backend_for(lg.Model("ollama:a")).secrets() == {}
+        assert client_for(lg.Model(f"{prefix}:a", lookalike)).secrets() == {}
+    assert client_for(lg.Model("ollama:a")).secrets() == {}
 
 
 def test_a_prefix_is_part_of_the_name_where_a_server_is_named(server, tmp_path):
@@ -63,7 +63,7 @@ def test_a_prefix_is_part_of_the_name_where_a_server_is_named(server, tmp_path):
     lg.play_all(design(lg.Model("mistral:7b", endpoint="lab")), tmp_path, offline=True)
     for unclear in (lg.Model("mistral:7b", endpoint="lab"), lg.Model("antropic:claude")):
         with pytest.raises(lg.StudyError, match="unclear who serves.*anthropic:"):
-            backend_for(unclear).check()
+            client_for(unclear).check()
 
 
 def test_headers_come_from_the_environment_and_reach_no_file_or_message(server, tmp_path, monkeypatch):
@@ -92,19 +92,18 @@ def test_headers_come_from_the_environment_and_reach_no_file_or_message(server, 
         (refusing("seed", "temperature", "top_p"), ["top_p", "temperature", "seed"]),
     ],
 )
-def test_a_refused_default_is_dropped_once_for_the_whole_study(server, tmp_path, capsys, script, dropped):
+def test_a_refused_default_is_dropped_and_stays_so_for_its_design(server, tmp_path, capsys, script, dropped):
     server.script = script
-    for experiments in (design(server.model()), design(server.model(), matches=15), design(server.model(), seed=1)):
+    for experiments in (design(server.model()), design(server.model(), matches=15)):
         assert lg.play_all(experiments, tmp_path)["move"].notna().all()
-    assert server.count == 50 + len(dropped)
+    assert server.count == 30 + len(dropped)
     assert capsys.readouterr().err.count("refused our default") == 1
     for settings in lg.responses(tmp_path)["settings"].map(json.loads):
         assert settings.keys() - NEUTRAL.keys() == {"temperature", "top_p", "seed"} - set(dropped)
-        assert wire.dropped(server.model().identity, settings) == dropped
+        assert completions.refused_fields(server.model().identity, settings) == dropped
 
-    (tmp_path / "data/responses/_ledger.jsonl").unlink()  # the stored replies tell too
-    lg.play_all(design(server.model(), matches=16), tmp_path)
-    assert server.count == 52 + len(dropped)
+    lg.play_all(design(server.model(), seed=1), tmp_path)  # another design learns it again, for nothing
+    assert server.count == 50 + 2 * len(dropped)
 
 
 @pytest.mark.parametrize("chosen", [{"top_p": 0.9}, {"extra_body": {"top_p": 1}}])
@@ -147,9 +146,6 @@ def test_each_models_first_request_goes_alone(server, tmp_path):
         (google("API key not valid. Please pass a valid API key."), "refused the key"),
         (failure(400, "Incorrect API key provided"), "refused the key"),
         (google("The input token count (9) exceeds the maximum number of tokens allowed (8)."), "does not fit"),
-        (failure(400, "Content Exists Risk"), "content filter"),
-        (failure(400, "Output blocked by content filtering policy"), "content filter"),
-        (failure(403, "This model requires moderation. Your input was flagged."), "content filter"),
         (failure(404, "No endpoints found that can handle the requested parameters."), "no provider.*require_param"),
         (failure(400, "Model Not Exist"), "does not know this model"),
         (failure(429, headers={"retry-after": "86400"}), "wait of 86,400 s"),

@@ -184,7 +184,7 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
 def test_a_large_sweep_at_an_unknown_price_is_asked_about_only_without_budgets(
     server, tmp_path, monkeypatch, line, asked
 ):
-    monkeypatch.setattr("llmgames.playing.consent._person_at_terminal", lambda: True)
+    monkeypatch.setattr("llmgames.playing.estimates._person_at_terminal", lambda: True)
     monkeypatch.setattr("sys.stdin", io.StringIO("no\n"))
     study = sweep_in(tmp_path, server, f'models = ["a"]\nseeds = {[*range(9)]}\n{line}')
     plans = [run.plan_all(cell.notebooks, cell.parameters, study) for cell in read_grid(study / "sweep.toml")]

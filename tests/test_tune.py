@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 import llmgames as lg
-from llmgames.models import tuning
+from llmgames.models.local import tuning
 from tiny import BYTE_LEVEL, tiny_files, write
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's threads spin on shared cores
@@ -79,7 +79,7 @@ def test_the_loss_is_that_of_each_whole_reply_read_alone(base):
     import torch
     import transformers
 
-    from llmgames.models import training
+    from llmgames.models.local import training
 
     folder = base.name.removeprefix("local:")
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)

@@ -12,7 +12,7 @@ import huggingface_hub
 import pytest
 
 import llmgames as lg
-from llmgames.models import convert, dates, engine, weights
+from llmgames.models.local import convert, engine, weights
 from tiny import BYTE_LEVEL, HEADS, TEMPLATE, WIDTH, Hub, tiny_files, write
 
 pytestmark = pytest.mark.slow
@@ -99,8 +99,9 @@ def prompts_on_two_dates(name):
             patch.setenv("TZ", zone)
             time.tzset()
             running = engine.Engine(name)
-            running.make_room(9000)
-            prompts.append(running._call("/apply-template", {"messages": [{"role": "user", "content": "?"}]})["prompt"])
+            with running.slot(9000):
+                templated = running._call("/apply-template", {"messages": [{"role": "user", "content": "?"}]})
+            prompts.append(templated["prompt"])
         time.tzset()
     return prompts
 
@@ -122,10 +123,10 @@ def test_a_gguf_files_prompt_is_the_same_on_two_dates(tmp_path, monkeypatch, wri
     as_gguf(tmp_path, template=writing + TEMPLATE)
     name = f"local:{tmp_path / 'tiny.gguf'}"
     assert prompts_on_two_dates(name) == [f"{written}<s>?<s>"] * 2
-    assert engine.Engine(name).kept["template_date"] == "2025-07-01"
+    assert engine.Engine(name).settings["template_date"] == "2025-07-01"
 
-    monkeypatch.setattr(dates, "fixed", str)
-    monkeypatch.setattr(dates, "VARIABLES", {})
+    monkeypatch.setattr(engine, "with_fixed_date", str)
+    monkeypatch.setattr(engine, "DATE_VARIABLES", {})
     assert len(set(prompts_on_two_dates(name))) == 2  # left alone, the template does see two dates
 
 

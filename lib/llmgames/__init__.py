@@ -9,7 +9,7 @@ _NAMES = {
     "Game": "games",
     "Number": "experiments.answers",
     "Model": "models.model",
-    "tune": "models.tuning",
+    "tune": "models.local.tuning",
     "Prompt": "experiments.prompts",
     "Experiment": "experiments.experiment",
     "cross": "experiments.design",

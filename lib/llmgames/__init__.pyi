@@ -9,8 +9,8 @@ from llmgames.experiments.experiment import Experiment as Experiment
 from llmgames.experiments.prompts import Prompt as Prompt
 from llmgames.experiments.replies import parse_move as parse_move
 from llmgames.games import Game as Game
+from llmgames.models.local.tuning import tune as tune
 from llmgames.models.model import Model as Model
-from llmgames.models.tuning import tune as tune
 from llmgames.playing.estimates import estimate as estimate
 from llmgames.playing.judge import judge as judge
 from llmgames.playing.runner import play as play

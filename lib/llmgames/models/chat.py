@@ -1,182 +1,158 @@
-"""A Python object as a model: a LangChain chat model or runnable, or a function of the messages."""
+"""The client for a Python object: a LangChain chat model or runnable, or a function of the messages."""
 
-import asyncio
 import inspect
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, cached_property, reduce
-from threading import Event, Thread
+from functools import cached_property
 from typing import Any
 
 from langchain_core.caches import BaseCache, InMemoryCache
-from langchain_core.callbacks import UsageMetadataCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.globals import get_llm_cache, set_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import add_usage
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase
 
 from llmgames.errors import StudyError
-from llmgames.models import wire
-from llmgames.models.backend import Backend, OnBilledFailure, Way
+from llmgames.models import completions, failures, services
+from llmgames.models.client import Client, Connections
 from llmgames.models.model import Model
-from llmgames.models.prices import Pricing
 from llmgames.models.question import Question, Row
-from llmgames.models.runnables import Description, for_reading
-from llmgames.models.services import check_honoured, without_secrets
+from llmgames.models.signature import Signature
 
-_ENDINGS = ("finish_reason", "stop_reason", "done_reason")
+# Where LangChain's classes say why a reply ended.
+_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 
 
-class Chat(Backend):
-    lesson = "its settings"
+class ChatClient(Client):
+    """Calls the object, and puts its reply in the chat-completions format, so that it is read as a server's is."""
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         chat = model.chat
         if isinstance(getattr(chat, "__self__", None), Runnable) and chat.__name__ in ("invoke", "ainvoke"):
             chat = chat.__self__
-        self._description = Description(chat)
-        self._runnable = chat if isinstance(chat, Runnable) else _as_runnable(getattr(chat, "invoke", chat))
-        lambdas = [part for part in self._description.parts if isinstance(part, RunnableLambda)]
+        self._signature = Signature(chat)
+        self._runnable = chat
+        if not isinstance(chat, Runnable):
+            function = getattr(chat, "invoke", chat)
+            self._runnable = RunnableLambda(lambda messages: self._awaited(function(messages)))
+        lambdas = [part for part in self._signature.parts if isinstance(part, RunnableLambda)]
         self._has_function = bool(lambdas) or self._runnable is not chat
         self._is_async = any(not hasattr(part, "func") for part in lambdas)
-        self.may_cut_prompts = self._description.bare  # only then are the counts those of our prompt
-        self._capped = any(chosen.keys() & wire.CAPS for chosen in self._description.chosen_anywhere())
+        self._capped = any(chosen.keys() & completions.CAPS for chosen in self._signature.chosen_anywhere())
+        self.may_cut_prompts = self._signature.is_bare  # only then are the counts those of our prompt
 
     @property
     def capped_by_user(self) -> bool:
         return self._capped
 
     @cached_property
-    def pricing(self) -> Pricing:
-        settings = self._description.settings
-        one_model = sum(isinstance(part, BaseLanguageModel) for part in self._description.parts) == 1
-        name = settings.get("model", self.model.name) if one_model else self.model.name
-        return Pricing(self.model.price, str(name), self.model.address, settings.get("service_tier"))
+    def pricing(self) -> services.Pricing:
+        settings = self._signature.settings
+        models = [part for part in self._signature.parts if isinstance(part, BaseLanguageModel)]
+        name = settings.get("model", self.model.name) if len(models) == 1 else self.model.name
+        return services.Pricing(self.model.price, str(name), self.model.address, settings.get("service_tier"))
 
-    def join(self, way: Way) -> None:
-        if self.model.chat is not None:  # two objects in one design may bear one name
-            self.resume(way.fields.setdefault("settings", self._description.settings))
-
-    def resume(self, settings: dict[str, Any]) -> None:
-        if self.model.chat is not None and (changes := self._description.changes_since(settings)):
+    def follow(self, played: Model, settings: dict[str, Any]) -> None:
+        if self.model.chat is not None and (changes := self._signature.changes_since(settings)):
             raise StudyError(
                 f"{self.model.name!r} already names a model with other settings: {'; '.join(changes)}. "
                 "One player must be one model. Restore them, or give this object another name."
             )
 
+    def require_same_player(self, namesake: Client) -> None:
+        if isinstance(namesake, ChatClient) and namesake.model.chat is not None:
+            self.follow(namesake.model, namesake._signature.settings)
+
     def check(self) -> None:
         if self.model.chat is None:
             raise StudyError(f"The store lacks replies of {self.model}, which is a Python object. Pass it as chat=.")
-        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._description.named):
+        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._signature.visible):
             raise StudyError(f"{self.model} has a cache of its own, which would repeat one draw. Remove its cache=.")
-        for chosen in [self._description.settings, *self._description.chosen_anywhere()]:
+        for chosen in [self._signature.settings, *self._signature.chosen_anywhere()]:
             if chosen.keys() & {"seed", "random_seed"}:
                 raise StudyError(
                     f"{self.model} has a fixed seed, which would make every draw the same. Remove its seed=."
                 )
-        for chosen in self._description.chosen_anywhere():
-            check_honoured({}, str(chosen.get("model") or chosen.get("model_name")), chosen)
+        addresses = [getattr(part, "openai_api_base", None) for part in self._signature.parts]
+        service = services.service_at(next(filter(None, addresses), ""))
+        for chosen in self._signature.chosen_anywhere():
+            services.require_honoured(service, str(chosen.get("model") or chosen.get("model_name")), chosen)
 
-    @contextmanager
-    def connected(self, stopping: Event, on_billed_failure: OnBilledFailure) -> Iterator[None]:
-        self._on_billed_failure = on_billed_failure
+    def connect(self, connections: Connections) -> None:
+        super().connect(connections)
         # A model may be hidden inside a function, where only replacing the global cache reaches it.
-        users_cache = get_llm_cache()
+        connections.callback(set_llm_cache, get_llm_cache())
         set_llm_cache(_NoCache())
-        try:
-            yield
-        finally:
-            set_llm_cache(users_cache)
 
     def ask(self, question: Question, seed: int) -> Row:
-        if question.reading and self._reader is not self._runnable:
-            try:
-                return self._ask(self._reader, question)
-            except StudyError:  # it may refuse that temperature
-                answer = self._ask(self._runnable, question)
-                self._reader = self._runnable
-                return answer
-        return self._ask(self._runnable, question)
+        if not question.reading or self._reader is self._runnable:
+            return self._call(self._runnable, question)
+        try:
+            return self._call(self._reader, question)
+        except StudyError:  # it may refuse temperature 0
+            row = self._call(self._runnable, question)
+            self._reader = self._runnable
+            return row
 
     @cached_property
     def _reader(self) -> Runnable:
-        return for_reading(self._runnable)
+        return _for_reading(self._runnable)
 
-    def _ask(self, runnable: Runnable, question: Question) -> Row:
+    def _call(self, runnable: Runnable, question: Question) -> Row:
         calls, started = _Calls(), time.perf_counter()
-        settings = (self._description if runnable is self._runnable else Description(runnable)).settings
+        settings = (self._signature if runnable is self._runnable else Signature(runnable)).settings
+        invoke = runnable.ainvoke if self._is_async else runnable.invoke
         try:
-            invoke = runnable.ainvoke if self._is_async else runnable.invoke
-            reply = _awaited(invoke(wire.messages(self.model, question), {"callbacks": [calls]}))
+            reply = self._awaited(invoke(completions.messages_for(self.model, question), {"callbacks": [calls]}))
             if self._has_function:  # a model that it keeps out of sight shows its cap only when it is called
                 self._capped |= calls.capped or not calls.messages
             if not isinstance(reply, str | BaseMessage):
                 raise TypeError(f"it must return text or a message, not {type(reply).__name__}")
-            return self._answer(self._as_response(reply, calls), question, settings, started)
+            usage = _total_usage(calls.messages or [reply])
+            return self._row(self._as_response(reply, calls.messages), usage, question, settings, started)
         except Exception as error:
             if calls.messages:
-                self._on_billed_failure(self._bill(self._as_response("", calls)))
-            said = without_secrets(str(error), list(self._description.secrets()))[:500].rstrip(".")
+                self._connections.bill(self.model, self._billed(_total_usage(calls.messages)))
+            if failures.is_filtered(f"{error} {getattr(error, 'code', '')}"):
+                return self._blocked_row(question, settings, started)
+            said = services.without_secrets(str(error), list(self._signature.secrets()))[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
-    def _as_response(self, reply: str | BaseMessage, calls: "_Calls") -> dict[str, Any]:
-        """The chat-completions form of a reply."""
-        message = AIMessage(reply) if isinstance(reply, str) else reply
-        last = calls.messages[-1] if calls.messages else message
-        # A chain's parser leaves only the text, so the thinking is in the model's own message.
-        said, facts = last if isinstance(reply, str) and reply == last.text else message, last.response_metadata
+    def _awaited(self, reply: Any) -> Any:
+        return self._connections.wait_for(reply) if inspect.iscoroutine(reply) else reply
+
+    def _as_response(self, reply: str | BaseMessage, calls: list[BaseMessage]) -> dict[str, Any]:
+        """A reply in the chat-completions format. `calls` has what each chat model inside the object said."""
+        returned = AIMessage(reply) if isinstance(reply, str) else reply
+        last = calls[-1] if calls else returned
+        # A chain's parser leaves only the text, so thinking and commentary are told apart in the model's own message.
+        message = last if reply == last.text else returned
+        metadata = last.response_metadata
+        endings = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _ENDINGS)]
         choice = {
-            "message": {**said.additional_kwargs, "content": said.content or ""},
-            "finish_reason": next(filter(None, map(facts.get, _ENDINGS)), "stop"),
-            "logprobs": message.response_metadata.get("logprobs"),
+            "message": {**message.additional_kwargs, "content": message.content or ""},
+            "finish_reason": next(filter(None, endings), "stop"),
+            "logprobs": returned.response_metadata.get("logprobs"),
         }
-        served = facts.get("model_name") if self._description.bare else None
-        return facts | {"choices": [choice], "usage": calls.usage(message), "model": served}
+        served = metadata.get("model_name") if self._signature.is_bare else None
+        return metadata | {"choices": [choice], "model": served}
 
 
-class _Calls(UsageMetadataCallbackHandler):
-    """Also keeps each chat model's reply, since a chain may return only the text of the last."""
+class _Calls(BaseCallbackHandler):
+    """Keeps the message of each chat model that is called, since a chain may return only the text of the last."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.messages: list[BaseMessage] = []
         self.capped = False
 
     def on_chat_model_start(self, *_: Any, **details: Any) -> None:
         self.capped |= bool((details.get("metadata") or {}).get("ls_max_tokens"))
-        self.capped |= any((details.get("invocation_params") or {}).get(name) for name in wire.CAPS)
+        self.capped |= any(map((details.get("invocation_params") or {}).get, completions.CAPS))
 
-    def on_llm_end(self, response: Any, **details: Any) -> None:
-        super().on_llm_end(response, **details)
+    def on_llm_end(self, response: Any, **_: Any) -> None:
         self.messages += [first.message for first, *_ in response.generations if hasattr(first, "message")]
-
-    def usage(self, reply: BaseMessage) -> dict[str, Any]:
-        """That of every call, in the chat-completions form."""
-        # The handler passes over a reply that names no model, or that came from no call.
-        missed = [each for each in self.messages if not each.response_metadata.get("model_name")]
-        rest = (getattr(each, "usage_metadata", None) for each in (missed if self.messages else [reply]))
-        usage = reduce(add_usage, [*self.usage_metadata.values(), *rest], add_usage(None, None))
-        assert usage
-        # LangChain puts the service tier before the names of these.
-        details = {**usage.get("input_token_details", {}), **usage.get("output_token_details", {})}
-        read, written, thought = (
-            sum(count for name, count in details.items() if name.endswith(kind) and isinstance(count, int)) or None
-            for kind in ("cache_read", "cache_creation", "reasoning")
-        )
-        # It leaves out a server's cost, and some servers' cache hits.
-        bills = [wire.read_usage({"usage": m.response_metadata.get("token_usage")}) for m in self.messages or [reply]]
-        costs = [bill["cost"] for bill in bills]
-        read = read or sum(bill["cached_tokens"] or 0 for bill in bills) or None
-        return {
-            "prompt_tokens": usage["input_tokens"],
-            "completion_tokens": usage["output_tokens"] if usage["input_tokens"] else None,
-            "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
-            "completion_tokens_details": {"reasoning_tokens": thought},
-            "cost": None if None in costs else sum(costs),
-        }
 
 
 class _NoCache(InMemoryCache):
@@ -184,17 +160,51 @@ class _NoCache(InMemoryCache):
         """Keep nothing."""
 
 
-def _as_runnable(function: Any) -> Runnable:
-    return RunnableLambda(lambda messages: _awaited(function(messages)))
+def _total_usage(messages: list[Any]) -> Row:
+    """The store's token counts, summed over some calls. The cost is known only if each call reported its own."""
+    usages = [completions.read_usage(_usage_of(message)) for message in messages]
+    known = {name: [usage[name] for usage in usages if usage[name] is not None] for name in usages[0]}
+    total = {name: sum(values) if values else None for name, values in known.items()}
+    return total if len(known["cost"]) == len(usages) else total | {"cost": None}
 
 
-def _awaited(reply: Any) -> Any:
-    return asyncio.run_coroutine_threadsafe(reply, _loop()).result() if inspect.iscoroutine(reply) else reply
+def _usage_of(message: Any) -> dict[str, Any]:
+    """A message's usage in the chat-completions format: LangChain's counts, and over them the server's own."""
+    counts = getattr(message, "usage_metadata", None) or {}
+    details = counts.get("input_token_details", {}) | counts.get("output_token_details", {})
+
+    def detail(kind: str) -> int | None:
+        # LangChain puts the service tier before these names.
+        return sum(count or 0 for name, count in details.items() if name.endswith(kind)) or None
+
+    converted = {
+        "prompt_tokens": counts.get("input_tokens"),
+        "completion_tokens": counts.get("output_tokens"),
+        "total_tokens": counts.get("total_tokens"),
+        "prompt_tokens_details": {
+            "cached_tokens": detail("cache_read"),
+            "cache_write_tokens": detail("cache_creation"),
+        },
+        "completion_tokens_details": {"reasoning_tokens": detail("reasoning")},
+    }
+    reported = getattr(message, "response_metadata", {}).get("token_usage") or {}
+    return converted | {name: value for name, value in dict(reported).items() if value is not None}
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for the process, since an async client's connections belong to the loop that opened them."""
-    loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+def _for_reading(part: Any) -> Any:
+    """A copy of a runnable at temperature 0 and with no constraint, as far as its models can be reached."""
+    if isinstance(part, RunnableSequence):
+        return RunnableSequence(*map(_for_reading, part.steps))
+    if isinstance(part, RunnableBindingBase):
+        return part.model_copy(update={"bound": _for_reading(part.bound), "kwargs": _at_zero({**part.kwargs})})
+    if isinstance(part, BaseLanguageModel):
+        fields = {name: getattr(part, name) for name in type(part).model_fields}
+        freed = dict.fromkeys(fields) | _at_zero(fields)
+        return part.model_copy(update={name: value for name, value in freed.items() if value is not fields[name]})
+    return part
+
+
+def _at_zero(fields: dict[str, Any]) -> dict[str, Any]:
+    nested = {name: _at_zero(fields[name]) for name in ("model_kwargs", "extra_body") if fields.get(name)}
+    cold = {"temperature": 0} if "temperature" in fields else {}
+    return completions.for_reading(fields) | nested | cold

@@ -1,178 +1,147 @@
-"""Requests to an OpenAI-compatible server, through langchain-openai."""
+"""How one reply is got from a model. There is a client for a server, for a `local:` model and for a Python object."""
 
-import math
-import socket
-import ssl
-import threading
+import asyncio
+import json
+import os
+import sys
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from threading import Event, Thread
 from typing import Any
-from urllib.parse import urlsplit
 
-import httpx2
-import openai
-from langchain_openai import ChatOpenAI
-from pydantic import SecretStr
+from tqdm import tqdm
 
-from llmgames.errors import StudyError
-from llmgames.models.failures import TimedOut, TransientFailure
-from llmgames.models.model import Model
-from llmgames.models.question import Message
-from llmgames.models.services import service_at, without_secrets
-
-_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
-_WATCH_EVERY = 0.1  # seconds
-_clients: dict[str, "Client"] = {}
-_users: Counter[str] = Counter()
-_counting = threading.Lock()
+from llmgames.models import completions
+from llmgames.models.model import PYTHON, Model
+from llmgames.models.question import BLOCKED, Question, Row
+from llmgames.models.services import Pricing, plain_name
 
 
-@contextmanager
-def client_for(url: str) -> Iterator["Client"]:
-    """The one client of a server, which all its models share. The last to leave closes it."""
-    with _counting:
-        client = _clients[url] = _clients.get(url) or Client(url)
-        _users[url] += 1
-    try:
-        yield client
-    finally:
-        with _counting:
-            _users[url] -= 1
-            if not _users[url]:
-                _clients.pop(url).close()
+class Connections(ExitStack):
+    """What the clients of one call to play share. Leaving it closes what they opened.
+
+    `bill` is told of each request that was paid for and gave no reply. Once `stopping` is set, no further try starts.
+    """
+
+    def __init__(self, bill: Callable[[Model, Row], None]) -> None:
+        super().__init__()
+        self.bill = bill
+        self.stopping = Event()
+        self.sdk_clients: dict[object, Any] = {}
+        self._loop = _event_loop(os.getpid())
+        self._said: set[str] = set()
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run a coroutine from any thread, even inside a kernel's own event loop."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def say_once(self, sentence: str) -> None:
+        if sentence not in self._said:
+            self._said.add(sentence)
+            tqdm.write(sentence, sys.stderr)
 
 
-class Client:
-    """Safe to share between threads. It has as many connections as it has had requests in flight."""
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since the connections of a user's async client belong to the loop that opened them."""
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._connections: list[_Connection] = []
-        self._idle: list[_Connection] = []
-        self._closed = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
 
-    def _watch(self) -> None:
-        """One thread for all deadlines, since starting a timer for each request delays it."""
-        while not self._closed.wait(_WATCH_EVERY):
-            for connection in self._connections:
-                connection.cut_if_late()
+class Client(ABC):
+    """Asks one model. Making one loads nothing and sends nothing. Once connected, threads may share it."""
+
+    slots: int | None = None  # the most requests that it can take at once
+    may_cut_prompts = False  # silently, so that its token counts must be watched
+    served_model: str | None = None  # if `connect` can tell who will answer
+    template_tokens = 7  # what its chat template adds to a prompt
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """Loading the certificates takes as long as ten requests, and plain HTTP needs none."""
-        plain = urlsplit(self._url).scheme == "http"
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else httpx2.create_ssl_context()
+    def pricing(self) -> Pricing:
+        model = self.model
+        return Pricing(model.price, model.bare_name, model.address, (model.extra_body or {}).get("service_tier"))
 
-    def close(self) -> None:
-        self._closed.set()
-        for connection in self._connections:
-            connection.http.close()
+    @property
+    def capped_by_user(self) -> bool:
+        """Whether the user set a cap on a reply's tokens."""
+        return bool(self.model.max_tokens or any(map((self.model.extra_body or {}).get, completions.CAPS)))
 
-    def post(
-        self, model: Model, secrets: dict[str, str], messages: list[Message], fields: dict[str, Any]
-    ) -> tuple[int, Mapping[str, str], str]:
-        """The response's status, its headers if it is a failure, and its text.
+    @abstractmethod
+    def follow(self, played: Model, settings: dict[str, Any]) -> None:
+        """Go on with the `settings` of a stored reply, or refuse it as another player's.
 
-        `secrets` are headers, whose values appear in nothing that is returned.
+        `played` gave the reply. It is this model, perhaps at another temperature or with another system prompt.
         """
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            self._connections.append(connection := _Connection(self._url, self._tls))
-        connection.secrets, hidden = secrets, [value.removeprefix("Bearer ") for value in secrets.values()]
-        try:
-            with connection.deadline(model.timeout):
-                text = connection.post(
-                    {"messages": messages, "model": model.bare_name, "stream": False, **fields}, model.timeout
-                )
-            if connection.expired and not text.rstrip().endswith("}"):  # a body of no stated length ends at the cut
-                raise _timed_out(model)
-            return 200, {}, without_secrets(text, hidden)
-        except openai.APIStatusError as error:
-            return error.status_code, error.response.headers, without_secrets(error.response.text, hidden)
-        except openai.APIConnectionError as error:
-            raise _failure(model, error, connection.expired) from None
-        finally:
-            self._idle.append(connection)
+
+    def require_same_player(self, namesake: "Client") -> None:  # noqa: B027
+        """Refuse another client of this name and endpoint, if it is another model."""
+
+    def departures(self) -> list[str]:
+        """How following the stored replies differs from playing afresh, in words."""
+        return []
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if the model cannot be played as it is described, as when its key is missing."""
+
+    def connect(self, connections: Connections) -> None:
+        """Get ready to ask. Nothing is paid for."""
+        self._connections = connections
+
+    def require_room(self, question: Question) -> None:  # noqa: B027
+        """Raise if it is known, with no request, that this question does not fit the model's context."""
+
+    def same_model(self, stored: str, served: str) -> bool:
+        """Whether two values of `served_model` name one model."""
+        return plain_name(stored) == plain_name(served)
+
+    @abstractmethod
+    def ask(self, question: Question, seed: int) -> Row:
+        """One reply, as the store's columns. A failed request raises StudyError, and is never a reply."""
+
+    def _row(self, response: Any, usage: Row, question: Question, settings: dict[str, Any], started: float) -> Row:
+        """The columns for a response in the chat-completions format. Raises NoReply if it holds none."""
+        row = completions.read_reply(response)
+        reached_cap = row["finish_reason"] == "length"
+        if reached_cap and completions.completes_a_constraint(row["reply"], question.labels, settings):
+            row["finish_reason"] = "stop"
+        return {
+            **row,
+            **self._billed(usage, response.get("service_tier")),
+            "settings": json.dumps(settings),
+            "prompt_characters": len(question.text),
+            "latency": round(time.perf_counter() - started, 3),
+        }
+
+    def _blocked_row(self, question: Question, settings: dict[str, Any], started: float) -> Row:
+        """The columns for a prompt that a content filter refused: an empty reply, which cost nothing."""
+        response = {"choices": [{"message": {"content": ""}, "finish_reason": BLOCKED}]}
+        return self._row(response, completions.read_usage({"cost": 0}), question, settings, started)
+
+    def _billed(self, usage: Row, tier: str | None = None) -> Row:
+        """`usage` with the time, and with the cost at that time if the server reported none."""
+        now, cost = datetime.now(UTC), usage["cost"]
+        if cost is None and (usage["prompt_tokens"] or self.pricing.free):
+            prompt, cached, completion, written = (usage[name] or 0 for name in completions.PRICED_TOKENS)
+            cost = self.pricing.dollars(prompt, cached, completion, written, tier=tier, when=now)
+        return usage | {"cost": cost, "time": now.isoformat(timespec="milliseconds")}
 
 
-class _Connection:
-    """One request at a time, since a shared pool looks through all its connections at every request."""
+def client_for(model: Model) -> Client:
+    """The client that serves a model."""
+    if model.address == PYTHON:
+        from llmgames.models.chat import ChatClient  # only a Python object pays for importing LangChain
 
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
-        self.secrets: dict[str, str] = {}
-        self.expired = False
-        self._url, self._takes_sdk_headers = url, service_at(url).get("sdk_headers")
-        self._socket: socket.socket | None = None
-        self._due, self._cutting = math.inf, threading.Lock()
-        self.http = openai.DefaultHttpxClient(
-            event_hooks={"request": [self._prepare]},
-            follow_redirects=False,
-            verify=tls,
-            trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
-        )
-        self._chat = ChatOpenAI(
-            model="set by each request",
-            base_url=url,
-            api_key=SecretStr("set in _prepare"),  # so that no trace or log of LangChain's can hold the key
-            http_client=self.http,
-            openai_proxy=None,
-            max_retries=0,  # two retry loops would multiply
-        )
+        return ChatClient(model)
+    from llmgames.models.local.embedded import EmbeddedClient
+    from llmgames.models.server import ServerClient
 
-    def post(self, body: dict[str, Any], timeout: float) -> str:
-        """Not `invoke`, which renames or drops fields for some models, loses the reasoning and doubles the CPU time."""
-        options: Any = {"timeout": openai.Timeout(timeout, connect=min(10, timeout))}
-        return self._chat.root_client.post(f"{self._url}/chat/completions", body=body, cast_to=str, options=options)
-
-    @contextmanager
-    def deadline(self, seconds: float) -> Iterator[None]:
-        """The library's time-out starts again with every byte, so the client's watch cuts the socket."""
-        self.expired, self._due = False, time.monotonic() + seconds
-        try:
-            yield
-        finally:
-            with self._cutting:  # it must not cut the next request
-                self._due = math.inf
-
-    def cut_if_late(self) -> None:
-        with self._cutting:
-            if time.monotonic() > self._due:
-                self._expire()
-
-    def _expire(self) -> None:
-        self.expired = True
-        if self._socket:
-            with suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which another thread is reading
-
-    def _prepare(self, request: httpx2.Request) -> None:
-        """The SDK adds an organisation, a project and more from the environment, which are OpenAI's alone."""
-        if not self._takes_sdk_headers:
-            request.headers = httpx2.Headers([pair for pair in request.headers.items() if pair[0] in _PLAIN_HEADERS])
-        request.headers.update(self.secrets)
-        request.extensions["trace"] = self._trace
-
-    def _trace(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = details["return_value"].get_extra_info("socket")
-            if self.expired:
-                self._expire()
-
-
-def _timed_out(model: Model) -> TimedOut:
-    return TimedOut(f"no whole answer came within {model.timeout:g} s. Raise timeout.")
-
-
-def _failure(model: Model, error: openai.APIConnectionError, expired: bool) -> StudyError:
-    kind = type(error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error).__name__
-    if "Connect" in kind and "Reset" not in kind:
-        message = f"cannot connect to {model.address}. Check base_url, and that the server is running."
-        return TransientFailure(message, unreachable=True)
-    if expired or isinstance(error, openai.APITimeoutError):
-        return _timed_out(model)
-    return TransientFailure("the server keeps dropping the connection. Check the server.")
+    return EmbeddedClient(model) if model.is_local else ServerClient(model)

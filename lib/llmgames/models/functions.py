@@ -1,31 +1,28 @@
-"""A user's function with all that it holds: its closure, its defaults, and the globals that it names."""
+"""A user's function with all that it refers to: a digest that tells it from others, and fresh copies of it."""
 
+import ast
 import copy
-import dis
 import hashlib
 import inspect
 import random
 import re
 import sysconfig
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from llmgames.errors import StudyError
 
-_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
 _PLAIN = (str, bytes, int, float, complex, range, type(None))
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
-GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-# These vary with the layout of the source, and with whether it ran in a notebook.
-_LAYOUT = {"NOP", "RESUME", "PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN"}
-Parts = Callable[[Any], dict[str, Any]]  # what a value holds, by name
+_RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def name_of(function: Any) -> str:
@@ -33,51 +30,53 @@ def name_of(function: Any) -> str:
 
 
 def unwrapped(function: Any) -> Any:
+    """The function inside any partials."""
     return unwrapped(function.func) if isinstance(function, partial) else function
 
 
 def without_addresses(text: str) -> str:
+    """A repr without the memory addresses that differ from run to run."""
     return re.sub(r" at 0x\w+", "", text)
 
 
-def is_own_scope(variables: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of the user's own code, and not of a library."""
-    return not str(variables.get("__file__")).startswith(_LIBRARIES)
-
-
 def is_named(function: Any) -> bool:
-    """Whether its name says which function this is."""
+    """Whether its name says which function this is, as that of a lambda or a closure does not."""
     return isinstance(function, FunctionType) and function.__name__ != "<lambda>" and not function.__closure__
 
 
-def held(value: Any) -> dict[str, Any]:
-    """All that a value holds, as far as can be seen from outside a library."""
+def fingerprint(function: Any) -> str:
+    """A digest of a bot's source and of every value that it refers to."""
+    return _digest((name, _described(value)) for name, value in reachable(function, contents))
+
+
+def code_fingerprint(function: Any) -> str:
+    """A digest of a function's source and constants. Its lists, dicts and counters may change as it is used."""
+    return source_digest(value for _, value in reachable(function, constants))
+
+
+def source_digest(values: Iterable[Any]) -> str:
+    """A digest of the user's own functions, the text and the numbers among some values."""
+    return _digest(_described(value) for value in values if _is_own(value) or isinstance(value, str | int | float))
+
+
+def _digest(descriptions: Iterable[Any]) -> str:
+    return hashlib.sha256(ascii(list(descriptions)).encode()).hexdigest()[:16]
+
+
+def _described(value: Any) -> Any:
     if _is_own(value):
-        return _variables(value) | vars(value)
-    if isinstance(value, partial):
-        return {"function": value.func, "arguments": value.args} | dict(sorted(value.keywords.items()))
-    if isinstance(value, MethodType):
-        return {"function": value.__func__, "self": value.__self__}
-    if isinstance(value, Mapping):
-        return {repr(name): part for name, part in value.items()}
-    if isinstance(value, _COLLECTIONS):
-        ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
-        return {str(n): part for n, part in enumerate(ordered)}
-    return _attributes(value) if _is_own_object(value) else {}
+        return _source_of(value.__code__).text
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return repr(value.tolist())
+    if isinstance(value, ModuleType) or callable(value) or contents(value):
+        return [name_of(value), len(contents(value)), *map(_described, _methods(value).values())]
+    return without_addresses(repr(value))
 
 
-def fixed(value: Any) -> dict[str, Any]:
-    """What a value holds that is no state, as lists, dicts, attributes and counters may be."""
-    if _is_own(value):
-        counters = {step.argval for step in _steps(value.__code__) if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-        return {name: part for name, part in _variables(value).items() if name not in counters}
-    if isinstance(value, partial | MethodType | tuple):
-        return held(value)
-    return _methods(value) | {"wrapped": inspect.getattr_static(value, "__wrapped__", None)}
-
-
-def reached(start: Any, parts: Parts = held) -> Iterator[tuple[str, Any]]:
-    """Each value that `start` leads to, under the name that its holder has for it."""
+def reachable(start: Any, inside: Callable[[Any], dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each value that `start` leads to, under its holder's name for it. `inside` gives what one value holds."""
     waiting, seen = [("", start)], {}
     while waiting:
         name, value = waiting.pop()
@@ -86,92 +85,101 @@ def reached(start: Any, parts: Parts = held) -> Iterator[tuple[str, Any]]:
         elif id(value) not in seen:
             seen[id(value)] = value  # which keeps its id from being used again
             yield name, value
-            waiting += parts(value).items()
+            waiting += inside(value).items()
 
 
-def fingerprint(function: Any) -> str:
-    """The same for two functions that act alike, with all that they hold."""
-    return _digest((name, _in_words(value)) for name, value in reached(function))
-
-
-def code_fingerprint(found: Iterable[tuple[str, Any]]) -> str:
-    """Of the user's own code and the constants among what was reached. Moving or commenting it changes nothing."""
-    return _digest(_in_words(value) for _, value in found if _is_own(value) or isinstance(value, str | int | float))
-
-
-def renewer(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
-    """Gives copies of `function` that share no memory with it, or with each other."""
-    found = [value for _, value in reached(function) if not isinstance(value, _PLAIN)]
-    if any(isinstance(value, GeneratorType) for value in found):
-        raise StudyError(
-            f"{name_of(function)} holds a generator, whose place cannot be reset for each match. "
-            "Work its move out from the history, or keep its memory in a list."
-        )
-    shared = {id(value): value for value in found if _is_shared(value)}
-    return partial(_copied, function, found, shared)
-
-
-def _copied(function: Any, found: list[Any], shared: dict[int, Any]) -> Any:
-    """deepcopy passes functions by, so each is made anew here, and then filled with copies of what it held."""
-    memo = dict(shared)
-    scopes: dict[int, dict[str, Any]] = {}
-    cells: dict[int, CellType] = {}
-    functions = [value for value in found if _is_own(value)]
-    for old in functions:
-        scope = scopes.setdefault(id(old.__globals__), dict(old.__globals__))
-        closure = tuple(cells.setdefault(id(cell), CellType()) for cell in old.__closure__ or ())
-        memo[id(old)] = FunctionType(old.__code__, scope, old.__name__, None, closure)
-    for old in functions:
-        new = memo[id(old)]
-        new.__defaults__, new.__kwdefaults__ = copy.deepcopy((old.__defaults__, old.__kwdefaults__), memo)
-        vars(new).update(copy.deepcopy(vars(old), memo))
-        new.__globals__.update(copy.deepcopy(_globals_of(old), memo))
-        for cell in old.__closure__ or ():
-            with suppress(ValueError):  # a variable that is not set yet
-                cells[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, memo)
-    for value in filter(_is_own_object, found):
-        vars(copy.deepcopy(value, memo)).update(copy.deepcopy(_attributes(value), memo))
-    return copy.deepcopy(function, memo)
-
-
-def _digest(words: Iterable[Any]) -> str:
-    return hashlib.sha256(ascii(list(words)).encode()).hexdigest()[:16]
-
-
-def _in_words(value: Any) -> Any:
+def contents(value: Any) -> dict[str, Any]:
+    """All that a value holds, by name. A library's functions and objects are not looked into."""
     if _is_own(value):
-        return [_word(step) for step in _steps(value.__code__)]
-    if isinstance(value, np.ndarray | np.generic):
-        return repr(value.tolist())
-    if isinstance(value, ModuleType) or callable(value) or held(value):
-        return [name_of(value), len(held(value)), *map(_in_words, _methods(value).values())]
-    return repr(value) if isinstance(value, _PLAIN) else without_addresses(repr(value))
+        return _variables(value) | vars(value)
+    if isinstance(value, partial):
+        return {"function": value.func, "arguments": value.args} | dict(sorted(value.keywords.items()))
+    if isinstance(value, MethodType):
+        return {"function": value.__func__, "self": value.__self__}
+    if isinstance(value, Mapping):
+        return {repr(name): item for name, item in value.items()}
+    if isinstance(value, _COLLECTIONS):
+        ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+        return {str(index): item for index, item in enumerate(ordered)}
+    return _attributes(value) if _is_own_object(value) else {}
 
 
-def _word(step: dis.Instruction) -> str:
-    operand = None if step.opcode in dis.hasjrel or isinstance(step.argval, CodeType) else step.argval
-    operand = sorted(map(repr, operand)) if isinstance(operand, frozenset) else operand
-    return f"{step.opname.replace('METHOD', 'ATTR')} {operand!r}"
+def constants(value: Any) -> dict[str, Any]:
+    """What a value holds that is no state, as lists, dicts, attributes and counters may be."""
+    if _is_own(value):
+        counters = _source_of(value.__code__).assigned
+        return {name: item for name, item in _variables(value).items() if name not in counters}
+    if isinstance(value, partial | MethodType | tuple):
+        return contents(value)
+    return _methods(value) | {"wrapped": inspect.getattr_static(value, "__wrapped__", None)}
 
 
-@cache
-def _steps(code: CodeType) -> list[dis.Instruction]:
-    own = [step for step in dis.get_instructions(code) if step.opname not in _LAYOUT]
-    return own + [inner for step in own if isinstance(step.argval, CodeType) for inner in _steps(step.argval)]
+class _Source(NamedTuple):
+    text: str  # with no comments or docstrings. Where there is no source, the function's name
+    globals: list[str]  # the names that it may look up in its module
+    assigned: set[str]  # those that it declares global or nonlocal
 
 
-def _variables(function: FunctionType) -> dict[str, Any]:
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    variables = {each.name: each.default for each in parameters if each.default is not each.empty}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it is not set yet
-            variables[name] = cell.cell_contents
-    return variables | _globals_of(function)
+def _source_of(code: CodeType) -> _Source:
+    try:
+        file = "".join(inspect.findsource(code)[0])
+    except OSError:  # as after exec, or at Python's own prompt
+        file = ""
+    return _source_in(file, code)
+
+
+@lru_cache(maxsize=1024)
+def _source_in(file: str, code: CodeType) -> _Source:
+    candidates = _definitions(file).get(code.co_firstlineno, [])
+    # Several lambdas may share a line, so each is known by where its body starts.
+    starts = {(line, column) for line, _, column, _ in code.co_positions()}
+    lambdas = [node for node in candidates if isinstance(node, ast.Lambda)]
+    found = [node for node in candidates if getattr(node, "name", None) == code.co_name]
+    found += [node for node in lambdas if (node.body.lineno, node.body.col_offset) in starts or len(lambdas) == 1]
+    if not found:
+        literals = [item for item in code.co_consts if isinstance(item, _PLAIN)]
+        text = f"lambda {literals} {code.co_names}" if code.co_name == "<lambda>" else code.co_name
+        return _Source(text, _names_in(code), set())
+    nodes = list(ast.walk(found[0]))
+    variables = {node.id for node in nodes if isinstance(node, ast.Name)}  # and so no attribute of the same name
+    assigned = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    text = ast.unparse(found[0]).replace('"', "'")  # versions of Python choose different quotes
+    return _Source(text, [name for name in _names_in(code) if name in variables], assigned)
+
+
+@lru_cache(maxsize=64)
+def _definitions(file: str) -> dict[int, list[Definition]]:
+    """The functions in a file or a notebook's cell, without their docstrings, by their first line."""
+    try:
+        tree = ast.parse(file)
+    except SyntaxError:  # the file is being edited
+        return {}
+    by_line = defaultdict(list)
+    for node in ast.walk(tree):
+        if isinstance(node, Definition):
+            decorators = getattr(node, "decorator_list", [])
+            by_line[(decorators[0] if decorators else node).lineno].append(node)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node):
+            node.body = node.body[1:] or [ast.Pass()]
+    return by_line
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """With those of inner functions and comprehensions, which `inspect.getclosurevars` leaves out."""
+    inner = [name for item in code.co_consts if isinstance(item, CodeType) for name in _names_in(item)]
+    return sorted({*code.co_names, *inner})
 
 
 def _globals_of(function: FunctionType) -> dict[str, Any]:
-    names = (step.argval for step in _steps(function.__code__) if step.opname.endswith("_GLOBAL"))
+    names = _source_of(function.__code__).globals
     return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    """A function's defaults, its closure, and the globals that it names."""
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    return defaults | dict(inspect.getclosurevars(function).nonlocals) | _globals_of(function)
 
 
 def _methods(value: Any) -> dict[str, FunctionType]:
@@ -180,23 +188,36 @@ def _methods(value: Any) -> dict[str, FunctionType]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """A list in the body of its class is a memory too."""
-    of_class = {name: part for name, part in vars(type(value)).items() if not name.startswith("__")}
-    return {name: part for name, part in of_class.items() if isinstance(part, list | dict | set)} | vars(value)
+    """An object's attributes. A list in the body of its class is a memory too."""
+    of_class = {name: item for name, item in vars(type(value)).items() if not name.startswith("__")}
+    return {name: item for name, item in of_class.items() if isinstance(item, list | dict | set)} | vars(value)
 
 
 def _is_own(value: Any) -> bool:
-    """Whether this is a function that the user wrote."""
-    return isinstance(value, FunctionType) and is_own_scope(value.__globals__)
+    """Whether this is a function that the user wrote, and not a library's."""
+    return isinstance(value, FunctionType) and not str(value.__globals__.get("__file__")).startswith(_LIBRARIES)
 
 
 def _is_own_object(value: Any) -> bool:
     return hasattr(value, "__dict__") and bool(_methods(value))
 
 
+def renewer(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
+    """A maker of copies of a bot that share no memory with it or with each other, so that matches are independent."""
+    values = [value for _, value in reachable(function, contents) if not isinstance(value, _PLAIN)]
+    if any(isinstance(value, GeneratorType) for value in values):
+        raise StudyError(
+            f"{name_of(function)} holds a generator, whose place cannot be reset for each match. "
+            "Work its move out from the history, or keep its memory in a list."
+        )
+    shared = {id(value): value for value in values if _is_shared(value)}
+    functions = {value: list(_globals_of(value)) for value in values if _is_own(value)}
+    return partial(_fresh_copy, function, functions, list(filter(_is_own_object, values)), shared)
+
+
 def _is_shared(value: Any) -> bool:
     """A copied random generator would give every match the same luck, and a module or a client cannot be copied."""
-    if isinstance(value, GENERATORS):
+    if isinstance(value, _RANDOM_GENERATORS):
         return True
     if _is_own(value) or _is_own_object(value) or isinstance(value, (Mapping, partial, MethodType, *_COLLECTIONS)):
         return False
@@ -204,3 +225,25 @@ def _is_shared(value: Any) -> bool:
         return copy.deepcopy(value) is value
     except (TypeError, copy.Error):
         return True
+
+
+def _fresh_copy(bot: Any, functions: dict[Any, list[str]], objects: list[Any], shared: dict[int, Any]) -> Any:
+    """deepcopy passes functions by, so each is made anew here, and then filled with copies of what it held."""
+    copies = dict(shared)  # deepcopy's memo
+    modules: dict[int, dict[str, Any]] = {}
+    cells: dict[int, CellType] = {}
+    for old in functions:
+        module = modules.setdefault(id(old.__globals__), dict(old.__globals__))
+        closure = tuple(cells.setdefault(id(cell), CellType()) for cell in old.__closure__ or ())
+        copies[id(old)] = FunctionType(old.__code__, module, old.__name__, None, closure)
+    for old, global_names in functions.items():
+        new = copies[id(old)]
+        new.__defaults__, new.__kwdefaults__ = copy.deepcopy((old.__defaults__, old.__kwdefaults__), copies)
+        vars(new).update(copy.deepcopy(vars(old), copies))
+        for name in global_names:
+            new.__globals__[name] = copy.deepcopy(old.__globals__[name], copies)
+        for cell in old.__closure__ or ():
+            cells[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, copies)
+    for value in objects:
+        vars(copy.deepcopy(value, copies)).update(copy.deepcopy(_attributes(value), copies))
+    return copy.deepcopy(bot, copies)

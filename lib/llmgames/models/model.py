@@ -11,12 +11,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
-from llmgames.models.manner import ROUNDED, schema_order
-from llmgames.models.notes import tuning_in
-from llmgames.models.services import DEFAULT, SERVICES
+from llmgames.models.services import DEFAULT, NEUTRAL, SERVICES
 
 LOCAL = "local:"
-PYTHON = "python"
+PYTHON = "python"  # the endpoint of a chat= object
+ROUNDED = "Q8_0"
+TUNING_NOTE, TUNED = "tuning.json", "tuned-"  # the file that lg.tune leaves, and how its id starts
 _RATES = ("input", "cached", "output", "cache_write")
 _OF_A_SERVER = ("base_url", "temperature", "top_p", "max_tokens", "extra_body", "api_key_env", "headers_env")
 CONSTRAINTS = {"grammar", "response_format", "structured_outputs", "json_schema", "format"} | {
@@ -40,22 +40,49 @@ _RESERVED = {
 class Model:
     """A language model, where it is served and how it is sampled.
 
-    name: the server's name for the model. A prefix such as `anthropic:` or `ollama:` stands for that service's
-        address and key. `local:` and a Hub repository, GGUF file or folder plays on this computer, at its
-        published precision, or rounded and faster with `:Q8_0` after the name.
-    base_url: any OpenAI-compatible server. With no prefix, the default is OpenAI.
-    temperature, top_p, max_tokens: sent with each request, unless None.
-    system: a system prompt.
-    extra_body: more fields for the request. None as a value removes a field.
-    logprobs: ask for log-probabilities, for `lg.policy`.
-    api_key_env: the name of the environment variable that holds the key.
-    headers_env: more headers, each with the name of the variable that holds its value.
-    endpoint: a stable name for a server whose address moves. A model from `lg.tune` has its id here.
-    label: what tables call the model.
-    price: dollars per million tokens, as `{"input": 0.15, "output": 0.6}`, and optionally `cached` and `cache_write`.
-    timeout: the most seconds that a server may take over one whole reply.
-    chat: a LangChain chat model or runnable, or a function from a list of `{"role", "content"}` dicts to text,
-        which answers in place of a server. `Model(name, endpoint="python")` replays its stored replies.
+    Changing `name`, `base_url`, `endpoint`, `temperature`, `top_p`, `max_tokens`, `system` or `extra_body` makes a new
+    experiment, whose replies are paid for afresh. The other settings change no stored reply.
+
+    Parameters
+    ----------
+    name : str
+        The server's name for the model. A prefix such as `anthropic:` or `ollama:` stands for that service's address
+        and key. `local:` and a Hub repository, GGUF file or folder plays on this computer, at its published
+        precision, or rounded and faster with `:Q8_0` after the name.
+    base_url : str, optional
+        Any OpenAI-compatible server. With no prefix, the default is OpenAI.
+    temperature, top_p : float or None
+        Sent with each request, even at 1, unless None.
+    max_tokens : int, optional
+        The cap on a reply, thinking included.
+    system : str, optional
+        A system prompt.
+    extra_body : dict, optional
+        More fields for the request, such as `{"reasoning_effort": "low"}`. None as a value removes a field.
+    logprobs : bool
+        Ask for log-probabilities, for `lg.policy`.
+    api_key_env : str, optional
+        The name of the environment variable that holds the key.
+    endpoint : str, optional
+        A stable name for a server whose address moves. A model from `lg.tune` has its id here.
+    label : str, optional
+        What tables call the model.
+    price : dict, optional
+        Dollars per million tokens, as `{"input": 1, "output": 5}`. Add `cached` and `cache_write` if reading and
+        writing the prompt cache have rates of their own. The default is the list price.
+    timeout : float
+        The most seconds that a server may take over one whole reply.
+    headers_env : dict, optional
+        More headers, each with the name of the variable that holds its value.
+    chat : runnable or callable, optional
+        A LangChain chat model or runnable, or a function from a list of `{"role", "content"}` dicts to text, which
+        answers in place of a server. `Model(name, endpoint="python")` replays its stored replies.
+
+    Examples
+    --------
+    >>> hosted = lg.Model("anthropic:claude-haiku-4-5", temperature=0.7)
+    >>> served = lg.Model("my-model", "http://127.0.0.1:8000/v1")
+    >>> small = lg.Model("local:HuggingFaceTB/SmolLM2-360M-Instruct")
     """
 
     name: str
@@ -180,6 +207,45 @@ def path_of(name: str) -> Path:
     """Where a `local:` model would be, if it is on this computer."""
     source = split_precision(name)[0].removeprefix(LOCAL)
     return Path(expanduser(source))  # noqa: PTH111  Path's own raises for an unknown ~name
+
+
+def tuning_in(folder: Path) -> str | None:
+    """The id of the model that `lg.tune` wrote to `folder`, if it holds one."""
+    note = folder / TUNING_NOTE
+    if not note.is_file():
+        return None
+    try:
+        return str(json.loads(note.read_bytes())["id"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise StudyError(f"{note} is not as lg.tune wrote it. Restore it, or tune into a new folder.") from None
+
+
+def variant_of(identity: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """What makes a model another player, beyond its identity: its precision, samplers and schema order.
+
+    They are read from the `settings` of a stored reply, and are equal for all replies that were played alike.
+    """
+    name, extra = identity.get("model", ""), identity.get("extra_body", {})
+    variant: dict[str, Any] = {"schema_order": order} if (order := schema_order(extra)) else {}
+    if name.startswith(LOCAL):
+        if not re.search(r"\.gguf(@|$)", name):  # a GGUF file has one precision
+            variant["precision"] = settings.get("precision", ROUNDED)  # replies that name none were all rounded
+    elif name and identity.get("endpoint") != PYTHON:
+        ours = NEUTRAL.keys() - extra.keys()
+        if not ours or ours & settings.keys():
+            variant["neutral_samplers"] = True
+    return variant
+
+
+def schema_order(value: Any) -> list[list[str]]:
+    """The order of the properties in each JSON schema. A model writes them so, and neither a key nor `==` sees it."""
+    if isinstance(value, list):
+        return [order for item in value for order in schema_order(item)]
+    if not isinstance(value, dict):
+        return []
+    properties = value.get("properties")
+    own = [list(properties)] if isinstance(properties, dict) and len(properties) > 1 else []
+    return own + schema_order([value[name] for name in sorted(value)])
 
 
 def _frozen(value: Any) -> object:

@@ -1,10 +1,12 @@
-"""The services that a prefix names, what they are known to do, and the secrets that go to an endpoint."""
+"""The services that a prefix names: what they are known to do, the keys that go to them, and their prices."""
 
+import math
 import os
 import re
 import tomllib
 from collections.abc import Mapping
-from functools import lru_cache
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -41,22 +43,40 @@ def plain_name(name: str) -> str:
 
 
 def cap_field(url: str) -> str:
+    """The name under which this address takes `max_tokens`."""
     host = urlsplit(url).hostname or ""
     named = (each["cap_field"] for each in SERVICES.values() if host.endswith(tuple(each.get("cap_field_at", ()))))
     return next(named, "max_tokens")
 
 
-def check_honoured(service: dict[str, Any], name: str, fields: Mapping[str, Any]) -> None:
-    """Refuse a sampling value that the service of the model `name` would change with no error."""
+def require_honoured(service: dict[str, Any], name: str, fields: Mapping[str, Any]) -> None:
+    """Refuse a setting that `service`, or the maker of the model `name`, would ignore or change with no error."""
     name = name.rpartition("/")[2]  # a gateway puts the maker first
-    for limit in [*service.get("limits", []), *owner_of(name).get("limits", [])]:
+    makers = [limit for limit in owner_of(name).get("limits", []) if not limit.get("route_only")]
+    for limit in service.get("limits", []) + makers:
         lifted = any(fields.get(field) == value for field, value in limit.get("unless", {}).items())
         if lifted or not re.match(limit.get("models", ""), name):
             continue
-        least, most = limit["range"]
         for field in limit["fields"]:
-            if isinstance(value := fields.get(field), int | float) and not least <= value <= most:
-                raise StudyError(f"{name} would not play at {field} {value:g}: {limit['say']}")
+            value = fields.get(field)
+            if "range" not in limit and value:
+                raise StudyError(f"{name} would not play with {field}: {limit['say']}")
+            if "range" in limit and isinstance(value, int | float):
+                least, most = limit["range"]
+                if not least <= value <= most:
+                    raise StudyError(f"{name} would not play at {field} {value:g}: {limit['say']}")
+
+
+def require_meant_for_default(name: str) -> None:
+    """Refuse a model with no address, if it may be meant for another server than the default service's."""
+    for redirect in DEFAULT["redirects"]:
+        if os.environ.get(redirect, "").rstrip("/") not in ("", DEFAULT["url"]):
+            raise StudyError(f"{redirect} is set, so it is unclear who serves {name}. Set base_url, or unset it.")
+    if re.match(r"[\w.-]+:", name) and not re.match(DEFAULT["own_models"], name):
+        raise StudyError(
+            f"It is unclear who serves {name}. Set base_url, or leave endpoint unset and start the name with "
+            f"one of {', '.join(f'{prefix}:' for prefix in [*SERVICES, 'local'])}"
+        )
 
 
 def secret(variables: list[str], needed_by: object) -> str:
@@ -87,3 +107,70 @@ def _spellings(value: str) -> re.Pattern[str]:
         return rf"(?:\\{{1,4}}u(?i:{code:04x})|%(?i:{code:02x})|&#(?i:x{code:x}|{code});|{plain})"
 
     return re.compile("".join(map(forms, value)))
+
+
+class Pricing:
+    """One model's price: its `rates` if it has any, or else the list price of that name at that address and tier.
+
+    An unknown price is None, never zero.
+    """
+
+    def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "", tier: Any = None) -> None:
+        self._rates, self._name = rates, plain_name(name)
+        self._tier = owner_of(self._name).get("tiers", {}).get(str(tier), tier)
+        self._address = service_at(address).get("url", address)
+        self.free = rates is not None and not any(rates.values())
+
+    def dollars(
+        self, prompt: int, cached: int, completion: int, written: int, tier: Any = None, when: datetime | None = None
+    ) -> float | None:
+        """The cost of one request, at the `tier` that served it and the price of that time, which by default is now.
+
+        The tokens that were read from the prompt cache, and those `written` to it, are among the prompt's.
+        """
+        cached = min(cached, prompt)
+        written = min(written, prompt - cached)
+        if self._rates is not None:
+            fresh = prompt - cached - written
+            tokens = {"input": fresh, "cached": cached, "cache_write": written, "output": completion}
+            cost = sum(self._rates.get(rate, self._rates["input"]) * count for rate, count in tokens.items()) / 1e6
+            return cost if math.isfinite(cost) else None
+        if not self.known:
+            return None
+        minute = (when or datetime.now(UTC)).replace(second=0, microsecond=0)
+        tier = str(tier or self._tier or "")
+        listed = _list_price(self._name, self._address, tier, minute, (prompt, cached, completion, written))
+        return float(listed.total_price) if listed else None
+
+    @cached_property
+    def known(self) -> bool:
+        return self._rates is not None or _list_price(self._name, self._address) is not None
+
+    @cached_property
+    def source(self) -> str:
+        """Where the price comes from, in words."""
+        if self._rates is not None:
+            return "your price"
+        listed = _list_price(self._name, self._address)
+        return "unknown price" if listed is None else f"{listed.provider.name}'s list price, from genai-prices"
+
+
+@lru_cache(maxsize=4096)  # searching the table is slow, and one-shot replies are much alike
+def _list_price(
+    name: str, address: str, tier: str = "", when: datetime | None = None, tokens: tuple[int, ...] = (1, 0, 0, 0)
+) -> Any:
+    import genai_prices
+
+    prompt, cached, completion, written = tokens
+    usage = genai_prices.Usage(
+        input_tokens=prompt, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=completion
+    )
+    # A proxy passes on the price of a model that only its maker can host. An open model's name tells nothing.
+    for url in [address, None] if owner_of(name) else [address]:
+        try:
+            return genai_prices.calc_price(
+                usage, name, provider_api_url=url, genai_request_timestamp=when, price_context={"service_tier": tier}
+            )
+        except LookupError:
+            continue
+    return None

@@ -1,40 +1,52 @@
-"""What a design will still cost. Nothing is sent."""
+"""What a design will still cost, and asking the user's consent where that is unknown. Nothing is sent."""
 
+import builtins
+import json
 import math
+import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from llmgames.errors import StudyError
 from llmgames.experiments.asks import Ask
 from llmgames.experiments.experiment import Experiment
-from llmgames.models.backend import Backend
-from llmgames.models.kinds import backend_for
+from llmgames.models.client import Client, client_for
 from llmgames.models.model import Model
-from llmgames.playing.experience import Experience, experience_of
+from llmgames.models.question import Row
 from llmgames.playing.ledger import Ledger
+from llmgames.storage import store
+from llmgames.storage.recording import Files
 from llmgames.storage.replay import ExperimentState, replay
 
 ASSUMPTIONS = (
     "The estimate takes one request a draw, with no follow-up question and no discount for cached prompts. It counts "
-    "tokens by rule of thumb, and takes a reply to be as long as this model's stored ones, to any prompt, or else 2 "
-    "tokens for a move and 200 for free text. A model that reasons or explains will cost more. "
+    "tokens by rule of thumb, and takes a reply to be as long as this model's stored ones at the same effort, or "
+    "else 2 tokens for a move and 200 for free text. A model that reasons or explains will cost more. "
     "A budget counts real usage."
 )
 # Tokenizers split text this way before they merge, and the pieces of a game's prompt are nearly all single tokens.
 _PIECES = re.compile(r" ?[A-Za-z]{1,10}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s+|.")
 _MEASURED = 7
 _REPLY_SECONDS = 1.0
+_USUAL_TOKENS = {"move": 2, "weights": 30, "fields": 100, "text": 200}
+_MOST_FILES = 5  # of other experiments, for each model
+_MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 
 class _Load(NamedTuple):
     """What one seat is still asked in one form, in matches that are alike."""
 
-    backend: Backend
+    client: Client
     requests: float
     tokens: float
     dollars: float  # NaN at an unknown price
@@ -47,8 +59,8 @@ class _Load(NamedTuple):
 
     @property
     def source(self) -> str:
-        reported = self.priced and not self.backend.pricing.known
-        return "the cost of its stored replies" if reported else self.backend.pricing.source
+        reported = self.priced and not self.client.pricing.known
+        return "the cost of its stored replies" if reported else self.client.pricing.source
 
 
 def count_tokens(text: str) -> int:
@@ -57,10 +69,28 @@ def count_tokens(text: str) -> int:
 
 
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
-    """What playing `design`, a list of experiments, would still cost. Nothing is sent.
+    """Estimate what playing a design would still cost. Nothing is sent.
 
-    It has a row an experiment, with the draws, tokens and dollars that the store under `root` does not hold.
-    An unknown price is NaN. For a game that is a function it is rough, since it is rehearsed with stand-in answers.
+    Each match is rehearsed with stand-in answers, so for a game that is a function the estimate is rough.
+
+    Parameters
+    ----------
+    design : list of Experiment
+        What would be played.
+    root : str or Path, optional
+        The study's folder. Replies that are stored there cost nothing.
+
+    Returns
+    -------
+    DataFrame
+        A row for each experiment, with its `draws`, `tokens` and `dollars`, and the source of the `price`. The
+        dollars at an unknown price are NaN.
+
+    Examples
+    --------
+    >>> haiku = lg.Model("anthropic:claude-haiku-4-5")
+    >>> lg.estimate([lg.Experiment("rps", [haiku, haiku], "P1", matches=50)])["draws"].tolist()
+    [100]
     """
     return Estimate.of(replay(design, root)).table()
 
@@ -79,9 +109,9 @@ class Estimate:
     @classmethod
     def of(cls, states: Sequence[ExperimentState]) -> "Estimate":
         wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
-        backends = {model: backend_for(model) for model in wanted}
-        experience = experience_of(backends.values(), states)
-        return cls({state: list(_loads_of(state, backends, experience)) for state in states})
+        clients = {model: client_for(model) for model in wanted}
+        means = _mean_replies(clients, states)
+        return cls({state: list(_loads_of(state, clients, means)) for state in states})
 
     @classmethod
     def joined(cls, parts: Iterable["Estimate"]) -> "Estimate":
@@ -104,7 +134,7 @@ class Estimate:
         if not requests:
             return ""
         costs = [f"about {_money(dollars)} ({_sources([load for load in loads if load.priced])})"] if dollars else []
-        if unpriced := dict.fromkeys(str(load.backend.model) for load in loads if not load.priced):
+        if unpriced := dict.fromkeys(str(load.client.model) for load in loads if not load.priced):
             costs.append(f"unknown for {', '.join(unpriced)}")
         sentences = [
             f"To play: {requests:,} request{'s' * (requests > 1)} and about {self.tokens:,} tokens.",
@@ -114,7 +144,7 @@ class Estimate:
         if any(not (state.experiment.matrix or state.finished) for state in self.states):
             sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
         if budget is not None and dollars:
-            left = max(0.0, budget - Ledger(root, budget, [load.backend for load in loads]).spent())
+            left = max(0.0, budget - Ledger(root, budget, [load.client for load in loads]).spent())
             if left < dollars:
                 sentences.append(
                     f"The budget has {_money(left)} left, so play will stop about {left / dollars:.0%} of the way by "
@@ -136,9 +166,9 @@ def _time(loads: Sequence[_Load], concurrency: int) -> str:
     busy: dict[str, float] = defaultdict(float)
     longest = 0.0
     for load in loads:
-        model = load.backend.model
+        model = load.client.model
         each = _REPLY_SECONDS if load.pace is None else load.pace
-        busy[model.address] += load.requests * each / (load.backend.slots or concurrency)
+        busy[model.address] += load.requests * each / (load.client.slots or concurrency)
         longest = max(longest, load.in_a_row * each)
     seconds = max(longest, *busy.values())
     size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "s")
@@ -147,24 +177,85 @@ def _time(loads: Sequence[_Load], concurrency: int) -> str:
     return f"It will take about {max(1, seconds / size):,.0f} {unit}, {basis}."
 
 
-def _loads_of(
-    state: ExperimentState, backends: dict[Model, Backend], experience: dict[Model, Experience]
-) -> Iterator[_Load]:
+class _MeanReply:
+    """The mean length, cost and pace of some stored replies."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        draws = [row for row in rows if not row["question"]]
+        lengths = [row["completion_tokens"] for row in draws if row["completion_tokens"] is not None]
+        latencies = [row["latency"] for row in draws if row["latency"] is not None]
+        billed = [row for row in draws if row["cost"] is not None and row["prompt_tokens"]]
+        billed_tokens = sum(row["prompt_tokens"] + (row["completion_tokens"] or 0) for row in billed)
+        self._tokens = round(fmean(lengths)) if lengths else None
+        self.seconds = fmean(latencies) if latencies else None
+        self.dollars_a_token = sum(row["cost"] for row in billed) / billed_tokens if billed else math.nan
+
+    def tokens(self, model: Model, wants: str) -> int:
+        """The length to expect of a reply in the form that an ask `wants`."""
+        tokens = _USUAL_TOKENS[wants]
+        if self._tokens is not None:  # the stored replies may all be moves, which say nothing of longer forms
+            tokens = self._tokens if wants == "move" else max(tokens, self._tokens)
+        return min(tokens, model.max_tokens or tokens)
+
+
+def _mean_replies(clients: dict[Model, Client], states: Sequence[ExperimentState]) -> dict[Model, _MeanReply]:
+    """Of each model's stored replies at the same effort: those in this design, or else some others in the store."""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for state in states:
+        efforts = {seat: _effort(model.identity) for seat, model in state.experiment.models.items()}
+        for row in state.recording.rows.values():
+            rows[efforts.get(row["seat"], "")].append(row)
+    # The search is slow, and only a cost needs it.
+    lacking = {_effort(model.identity) for model, client in clients.items() if not client.pricing.free} - rows.keys()
+    if lacking:
+        rows.update(_replies_elsewhere(lacking, states[0].recording.files))
+    means = {effort: _MeanReply(rows[effort]) for effort in {_effort(model.identity) for model in clients}}
+    return {model: means[_effort(model.identity)] for model in clients}
+
+
+def _replies_elsewhere(efforts: set[str], files: Files) -> dict[str, list[Row]]:
+    """For each of these efforts, the replies in the first few files that have it."""
+    stems = [folder / copies[0] for folder, by_key in files.items() for copies in by_key.values()]
+    holding: dict[str, list[Path]] = defaultdict(list)
+    for stem in stems:
+        for effort in efforts.intersection(_efforts_in(stem).values()):
+            holding[effort].append(stem)
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for effort, own in holding.items():
+        for stem in own[:_MOST_FILES]:
+            with suppress(StudyError):  # a damaged file is named when its own experiment is played
+                stored = store.read(stem.parent, stem.name).values()
+                rows[effort] += [row for row in stored if _efforts_in(stem)[row["seat"]] == effort]
+    return rows
+
+
+def _effort(identity: dict[str, Any]) -> str:
+    """Equal for one model with one `extra_body`, which sets how much it thinks."""
+    return json.dumps([identity.get(name) for name in ("model", "endpoint", "extra_body")], sort_keys=True)
+
+
+@cache  # a file's name holds its key, so its players never change
+def _efforts_in(stem: Path) -> dict[int, str]:
+    players = (store.identity_in(stem) or {}).get("players", [])
+    return dict(enumerate(map(_effort, players), 1))
+
+
+def _loads_of(state: ExperimentState, clients: dict[Model, Client], means: dict[Model, _MeanReply]) -> Iterator[_Load]:
     models = {} if state.finished else state.experiment.models
-    words = max((experience[model].reply_tokens(model, "text") for model in models.values()), default=1)
+    words = max((means[model].tokens(model, "text") for model in models.values()), default=1)
     for matches, asks, *_ in state.outlook(words):
         alike, in_a_row = defaultdict(list), len({ask.turn for ask in asks})
         for ask in asks:
             alike[ask.seat, ask.reader.wants, ask.step if state.experiment.matrix else 0].append(ask)
         for (seat, wants, _), own in alike.items():
             model, requests = models[seat], matches * len(own)
-            backend, past = backends[model], experience[model]
-            reply = past.reply_tokens(model, wants)
-            prompt = round(backend.template_tokens + count_tokens(model.system or "") + _mean_tokens(own))
-            known = backend.pricing.known
-            cost = backend.pricing.dollars(prompt, 0, reply) if known else past.rate * (prompt + reply)
+            client, mean = clients[model], means[model]
+            reply = mean.tokens(model, wants)
+            prompt = round(client.template_tokens + count_tokens(model.system or "") + _mean_tokens(own))
+            known = client.pricing.known
+            cost = client.pricing.dollars(prompt, 0, reply, 0) if known else mean.dollars_a_token * (prompt + reply)
             dollars = math.nan if cost is None else requests * cost
-            yield _Load(backend, requests, requests * (prompt + reply), dollars, in_a_row, past.pace)
+            yield _Load(client, requests, requests * (prompt + reply), dollars, in_a_row, mean.seconds)
 
 
 def _mean_tokens(asks: list[Ask]) -> float:
@@ -172,3 +263,54 @@ def _mean_tokens(asks: list[Ask]) -> float:
     measured = sorted({round(len(asks) ** (step / _MEASURED)) - 1 for step in range(_MEASURED + 1)})
     sizes = [count_tokens("\n\n".join(message["content"] for message in asks[at].messages())) for at in measured]
     return float(np.interp(range(len(asks)), measured, sizes).mean())
+
+
+def announce(estimate: Estimate, root: Path, concurrency: int, budget: float | None) -> None:
+    """Say what is about to be played, and which stored replies no longer serve."""
+    for sentence in [*map(_what_changed, estimate.states), estimate.in_words(root, concurrency, budget)]:
+        if sentence:
+            print(sentence, file=sys.stderr)
+
+
+def _what_changed(state: ExperimentState) -> str:
+    experiment, changed = state.experiment, state.changed_asks()
+    if changed and experiment.matrix is None:
+        names = ", ".join(dict.fromkeys(repr(ask.name) for ask in changed))
+        return (
+            f"In {experiment.title!r}, the messages or legal answers of {names} have changed since {len(changed):,} "
+            "stored replies. Those are asked again, with what follows from them. The old replies stay stored."
+        )
+    if changed and any(map(callable, experiment.players)):
+        return (
+            f"A function in {experiment.title!r} moves differently than in the stored match, so later "
+            "rounds are paid for again. Unless you changed it, take all its chance from the rng argument."
+        )
+    return ""
+
+
+def require_consent(requests: int, tokens: int) -> None:
+    """Refuse much play at an unknown cost and with no budget, unless a person at a terminal says yes."""
+    if requests <= _MANY_REQUESTS and tokens <= _MANY_TOKENS:
+        return
+    # A notebook may be run with nobody there, so it is refused and not asked.
+    in_notebook = hasattr(builtins, "get_ipython") and getattr(builtins.get_ipython(), "kernel", None) is not None
+    if not in_notebook:
+        if not _person_at_terminal():
+            return
+        print("Nothing limits an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().casefold() in ("y", "yes"):
+            return
+    raise StudyError(
+        "Nothing was sent, since this is much play at an unknown cost. Give the model a price, which is "
+        '{"input": 0, "output": 0} if it is free, or set a budget if its server reports each cost.'
+    )
+
+
+def _person_at_terminal() -> bool:
+    if os.environ.get("CI"):
+        return False
+    try:
+        # A job in the background would be suspended for reading.
+        return sys.stdin.isatty() and sys.stderr.isatty() and (os.name == "nt" or os.tcgetpgrp(0) == os.getpgrp())
+    except (AttributeError, OSError, ValueError):  # a stream is missing or closed
+        return False

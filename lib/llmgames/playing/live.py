@@ -1,158 +1,159 @@
-"""Drawing from one model: the checks before the first request, then one stored reply at a time."""
+"""A model in live play: each draw is asked, checked, billed and stored here."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.identity import number
-from llmgames.models.backend import Backend
-from llmgames.models.model import Model
-from llmgames.models.question import Question
-from llmgames.playing import guards
-from llmgames.playing.cuts import CutWatch, check_read_whole
-from llmgames.playing.estimates import count_tokens
+from llmgames.models.client import Client
+from llmgames.models.question import BLOCKED, Question, Row
+from llmgames.models.services import DIALECTS
 from llmgames.playing.ledger import Ledger
+from llmgames.playing.truncation import TruncationCheck
 from llmgames.storage.draws import Request
 from llmgames.storage.replay import ExperimentState
-from llmgames.storage.store import Draw, Row
+from llmgames.storage.store import Draw
 
-_PROBE_ABOVE = 4000  # tokens
-_WORDS_OF_TALK = 64  # every seat may be told them, so a cap's worth of each would refuse games that fit
-_PROBE_REVIEW_ROUND = 6  # by then the match shows how many tokens a round takes
+_SEEDS = 2**31  # some servers take no larger one
+_LONG_REPLY = 8192  # tokens for which the budget keeps room, until a reply shows what an ask costs
+_RECENT, _FEWEST_READ = 50, 5
 
 # Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
 unstored: dict[tuple[Path, Draw], Row] = {}
 
 
-def _stored_replies(model: Model, state: ExperimentState) -> Iterator[Row]:
-    seats = [seat for seat, seated in state.experiment.models.items() if seated.identity == model.identity]
-    return (row for row in reversed(state.recording.rows.values()) if row["seat"] in seats)
-
-
 class LiveModel:
-    """Making one does the checks that need no request."""
+    """Draws from one connected client. `draw` runs on the workers' threads, and all else on the scheduler's."""
 
-    def __init__(self, backend: Backend, states: Sequence[ExperimentState], ledger: Ledger) -> None:
-        self.backend, self._ledger = backend, ledger
-        self.model = model = backend.model
-        self.readability = guards.Readability()
-        self.has_answered = False
-        self._cuts = CutWatch(self._trial, model.system or "")
-        self._served: dict[str, str] = {}  # by experiment: the model that its stored replies came from
-        self._probe: Row | None = None
-        for note in ledger.notes(model, "identity"):
-            backend.resume(note["settings"])
-        self._noted: object = None
-        # Of all that this model will be asked, the longest question and whose it is.
-        finals = [
-            (state.experiment, ask, ask.question())
-            for state in states
-            for _, asks, *_ in state.outlook(backend.room_for_text if state.experiment.matrix else _WORDS_OF_TALK)
-            for ask in {(ask.seat, ask.name): ask for ask in asks}.values()
-            if state.experiment.models[ask.seat] == model
-        ]
-        self._final, self._key = Question([], []), states[0].experiment.key
-        backend.load()
-        if finals:  # a seat that is seldom asked may have had no part in a rehearsal
-            self._longest, self._last_ask, self._final = max(finals, key=lambda final: count_tokens(final[2].text))
-            with self._failing_as(f"Round {self._last_ask.round} of {self._longest.title!r} is too long"):
-                backend.make_room(self._final)
-        for state in states:
-            self.catch_up(state)
-            with self._failing_as(f"Cannot extend {state.experiment.title!r}"):
-                self._check_same_model(state.experiment, backend.served_model)
+    def __init__(self, client: Client, ledger: Ledger) -> None:
+        self.client, self.model, self._ledger = client, client.model, ledger
+        self._truncation = TruncationCheck(self._ask_aside, self.model.system or "")
+        self._served: dict[str, str] = {}  # by experiment: the model that its replies came from
+        self.replies = 0
+        self.last_unread: Row | None = None
+        self._read: deque[bool] = deque(maxlen=_RECENT)  # whether each recent reply held an answer
+        self._names_answered: set[str] = set()
+        self._dearest: dict[tuple[str, str], float] = {}  # the highest cost so far, by experiment and ask
+        self._long_reply_cost = client.pricing.dollars(0, 0, self.model.max_tokens or _LONG_REPLY, 0) or 0.0
 
-    @contextmanager
-    def _failing_as(self, what: str) -> Iterator[None]:
+    def resume(self, state: ExperimentState) -> None:
+        """Note which model gave an experiment's stored replies, and refuse to go on with another."""
+        experiment = state.experiment
+        seats = [seat for seat, model in experiment.models.items() if model.identity == self.model.identity]
+        served = (row["served_model"] for row in reversed(state.recording.rows.values()) if row["seat"] in seats)
+        if latest := next(filter(None, served), None):
+            self._served[experiment.key] = latest
         try:
-            yield
+            self._require_same_model(experiment, self.client.served_model)
         except StudyError as error:
-            raise StudyError(f"{what} for {self.model}: {error}") from None
-
-    @contextmanager
-    def connected(self, stopping: threading.Event) -> Iterator[None]:
-        with self.backend.connected(stopping, partial(self._ledger.enter, self.model)):
-            self._send_probe()
-            yield
-
-    def catch_up(self, state: ExperimentState) -> None:
-        if served := next(filter(None, (row["served_model"] for row in _stored_replies(self.model, state))), None):
-            self._served[state.experiment.key] = served
-
-    def _send_probe(self) -> None:
-        """Send one prompt of the final length, so that a small context fails now and not hours from now."""
-        prompt = self._final.text
-        if not self.backend.may_cut_prompts or count_tokens(prompt) <= _PROBE_ABOVE or self._last_ask.round == 1:
-            return
-        probes = self._ledger.notes(self.model, "probe")
-        if any(probe["probe"] == "passed" and probe["prompt_characters"] >= len(prompt) for probe in probes):
-            return
-        self._ledger.check()
-        where = f"A trial of round {self._last_ask.round} of {self._longest.title!r} ({self._longest.game_name})"
-        with self._failing_as(f"{where} failed"):
-            self._probe = self._trial(self._final)
-            check_read_whole(self._final, self._probe)
-
-    def _trial(self, question: Question) -> Row:
-        answer = self.backend.ask(question, number(2**31, "probe", self._key))
-        self._enter(question, answer, probe="sent")
-        return answer
-
-    def _enter(self, question: Question, answer: Row, **notes: object) -> None:
-        self.has_answered = True
-        if (lesson := self.backend.lesson) and lesson != self._noted and not question.reading:
-            self._noted, notes["identity"] = lesson, self.model.identity
-        self._ledger.enter(self.model, answer, **notes)
+            raise StudyError(f"Cannot extend {experiment.title!r} for {self.model}: {error}") from None
 
     def draw(self, request: Request) -> Row:
-        """Ask, check and store. Runs on a thread of its own."""
-        draw, experiment = request.draw, request.seat.experiment
-        if row := unstored.pop((request.seat.recording.journal, draw), None):
+        """Get one reply, and put it on disk. One that fails a check is set aside in the ledger, and play stops."""
+        experiment, draw = request.experiment, request.draw
+        if row := unstored.pop((request.recording.journal, draw), None):
             return _store(request, row)
         question = request.question()
-        with self._failing_as(f"{experiment.where(draw.match, draw.round)} failed"):
-            answer = self.backend.ask(question, number(2**31, "seed", experiment.key, *draw.name))
-            try:
-                self._check(request, question, answer)
-                row = request.read_reply(answer)
-            except Exception as error:  # whatever went wrong, the reply is paid for
-                self._enter(question, answer, set_aside=str(error), key=experiment.key, **draw._asdict())
-                raise
+        where = experiment.where(draw.match, draw.round)
         try:
-            self._enter(question, answer)
+            reply = self.client.ask(question, number(_SEEDS, "seed", experiment.key, *draw.name))
+            try:
+                self._check(request, question, reply)
+                row = request.read_reply(reply)
+            except Exception as error:  # whatever went wrong, the reply is paid for
+                self._ledger.set_aside(self.model, reply | draw._asdict() | {"key": experiment.key}, str(error))
+                raise
+        except StudyError as error:
+            raise StudyError(f"{where} failed for {self.model}: {error}") from None
+        try:
+            self._ledger.enter(self.model, reply)
         finally:
             _store(request, row)
         return row
 
-    def _check(self, request: Request, question: Question, answer: Row) -> None:
-        draw, experiment = request.draw, request.seat.experiment
-        self._check_same_model(experiment, answer["served_model"])
-        if answer["finish_reason"] == "length" and not self.backend.capped_by_user:
-            raise guards.cut_by_another_cap(answer)
-        if self.backend.may_cut_prompts:
-            self._cuts.check(request, question, answer)
-        probe = self._probe if draw.round >= _PROBE_REVIEW_ROUND else None
-        if probe and experiment is self._longest and draw.seat == self._last_ask.seat:
-            self._cuts.review(request, question, answer, self._final, probe)
-            self._probe = None
-            self._ledger.enter(self.model, probe | {"cost": 0.0}, probe="passed")
+    def _check(self, request: Request, question: Question, reply: Row) -> None:
+        self._require_same_model(request.experiment, reply["served_model"])
+        if reply["finish_reason"] == "length" and not self.client.capped_by_user:
+            length = f" after {reply['completion_tokens']:,} tokens" if reply["completion_tokens"] else ""
+            raise StudyError(
+                f"the reply was cut{length} by a cap that you did not set, and is kept in the ledger. Drawing again "
+                "would lose the moves that take longest to reach. Raise the server's own cap or context, or set a "
+                "max_tokens that leaves room for the thinking, which starts a new experiment."
+            )
+        if self.client.may_cut_prompts:
+            self._truncation.require_whole(request, question, reply)
 
-    def _check_same_model(self, experiment: Experiment, served: str | None) -> None:
-        if served and not self.backend.same_model(stored := self._served.setdefault(experiment.key, served), served):
+    def _require_same_model(self, experiment: Experiment, served: str | None) -> None:
+        if served and not self.client.same_model(stored := self._served.setdefault(experiment.key, served), served):
             raise StudyError(
                 f"the stored replies came from {stored}, and now {served} answers. One player must be one model. "
                 "Serve the old one again, or start another experiment with a new seed or sample."
             )
 
+    def _ask_aside(self, question: Question) -> Row:
+        reply = self.client.ask(question, 0)
+        self._ledger.set_aside(self.model, reply, "It only shows whether the server cuts prompts.")
+        return reply
+
+    def learn_from(self, request: Request, row: Row) -> None:
+        """Note what a reply cost and whether it was read. Raises if too few of the recent ones were."""
+        self.replies += 1
+        if row["finish_reason"] != BLOCKED:
+            ask, cost = (request.experiment.key, request.name), row.get("cost") or 0.0
+            self._names_answered.add(request.name)
+            self._dearest[ask] = max(cost, self._dearest.get(ask, 0.0))
+            tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
+            at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
+            self._long_reply_cost = max(self._long_reply_cost, at_this_rate, cost)
+        unread = request.counts_against(row)
+        if unread is not None:
+            self._read.append(not unread)
+        if unread:
+            self.last_unread = row
+        if len(self._read) == _RECENT and sum(self._read) < _FEWEST_READ:
+            raise StudyError(f"Only {sum(self._read)} of the last {_RECENT} replies were moves. {self.advice()}")
+
+    @property
+    def gives_answers(self) -> bool:
+        """Whether enough replies were read, or needed no reading, to send many requests at once."""
+        return sum(self._read) >= _FEWEST_READ or (self.replies >= _FEWEST_READ and all(self._read))
+
+    def may_cost_anything(self, request: Request) -> bool:
+        """Whether this model is paid, and has not yet answered an ask of this name."""
+        return self._long_reply_cost > 0 and request.name not in self._names_answered
+
+    def room_for(self, request: Request) -> float:
+        """The dollars to keep free while a request is in flight: the most that its ask has cost in its experiment."""
+        return self._dearest.get((request.experiment.key, request.name), self._long_reply_cost)
+
+    def advice(self) -> str:
+        """What to do about the last reply that held no answer."""
+        row = self.last_unread or {}
+        if row["finish_reason"] == BLOCKED:
+            return f"The content filter of {row['model']} refused a prompt, so its round is void."
+        said = f"{row['model']} said {row['reply'][:200]!r}."
+        if row["finish_reason"] == "length":
+            return f"{said} The token cap cut it off: raise max_tokens, since thinking counts against it."
+        if row["reasoning"] and not row["reply"].strip():
+            return (
+                f"{said} All that it wrote is in the reasoning field, which is never read as a move. "
+                "Turn the model's thinking off, or mend the server's reasoning parser."
+            )
+        return f"{said} Ask for a single move in a system prompt, or choose another model."
+
 
 def _store(request: Request, row: Row) -> Row:
     try:
-        request.seat.recording.add(row)
+        request.recording.add(row)
     except StudyError:
-        unstored[request.seat.recording.journal, request.draw] = row
+        unstored[request.recording.journal, request.draw] = row
         raise
     return row
+
+
+def repeated_ids(response_ids: Iterable[object]) -> int:
+    """How many replies bear an earlier one's id, as those from a response cache do."""
+    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > DIALECTS["longest_chance_id"]]
+    return len(long_ids) - len(set(long_ids))

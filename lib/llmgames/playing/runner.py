@@ -3,9 +3,7 @@
 import builtins
 import json
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,15 +14,13 @@ from tqdm import tqdm
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
-from llmgames.models.kinds import backend_for
+from llmgames.models.client import Client, Connections, client_for
 from llmgames.models.model import Model
-from llmgames.playing import command
-from llmgames.playing.consent import announce, require_consent
-from llmgames.playing.estimates import Estimate
-from llmgames.playing.guards import repeated_ids
-from llmgames.playing.ledger import Ledger, require_budget
-from llmgames.playing.live import LiveModel, unstored
-from llmgames.playing.precedent import Precedent
+from llmgames.models.question import BLOCKED
+from llmgames.playing import command, resuming
+from llmgames.playing.estimates import Estimate, announce, require_consent
+from llmgames.playing.ledger import Ledger, LimitReached, require_budget
+from llmgames.playing.live import LiveModel, repeated_ids, unstored
 from llmgames.playing.scheduler import Scheduler
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import find_root, reference_only
@@ -47,8 +43,29 @@ def play(
 ) -> pd.DataFrame:
     """Make one experiment, play it, and return its moves table.
 
-    `game`, `players`, `prompt` and the `settings`, such as `rounds` and `matches`, are those of `lg.Experiment`.
-    `root`, `offline`, `concurrency` and `budget` are those of `lg.play_all`.
+    Parameters
+    ----------
+    game : callable, Game or str
+        A function of the match, an `lg.Game`, "rps" or "pd".
+    players : list
+        For each seat, an `lg.Model`, a bot's name or a bot's function.
+    prompt : str, Prompt or list, optional
+        For a matrix game: the name of one of the paper's prompts, your own text, or one for each seat.
+    root, offline, concurrency, budget
+        As in `lg.play_all`.
+    **settings
+        The other arguments of `lg.Experiment`, such as `rounds`, `matches` and `seed`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each seat in each round.
+
+    Examples
+    --------
+    >>> moves = lg.play("pd", [model, "tit-for-tat"], "PD1", rounds=3, matches=2)
+    >>> len(moves)
+    12
     """
     known = [field.name for field in fields(Experiment)]
     for name in settings:
@@ -64,96 +81,132 @@ def play_all(
     concurrency: int = 32,
     budget: float | None = None,
 ) -> pd.DataFrame:
-    """Play `design`, a list of experiments, all at once, and return their moves table.
+    """Play some experiments, all at once, and return their moves table. Stored replies are not asked for again.
 
-    Replies are stored under `root`, and only those that it lacks are requested; `offline` makes that an error.
-    `concurrency` caps the requests in flight to each endpoint. `budget` caps, in dollars, all play under `root`.
+    Parameters
+    ----------
+    design : list of Experiment
+        What to play.
+    root : str or Path, optional
+        The study's folder, under which replies are stored. By default the working folder, or from notebooks/ the
+        one above.
+    offline : bool
+        Send nothing, and raise if the store lacks a reply.
+    concurrency : int
+        The most requests in flight to each server, up to 1,000.
+    budget : float, optional
+        The most dollars that all play under `root` may ever spend. With none, this call may spend $1.
+
+    Returns
+    -------
+    DataFrame
+        A row for each seat in each round.
+
+    Examples
+    --------
+    >>> design = [lg.Experiment("pd", [model, bot], "PD1", rounds=3) for bot in ("grim", "always-defect")]
+    >>> lg.play_all(design, budget=2)["condition"].nunique()
+    2
     """
     return moves_of(complete(design, find_root(root), offline, concurrency, budget))
 
 
 def complete(
-    design: Sequence[Experiment],
-    root: Path,
-    offline: bool,
-    concurrency: int,
-    budget: float | None,
-    *,
-    announced: bool = False,
+    design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
 ) -> list[ExperimentState]:
-    """Replay a design and play what it lacks. A caller that has `announced` the cost has also asked for consent."""
+    """Replay a design and draw what it lacks, on the terms of any command that this kernel belongs to."""
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
-    budget = None if budget is None else amount("budget", budget)
     terms = command.current or command.Command(run="")
-    budget = min((limit for limit in (budget, terms.budget) if limit is not None), default=None)
-    offline, announced = offline or terms.offline or reference_only(), announced or terms.approved
-    states = replay(design, root, whole=offline)
-    precedent = Precedent(states)
+    budgets = [amount("budget", dollars) for dollars in (budget, terms.budget) if dollars is not None]
+    budget = min(budgets, default=None)
+
+    states = replay(design, root)
+    clients = resuming.clients_for(states)
     _point_out_missing_logprobs(states)
-    if offline:
-        terms.played += states
+    if offline or terms.offline or reference_only():
+        terms.played += states  # even if unfinished, so that a command's estimate counts them
+        for state in states:
+            state.require_finished()
         return states
+
     for state in states:
         if state.finished and state.recording.journal.exists() and state.recording.open():
             state.recording.close()  # a crash came between the last reply and the fold
     if unfinished := [state for state in states if not state.finished]:
-        rest, needed = Estimate.of(states), _models_needed(unfinished)
-        require_budget(rest.dollars, budget)
+        needed = {model: clients[model] for model in _models_needed(unfinished)}
+        estimate = Estimate.of(states)
+        require_budget(estimate.dollars, budget)
         require_keys(unfinished)
-        precedent.require_one_manner(needed)
-        for notice in precedent.notices(needed):
-            print(notice, file=sys.stderr)
-        if not announced:
-            announce(rest, root, concurrency, budget)
+        resuming.require_one_variant(states, needed)
+        for sentence in resuming.departures(states, needed):
+            _say(f"{sentence} To start afresh, give every experiment of the design a new seed or sample.")
+        if not terms.approved:
+            announce(estimate, root, concurrency, budget)
             if budget is None:
-                require_consent(rest)
-        _draw_the_rest(unfinished, precedent, root, concurrency, budget, rest.requests)
+                require_consent(estimate.unpriced().requests, estimate.unpriced().tokens)
+        _draw(unfinished, needed, Ledger(root, budget, needed.values()), concurrency, estimate.requests)
     terms.played += states
     return states
 
 
 def require_keys(states: Sequence[ExperimentState]) -> None:
-    """And all else that the models which will be asked need."""
+    """Raise if a model that will be asked lacks its key, or has a setting that its service would ignore."""
     for model in _models_needed(states):
-        backend_for(model).check()
+        client_for(model).check()
 
 
-def _models_needed(states: Sequence[ExperimentState]) -> dict[Model, list[ExperimentState]]:
-    needed: dict[Model, list[ExperimentState]] = {}
-    for state in states:
-        for model in dict.fromkeys(state.experiment.models[seat] for seat in state.seats_needed()):
-            needed.setdefault(model, []).append(state)
-    return needed
+def _models_needed(states: Sequence[ExperimentState]) -> list[Model]:
+    return list(dict.fromkeys(state.experiment.models[seat] for state in states for seat in state.seats_needed()))
 
 
-def _draw_the_rest(
-    states: list[ExperimentState], precedent: Precedent, root: Path, concurrency: int, budget: float | None, draws: int
+def _draw(
+    states: list[ExperimentState], clients: dict[Model, Client], ledger: Ledger, concurrency: int, requests: int
 ) -> None:
+    """Pay for the replies that some unfinished experiments lack."""
     for state in states:
         state.check_bots()
     states[0].recording.check_writable()
-    needed = _models_needed(states)
-    ledger, stopping = Ledger(root, budget, [precedent.backends[model] for model in needed]), threading.Event()
-    scheduler = Scheduler(ledger, concurrency, stopping)
-    try:
-        with ExitStack() as cleanup:
-            ledger.check_writable()
-            live = {model: LiveModel(precedent.backends[model], played, ledger) for model, played in needed.items()}
-            for model in live.values():
-                cleanup.enter_context(model.connected(stopping))
-            # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
-            with tqdm(total=draws, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not draws) as bar:
-                scheduler.run(states, live, bar.update)
-    except KeyboardInterrupt as interrupt:
-        sentence = f"Stopped. {_what_is_kept(states, scheduler) or RESUME}"
-        if hasattr(builtins, "get_ipython"):
-            vars(interrupt)["_render_traceback_"] = lambda: [sentence]  # IPython shows this in place of the frames
-        else:
-            print(sentence, file=sys.stderr)
-        raise
-    except StudyError as error:
-        raise StudyError(f"{error} {_what_is_kept(states, scheduler)}".strip()) from None
-    _point_out(states, list(live.values()))
+    ledger.check_writable()
+    models = {model: LiveModel(client, ledger) for model, client in clients.items()}
+    with Connections(ledger.enter) as connections:
+        for client in clients.values():
+            client.connect(connections)
+        for state in states:
+            _check_before_play(state, models)
+        # Plain text on stderr shows in a terminal and in JupyterLab alike, with no widget to install.
+        bar = tqdm(total=requests, unit="move", mininterval=1, smoothing=0.05, ncols=80, disable=not requests)
+        scheduler = Scheduler(models, ledger, concurrency, connections.stopping, bar.update)
+        try:
+            with bar:
+                scheduler.run(states)
+        except KeyboardInterrupt as interrupt:
+            sentence = f"Stopped. {_what_is_kept(states, scheduler) or RESUME}"
+            if hasattr(builtins, "get_ipython"):
+                vars(interrupt)["_render_traceback_"] = lambda: [sentence]  # IPython shows this in place of frames
+            else:
+                _say(sentence)
+            raise
+        except (StudyError, LimitReached) as error:
+            cause = ledger.why_stopped() if isinstance(error, LimitReached) else error
+            raise StudyError(f"{cause} {_what_is_kept(states, scheduler)}".strip()) from None
+    _point_out_odd_replies(states, list(models.values()))
+
+
+def _check_before_play(state: ExperimentState, models: dict[Model, LiveModel]) -> None:
+    """Refuse other weights than gave the stored replies, and a matrix game whose last round cannot fit."""
+    experiment = state.experiment
+    seated = {seat: models[model] for seat, model in experiment.models.items() if model in models}
+    for live in seated.values():
+        live.resume(state)
+    if not experiment.procedure.predictable or not any(live.model.is_local for live in seated.values()):
+        return
+    last_asks = {ask.seat: ask for _, asks, *_ in state.outlook(1) for ask in asks}
+    for seat, ask in last_asks.items():
+        try:
+            seated[seat].client.require_room(ask.question())
+        except StudyError as error:
+            model = seated[seat].model
+            raise StudyError(f"Round {ask.round} of {experiment.title!r} is too long for {model}: {error}") from None
 
 
 def _what_is_kept(states: Sequence[ExperimentState], scheduler: Scheduler) -> str:
@@ -163,25 +216,27 @@ def _what_is_kept(states: Sequence[ExperimentState], scheduler: Scheduler) -> st
             f"Paid replies that could not be stored: {held:,}. They are lost when Python exits. "
             "Until then, the same call stores them and resumes. The others are stored."
         )
-    if scheduler.abandoned:
-        return f"Replies dropped in flight: {scheduler.abandoned:,}. The others are stored: run it again to resume."
+    if scheduler.unanswered:
+        return f"Replies dropped in flight: {scheduler.unanswered:,}. The others are stored: run it again to resume."
     return RESUME if any(state.recording.rows for state in states) else ""
 
 
-def _point_out(states: Sequence[ExperimentState], live: Sequence[LiveModel]) -> None:
-    if repeats := repeated_ids(row["response_id"] for state in states for row in state.replies()):
-        print(
+def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[LiveModel]) -> None:
+    replies = [row for state in states for row in state.replies()]
+    if repeats := repeated_ids(row["response_id"] for row in replies):
+        _say(
             f"{repeats:,} replies repeat another's id. If the server caches responses, they are not independent "
-            "draws: turn that off, and choose a new seed.",
-            file=sys.stderr,
+            "draws: turn that off, and choose a new seed."
         )
-    watches = {model.model.place: model.readability for model in live if model.readability.unreadable}
-    for watch in watches.values():
-        print(
-            "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new draw if "
-            f"it was empty. {watch.advice()}",
-            file=sys.stderr,
-        )
+    if blocked := sum(row["finish_reason"] == BLOCKED for row in replies):
+        _say(f"Prompts that the service's content filter refused, which have no answer: {blocked:,}.")
+    unread = {live.model.place: live for live in models if live.last_unread}
+    for live in unread.values():
+        if live.last_unread and live.last_unread["finish_reason"] != BLOCKED:
+            _say(
+                "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new "
+                f"draw if it was empty. {live.advice()}"
+            )
 
 
 def _point_out_missing_logprobs(states: Sequence[ExperimentState]) -> None:
@@ -194,8 +249,11 @@ def _point_out_missing_logprobs(states: Sequence[ExperimentState]) -> None:
         if row["seat"] == seat and not row["logprobs"] and "logprobs" not in json.loads(row["settings"] or "{}")
     }
     if lacking:
-        print(
+        _say(
             f"Stored replies of {', '.join(lacking)} were drawn before logprobs=True was set, and are not asked for "
-            "again, so they have no probabilities. To draw new ones, choose a new seed or sample.",
-            file=sys.stderr,
+            "again, so they have no probabilities. To draw new ones, choose a new seed or sample."
         )
+
+
+def _say(sentence: str) -> None:
+    print(sentence, file=sys.stderr)

@@ -4,47 +4,72 @@ One thread owns the matches and decides what to send. The workers only ask and s
 """
 
 import heapq
+import math
 import sys
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from itertools import count
 from queue import Empty, SimpleQueue
 
 from llmgames.experiments.match import MatchState
 from llmgames.models.model import Model
+from llmgames.models.question import Row
 from llmgames.playing.ledger import Ledger
 from llmgames.playing.live import LiveModel
 from llmgames.storage.draws import Request
-from llmgames.storage.replay import ExperimentState, wanted
-from llmgames.storage.store import Draw, Row
+from llmgames.storage.replay import ExperimentState
+from llmgames.storage.store import Draw
 
 _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
-_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives moves
+_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives answers
 _POLL = 0.2  # seconds
 
-Job = tuple[ExperimentState, MatchState, Request]
+
+@dataclass(eq=False)
+class _Job:
+    """One request, from when it is wanted until its reply is used."""
+
+    priority: tuple[int, int, int]
+    live: LiveModel
+    state: ExperimentState
+    match: MatchState
+    request: Request
+    reserved: float = field(default=0.0, init=False)  # dollars of the budget, while it is in flight
+
+    def __lt__(self, other: "_Job") -> bool:
+        return self.priority < other.priority
 
 
 class Scheduler:
-    def __init__(self, ledger: Ledger, concurrency: int, stopping: threading.Event) -> None:
-        self._ledger, self._concurrency, self._stopping = ledger, concurrency, stopping
-        self._unfinished: dict[ExperimentState, set[MatchState]] = {}  # of the experiments whose lock we hold
-        self._rank: dict[ExperimentState, int] = {}
-        self._queued: dict[LiveModel, list[tuple[tuple[int, ...], Job]]] = defaultdict(list)
-        self._asked: set[tuple[ExperimentState, Draw]] = set()
-        self._in_flight: Counter[LiveModel] = Counter()
-        self._workers: list[threading.Thread] = []
-        self._sent: SimpleQueue[Job | None] = SimpleQueue()
-        self._arrived: SimpleQueue[tuple[Job, Row | BaseException]] = SimpleQueue()
-        self._tiebreak = count()
+    """Plays some experiments to their end. `on_answer` is called as each ask is settled."""
 
-    def run(
-        self, states: Sequence[ExperimentState], live: dict[Model, LiveModel], on_move: Callable[[], object]
+    def __init__(
+        self,
+        models: dict[Model, LiveModel],
+        ledger: Ledger,
+        concurrency: int,
+        stopping: threading.Event,
+        on_answer: Callable[[], object],
     ) -> None:
-        self._live, self._on_move = live, on_move
+        self._models, self._ledger, self._concurrency = models, ledger, concurrency
+        self._stopping, self._on_answer = stopping, on_answer
+        self._rank: dict[ExperimentState, int] = {}
+        self._open: dict[
+            ExperimentState, set[MatchState]
+        ] = {}  # the unfinished matches of each locked one
+        self._wanted: set[tuple[ExperimentState, Draw]] = set()  # queued or in flight
+        self._queues: dict[LiveModel, list[_Job]] = defaultdict(list)  # heaps
+        self._in_flight: set[_Job] = set()
+        self._arrival_order = count()
+        self._workers: list[threading.Thread] = []
+        self._outbox: SimpleQueue[_Job | None] = SimpleQueue()
+        self._inbox: SimpleQueue[tuple[_Job, Row | BaseException]] = SimpleQueue()
+
+    def run(self, states: Sequence[ExperimentState]) -> None:
         # The longest matches go first, since nothing can shorten them.
         waiting = sorted(states, key=lambda state: -state.experiment.rounds)
         self._rank = {state: rank for rank, state in enumerate(waiting)}
@@ -52,115 +77,114 @@ class Scheduler:
             for state in waiting:
                 cleanup.callback(state.recording.close)
             cleanup.callback(self._stop)
-            told = False
-            while waiting or self._unfinished or self._in_flight.total():
-                if len(self._unfinished) < _MOST_OPEN:
-                    waiting = [state for state in waiting if not self._open(state)]
-                if waiting and not self._unfinished and len(waiting) == len(states) and not told:
-                    print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
-                    told = True
+            waiting = [state for state in waiting if not self._begin(state)]
+            if len(waiting) == len(states):
+                print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
+            while waiting or self._open or self._in_flight:
                 self._send()
-                if waiting or self._in_flight.total():
-                    self._receive()
+                self._receive()
+                if len(self._open) < _MOST_OPEN:
+                    waiting = [state for state in waiting if not self._begin(state)]
 
-    def _open(self, state: ExperimentState) -> bool:
-        if len(self._unfinished) >= _MOST_OPEN or not state.recording.open():
+    def _begin(self, state: ExperimentState) -> bool:
+        """Lock an experiment and queue its requests. False if too many are open, or another process has this one."""
+        if len(self._open) >= _MOST_OPEN or not state.recording.open():
             return False
-        for model in set(state.experiment.models.values()) & self._live.keys():
-            self._live[model].catch_up(state)
-        self._unfinished[state] = set(state.matches)
-        state.advance(state.matches)  # another process may have stored replies meanwhile
+        # Another process may have stored replies meanwhile.
+        for model in self._models.keys() & set(state.experiment.models.values()):
+            self._models[model].resume(state)
+        self._open[state] = set(state.matches)
+        state.advance(state.matches)
         for match in state.matches:
             self._queue(state, match)
         return True
 
     def _queue(self, state: ExperimentState, match: MatchState) -> None:
-        while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
-            for request, bot in bots:
-                state.recording.add(request.read_reply({"reply": bot.answer(request.ask).value, "finish_reason": None}))
-            state.advance([match])
-        for request in wanted(match):
-            if (state, request.draw) not in self._asked:
-                self._asked.add((state, request.draw))
+        for request in state.requests(match):
+            if (state, request.draw) not in self._wanted:
+                self._wanted.add((state, request.draw))
+                live = self._models[state.experiment.models[request.draw.seat]]
                 # One match at a time keeps its prompt in the server's prefix cache.
-                order, job = (self._rank[state], match.number, next(self._tiebreak)), (state, match, request)
-                heapq.heappush(self._queued[self._live_model(job)], (order, job))
-        if match.finished and state in self._unfinished:
-            self._unfinished[state].discard(match)
-            if not self._unfinished[state]:
-                del self._unfinished[state]
+                priority = self._rank[state], match.number, next(self._arrival_order)
+                heapq.heappush(self._queues[live], _Job(priority, live, state, match, request))
+        if match.finished and state in self._open:
+            self._open[state].discard(match)
+            if not self._open[state]:
+                del self._open[state]
                 state.recording.close()
 
     def _send(self) -> None:
-        if not all(live.backend.pricing.free for live in self._queued):
-            self._ledger.check()
-        while ready := [live for live in self._queued if self._has_room(live)]:
-            live = min(ready, key=lambda live: self._queued[live][0][0])
-            self._in_flight[live] += 1
-            self._sent.put(heapq.heappop(self._queued[live])[1])
-            if not self._queued[live]:
-                del self._queued[live]
-            if len(self._workers) < self._in_flight.total():
+        """Start as many of the queued requests as the endpoints and the budget have room for."""
+        all_free = all(live.client.pricing.free for live in self._queues)
+        dollars_left = math.inf if all_free else self._ledger.dollars_left()
+        while ready := [queue[0] for queue in self._queues.values() if self._has_room(queue[0], dollars_left)]:
+            live = min(ready).live
+            job = heapq.heappop(self._queues[live])
+            if not self._queues[live]:
+                del self._queues[live]
+            job.reserved = live.room_for(job.request)
+            self._in_flight.add(job)
+            self._outbox.put(job)
+            if len(self._workers) < len(self._in_flight):
                 # A daemon, so that a request that hangs cannot keep the process from ending.
                 self._workers.append(threading.Thread(target=self._work, daemon=True))
                 self._workers[-1].start()
 
-    def _live_model(self, job: Job) -> LiveModel:
-        state, _, request = job
-        return self._live[state.experiment.models[request.draw.seat]]
-
-    def _has_room(self, live: LiveModel) -> bool:
-        if not (live.backend.pricing.free or self._ledger.has_room(self._paid_in_flight())):
+    def _has_room(self, job: _Job, dollars_left: float) -> bool:
+        live = job.live
+        address = live.model.address
+        at_endpoint = [other for other in self._in_flight if other.live.model.address == address]
+        if len(at_endpoint) >= (live.client.slots or self._concurrency):
             return False
-        # The first request goes alone, so that a mistake costs one.
-        trusted = self._concurrency if live.readability.proven else _TRIAL_WIDTH if live.has_answered else 1
-        at_endpoint = sum(n for other, n in self._in_flight.items() if other.model.address == live.model.address)
-        return self._in_flight[live] < trusted and at_endpoint < (live.backend.slots or self._concurrency)
-
-    def _paid_in_flight(self) -> int:
-        return sum(n for live, n in self._in_flight.items() if not live.backend.pricing.free)
-
-    @property
-    def abandoned(self) -> int:
-        """After play, the requests that are still waiting for their replies."""
-        return sum(worker.is_alive() for worker in self._workers) if self._in_flight.total() else 0
+        own = [other for other in at_endpoint if other.live is live]
+        if own and not live.replies:  # the first request goes alone, so that a mistake costs one
+            return False
+        if len(own) >= _TRIAL_WIDTH and not live.gives_answers:
+            return False
+        if live.client.pricing.free:
+            return True
+        if live.may_cost_anything(job.request) and any(other.request.name == job.request.name for other in own):
+            return False
+        return sum(other.reserved for other in self._in_flight) < dollars_left
 
     def _work(self) -> None:
-        while (job := self._sent.get()) and not self._stopping.is_set():
+        while (job := self._outbox.get()) and not self._stopping.is_set():
             try:
-                self._arrived.put((job, self._live_model(job).draw(job[2])))
+                self._inbox.put((job, job.live.draw(job.request)))
             except BaseException as error:
-                self._arrived.put((job, error))
+                self._inbox.put((job, error))
 
     def _receive(self) -> None:
         """Wait briefly for a reply, then take all that have come, so that a failure is seen before more is sent."""
         try:
-            arrivals = [self._arrived.get(timeout=_POLL)]
+            arrivals = [self._inbox.get(timeout=_POLL)]
         except Empty:
             return
-        arrivals += [self._arrived.get() for _ in range(self._arrived.qsize())]
+        arrivals += [self._inbox.get() for _ in range(self._inbox.qsize())]
         for job, result in arrivals:
-            live = self._live_model(job)
-            self._in_flight -= Counter([live])  # which forgets a model that has none
+            self._in_flight.remove(job)
             if isinstance(result, BaseException):
                 raise result
-            state, match, request = job
-            if request.is_last(result):
-                self._on_move()
-            if request.counts_against(result) is not None:
-                live.readability.note(result)
-            self._asked.remove((state, request.draw))
-            state.advance([match])
-            self._queue(state, match)
+            if job.request.is_last(result):
+                self._on_answer()
+            job.live.learn_from(job.request, result)
+            self._wanted.remove((job.state, job.request.draw))
+            job.state.advance([job.match])
+            self._queue(job.state, job.match)
+
+    @property
+    def unanswered(self) -> int:
+        """Once play has stopped, how many requests are still waiting for their replies."""
+        return sum(worker.is_alive() for worker in self._workers) if self._in_flight else 0
 
     def _stop(self) -> None:
         """Send nothing more, and let the requests in flight reach the store, since they are paid for."""
         self._stopping.set()
         for _ in self._workers:
-            self._sent.put(None)
+            self._outbox.put(None)
         # Workers are polled and not joined, since an interrupt can come while one is starting.
         for waits in count():
-            if not self.abandoned:
+            if not self.unanswered:
                 return
             if waits == 1:
                 print("\nStopping. Waiting for the replies in flight; interrupt again to drop them.", file=sys.stderr)

@@ -9,8 +9,7 @@ import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
-from llmgames.models.manner import ROUNDED
-from llmgames.models.model import LOCAL, PYTHON
+from llmgames.models.model import LOCAL, PYTHON, ROUNDED
 from llmgames.phrases import joined
 from llmgames.reports.usage import Usage
 from llmgames.storage.draws import ATTEMPTS

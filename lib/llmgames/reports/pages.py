@@ -16,8 +16,7 @@ from pygments.formatters import HtmlFormatter
 from turbohtml.clean import Policy, Sanitizer
 
 from llmgames.experiments.experiment import Experiment
-from llmgames.models.manner import ROUNDED
-from llmgames.models.model import Model
+from llmgames.models.model import ROUNDED, Model
 from llmgames.paper import design as paper
 from llmgames.phrases import joined
 from llmgames.reports import methods, notebooks

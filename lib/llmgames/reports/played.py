@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
-from llmgames.models.manner import manner_of
+from llmgames.models.model import variant_of
 from llmgames.origin import models_in
 from llmgames.phrases import joined
 from llmgames.storage.policy import legal_share
@@ -108,7 +108,7 @@ class Played:
 def _about(one: Experiment, seat: int, settings: dict[str, Any]) -> tuple[object, ...]:
     model = one.models.get(seat)
     unique = one.key[:8] in one.title  # a title that we made holds the key. One such as "control" could be any model's
-    precision = manner_of(model.identity, settings).get("precision") if model and settings else None
+    precision = variant_of(model.identity, settings).get("precision") if model and settings else None
     held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
     return len(one.players), unique, model and str(model), precision, held
 

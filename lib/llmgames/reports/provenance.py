@@ -8,8 +8,8 @@ import pandas as pd
 
 from llmgames.models.model import PYTHON
 from llmgames.paper import design as paper
-from llmgames.playing.guards import repeated_ids
-from llmgames.playing.precedent import Precedent
+from llmgames.playing.live import repeated_ids
+from llmgames.playing.resuming import clients_for, departures
 from llmgames.reports.played import PLACE, Played
 from llmgames.reports.usage import ROUND, Usage
 
@@ -76,7 +76,7 @@ def differences(played: Played, resized: Sequence[str] = ()) -> list[str]:
         notes.append(f"Settings that the server refused, and that were dropped: {usage.dropped}.")
     if samplers := usage.unsettable:
         notes.append(f"Samplers that no request can set on this server, and that may delete rare moves: {samplers}.")
-    notes += Precedent(played.states).notices([model for one in design for model in one.models.values()])
+    notes += departures(played.states, clients_for(played.states))
     if (usage.replies["endpoint"] == PYTHON).any():
         notes.append("A Python object played, and what it sent to any model is not recorded.")
     return notes

@@ -12,14 +12,12 @@ import pandas as pd
 
 from llmgames import phrases, stats
 from llmgames.paper.design import NOTEBOOKS
-from llmgames.playing.consent import announce, require_consent
-from llmgames.playing.estimates import ASSUMPTIONS, Estimate
+from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce, require_consent
 from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import complete, require_keys
 from llmgames.reports import notebooks
 from llmgames.reports.notebooks import Plan
 from llmgames.reports.study import Study
-from llmgames.storage.neighbours import near_misses
 from llmgames.storage.replay import ExperimentState
 from llmgames.storage.tables import moves_of
 
@@ -78,7 +76,7 @@ def estimate(parts: Sequence[Part], jobs: int | None = None) -> str:
     }
     table = pd.DataFrame(rows, ["Requests", "Tokens", "Dollars"]).T.to_string()
     root, concurrency, budget = _terms(parts[0].study, jobs)
-    return "\n".join([table, *near_misses(rest.states, root), rest.in_words(root, concurrency, budget), ASSUMPTIONS])
+    return "\n".join([table, rest.in_words(root, concurrency, budget), ASSUMPTIONS])
 
 
 def _terms(study: Study, jobs: int | None) -> tuple[Path, int, float | None]:
@@ -92,7 +90,7 @@ def approve(parts: Sequence[Part], jobs: int | None = None) -> None:
     unbudgeted = Estimate.joined(rest for rest, budget in rests if budget is None)
     require_budget(unbudgeted.dollars, None)
     announce(Estimate.joined(rest for rest, _ in rests), *_terms(parts[0].study, jobs))
-    require_consent(unbudgeted)
+    require_consent(unbudgeted.unpriced().requests, unbudgeted.unpriced().tokens)
 
 
 def play(plans: Sequence[Plan]) -> None:
@@ -107,7 +105,7 @@ def play(plans: Sequence[Plan]) -> None:
         if (study := plan.study) and not all(state.finished for state in plan.states):
             print(f"Playing {plan.path.stem}", file=sys.stderr)
             terms = study.root, study.offline, study.concurrency, study.budget
-            plan.states = complete(plan.design, *terms, announced=True)
+            plan.states = complete(plan.design, *terms)
             _glimpse(plan.states)
 
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from llmgames.codes import distinct
-from llmgames.models import wire
-from llmgames.models.manner import manner_of
-from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON
+from llmgames.models import completions
+from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, variant_of
 from llmgames.models.services import SERVICES
 
 ROUND = ["key", "match", "round"]
@@ -85,7 +84,9 @@ class Usage:
 
     @property
     def precision(self) -> str:
-        found = {manner_of(batch.player, batch.settings).get("precision", "the GGUF file's") for batch in self._batches}
+        found = {
+            variant_of(batch.player, batch.settings).get("precision", "the GGUF file's") for batch in self._batches
+        }
         return " or ".join(sorted(found))
 
     @property
@@ -106,7 +107,7 @@ class Usage:
         """The fields that would have been sent, and were not, since the server refused them."""
         missing: Counter[str] = Counter()
         for batch in self._draws:
-            missing.update(dict.fromkeys(wire.dropped(batch.player, batch.settings), batch.replies))
+            missing.update(dict.fromkeys(completions.refused_fields(batch.player, batch.settings), batch.replies))
         draws = sum(batch.replies for batch in self._draws)
         return ", ".join(name if n == draws else f"{name} ({n:,} of the replies)" for name, n in missing.items())
 

@@ -17,8 +17,7 @@ from llmgames.experiments.identity import Player, told_apart
 from llmgames.experiments.match import MatchState
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
-from llmgames.models.manner import manner_of
-from llmgames.models.model import Model
+from llmgames.models.model import Model, variant_of
 from llmgames.storage.replay import ExperimentState
 
 
@@ -54,7 +53,7 @@ def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[Experi
 def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
     for state, seat, settings in settings_by_seat(states):
         player = state.experiment.players[seat - 1]
-        yield player, manner_of(player.identity, settings) if isinstance(player, Model) else {}
+        yield player, variant_of(player.identity, settings) if isinstance(player, Model) else {}
 
 
 def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.DataFrame:

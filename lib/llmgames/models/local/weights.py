@@ -14,7 +14,7 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 from huggingface_hub.utils import disable_progress_bars, filter_repo_objects
 
 from llmgames.errors import StudyError
-from llmgames.models.convert import check_convertible, convert, published_precision
+from llmgames.models.local.convert import check_convertible, convert, published_precision
 from llmgames.models.model import LOCAL, path_of, split_precision
 
 DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]

@@ -1,10 +1,14 @@
-"""The embedded model: llama.cpp's server on loopback, inside this process."""
+"""The engine of a `local:` model: llama.cpp's server on loopback, inside this process."""
 
 import atexit
 import json
 import os
+import re
 import secrets
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -12,11 +16,19 @@ import psutil
 import xllamacpp
 
 from llmgames.errors import StudyError
-from llmgames.models import dates, weights
-from llmgames.models.model import path_of, split_precision
-from llmgames.models.notes import tuning_in
+from llmgames.models.local import weights
+from llmgames.models.model import path_of, split_precision, tuning_in
 
-# A context is allocated whole, and some models allow tens of gigabytes. A match that needs more asks for it.
+# A chat template that writes today's date would give an experiment another prompt each day, so all are told this one.
+# Stored replies were given on it, so it never changes.
+DATE = "2025-07-01"
+DATE_VARIABLES = {"date_string": "01 Jul 2025", "datetime": "Jul 01 2025"}  # through which llama.cpp tells the date
+# Spelt out, since Python's strftime depends on the system and its language.
+_DAY = {"F": DATE, "Y": "2025", "y": "25", "m": "07", "-m": "7", "d": "01", "-d": "1", "e": " 1"}
+_WORDS = {"B": "July", "b": "Jul", "A": "Tuesday", "a": "Tue"}
+_NOON = {"T": "12:00:00", "H": "12", "I": "12", "M": "00", "S": "00", "p": "PM"}
+
+# A context is allocated whole, and some models allow tens of gigabytes, so it grows only when a request needs more.
 _USUAL_CONTEXT = 8192
 _running: dict[tuple[str, str | None], "Engine"] = {}
 atexit.register(_running.clear)  # dropping a server stops it
@@ -32,23 +44,24 @@ def engine_for(name: str, precision: str | None = None) -> "Engine":
 
 
 class Engine:
-    """A running model. `kept` is what its replies depend on that no request states."""
+    """A running model. `settings` are what its replies depend on that no request states."""
 
     def __init__(self, name: str, precision: str | None = None) -> None:
         self._name, self.tuning, self.slots = name, tuning_in(path_of(name)), _chosen("LLMGAMES_SLOTS") or 1
         self._path, self._revision, precision = weights.fetch(name, precision)
         self.served_model = f"{name}@{self._revision}"  # llama.cpp's own name for it is a path
         self.key = secrets.token_urlsafe()  # without one, any web page could call the server
-        self.kept: dict[str, str | int] = {"precision": precision, "gpu": _gpu()}
+        self.settings: dict[str, str | int] = {"precision": precision, "gpu": _gpu()}
         if self.slots > 1:
-            self.kept["slots"] = self.slots
+            self.settings["slots"] = self.slots
         self._template = ""  # the model's own
-        self._start(_USUAL_CONTEXT)
-        if dates.is_dated(template := self._call("/props")["chat_template"]):
-            self._template, self.kept["template_date"] = dates.fixed(template), dates.DATE
-            del self._server
-            self._start(_USUAL_CONTEXT)
-        self.longest_context: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
+        self._admitting, self._free_slots = threading.Lock(), threading.Semaphore(self.slots)
+        self._start(_USUAL_CONTEXT // self.slots)
+        template = self._call("/props")["chat_template"]
+        if re.search(rf"\b(strftime_now|{'|'.join(DATE_VARIABLES)})\b", template):
+            self._template, self.settings["template_date"] = with_fixed_date(template), DATE
+            self._start(self._context)
+        self.longest: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
 
     @property
     def url(self) -> str:
@@ -61,20 +74,35 @@ class Engine:
 
     def count_tokens(self, messages: list[dict[str, str]]) -> int:
         """The length of the prompt that the chat template makes of `messages`."""
-        return self._call("/v1/chat/completions/input_tokens", {"messages": messages})["input_tokens"]
+        with self.slot(0):
+            return self._call("/v1/chat/completions/input_tokens", {"messages": messages})["input_tokens"]
 
-    def make_room(self, tokens: int) -> None:
-        """Restart with a context of `tokens` for each slot, if the present one is smaller."""
-        if tokens * self.slots > self._context:
-            del self._server
-            self._start(tokens * self.slots)
+    @contextmanager
+    def slot(self, tokens: int) -> Iterator[None]:
+        """Hold a slot for one request. If `tokens` do not fit, first wait for the others and restart with more room."""
+        with self._admitting:
+            if self._context < tokens and self._context < self.longest:
+                for _ in range(self.slots):
+                    self._free_slots.acquire()
+                try:
+                    self._start(min(2 * tokens, self.longest))
+                finally:
+                    self._free_slots.release(self.slots)
+            self._free_slots.acquire()
+        try:
+            yield
+        finally:
+            self._free_slots.release()
 
     def _start(self, context: int) -> None:
+        """Start the server, in place of any that is running, with a context of this size for each slot."""
+        self._server: Any = None  # dropping the old one stops it, and frees its memory
         settings = xllamacpp.CommonParams()
         settings.model.path = str(self._path)
         settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [self.key]
-        settings.chat_template, settings.default_template_kwargs = self._template, dates.VARIABLES
-        settings.n_ctx = self._context = context
+        settings.chat_template = self._template
+        settings.default_template_kwargs = {name: json.dumps(value) for name, value in DATE_VARIABLES.items()}
+        settings.n_ctx = context * self.slots
         settings.n_parallel, settings.flash_attn_type = self.slots, 0  # on a CPU, flash attention is slower
         settings.cache_ram_mib = 2048
         settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
@@ -85,6 +113,7 @@ class Engine:
             raise StudyError(
                 f"llama.cpp could not load {self._name}. Check that it is a whole GGUF file and fits in memory."
             ) from None
+        self._context = context
         self._call("/slots")  # answered by the server's loop. Dropped before that loop begins, a server never stops
 
     def _call(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = 60) -> Any:
@@ -92,6 +121,12 @@ class Engine:
         request = Request(self._server.listening_address + route, content, {"Authorization": f"Bearer {self.key}"})
         with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
             return json.load(response)
+
+
+def with_fixed_date(template: str) -> str:
+    """A chat template with a strftime_now of its own, which hides llama.cpp's."""
+    filters = "".join(f" | replace('%{code}', '{text}')" for code, text in (_DAY | _WORDS | _NOON).items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template
 
 
 def _gpu() -> str | bool:

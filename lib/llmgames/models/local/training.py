@@ -11,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from tqdm import trange
 
 from llmgames.errors import StudyError
-from llmgames.models import dates
+from llmgames.models.local.engine import DATE_VARIABLES, with_fixed_date
 
 _BATCH, _FEWEST_STEPS, _RANK, _LEARNING_RATE = 8, 100, 16, 1e-3
 
@@ -54,8 +54,7 @@ def encode(tokenizer: Any, system: str | None, prompt: str, shares: dict[str, fl
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": prompt}]
     text = tokenizer.apply_chat_template(
         messages, tokenize=False, add_generation_prompt=True, enable_thinking=False,
-        chat_template=dates.fixed(tokenizer.get_chat_template()),
-        **{name: value.strip('"') for name, value in dates.VARIABLES.items()},
+        chat_template=with_fixed_date(tokenizer.get_chat_template()), **DATE_VARIABLES,
     )  # fmt: skip
     wanted = {reply: share for reply, share in shares.items() if share}
     tokens, *replies = tokenizer([text, *wanted], add_special_tokens=False)["input_ids"]

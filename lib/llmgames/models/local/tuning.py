@@ -12,8 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from llmgames.errors import StudyError, amount, whole_number
-from llmgames.models.model import LOCAL, Model, split_precision
-from llmgames.models.notes import NOTE, TUNED
+from llmgames.models.model import LOCAL, TUNED, TUNING_NOTE, Model, split_precision
 
 Lesson = tuple[str, dict[str, float]]
 _EXTRA = ("torch", "transformers", "peft")
@@ -21,14 +20,37 @@ _FORM = 'A lesson is a pair, such as ("Toss a coin: H or T.", {"H": 0.5, "T": 0.
 
 
 def tune(
-    model: Model | str, lessons: Iterable[tuple[str, Mapping[str, float]]], folder: str | Path, *, seed: int = 0,
+    model: Model | str,
+    lessons: Iterable[tuple[str, Mapping[str, float]]],
+    folder: str | Path,
+    *,
+    seed: int = 0,
     steps: int | None = None,
-) -> Model:  # fmt: skip
-    """Teach a `local:` `model` to reply with given probabilities, and return the new model. Needs the extra `tune`.
+) -> Model:
+    """Teach a `local:` model to reply with given probabilities. Needs the extra `tune`.
 
-    `lessons` are pairs of a prompt and `{reply: probability}`. The model is written to `folder`, which must not exist,
-    with a note of how it was made. `seed` sets the lessons' order and the adapter's start. Each of the `steps` takes
-    eight lessons: by default there are enough to see each lesson once, and at least 100.
+    Parameters
+    ----------
+    model : Model or str
+        A `local:` model whose weights are safetensors.
+    lessons : list of (str, dict)
+        Pairs of a prompt and `{reply: probability}`.
+    folder : str or Path
+        Where the new model is written, with a note of how it was made. It must not exist.
+    seed : int
+        Sets the lessons' order and the adapter's start.
+    steps : int, optional
+        Each takes eight lessons. By default there are enough to see each lesson once, and at least 100.
+
+    Returns
+    -------
+    Model
+        The tuned model, with the other settings of `model`.
+
+    Examples
+    --------
+    >>> lessons = [("Toss a coin: H or T.", {"H": 0.5, "T": 0.5})]
+    >>> fair = lg.tune("local:HuggingFaceTB/SmolLM2-135M-Instruct", lessons, "fair")  # doctest: +SKIP
     """
     base = Model(model) if isinstance(model, str) else model
     if not isinstance(base, Model) or not base.is_local:
@@ -41,7 +63,7 @@ def tune(
     _require_free(target)
     if not all(map(find_spec, _EXTRA)):
         raise StudyError('Tuning needs PyTorch and PEFT. In the project\'s folder: pip install -e ".[tune]"')
-    from llmgames.models import training, weights
+    from llmgames.models.local import training, weights
 
     precision = split_precision(base.name)[1]  # the two must differ in their training alone
     name = f"{LOCAL}{Path(folder).as_posix()}" + (f":{precision}" if precision else "")
@@ -60,7 +82,7 @@ def tune(
                 "lessons": len(checked), "lessons_sha256": hashlib.sha256(taught).hexdigest(),
                 **measured, "versions": {name: version(name) for name in ("llmgames", *_EXTRA)},
             }  # fmt: skip
-            (draft / NOTE).write_text(json.dumps(note, indent=2) + "\n", "utf-8")
+            (draft / TUNING_NOTE).write_text(json.dumps(note, indent=2) + "\n", "utf-8")
             (draft / "lessons.jsonl").write_bytes(taught)
             _require_free(target)
             draft.rename(target)

@@ -1,0 +1,1 @@
+"""`local:` models: fetching, converting, serving and tuning them on this computer."""

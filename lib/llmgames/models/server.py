@@ -1,0 +1,247 @@
+"""The client for a model behind an OpenAI-compatible server."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from functools import partial
+from threading import Lock
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmgames.errors import StudyError
+from llmgames.models import completions, failures, services
+from llmgames.models.client import Client, Connections
+from llmgames.models.model import Model, schema_order, variant_of
+from llmgames.models.question import Question, Row
+from llmgames.models.services import NEUTRAL
+
+_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+_opening = Lock()
+
+
+class ServerClient(Client):
+    """Sends the user's settings as they are, and gives up any default of ours that the server refuses."""
+
+    may_cut_prompts = True
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._service = services.service_at(model.address) or services.service_at(model.endpoint or "")
+        self._cap_field = services.cap_field(model.address)
+        self._overrides = self._overrides_to_try()
+        self._changes: dict[str, Any] = {}  # values in place of our defaults. None leaves a field out
+        self._refused: list[str] = []  # the overrides that are left out since the server refused them
+        self._accepted = False  # whether the server has ever answered to these fields
+        self._reads_at_zero = True  # until the server refuses that temperature
+
+    def _overrides_to_try(self) -> dict[str, list[int]]:
+        """The fields that keep the server's own samplers and cap from bending the sample, with the values to try."""
+        fields = {} if self._service else dict(NEUTRAL)
+        if "caps" in self._service and not self.capped_by_user:
+            fields[self._cap_field] = self._service["caps"]
+        return {name: values for name, values in fields.items() if name not in (self.model.extra_body or {})}
+
+    def follow(self, played: Model, settings: dict[str, Any]) -> None:
+        chosen = played.identity.keys() | (played.extra_body or {}).keys()
+        if "neutral_samplers" in variant_of(played.identity, settings):
+            stored = {name: settings.get(name) for name in NEUTRAL if name not in chosen}
+        else:
+            stored = dict.fromkeys(NEUTRAL)
+        self._refused = [name for name in settings.get("refused", []) if name in self._overrides]
+        # A higher cap changes no reply that was whole, so the lack of one is followed only if ours was refused.
+        if chosen.isdisjoint(completions.CAPS) and self._cap_field in (*settings, *self._refused):
+            stored[self._cap_field] = settings.get(self._cap_field)
+        self._changes |= {name: value for name, value in stored.items() if name in self._overrides}
+        self._accepted = True
+        if played == self.model:
+            self._require_same_schema(settings)
+            unchosen = completions.unchosen_fields(played.identity)
+            self._changes |= {name: None for name in unchosen if name not in settings}
+
+    def _require_same_schema(self, settings: dict[str, Any]) -> None:
+        ours = self.model.extra_body or {}
+        shared = ours.keys() & settings.keys()
+        then = schema_order({name: settings[name] for name in shared})
+        now = schema_order({name: ours[name] for name in shared})
+        if then != now:
+            raise StudyError(
+                f"The stored replies of {self.model} had a JSON schema's properties in the order {then}, and now it "
+                f"is {now}. A model writes them in that order, so it plays differently. Restore the order, or give "
+                "the experiment a new sample or seed."
+            )
+
+    def departures(self) -> list[str]:
+        unsent = [name for name in self._overrides if self._changes.get(name, 0) is None and name not in self._refused]
+        return [f"with the server's own {', '.join(unsent)}, which new studies override"] if unsent else []
+
+    def check(self) -> None:
+        services.require_honoured(self._service, self.model.bare_name, self.fields(Question([], []), 0))
+        self.secrets()
+
+    def secrets(self) -> dict[str, str]:
+        """Headers from the environment. A service's key goes to no other address, unless api_key_env names it."""
+        model = self.model
+        if not model.base_url:
+            services.require_meant_for_default(model.name)
+        headers = {name: services.secret([variable], model) for name, variable in (model.headers_env or {}).items()}
+        variables = [model.api_key_env] if model.api_key_env else services.service_at(model.address).get("keys")
+        if variables and "authorization" not in map(str.lower, headers):
+            headers["authorization"] = f"Bearer {services.secret(variables, model)}"
+        return headers
+
+    def connect(self, connections: Connections) -> None:
+        super().connect(connections)
+        self._secrets = self.secrets()
+        self._retries = failures.Retries(self.model, connections.stopping)
+
+    def fields(self, question: Question, seed: int) -> dict[str, Any]:
+        """Every field of the request but the model's name and the messages. One that is None is not sent."""
+        model = self.model
+        fields = {
+            "temperature": model.temperature,
+            "top_p": model.top_p,
+            "seed": seed,
+            self._cap_field: model.max_tokens,
+            **{name: values[0] for name, values in self._overrides.items()},
+            **({"logprobs": True, "top_logprobs": 20} if model.logprobs else {}),
+            **(model.extra_body or {}),
+            **self._changes,
+        }
+        return completions.for_reading(fields) if question.reading else fields
+
+    def ask(self, question: Question, seed: int) -> Row:
+        fields, at_zero = self.fields(question, seed), question.reading and self._reads_at_zero
+        concessions: dict[str, Any] = {}  # they are kept only if the server then answers
+        while True:
+            sent = {name: value for name, value in (fields | concessions).items() if value is not None}
+            cooled = at_zero and bool(sent.get("temperature"))
+            if cooled:
+                sent["temperature"] = 0
+            newly_refused = [name for name in concessions if name in self._overrides and name not in sent]
+            refused = list(dict.fromkeys(self._refused + newly_refused))
+            settings = sent | ({"refused": refused} if refused else {})
+            try:
+                row = self._retries.call(partial(self._request, question, sent, settings))
+                break
+            except failures.Blocked:
+                return self._blocked_row(question, settings, time.perf_counter())
+            except failures.Refused as refusal:
+                if cooled and ("temperature" in refusal.fields or not refusal.fields):
+                    at_zero = False
+                elif concession := self._concession(sent, refusal.fields):
+                    concessions |= concession
+                else:
+                    raise
+        if question.reading:
+            self._reads_at_zero = at_zero
+        else:
+            self._keep(concessions, refused)
+        return row
+
+    def _concession(self, sent: dict[str, Any], named: Sequence[str]) -> dict[str, Any]:
+        """What to change in a refused request, of the fields that the user did not choose."""
+        for name in named:
+            values = [*self._overrides.get(name, []), None]
+            if sent[name] in values:
+                return {name: values[values.index(sent[name]) + 1]}
+        if not named and not self._accepted:  # a strict server need not say which field it does not know
+            return {name: None for name in self._overrides if name in sent}
+        unchosen = [name for name in completions.unchosen_fields(self.model.identity) if name in named]
+        return dict.fromkeys(unchosen[:1])
+
+    def _keep(self, concessions: dict[str, Any], refused: list[str]) -> None:
+        self._accepted = True
+        if concessions:
+            self._changes, self._refused = self._changes | concessions, refused
+        if dropped := [name for name, value in concessions.items() if value is None]:
+            self._connections.say_once(
+                f"The server of {self.model} refused our default {', '.join(dropped)}, so play goes on without. "
+                "Each reply keeps the settings that were sent."
+            )
+
+    def _request(self, question: Question, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
+        """One try. A failure raises the error that `failures.diagnose` gives it."""
+        started = time.perf_counter()
+        body = {"messages": completions.messages_for(self.model, question), "model": self.model.bare_name}
+        status, headers, text = self._post(body | {"stream": False} | sent)
+        text = services.without_secrets(text, [value.removeprefix("Bearer ") for value in self._secrets.values()])
+        try:
+            response = json.loads(text)
+        except ValueError:
+            response = text
+        if status != 200 or not isinstance(response, dict) or response.get("error"):
+            raise failures.diagnose(status, headers, response, sent, self._service)
+        usage = completions.read_usage(response.get("usage"))
+        try:
+            return self._row(response, usage, question, settings, started)
+        except completions.NoReply as error:
+            if usage["prompt_tokens"] or usage["cost"]:
+                self._connections.bill(self.model, self._billed(usage))
+            raise failures.diagnose(status, headers, error.args[0], sent, self._service) from None
+
+    @property
+    def _url(self) -> str:
+        return self.model.address
+
+    def _post(self, body: dict[str, Any]) -> tuple[int, Any, str]:
+        """The response's status, its headers if it is a failure, and its text."""
+        import openai  # a replay never pays for this import
+
+        sdk, seconds = _sdk_client(self._connections, self._url, self._secrets), self.model.timeout
+        # Not LangChain's `invoke`, which renames or drops fields for some models and loses the reasoning.
+        posting = sdk.post("/chat/completions", body=body, cast_to=str)
+        try:
+            # The SDK's own time-out starts again with every byte.
+            return 200, {}, self._connections.wait_for(asyncio.wait_for(posting, seconds))
+        except openai.APIStatusError as error:
+            return error.status_code, error.response.headers, error.response.text
+        except TimeoutError:
+            raise failures.Passing(f"no whole answer came within {seconds:g} s. Raise timeout.", "timed out") from None
+        except openai.APIConnectionError as error:
+            if type(error.__cause__).__name__.startswith("Connect"):
+                message = f"cannot connect to {self.model.address}. Check base_url, and that the server is running."
+                raise failures.Passing(message, "unreachable") from None
+            raise failures.Passing("the server keeps dropping the connection. Check the server.") from None
+
+
+def _sdk_client(connections: Connections, url: str, secrets: dict[str, str]) -> Any:
+    """OpenAI's async client, as langchain-openai makes it. All models with this address and these secrets share it."""
+    key = url, *secrets.items()
+    with _opening:
+        if key not in connections.sdk_clients:
+            sdk = connections.sdk_clients[key] = _open(url, secrets)
+            connections.callback(lambda: connections.wait_for(sdk.close()))
+        return connections.sdk_clients[key]
+
+
+def _open(url: str, secrets: dict[str, str]) -> Any:
+    import httpx2
+    import openai
+    from langchain_openai import ChatOpenAI
+    from pydantic import SecretStr
+
+    takes_sdk_headers = services.service_at(url).get("sdk_headers")
+
+    async def set_headers(request: httpx2.Request) -> None:
+        # The SDK adds an organisation, a project and more from the environment, which are OpenAI's alone.
+        if not takes_sdk_headers:
+            request.headers = httpx2.Headers([pair for pair in request.headers.items() if pair[0] in _PLAIN_HEADERS])
+        request.headers.update(secrets)
+
+    http = openai.DefaultAsyncHttpxClient(
+        event_hooks={"request": [set_headers]},
+        follow_redirects=False,
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),  # play has its own limit
+        trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+    )
+    chat = ChatOpenAI(
+        model="set by each request",
+        base_url=url,
+        api_key=SecretStr("set by set_headers"),  # so that no trace or log of LangChain's can hold the key
+        http_async_client=http,
+        openai_proxy=None,
+        timeout=openai.Timeout(None, connect=10),
+        max_retries=0,  # the SDK would repeat a request that has no credit
+    )
+    return chat.root_async_client
