@@ -200,18 +200,25 @@ def saved(table):
     return picture.getvalue(), [str(warning.message) for warning in caught]
 
 
+def only_matplotlibs_fonts(monkeypatch):
+    own = [font for font in font_manager.fontManager.ttflist if font.fname.startswith(matplotlib.get_data_path())]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    return own
+
+
 @pytest.mark.slow
 def test_an_installed_font_supplies_the_letters_that_the_usual_one_lacks(monkeypatch):
     # Matplotlib ships STIX, which has a few kana, so no font need be installed for this test.
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [__file__, str(font_manager.findfont("STIXGeneral"))])
+    fonts = only_matplotlibs_fonts(monkeypatch)
+    fonts.append(font_manager.FontEntry(fname=__file__, name="Not a font"))
     picture, said = saved(shares(["の", "b"], "の"))
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    fonts[:] = [font for font in fonts if not font.name.startswith("STIX")]
     assert said == [] and picture != saved(shares(["の", "b"], "の"))[0]
 
 
 @pytest.mark.slow
 def test_letters_that_no_font_has_get_one_warning_that_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    only_matplotlibs_fonts(monkeypatch)
     [said] = saved(shares(["石头", "剪刀", "布"], "じゃんけん"))[1]
     assert "fonts-noto-cjk" in said
 

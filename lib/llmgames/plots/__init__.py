@@ -5,8 +5,7 @@ of its value, and `band_low` and `band_high` as a grey band. Whatever a label ho
 that an installed font has. Rows that would be drawn in one place are kept apart, by the columns in which they differ.
 """
 
-from llmgames.plots.bars import histogram
-from llmgames.plots.grids import outcomes
+from llmgames.plots.frequencies import histogram, outcomes
 from llmgames.plots.paths import lines, triangle
 from llmgames.plots.points import effects, intervals, shares
 

@@ -1,6 +1,6 @@
-"""Figures of values with their intervals."""
+"""Figures of points with their intervals."""
 
-from typing import Any
+import math
 
 import numpy as np
 import pandas as pd
@@ -9,81 +9,126 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from llmgames.errors import StudyError
-from llmgames.plots.canvas import BAND, LINE, MARK, TYPE, canvas, finish, padded, wrapped
-from llmgames.plots.rows import (
-    Columns,
-    apart,
+from llmgames.plots.canvas import BAND, FONT_SIZE, LINE, MARK, Legend, canvas, finish, name_panel, padded, wrapped
+from llmgames.plots.series import (
+    ColumnNames,
     as_percent,
     games_with,
-    grouping,
+    grouped_by,
+    groups_of,
+    has_intervals,
     labels_of,
-    names_of,
+    move_names,
     numbers,
     require,
     series_of,
+    telling_apart,
 )
 
-_MOST_ROWS = 6  # moves that can each have a row and a colour
+_MOST_COLOURS = 6  # moves that can each have a row and a colour
 _SHARES = "Share of moves, with 95% interval"
 
 
 def shares(
-    table: pd.DataFrame, *, title: str = "How often is each move played?", label: Columns | None = None,
+    table: pd.DataFrame,
+    *,
+    title: str = "How often is each move played?",
+    label: ColumnNames | None = None,
     ax: Axes | None = None,
-) -> Figure:  # fmt: skip
-    """A `table` of `lg.stats.shares`, under `title`, against uniform play. A `paper` column is drawn too.
+) -> Figure:
+    """Draw each move's share, with its interval, against uniform play.
 
-    `label` names the columns that label a group of rows: by default, all that the statistic grouped by. `ax` is an
-    axes to draw on in place of a new figure. More than six moves stand along the bottom, with a panel for each group.
+    More than six moves stand along the bottom, with a panel for each group.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From ``lg.stats.shares``. A ``paper`` column is drawn too.
+    title : str, optional
+        The question that the figure answers.
+    label : str or list of str, optional
+        The columns that label a group of rows. By default, all that the statistic grouped by.
+    ax : Axes, optional
+        An axes to draw on, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = lg.plots.shares(lg.stats.shares(moves, by="seat"))
     """
     require(table, "move", "share", label)
-    label = apart(table, "share", label or grouping(table, "move"), within="move")
-    if table["move"].nunique() > _MOST_ROWS:
-        return _spread(table, title, label, ax)
+    label = telling_apart(table, "share", label or grouped_by(table, "move"), within="move")
+    if table["move"].nunique() > _MOST_COLOURS:
+        return _shares_of_many_moves(table, title, label, ax)
     return intervals(
-        table, "share", title=title, xlabel=_SHARES, label=label, colour="move", line=_uniform(table, label),
-        line_label="Uniform play", mark="paper" if "paper" in table else None, limits=(0, 1), ax=ax,
-    )  # fmt: skip
+        table,
+        "share",
+        title=title,
+        xlabel=_SHARES,
+        label=label,
+        colour="move",
+        line=_uniform_share(table, label),
+        line_label="Uniform play",
+        mark="paper" if "paper" in table else None,
+        limits=(0, 1),
+        ax=ax,
+    )
 
 
-def _uniform(table: pd.DataFrame, label: Columns) -> float | None:
-    """Each move's share in uniform play. Unlike games have none in common."""
-    moves = {*labels_of(table, "move")}
+def _uniform_share(table: pd.DataFrame, label: ColumnNames) -> float | None:
+    """Each move's share in uniform play. Games of unlike sizes have none in common."""
+    moves = set(labels_of(table, "move"))
     sizes = {len(legal) for _, legal in games_with(table, moves)}
-    listed = {*table["move"].groupby(labels_of(table, label).to_numpy()).nunique()}
-    # A game may have just these moves, and another these and more. Or the table may have been filtered.
-    counts = listed if not sizes or (len(sizes) > 1 and listed <= sizes) else sizes
-    return 1 / max(counts) if len(counts) == 1 and max(counts) > 1 else None
+    shown = {group["move"].nunique() for _, group in groups_of(table, label)}
+    # The table may have been filtered, so its games' sizes count. But one may have just these moves, and another more.
+    if not sizes or (len(sizes) > 1 and shown <= sizes):
+        sizes = shown
+    return 1 / max(sizes) if len(sizes) == 1 and max(sizes) > 1 else None
 
 
-def _spread(table: pd.DataFrame, title: str, label: Columns, ax: Axes | None) -> Figure:
-    """Shares of many moves. Each group has a panel, or on the caller's one axes, a colour."""
-    panels = table.groupby(labels_of(table, None if ax else label).to_numpy(), sort=False)
+def _shares_of_many_moves(table: pd.DataFrame, title: str, label: ColumnNames, ax: Axes | None) -> Figure:
+    """Each group has a panel, or on the caller's one axes, a colour."""
+    panels = groups_of(table, None if ax else label)
     across = 1 if len(panels) < 5 else 2
-    figure, all_axes = canvas(ax, 1.9 + 1.7 * -(-len(panels) // across), len(panels), across)
-    top, key = table.filter(["share", "high", "paper"]).astype(float).fillna(0).to_numpy().max() or 1, {}
-    for axes, (heading, panel) in zip(all_axes, panels, strict=True):
-        column, moves = pd.factorize(labels_of(panel, "move"))
-        series = series_of(panel, label if ax else None)
-        for place, (name, chosen, style) in enumerate(series):
-            part, x = panel[chosen], column[chosen] + _offset(place, len(series))
-            size = min(7, max(2.5, 300 / across / len(panel)))
-            if {"low", "high"} <= {*table}:
-                axes.vlines(x, numbers(part["low"]), numbers(part["high"]), style["color"], lw=size / 3, alpha=0.5)
-            (key[name],) = axes.plot(x, numbers(part["share"]), linestyle="", markersize=size, zorder=3, **style)
+    figure, all_axes = canvas(ax, 1.9 + 1.7 * math.ceil(len(panels) / across), len(panels), across)
+    heights = table.filter(["share", "high", "paper"]).astype(float).fillna(0)
+    top = heights.to_numpy().max() or 1
+    legend: Legend = {}
+    for axes, (name, panel) in zip(all_axes, panels, strict=True):
+        position, moves = pd.factorize(labels_of(panel, "move"))
+        size = np.clip(300 / across / len(panel), 2.5, 7)
+        all_series = series_of(panel, label if ax else None)
+        for place, series in enumerate(all_series):
+            part = panel[series.rows]
+            x = position[series.rows] + _offset(place, len(all_series))
+            if has_intervals(table):
+                axes.vlines(x, numbers(part["low"]), numbers(part["high"]), series.colour, lw=size / 3, alpha=0.5)
+            y = numbers(part["share"])
+            (legend[series.name],) = axes.plot(x, y, linestyle="", markersize=size, zorder=3, **series.style)
             if "paper" in table:
-                (key["Published"],) = axes.plot(x, numbers(part["paper"]), **MARK)
-        if uniform := _uniform(panel, label):
-            key["Uniform play"] = axes.axhline(uniform, **LINE)
-        # Numbers can be read between the ticks. Words cannot, so as many as fit are written.
-        words = pd.to_numeric(moves, errors="coerce").hasnans
-        ticks = range(0, len(moves), across * -(-len(moves) // (36 if words else 11)))
-        axes.set_xticks(ticks, moves[ticks], rotation=90 * (words and moves.str.len().max() > 1), parse_math=False)
+                (legend["Published"],) = axes.plot(x, numbers(part["paper"]), **MARK)
+        uniform = _uniform_share(panel, label)
+        if uniform:
+            legend["Uniform play"] = axes.axhline(uniform, **LINE)
+        _write_moves_below(axes, moves, across)
         axes.set(xlim=(-1, len(moves)), ylim=padded((0, max(top, uniform or 0))))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if top > 0.2 else None))
-        axes.set_title(wrapped(heading, 60 // across), size=TYPE, loc="left", parse_math=False)
-    (ax.set_ylabel if ax else figure.supylabel)(wrapped(_SHARES, 20 * len(panels)), size=TYPE)
-    return finish(figure, ax, title, key)
+        name_panel(axes, name, across)
+    set_ylabel = ax.set_ylabel if ax else figure.supylabel
+    set_ylabel(wrapped(_SHARES, 20 * len(panels)), size=FONT_SIZE)
+    return finish(figure, ax, title, legend)
+
+
+def _write_moves_below(axes: Axes, moves: pd.Index, across: int) -> None:
+    """Numbers can be read between the ticks. Words cannot, so as many as fit are written."""
+    are_words = pd.to_numeric(moves, errors="coerce").hasnans
+    most_ticks = 36 if are_words else 11
+    ticks = range(0, len(moves), across * math.ceil(len(moves) / most_ticks))
+    rotation = 90 if are_words and moves.str.len().max() > 1 else 0
+    axes.set_xticks(ticks, moves[ticks], rotation=rotation, parse_math=False)
 
 
 def _offset(place: int, count: int) -> float:
@@ -92,77 +137,161 @@ def _offset(place: int, count: int) -> float:
 
 
 def effects(
-    table: pd.DataFrame, *, title: str | None = None, label: Columns | None = None, ax: Axes | None = None
+    table: pd.DataFrame, *, title: str | None = None, label: ColumnNames | None = None, ax: Axes | None = None
 ) -> Figure:
-    """A `table` of `lg.stats.effects`, in a new figure or on the axes `ax`. The axis and `title` name what changes.
+    """Draw each factor's effect, with its interval, against no effect.
 
-    `label` names the columns that label a row: by default, all before `effect`. Each row also names its baseline.
+    Parameters
+    ----------
+    table : DataFrame
+        From ``lg.stats.effects``.
+    title : str, optional
+        The question that the figure answers. By default it names the move or the amount that changes.
+    label : str or list of str, optional
+        The columns that label a row. By default, all before ``effect``. Each row also names its baseline.
+    ax : Axes, optional
+        An axes to draw on, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = lg.plots.effects(lg.stats.effects(moves, "R", ["seat"]))
     """
     require(table, "effect", label)
-    if {"move", "amount"} <= {*table}:
+    if "move" in table and "amount" in table:
         raise StudyError("Shares and amounts have no scale in common. Draw their effects one table at a time.")
-    kind = "amount" if "amount" in table else "move"
-    moves = labels_of(table, kind).unique() if kind in table else []
-    measure, unit, several = ("mean", "", "amount") if kind == "amount" else ("share of", ", in points", "the move")
-    move = names_of(table, moves).get(moves[0], moves[0]) if len(moves) == 1 else several
-    leading = [name for name in grouping(table, "effect") if name not in (kind, "baseline")]
-    rows = labels_of(table, apart(table, "effect", label or leading, within=[*table.filter([kind, "baseline"])]))
+    if "amount" in table:
+        column, measure, unit, subject = "amount", "mean", "", "amount"
+    else:
+        column, measure, unit, subject = "move", "share of", ", in points", "the move"
+    subjects = labels_of(table, column).unique() if column in table else []
+    if len(subjects) == 1:
+        subject = move_names(table, subjects).get(subjects[0], subjects[0])
+
+    label = label or [name for name in grouped_by(table, "effect") if name not in (column, "baseline")]
+    label = telling_apart(table, "effect", label, within=list(table.filter([column, "baseline"])))
+    rows = labels_of(table, label)
     if "baseline" in table:
         rows += " (from " + table["baseline"].astype(object).map(str) + ")"
-    if len(moves) > 1:
-        rows += f", {measure} " + labels_of(table, kind)
+    if len(subjects) > 1:
+        rows += f", {measure} " + labels_of(table, column)
+
     figure = intervals(
-        table.assign(_row=rows), "effect", title=f"What changes the {measure} {move}?" if title is None else title,
-        xlabel=f"Change in the {measure} {move}{unit}, with its interval", label="_row", line=0,
-        line_label="No effect", percent=False, ax=ax,
-    )  # fmt: skip
-    if kind == "move":
+        table.assign(_row=rows),
+        "effect",
+        title=f"What changes the {measure} {subject}?" if title is None else title,
+        xlabel=f"Change in the {measure} {subject}{unit}, with its interval",
+        label="_row",
+        line=0,
+        line_label="No effect",
+        percent=False,
+        ax=ax,
+    )
+    if column == "move":
         (ax or figure.axes[0]).xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     return figure
 
 
 def intervals(
-    table: pd.DataFrame, value: str, *, title: str, xlabel: str, label: Columns = "condition",
-    colour: str | None = None, line: float | None = None, line_label: str | None = None, mark: str | None = None,
-    mark_label: str = "Published", percent: bool | None = None, limits: tuple[float, float] | None = None,
+    table: pd.DataFrame,
+    value: str,
+    *,
+    title: str,
+    xlabel: str,
+    label: ColumnNames = "condition",
+    colour: str | None = None,
+    line: float | None = None,
+    line_label: str | None = None,
+    mark: str | None = None,
+    mark_label: str = "Published",
+    percent: bool | None = None,
+    limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
-) -> Figure:  # fmt: skip
-    """A `table`'s `value`, a point a row, with intervals. Rows with one `label` stand together, told by `colour`.
+) -> Figure:
+    """Draw any table's values, as a point for each row, with its interval.
 
-    `value`, `label`, `colour` and `mark` name columns. `line` is a reference for all rows, and `mark` holds one for
-    each. `percent` shows percentages: by default, of all but amounts. `limits` fixes the axis, and `ax` is an axes to
-    draw on. `title` and `xlabel` head the figure and its axis, and `line_label` and `mark_label` are for the legend.
+    Parameters
+    ----------
+    table : DataFrame
+        Its columns ``low`` and ``high`` are drawn as intervals, and ``band_low`` and ``band_high`` as a grey band.
+    value : str
+        The column to draw.
+    title : str
+        The question that the figure answers.
+    xlabel : str
+        What the axis shows.
+    label : str or list of str, default "condition"
+        The columns that label a row. Rows with one label stand together.
+    colour : str, optional
+        The column that tells such rows apart.
+    line : float, optional
+        A reference for all rows, drawn as a dashed line.
+    line_label : str, optional
+        Its name in the legend.
+    mark : str, optional
+        A column with a reference for each row, drawn as a diamond.
+    mark_label : str, default "Published"
+        Its name in the legend.
+    percent : bool, optional
+        Whether to show percentages. By default, all but amounts are shown so.
+    limits : (float, float), optional
+        The ends of the axis.
+    ax : Axes, optional
+        An axes to draw on, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> payoffs = lg.stats.average(dilemma, "payoff", by="seat")
+    >>> figure = lg.plots.intervals(payoffs, "payoff", label="seat", title="Who earns more?", xlabel="Mean payoff")
     """
     require(table, value, label, colour, mark)
-    row, names = pd.factorize(labels_of(table, apart(table, value, label, within=colour)))
-    series = series_of(table, colour)
-    height = max(0.2 * len(series) + 0.16, 0.2 * max(wrapped(name, 24).count("\n") + 2 for name in names))
-    figure, (axes,) = canvas(ax, 2.1 + height * len(names))
-    key: dict[str, Any] = {}
-    for place, (name, chosen, style) in enumerate(series):
-        part, y = table[chosen], row[chosen] + _offset(place, len(series))
-        if {"low", "high"} <= {*table}:
-            axes.hlines(y, numbers(part["low"]), numbers(part["high"]), color=style["color"], linewidth=2)
-        (key[name],) = axes.plot(numbers(part[value]), y, linestyle="", markersize=7, zorder=3, **style)
+    label = telling_apart(table, value, label, within=colour)
+    position, names = pd.factorize(labels_of(table, label))
+    all_series = series_of(table, colour)
+    tick_labels = [wrapped(name, 24) for name in names]
+    most_lines = max(text.count("\n") + 1 for text in tick_labels)
+    row_height = max(0.2 * len(all_series) + 0.16, 0.2 * (most_lines + 1))
+    figure, (axes,) = canvas(ax, 2.1 + row_height * len(names))
+
+    legend: Legend = {}
+    for place, series in enumerate(all_series):
+        part = table[series.rows]
+        x = numbers(part[value])
+        y = position[series.rows] + _offset(place, len(all_series))
+        if has_intervals(table):
+            axes.hlines(y, numbers(part["low"]), numbers(part["high"]), color=series.colour, linewidth=2)
+        (legend[series.name],) = axes.plot(x, y, linestyle="", markersize=7, zorder=3, **series.style)
         if mark:
             axes.plot(numbers(part[mark]), y, **MARK)
-        for unseen in y[part[value].isna()]:
-            place_at = axes.get_yaxis_transform()
-            axes.text(0.02, unseen, "no data", transform=place_at, va="center", color=style["color"], size=TYPE - 2)
+        for height in y[np.isnan(x)]:
+            from_left = axes.get_yaxis_transform()
+            axes.text(
+                0.02, height, "no data", transform=from_left, va="center", color=series.colour, size=FONT_SIZE - 2
+            )
+
     if mark and table[mark].notna().any():
-        (key[mark_label],) = axes.plot([], [], **MARK)
+        (legend[mark_label],) = axes.plot([], [], **MARK)
     if line is not None:
-        key[line_label or ""] = axes.axvline(line, **LINE)
+        legend[line_label or ""] = axes.axvline(line, **LINE)
     if "band_low" in table:
-        first = ~pd.Series(row).duplicated().to_numpy()
-        low, high = numbers(table["band_low"])[first], numbers(table["band_high"])[first]
-        key["The paper's band, at this size"] = axes.barh(row[first], high - low, 1, low, **BAND)
-    axes.set_yticks(range(len(names)), [wrapped(name, 24) for name in names], parse_math=False)
+        positions, first_rows = np.unique(position, return_index=True)
+        low = numbers(table["band_low"])[first_rows]
+        high = numbers(table["band_high"])[first_rows]
+        legend["The paper's band, at this size"] = axes.barh(positions, high - low, height=1, left=low, **BAND)
+
+    axes.set_yticks(range(len(names)), tick_labels, parse_math=False)
     axes.set_yticks(np.arange(len(names) - 1) + 0.5, minor=True)
     axes.grid(axis="y", which="minor", color="#CCCCCC", linewidth=0.6)
     axes.tick_params(axis="y", which="both", length=0)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlim=padded(limits))
-    axes.set_xlabel(wrapped(xlabel, 52), size=TYPE)
+    axes.set_xlabel(wrapped(xlabel, 52), size=FONT_SIZE)
     if as_percent(table, value, percent):
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return finish(figure, ax, title, key)
+    return finish(figure, ax, title, legend)

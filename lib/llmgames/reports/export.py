@@ -111,7 +111,7 @@ def save_figure(folder: Path, name: str, figure: Any, alt: str, model: str | Non
     from matplotlib.text import Text
     from matplotlib.transforms import Bbox
 
-    from llmgames.fonts import save_with_fonts, supply_letters
+    from llmgames.plots.canvas import save_with_fonts, supply_letters
 
     png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
     credit = figure.text(0.99, 1, model and f"Model: {model}", ha="right", va="bottom", size=9, color="#444444")
