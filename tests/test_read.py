@@ -134,6 +134,24 @@ def test_a_list_of_columns_names_one_thing():
     assert moves.loc[0, ["condition", "player"]].tolist() == ["m / 0", "m / 1"]
 
 
+def test_a_row_per_subject_with_the_partners_move_holds_each_match_twice():
+    columns = {"match": ["id", "game"], "round": "period", "player1": "id", "move1": "choice", "move2": "other"}
+    moves = read("id,game,period,choice,other 1,1,1,c,d 1,1,2,d,d 2,1,1,d,c 2,1,2,d,d", columns=columns)
+    assert played(moves) == ["CD DD", "DC DD"]
+    assert moves["player"].unique().tolist() == ["1", "(unnamed seat 2)", "2"]
+
+
+def test_results_as_fairgame_writes_them():
+    first = ["['OptionA', 'OptionB']", "['OptionA']"]
+    second = ["['OptionB', 'OptionB']", "['OptionA']"]
+    data = pd.DataFrame({"language": ["en", "fr"], "agent1_strategies": first, "agent2_strategies": second})
+    columns = {"condition": "language", "move1": "agent1_strategies", "move2": "agent2_strategies"}
+    assert played(lg.read_moves(data, "pd", columns=columns, labels={"OptionA": "D", "OptionB": "C"})) == [
+        "DC CC",
+        "DD",
+    ]
+
+
 def test_none_may_be_part_of_a_matchs_name():
     moves = read("memory,pair,round,move1,move2 none,1,1,C,C full,1,1,D,D", columns={"match": ["memory", "pair"]})
     assert played(moves) == ["CC", "DD"]
