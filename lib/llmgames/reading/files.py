@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -331,18 +332,18 @@ def _from_rows(rows: Iterator[list[str]], header: _Header, wanted: Collection[st
     """The wanted columns of the rows below the header."""
     positions = _positions(header.cells, wanted)
     headings = [cell.strip() for cell in header.cells]
-    body = _body(rows, header)
+    body = _body(rows, header, positions)
     parts = []
     while positions and (batch := dict(islice(body, ROWS_AT_ONCE))):
-        part = pd.DataFrame(list(batch.values()), index=list(batch), dtype=object)
-        parts.append(part[positions].astype("str"))
+        parts.append(pd.DataFrame(list(batch.values()), np.fromiter(batch, "int64"), positions, dtype="str"))
     if not parts:
         return Sheet(headings, pd.DataFrame(columns=positions, dtype="str"))
     return Sheet(headings, pd.concat(parts).apply(lambda cells: cells.str.strip()))
 
 
-def _body(rows: Iterator[list[str]], header: _Header) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each row of data with its number, as wide as the header. Python's garbage collector passes over tuples."""
+def _body(rows: Iterator[list[str]], header: _Header, positions: list[int]) -> Iterator[tuple[int, object]]:
+    """The number of each row of data, and its cells at these positions."""
+    wanted_cells = itemgetter(*positions)
     width = len(header.cells)
     above = header.row + header.further_rows
     number = 0
@@ -350,7 +351,7 @@ def _body(rows: Iterator[list[str]], header: _Header) -> Iterator[tuple[int, tup
         for number, row in enumerate(rows, 1):
             # Files joined end to end repeat their header. A lone "" is how CSV writes a blank in its only column.
             if number > above and row != header.cells and (any(row) or row == [""]):
-                yield number, tuple(row if len(row) == width else _fitted(row, width, number))
+                yield number, wanted_cells(row if len(row) == width else _fitted(row, width, number))
     except csv.Error as error:
         raise StudyError(
             f"Row {number + 1} has a quotation mark out of place ({error}). "
