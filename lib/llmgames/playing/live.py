@@ -107,13 +107,13 @@ class LiveModel:
             tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
             at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
             self._long_reply_cost = max(self._long_reply_cost, at_this_rate, cost)
-        unread = request.counts_against(row)
+        unread = row["finish_reason"] == BLOCKED or request.counts_against(row)
         if unread is not None:
             self._read.append(not unread)
-        if unread:
+        if unread and row["finish_reason"] != BLOCKED:
             self.last_unread = row
-        if len(self._read) == _RECENT and sum(self._read) < _FEWEST_READ:
-            raise StudyError(f"Only {sum(self._read)} of the last {_RECENT} replies were moves. {self.advice()}")
+        if unread and len(self._read) == _RECENT and sum(self._read) < _FEWEST_READ:
+            raise StudyError(f"Only {sum(self._read)} of the last {_RECENT} replies were moves. {advice_on(row)}")
 
     @property
     def gives_answers(self) -> bool:
@@ -128,20 +128,20 @@ class LiveModel:
         """The dollars to keep free while a request is in flight: the most that its ask has cost in its experiment."""
         return self._dearest.get((request.experiment.key, request.name), self._long_reply_cost)
 
-    def advice(self) -> str:
-        """What to do about the last reply that held no answer."""
-        row = self.last_unread or {}
-        if row["finish_reason"] == BLOCKED:
-            return f"The content filter of {row['model']} refused a prompt, so its round is void."
-        said = f"{row['model']} said {row['reply'][:200]!r}."
-        if row["finish_reason"] == "length":
-            return f"{said} The token cap cut it off: raise max_tokens, since thinking counts against it."
-        if row["reasoning"] and not row["reply"].strip():
-            return (
-                f"{said} All that it wrote is in the reasoning field, which is never read as a move. "
-                "Turn the model's thinking off, or mend the server's reasoning parser."
-            )
-        return f"{said} Ask for a single move in a system prompt, or choose another model."
+
+def advice_on(row: Row) -> str:
+    """What to do about a reply that held no answer."""
+    if row["finish_reason"] == BLOCKED:
+        return f"The content filter of {row['model']} refuses the prompts. Reword them, or relax the filter."
+    said = f"{row['model']} said {row['reply'][:200]!r}."
+    if row["finish_reason"] == "length":
+        return f"{said} The token cap cut it off: raise max_tokens, since thinking counts against it."
+    if row["reasoning"] and not row["reply"].strip():
+        return (
+            f"{said} All that it wrote is in the reasoning field, which is never read as a move. "
+            "Turn the model's thinking off, or mend the server's reasoning parser."
+        )
+    return f"{said} Ask for a single move in a system prompt, or choose another model."
 
 
 def _store(request: Request, row: Row) -> Row:

@@ -20,7 +20,7 @@ from llmgames.models.question import BLOCKED
 from llmgames.playing import command, resuming
 from llmgames.playing.estimates import Estimate, announce, require_consent
 from llmgames.playing.ledger import Ledger, LimitReached, require_budget
-from llmgames.playing.live import LiveModel, repeated_ids, unstored
+from llmgames.playing.live import LiveModel, advice_on, repeated_ids, unstored
 from llmgames.playing.scheduler import Scheduler
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import find_root, reference_only
@@ -230,13 +230,12 @@ def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[L
         )
     if blocked := sum(row["finish_reason"] == BLOCKED for row in replies):
         _say(f"Prompts that the service's content filter refused, which have no answer: {blocked:,}.")
-    unread = {live.model.place: live for live in models if live.last_unread}
-    for live in unread.values():
-        if live.last_unread and live.last_unread["finish_reason"] != BLOCKED:
-            _say(
-                "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new "
-                f"draw if it was empty. {live.advice()}"
-            )
+    unread = {live.model.place: live.last_unread for live in models if live.last_unread}
+    for row in unread.values():
+        _say(
+            "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new draw if "
+            f"it was empty. {advice_on(row)}"
+        )
 
 
 def _point_out_missing_logprobs(states: Sequence[ExperimentState]) -> None:
