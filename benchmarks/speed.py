@@ -152,10 +152,9 @@ def many_moves(model, root):
 
 
 def repeated(model, root):
-    from llmgames.reports.notebooks import plan
-
     chosen = {"model": model.name, "base_url": model.base_url, "size": "paper", "price": PRICE}
-    design = plan(CHECKOUT / "notebooks/02_repeated_rps.ipynb", chosen).design
+    study = lg.Study(chosen)
+    design = study.paper_design("repeated RPS") + study.paper_design("one-shot RPS")
     work = "The repeated notebook at paper size"
     report(work, seconds(lambda: lg.play_all(design, root / "alone")), "s", the_floor=100 * LATENCY)
     lg.play_all([experiment for experiment in design if experiment.rounds == 1], root)

@@ -70,7 +70,8 @@ def error_outputs(notebook):
 def typeset(folder, lines):
     """Run LaTeX on an article of these lines, and return its complaints of things that do not fit."""
     program = shutil.which("pdflatex") or pytest.skip("needs pdflatex on PATH")
-    article = [r"\documentclass{article}\usepackage{booktabs}\begin{document}", *lines, r"\end{document}"]
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
+    article = [preamble, *lines, r"\end{document}"]
     (folder / "article.tex").write_text("\n".join(article))
     command = [program, "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "article.tex"]
     result = subprocess.run(command, cwd=folder, capture_output=True, encoding="latin-1", timeout=120)

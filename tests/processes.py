@@ -9,9 +9,8 @@ import threading
 from tqdm import tqdm
 
 IMPORTS = [
-    *(f"llmgames.{name}" for name in ("playing.runner", "models.server", "reports.study")),
+    *(f"llmgames.{name}" for name in ("playing.runner", "models.server", "reports.run")),
     "langchain_openai",
-    "papermill",
     "IPython.core.interactiveshell",
 ]
 

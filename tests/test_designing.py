@@ -9,7 +9,7 @@ import pytest
 from matplotlib import pyplot
 
 import llmgames as lg
-from llmgames.reports import notebooks
+from llmgames.reports.notebooks import Notebook
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[1]
@@ -60,10 +60,10 @@ def test_a_model_writes_the_labels_and_the_table_keeps_the_moves(page):
 @pytest.fixture
 def draws():
     """The 500 draws of one prompt that notebook 07 plays, replayed from the recording."""
-    plan = notebooks.plan(
-        CHECKOUT / "notebooks" / "07_inside_the_policy.ipynb", {"root": str(CHECKOUT), "size": "quick"}
-    )
-    check = [experiment for experiment in plan.design if experiment.title == "temperature 1"]
+    notebook, variables = Notebook(CHECKOUT / "notebooks/07_inside_the_policy.ipynb", {}), {}
+    notebook.inject({"root": str(CHECKOUT), "size": "quick"})
+    exec("\n".join(cell.source for cell in notebook.to_design() if cell.cell_type == "code"), variables)
+    check = [experiment for experiment in variables["design"] if experiment.title == "temperature 1"]
     lg.play_all(check, root=CHECKOUT, offline=True)
     return lg.policy(check, root=CHECKOUT)
 

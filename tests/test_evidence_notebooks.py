@@ -15,7 +15,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import tuning
-from llmgames.reports import methods
+from llmgames.reports.usage import Usage
 from test_further_notebooks import run
 
 pytestmark = pytest.mark.slow
@@ -165,7 +165,8 @@ def test_the_methods_say_that_a_tuned_model_ran_in_the_embedded_engine(tmp_path)
     path = next(CHECKOUT.glob("data/reference/die_teaching_*_fair-135M_*.parquet"))
     (tmp_path / "data/reference").mkdir(parents=True)
     shutil.copy(path, tmp_path / "data/reference")
-    assert "ran in llama.cpp at the precision Q8_0" in methods.paragraph(lg.responses(tmp_path))
+    usage = Usage(lg.responses(tmp_path))
+    assert (usage.is_local, usage.precision) == (True, "Q8_0")
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the note is of Python 3.11, whose sums round another way")

@@ -7,7 +7,7 @@ import papermill
 import pytest
 
 from command import CHECKOUT
-from llmgames.reports.folder import KERNEL_OPTIONS
+from llmgames.reports.kernel import KERNEL_OPTIONS
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames import cli, phrases
-from llmgames.reports.notebooks import parameter_names
+from llmgames.reports.notebooks import Notebook
 
 PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
 METHODS = {
@@ -62,7 +62,7 @@ def columns(root):
 
 
 def notebook_parameters():
-    each = {path.stem: parameter_names(path) for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))}
+    each = {path.stem: Notebook(path, {}).parameter_names for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))}
     shared = [name for name in each["01_one_shot_rps"] if all(name in names for names in each.values())]
     own = {stem: [name for name in names if name not in shared] for stem, names in each.items()}
     return [f"{stem}: {' '.join(names)}" for stem, names in ({"all": shared} | own).items()]

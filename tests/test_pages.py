@@ -1,81 +1,98 @@
 """Pages made from given outputs, with no kernel."""
 
 import re
-from dataclasses import replace
-from pathlib import Path
 
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import llmgames as lg
-from llmgames.reports import conversations, pages
-from llmgames.reports.notebooks import Plan
+from llmgames.reports import pages, played
 from llmgames.storage.replay import replay
 
 YES, NO, OPEN = "holds", "does not hold", "cannot tell"
+FINDING = {"role": "finding", "question": "Is it so?", "answer": "Yes.", "evidence": "", "credit": "m"}
 
 
-def written(folder, mark, prose="# Title"):
-    output = new_output("display_data", {"text/plain": "as in Lab"}, metadata={"llmgames": mark})
-    notebook = new_notebook(cells=[new_markdown_cell(prose), new_code_cell("1", outputs=[output])])
-    pages.write([pages.Page(Plan(Path("n.ipynb"), {}, None, []), notebook, folder)], folder)
-    return [" ".join((folder / name).read_text("utf-8").split()) for name in ("index.html", "n.html")]
+def page(name, *marks, prose="# Title", cells=(), models=()):
+    outputs = [new_output("display_data", {"text/plain": "as in Lab"}, metadata={"llmgames": mark}) for mark in marks]
+    notebook = new_notebook(cells=[new_markdown_cell(prose), *cells, new_code_cell("1", outputs=outputs)])
+    conditions = {"head": ["Condition", "Void rounds"], "rows": [["hot", "1 of 2"]]}
+    record = {"models": list(models), "methods": ["We played."], "conditions": conditions, "transcripts": []}
+    return pages.Page(name, notebook, {}, record)
+
+
+def written(folder, *made):
+    pages.write(made, folder)
+    names = ["index", *(each.name for each in made)]
+    return [" ".join((folder / f"{name}.html").read_text("utf-8").partition("<body>")[2].split()) for name in names]
 
 
 def test_the_first_page_counts_the_verdicts(tmp_path):
     rows = [[str(number), verdict] for number, verdict in enumerate([YES, YES, NO, OPEN, OPEN, OPEN])]
     mark = {"role": "verdicts", "caption": "", "head": ["Claim", "Verdict"], "rows": rows, "files": []}
-    index, _ = written(tmp_path, mark)
+    index, _ = written(tmp_path, page("n", mark))
     assert re.findall(r": (\d)\.", index.partition("Claims of the paper")[2])[:3] == ["2", "1", "3"]
 
 
-def test_a_users_own_report_takes_its_notebooks_title(tmp_path):
-    index, _ = written(tmp_path, {"text": "Said.", "role": "finding"}, "# Trust & *talk*")
-    assert "<h1>Trust &amp; talk</h1>" in index and "Your own studies" in index
+def test_a_report_of_one_notebook_takes_its_title(tmp_path):
+    index, _ = written(tmp_path, page("n", {"text": "Said.", "role": "finding"}, prose="# Trust & *talk*"))
+    assert "<h1>Trust &amp; talk</h1>" in index and "Said." in index
 
 
-def test_each_study_stands_in_its_part_under_the_model_that_played_it(tmp_path):
-    def page(name, model):
-        design = [lg.Experiment("rps", [lg.Model(model)] * 2, "P1")]
-        notebook = new_notebook(cells=[new_markdown_cell(f"# Study {name[:2]}")])
-        return pages.Page(Plan(Path(f"{name}.ipynb"), {}, None, design), notebook, tmp_path)
-
-    played = {"10_mine": "b", "01_one_shot_rps": "a", "12_people": "b", "06_opponents": "a", "15_stalemate": "b"}
-    pages.write([page(*each) for each in played.items()], tmp_path)
-    headings = re.findall(r"<h[1-4].*?>([^<]+)<", (tmp_path / "index.html").read_text("utf-8"))
-    assert headings[:13] == [
-        "How do these language models play?",
-        *("The paper&#39;s experiments", "Played by a", "Study 01"),
-        *("Further studies", "Played by b", "Study 12", "Study 15", "Played by a", "Study 06"),
-        *("Your own studies", "Played by b", "Study 10"),
+def test_the_first_page_opens_with_the_model_the_answers_and_the_papers_tables(tmp_path):
+    (tmp_path / "table1.csv").touch()
+    table = {"role": "table", "name": "table1", "caption": "C", "head": ["a"], "rows": [], "files": ["table1.csv"]}
+    made = page("10_mine", FINDING, table, models="b"), page("01_one_shot_rps", FINDING, table, models="a")
+    index, _, first = written(tmp_path, *made)
+    opening = index.partition("<h2")[0]
+    assert re.findall(r"Played by \w|Is it so\? <b>Yes.|>Table \d", opening) == [
+        *("Played by a", ">Table 1", "Is it so? <b>Yes."),
+        *("Played by b", "Is it so? <b>Yes."),
     ]
+    assert "01_one_shot_rps.html#table1" in opening and 'id="table1"' in first
+    assert re.findall("<h2>(.*?)<", index) == ["The paper&#39;s experiments", "Your own studies"]
+
+
+def test_a_finding_links_the_notebooks_that_it_cites_if_the_report_has_them(tmp_path):
+    cites = FINDING | {"evidence": "In 11 games <b>. See notebooks 08 and 11."}
+    for html in written(tmp_path, page("01_a", cites), page("11_b"))[:2]:
+        assert 'In 11 games &lt;b&gt;. See notebooks 08 and <a href="11_b.html">11</a>.' in html
+
+
+def test_a_page_leaves_out_what_speaks_to_the_runner_and_moves_the_methods(tmp_path):
+    cells = [
+        new_markdown_cell("Run All Cells.", metadata={"tags": ["remove-cell"]}),
+        new_markdown_cell("We *tuned*\nit & more.", metadata={"tags": ["methods"]}),
+    ]
+    index, html = written(tmp_path, page("n", {"role": "aside", "text": "To play: 3"}, cells=cells))
+    assert "Run All" not in html and "To play" not in html and "as in Lab" not in html
+    assert html.count("tuned") == html.partition('id="study-methods"')[2].count("tuned") == index.count("tuned") == 1
+    expected = "# n\n\nWe tuned it & more.\n\nWe played.\n\nCondition | Void rounds\nhot | 1 of 2\n"
+    assert (tmp_path / "methods.txt").read_text() == expected
+
+
+def test_a_page_links_to_nothing_that_the_report_lacks(tmp_path):
+    prose = "[a](n.ipynb) [b](other.ipynb) [c](../docs/x.md) [d](https://example.org/n.ipynb)"
+    elsewhere = {"role": "main", "caption": "Saved elsewhere", "files": ["f.png", "f.pdf"]}
+    _, html = written(tmp_path, page("n", elsewhere, prose=prose))
+    assert '<a href="n.html">a</a> <a>b</a> <a>c</a> <a href="https://example.org/n.ipynb">d</a>' in html
+    assert "f.png" not in html
 
 
 def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tmp_path, monkeypatch):
     model, sizes = lg.Model("m", chat=lambda messages: "RPS"[len(messages[-1]["content"]) % 3]), []
     for rounds in 20, 80:
         design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=rounds, condition="the long one")]
-        lg.Study({"model": model, "root": tmp_path, "out": tmp_path / str(rounds)}).play(design)
-        played = replay(design, tmp_path)
-        states, holds_no_more = conversations.held_in(tmp_path / str(rounds), played)
-        (shown,) = conversations.conversations(states)
-        assert holds_no_more
-        assert (shown.title, len(shown.rounds), shown.more) == ("the long one", rounds, 0)
-        sizes.append(sum(len(message.text) for each in shown.rounds for message in each.messages))
+        lg.play_all(design, tmp_path)
+        (state,) = replay(design, tmp_path)
+        shown = played.first_match(state)
+        assert (shown["title"], len(shown["rounds"]), shown["more"]) == ("the long one", rounds, 0)
+        sizes.append(sum(len(message["text"]) for each in shown["rounds"] for message in each["messages"]))
     assert sizes[1] < 4.2 * sizes[0]
-    sent, last = lg.transcript(design, tmp_path).query("role == 'user'")["text"].tolist(), shown.rounds[-1].messages[0]
-    assert last.opens_alike and "'round': 79" in last.text
-    opening, _, ending = sent[-1].rpartition(last.text)
+    sent = lg.transcript(design, tmp_path).query("role == 'user'")["text"].tolist()
+    last = shown["rounds"][-1]["messages"][0]
+    assert last["starts_alike"] and "'round': 79" in last["text"]
+    opening, _, ending = sent[-1].rpartition(last["text"])
     assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
 
-    assert conversations.held_in(tmp_path / "20", played) == ([], False)  # only the start of this match is there
-    shorter = replay([replace(design[0], rounds=20)], tmp_path)
-    assert conversations.held_in(tmp_path / "80", shorter) == (shorter, False)
-    monkeypatch.setattr(conversations, "MOST_REPLIES", 30)
-    assert conversations.conversations(states)[0].more == 50
-
-
-def test_a_page_links_to_nothing_that_the_report_lacks(tmp_path):
-    prose = "[a](n.ipynb) [b](other.ipynb) [c](../docs/x.md) [d](https://example.org/n.ipynb)"
-    _, page = written(tmp_path, {"alt": "Saved elsewhere", "files": ["f.png", "f.pdf"]}, prose)
-    assert '<a href="n.html">a</a> <a>b</a> <a>c</a> <a href="https://example.org/n.ipynb">d</a>' in page
-    assert "as in Lab" in page and "f.png" not in page
+    monkeypatch.setattr(played, "_MOST_REPLIES", 30)
+    assert played.first_match(state)["more"] == 50

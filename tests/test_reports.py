@@ -34,13 +34,13 @@ def make(order):
 design = lg.cross(make, order=["up", "down"])
 """
 OWN_CELLS = [
-    'moves = study.play(design)\ncounts = moves.groupby("order").size().to_frame("dressed count")\ncounts',
+    'moves = study.play(design)\ncounts = moves.groupby("order").size().to_frame("dressed count")',
     'study.table("counts", counts, "Moves by order.")',
     "replies = lg.responses(study.root, design)[['reply', 'served_model', 'settings']]\nreplies",
     "replies.head(1).style",
     "counts.plot.bar()",
     "counts.plot.barh().figure",
-    "figure = counts.plot.area().figure\nfigure",
+    "figure = counts.plot.area().figure",
     'study.figure("area", figure, "The number of moves for each order.")',
 ]
 
@@ -119,18 +119,18 @@ def test_a_report_cannot_make_a_rebuild_read_other_files(study, tmp_path):
 def test_every_table_names_its_model_and_fits_an_articles_page(study, tmp_path):
     tables = list((study / "reports").glob("*.tex"))
     unnamed = {path.stem for path in tables if NAME not in path.with_suffix(".csv").read_text("utf-8")}
-    assert unnamed == {"counts"}  # nothing shows whose play was counted
+    assert unnamed == set()
     assert all(r"\caption{" in shutil.copyfile(path, tmp_path / path.name).read_text("utf-8") for path in tables)
     assert typeset(tmp_path, [rf"\input{{{path.stem}}}\clearpage" for path in tables]) == []
 
 
 def test_the_methods_cover_every_notebook(study):
     methods = (study / "reports/methods.txt").read_text("utf-8")
-    studies = dict(part.split("\n", 1) for part in methods.split("\n\n"))
+    studies = dict(part.split("\n", 1) for part in re.split("(?m)^# ", methods)[1:])
     assert list(studies) == ["01_one_shot_rps", "02_repeated_rps", "own #1"]
     assert "2 matches of 6 rounds" in studies["02_repeated_rps"]
-    assert "gave 12 replies" in studies["own #1"] and "We varied order (up, down)." in studies["own #1"]
-    assert max(len(text.split()) for text in studies.values()) < 200
+    assert "gave 12 replies" in studies["own #1"] and "order=down | " in studies["own #1"]
+    assert lg.stats.METHODS["shares"].partition(". ")[0] in studies["01_one_shot_rps"]
 
 
 @pytest.fixture(scope="module")
@@ -208,7 +208,7 @@ def test_the_first_screen_warns_names_the_model_and_leads_to_a_raw_reply(study, 
     visit(tab, study, "index")
     assert "too small" in tab.locator("main p").first.inner_text()
     assert NAME in tab.locator("h1").inner_text()
-    assert tab.get_by_role("navigation", name="Contents").bounding_box()["y"] < 400
+    assert tab.locator(".answers li b").first.bounding_box()["y"] < 400
     assert NAME in tab.locator(".finding").first.inner_text()
 
     claim = tab.locator("details.rule").first
@@ -229,3 +229,11 @@ def test_a_page_shows_each_thing_once_and_its_code_at_one_switch(study, tab):
     assert tab.locator(".code:visible").count() == 0
     tab.get_by_label("Show the code").check()
     assert tab.locator(".code:visible").count() == tab.locator(".code").count() > len(OWN_CELLS)
+
+
+def test_what_is_folded_prints(study, tab):
+    visit(tab, study, "index")
+    folded = tab.locator("details p", has_text="We used llmgames").first
+    assert not folded.evaluate("paragraph => paragraph.checkVisibility()")
+    tab.emulate_media(media="print")
+    assert folded.evaluate("paragraph => paragraph.checkVisibility()")

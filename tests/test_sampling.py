@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import llmgames as lg
-from llmgames.reports import provenance
+from llmgames.reports import usage
 from llmgames.reports.played import Played
 from llmgames.storage.replay import replay
 from server import Raw, answer, failure, refusing, seeded_move
@@ -29,7 +29,7 @@ def stored(root, design=None):
 
 def reported(design, root):
     states = replay(design, root)
-    return provenance.what_was_run(Played(states)).iloc[:, 0], " ".join(provenance.differences(Played(states)))
+    return usage.what_was_run(Played(states)).iloc[:, 0], " ".join(usage.differences(Played(states)))
 
 
 def as_released(root, keep, **changes):

@@ -1,13 +1,12 @@
-"""lg.Study: its parameters, the paper's design, and an export folder that holds one run."""
+"""lg.Study: its parameters, the paper's design, and its folder `out`."""
 
-import json
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
 
 import llmgames as lg
 from command import CHECKOUT, contents
-from llmgames.reports import cells, inputs
 from llmgames.reports.parameters import SETTINGS
 
 DEFAULT = {"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "paper"}
@@ -71,26 +70,6 @@ def test_settings_need_no_line_in_the_parameters_cell():
         lg.Study({"In": ["model = 'm'\n%colors nocolor", "# Parameters\nmax_token = 3\n"]})
 
 
-@pytest.mark.parametrize(
-    ("below", "taken"),
-    [
-        ("print(most)", True),
-        ("def shown(rows):\n    return rows.head(most)", True),
-        ("most = most or 12", True),
-        ("moves.query('round < @most')", True),
-        ("study.whole('most')", True),
-        ("%%time\nprint(most)", True),
-        ("moves.query('most < 3')", False),
-        ("def shown(most):\n    return most", False),
-        ("for most in range(3):\n    print(most)", False),
-        ("most = 3\nprint(most)", False),
-        ("[most for most in range(3)]", False),
-    ],
-)
-def test_a_parameter_is_taken_only_by_code_that_reads_its_value(below, taken):
-    assert cells.untaken("model = 'm'\nmost = 5", [below], read=["model"]) == ([] if taken else ["most"])
-
-
 def test_a_model_object_takes_the_usual_cell_and_refuses_a_setting_that_cannot_reach_it(tmp_path):
     model = lg.Model("m", chat=lambda _: "C")
     cell = {"model": model, "base_url": None, "temperature": 1.0, "root": tmp_path}
@@ -100,17 +79,12 @@ def test_a_model_object_takes_the_usual_cell_and_refuses_a_setting_that_cannot_r
         lg.Study(cell | {"temperature": 0.2})
 
 
-def test_a_later_cell_is_not_taken_for_the_parameters_cell():
-    history = ["model = 'm'\nn = 3", "out = study.play(design)\ntotal = 3"]
-    assert cells.since_parameters(history) == history
-
-
-def test_a_template_file_is_found_and_copied(tmp_path):
+def test_a_template_file_is_found_and_noted_for_the_report(tmp_path):
     (tmp_path / "mine.j2").write_text("Play {{ moves | join(' or ') }}.")
     study = lg.Study({"model": "m", "root": tmp_path, "prompts": "P1,mine.j2"})
     conditions = [experiment.title for experiment in study.paper_design("one-shot RPS", study.prompts())]
     assert conditions == ["P1, one-shot", "mine.j2, one-shot"]
-    assert inputs.places(study._files, "in")[0] == {"prompts": ["P1", "in/prompts/mine.j2"]}
+    assert study.files == {"prompts": ["P1", tmp_path / "mine.j2"]}
 
 
 @pytest.mark.parametrize("parameters", [{}, {"seed": 1}, {"model": "another"}])
@@ -126,89 +100,6 @@ def test_a_quick_run_says_so_before_anything_else(server, tmp_path, monkeypatch)
     assert not marks
     played(server, tmp_path, size="quick")
     assert [(mark["role"], "too small" in mark["text"]) for mark in marks] == [("caution", True)]
-
-
-def test_a_new_run_displaces_all_of_its_notebooks_last_run_and_no_other_notebooks(server, tmp_path):
-    first, neighbour = played(server, tmp_path), played(server, tmp_path)
-    for study, name in [(first, "a"), (first, "b"), (neighbour, "c")]:
-        study.table(name, TABLE, "A table.")
-    played(server, tmp_path).table("a", TABLE, "Again.")
-    assert exported(tmp_path / "out") == {"a.csv", "a.tex", "c.csv", "c.tex"}
-
-
-@pytest.mark.parametrize("change", [{"model": "two"}, {"temperature": 0.5}, {"seed": 1}])
-def test_another_model_clears_the_folder_but_for_the_users_files(server, tmp_path, change):
-    played(server, tmp_path).table("a", TABLE, "A table.")
-    (tmp_path / "out/a.tex").write_text("edited for the manuscript")
-    (tmp_path / "out/notes.csv").write_text("mine")
-    played(server, tmp_path, **change).table("b", TABLE, "A table.")
-    assert exported(tmp_path / "out") == {"a.tex", "notes.csv", "b.csv", "b.tex"}
-    assert (lg.responses(tmp_path / "out")["key"].nunique(), lg.responses(tmp_path)["key"].nunique()) == (1, 2)
-
-
-def test_replies_that_the_store_lacks_are_not_cleared(server, tmp_path):
-    played(server, tmp_path)
-    played(server, tmp_path / "elsewhere", model="two", out=tmp_path / "out")
-    assert set(lg.responses(tmp_path / "out")["model"]) == {"one", "two"}
-
-
-@pytest.mark.parametrize("files", [["a.tex"], ["a.csv", "a.tex"], ["run.json"]])
-def test_files_that_are_not_ours_are_never_overwritten(server, tmp_path, files):
-    (tmp_path / "out").mkdir()
-    for name in files:
-        (tmp_path / "out" / name).write_text("mine")
-    with pytest.raises(lg.StudyError, match="another out"):
-        played(server, tmp_path).table("a", TABLE, "A table.")
-    assert {path.name: path.read_text() for path in tmp_path.glob("out/[!.]*.*")} == dict.fromkeys(files, "mine")
-    assert server.count == 0 or files != ["run.json"]
-
-
-@pytest.mark.parametrize("change", [{"temperature": 0.5}, {"system": "Hi."}, {"size": "paper"}, {"rounds": 3}])
-def test_by_default_a_run_with_other_settings_keeps_its_own_folder(server, tmp_path, change):
-    first = played(server, tmp_path, out=None)
-    first.table("a", TABLE, "First.")
-    before = contents(first.out)
-    second = played(server, tmp_path, out=None, **change)
-    second.table("a", TABLE, "Second.")
-    assert first.out == tmp_path / "reports/one-seed0" and contents(first.out) == before
-    assert "Second." in (second.out / "a.tex").read_text()
-    assert played(server, tmp_path, out=None, offline=True, **change).out == second.out
-
-
-def test_files_that_no_ledger_lists_are_never_replaced(server, tmp_path):
-    played(server, tmp_path).table("a", TABLE, "Old.")
-    (tmp_path / "out/.exports.json").unlink()
-    with pytest.raises(lg.StudyError, match="no run left as they are"):
-        played(server, tmp_path).table("a", TABLE, "New.")
-
-
-@pytest.mark.parametrize("ledger", ["{", "[]", '{"a.csv": 3}'])
-def test_a_damaged_ledger_is_named(server, tmp_path, ledger):
-    study = played(server, tmp_path)
-    (tmp_path / "out/.exports.json").write_text(ledger)
-    with pytest.raises(lg.StudyError, match=r"exports\.json is damaged"):
-        study.table("a", TABLE, "A table.")
-
-
-def test_a_ledger_cannot_reach_outside_its_folder(server, tmp_path):
-    played(server, tmp_path).table("a", TABLE, "A table.")
-    ledger = json.loads((tmp_path / "out/.exports.json").read_text())
-    (tmp_path / "out/a.csv").rename(tmp_path / "kept.csv")
-    (tmp_path / "out/.exports.json").write_text(json.dumps(ledger | {"../kept.csv": ledger["a.csv"]}))
-    played(server, tmp_path, model="two")
-    assert (tmp_path / "kept.csv").exists()
-
-
-def test_the_exports_of_a_data_file_are_named_for_it(tmp_path):
-    (tmp_path / "lab 3.csv").write_text("move1,move2\nR,P\n")
-    study = lg.Study({"model": "m", "root": tmp_path, "file": "lab 3.csv", "design": []})
-    study.file("file")
-    study.table("a", TABLE, "A table.")
-    assert contents(tmp_path / "reports", "*.csv").popitem() == (
-        study.out.relative_to(tmp_path / "reports") / "a.csv",
-        b"a\n1\n",
-    )
-    assert study.out.name == "lab-3-csv"
 
 
 def test_a_crossed_design_is_shown_by_its_levels(tmp_path, capsys):
@@ -227,3 +118,77 @@ def test_a_design_keeps_the_conditions_that_its_author_named(tmp_path, capsys):
     ]
     lg.Study(DEFAULT | {"root": tmp_path}).show_design(design)
     assert "|cold; warm" in capsys.readouterr().out
+
+
+def test_text_parameters_mean_what_they_say():
+    study = lg.Study(
+        {"model": "m", "base_url": "None", "offline": "false", "temperature": "1e-3", "top_p": "None", "seed": "7"}
+        | {"extra_body": "{'top_k': 0, 'seed': None}", "a": "P2, P4", "b": '["P2", "P4"]', "c": "[P2,P4]"}
+    )
+    assert study.model == lg.Model("m", temperature=0.001, top_p=None, extra_body={"top_k": 0, "seed": None})
+    assert (study.offline, study.seed) == (False, 7)
+    assert study.words("a") == study.words("b") == study.words("c") == ["P2", "P4"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"size": "huge"}, "Unknown size 'huge'"),
+        ({"prompts": "P1,P9"}, "Unknown prompt 'P9'"),
+        ({"prompts": "P1,P1"}, "each once"),
+        ({"rounds": "0"}, "rounds must be a whole number of at least"),
+        ({"temperature": "0,7"}, "temperature must be a number"),
+        ({"extra_body": "top_k=0"}, "extra_body must be a dict"),
+    ],
+)
+def test_a_bad_value_is_refused_by_its_name(given, message):
+    with pytest.raises(lg.StudyError, match=message):
+        study = lg.Study({"model": "m", "prompts": "P1"} | given)
+        study.paper_design("repeated RPS", study.prompts(), rounds=study.whole("rounds"))
+
+
+@pytest.mark.parametrize(
+    ("line", "below", "refused"),
+    [
+        ("lables = {'J': 'C'}", "", True),
+        ("lables = {'J': 'C'}  # lables are ours", "lables = 3", True),
+        ("sede = 3", "", True),
+        ("seeds = [1, 2]", "print(seeds)", False),
+        ("colour = 'red'", "", False),
+    ],
+)
+def test_an_unused_name_that_resembles_a_parameter_is_refused_at_the_first_table(line, below, refused):
+    cell = f"model = 'm'\nseed = 0\nlabels = None\n{line}"
+    exec(cell, variables := {"In": ["", cell, below]})
+    study = lg.Study(variables)
+    study.mapping("labels")
+    with pytest.raises(lg.StudyError, match="Did you mean '(labels|seed)'") if refused else nullcontext():
+        study.table("a", TABLE, "A table.")
+
+
+def test_with_no_out_nothing_but_the_store_is_written(server, tmp_path):
+    study = played(server, tmp_path, out=None)
+    study.table("a", TABLE, "A table.")
+    study.figure("a", TABLE.plot(), "A figure.")
+    assert study.out is None
+    assert {name.parts[:2] for name in contents(tmp_path)} == {("data", "responses")}
+
+
+def test_in_its_own_folder_a_study_replaces_files_by_name(server, tmp_path):
+    first = played(server, tmp_path)
+    first.table("a", TABLE, "First.")
+    first.table("b", TABLE, "First.")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    played(server, tmp_path, model="two").table("a", TABLE, "Second.")
+    assert exported(tmp_path / "out") == {"a.csv", "a.tex", "b.csv", "b.tex", "notes.txt"}
+    assert "Second. Model: two." in (tmp_path / "out/a.tex").read_text()
+    assert set(lg.responses(tmp_path / "out")["model"]) == {"one", "two"}
+
+
+@pytest.mark.parametrize("name", ["a.tex", "run.json", ".exports.json"])
+def test_a_folder_that_holds_anything_else_is_refused_before_play(server, tmp_path, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine")
+    with pytest.raises(lg.StudyError, match="new or empty folder"):
+        played(server, tmp_path)
+    assert (server.count, list(contents(tmp_path).values())) == (0, [b"mine"])

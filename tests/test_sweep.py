@@ -6,17 +6,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
 
 import llmgames as lg
-from command import CHECKOUT, contents, empty_study, llmgames, tiny_study
+from command import contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
-from llmgames.reports import run
-from llmgames.reports.grid import read_grid
-from llmgames.reports.notebooks import plan
+from llmgames.reports.sweep import read_cells
 from server import failure, seeded_move
 
 KEY = "sk-made-up-0123456789"
@@ -34,7 +32,7 @@ def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
         "temperatures = [0.5, 1]\nseeds = [0, 1]",
         "utf-8-sig",
     )
-    cells = read_grid(tmp_path / "s.toml")
+    cells = read_cells(tmp_path / "s.toml")
     expected = [("a", 0.5), ("a", 1), ("b", None)]
     assert [(c.model.name, c.model.temperature, c.seed) for c in cells] == [(*e, s) for e in expected for s in (0, 1)]
     assert len({cell.name for cell in cells}) == 6
@@ -45,13 +43,13 @@ def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
     names = []
     for line in "", "budget = 3", "size = 'quick'", "notebooks = ['04']":
         (tmp_path / "s.toml").write_text(f"models = ['m']\n{line}")
-        names += [cell.name for cell in read_grid(tmp_path / "s.toml")]
+        names += [cell.name for cell in read_cells(tmp_path / "s.toml")]
     assert names[0] == names[1] and len({*names}) == 3
 
 
 def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
     (tmp_path / "s.toml").write_text('models = ["m", {model = "m", system = "Be bold.", seed = 7}]')
-    first, second = read_grid(tmp_path / "s.toml")
+    first, second = read_cells(tmp_path / "s.toml")
     assert str(first.model) != str(second.model)
     assert (first.seed, second.seed) == (0, 7)
 
@@ -73,30 +71,6 @@ def test_a_bad_file_is_refused(tmp_path, capsys, text, message):
     assert message in capsys.readouterr().err
 
 
-def compared(folder, lines):
-    (folder / "s.toml").write_text(lines)
-    return plan(CHECKOUT / "notebooks/09_model_comparison.ipynb", {"sweep": "s.toml", "root": str(folder)})
-
-
-@pytest.mark.parametrize(
-    ("lines", "longest"),
-    [
-        ('models = ["a"]', 1000),
-        ('models = ["a"]\nsize = "quick"', 100),
-        ('models = ["a", {model = "b", size = "quick"}]', 100),
-    ],
-)
-def test_the_comparison_takes_the_sweeps_size_and_plays_nothing(tmp_path, lines, longest):
-    comparison = compared(tmp_path, lines)
-    assert max(experiment.rounds for experiment in comparison.design) == longest
-    assert comparison.study.offline
-
-
-def test_the_comparison_refuses_a_sweep_of_another_design(tmp_path):
-    with pytest.raises(lg.StudyError, match="sets history"):
-        compared(tmp_path, 'models = ["a"]\nhistory = "compact"')
-
-
 @pytest.mark.slow
 def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tmp_path):
     # A cell is 120 replies at a cent each, so two cannot share one budget.
@@ -114,7 +88,7 @@ def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tm
 @pytest.mark.slow
 def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkeypatch):
     (tmp_path / "s.toml").write_text('models = ["ollama:llama3.2:1b"]')
-    assert read_grid(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
+    assert read_cells(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
 
     monkeypatch.setenv("TEAM_TOKEN", KEY)
     study = sweep_in(tmp_path, server, 'models = ["1.10"]\nheaders_env = { X-Team = "TEAM_TOKEN" }')
@@ -164,7 +138,9 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
                 while server.in_flight < 3 or server.count < 240 + 60:  # until both cells are waiting
                     assert sweep.poll() is None
                     time.sleep(0.05)
+                kernels = psutil.Process(workers[0].pid).children()
                 workers[0].kill()
+                psutil.wait_procs(kernels, timeout=5)
                 killed.set()
                 assert sweep.wait(300) == 0
         finally:
@@ -180,14 +156,37 @@ def test_a_cluster_that_loses_a_worker_plays_the_same_moves_as_one_computer(serv
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
 
 
-@pytest.mark.parametrize(("line", "asked"), [("", True), ("budget = 1", False)])
-def test_a_large_sweep_at_an_unknown_price_is_asked_about_only_without_budgets(
-    server, tmp_path, monkeypatch, line, asked
-):
+def compared(folder, lines):
+    (folder / "s.toml").write_text(lines)
+    study = lg.Study({"model": "m", "size": "paper", "sweep": "s.toml", "root": folder})
+    study.cells()
+    return study
+
+
+@pytest.mark.parametrize(
+    ("lines", "size"),
+    [
+        ('models = ["a"]', "paper"),
+        ('models = ["a"]\nsize = "quick"', "quick"),
+        ('models = ["a", {model = "b", size = "quick"}]', "quick"),
+    ],
+)
+def test_the_comparison_takes_the_sweeps_size_and_plays_nothing(tmp_path, lines, size):
+    study = compared(tmp_path, lines)
+    assert (study.size, study.offline) == (size, True)
+
+
+def test_the_comparison_refuses_a_sweep_of_another_design(tmp_path):
+    with pytest.raises(lg.StudyError, match="sets history"):
+        compared(tmp_path, 'models = ["a"]\nhistory = "compact"')
+
+
+@pytest.mark.slow
+def test_a_large_sweep_at_an_unknown_price_is_asked_about_as_a_whole(server, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("llmgames.playing.estimates._person_at_terminal", lambda: True)
     monkeypatch.setattr("sys.stdin", io.StringIO("no\n"))
-    study = sweep_in(tmp_path, server, f'models = ["a"]\nseeds = {[*range(9)]}\n{line}')
-    plans = [run.plan_all(cell.notebooks, cell.parameters, study) for cell in read_grid(study / "sweep.toml")]
-    with pytest.raises(lg.StudyError, match="unknown cost") if asked else nullcontext():
-        run.approve([part for each in plans for part in run.parts_of(each)], jobs=1)
-    assert sys.stdin.tell() == 3 * asked
+    study = sweep_in(tmp_path, server, f'models = ["a"]\nseeds = {[*range(9)]}')
+    assert main(["sweep", str(study / "sweep.toml"), "--root", str(study)]) == 1
+    said = capsys.readouterr().err
+    assert "To play: 1,080 requests" in said and "unknown cost" in said
+    assert (sys.stdin.tell(), server.count) == (3, 0)

@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("folder", type=Path, metavar="DIR")
     init.set_defaults(command=_init)
 
-    run = commands.add_parser("run", help="play what is missing, run notebooks and write their report")
+    run = commands.add_parser("run", help="run notebooks, which play what is missing, and write their report")
     run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a path, name or number (default: 01 to 04)")
     run.add_argument("--model", help="SERVICE:NAME, local:REPOSITORY, or its name at --base-url")
     run.add_argument("--base-url", metavar="URL", help="an OpenAI-compatible server")
@@ -44,9 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--budget", type=float, metavar="DOLLARS", help="the most that all play under the root may cost")
     run.add_argument("--from", dest="report", type=Path, metavar="DIR", help="rebuild the report in this folder")
     run.add_argument("--root", metavar="DIR", help="the study's folder (default: the working folder)")
-    run.add_argument(
-        "--out", type=Path, metavar="DIR", help="where the report goes (default: reports/, and reports/runs/)"
-    )
+    run.add_argument("--out", type=Path, metavar="DIR", help="the report's folder (default: one in reports/runs/)")
     run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set any parameter")
     run.set_defaults(command=_run)
 
@@ -69,7 +67,8 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from llmgames.reports import folder, run
+    from llmgames.reports import folder, pages
+    from llmgames.reports.run import Run, estimate, report
     from llmgames.storage.store import find_root
 
     chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
@@ -80,32 +79,25 @@ def _run(options: argparse.Namespace) -> None:
     if not root.is_dir():
         print(f"There is no folder {root} yet, so it holds no stored replies.")
     named = options.out or chosen.pop("out", None)
-    out = Path(named or root / "reports")
-    if out.resolve() == root or (out / "notebooks").is_dir():
-        raise StudyError(
-            f"{out} is a study's folder, whose data a report would replace. Give --out a folder of its own."
-        )
-    if options.report and chosen.keys() - {"offline"}:
+    out, reports = Path(named).expanduser().resolve() if named else None, root / "reports"
+    if options.report is None:
+        run = Run.of(options.notebooks, chosen, root)
+    elif chosen.keys() - {"offline"}:
         raise StudyError("--from takes the parameters from the report. Leave them out.")
-    inline = "module://matplotlib_inline.backend_inline"  # any other backend would leave figures out, or open windows
-    # A cell that names no root must read the same store as its study.
-    variables = {"MPLBACKEND": inline, "LLMGAMES_ROOT": str((options.report or root).resolve())}
-    with run.environment(**variables, **({"LLMGAMES_REFERENCE_ONLY": "1"} if options.report else {})):
-        if options.report:
-            plans = folder.plans_from(options.report, options.notebooks, root, out)
-        else:
-            plans = run.plan_all(options.notebooks, chosen, root)
-        for plan in plans:
-            if not plan.priced:
-                print(
-                    f"{plan.path.stem} has no `study` and `design`, so any play of its own is not counted.", flush=True
-                )
-        if options.estimate:
-            print(run.estimate(run.parts_of(plans)))
-            return
-        folder.check_room(plans, out)
-        run.play(plans)
-        print(f"Report: {folder.build(plans, out, keep=not named).resolve()}")
+    else:
+        run = Run.of_report(options.report, options.notebooks, root, named)
+    if options.estimate:
+        estimate({"": run}, jobs=None, only_print=True)
+        return
+    if out and root.is_relative_to(out):
+        raise StudyError(f"A report in {out} would replace the study's data. Give --out a folder of its own.")
+    folder.require_room(out or reports / "runs" / run.id)
+    if run.needs_approval:
+        estimate({"": run}, jobs=None, only_print=False)
+    written = report(run, out, reports)
+    if not out and not pages.write_list(reports):
+        print(f"{reports / 'index.html'} is an earlier page, and was left. Move it away to get a list of the reports.")
+    print(f"Report: {written / 'index.html'}")
 
 
 def _sweep(options: argparse.Namespace) -> None:

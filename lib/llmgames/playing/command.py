@@ -1,6 +1,7 @@
 """What `llmgames run` asks of all the play in its kernels, and what they have played."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from llmgames.storage.replay import ExperimentState
 
@@ -14,6 +15,7 @@ class Command:
     account: str | None = None  # a sweep's cell, whose budget counts only its own spending
     offline: bool = False
     approved: bool = False  # the user has seen the estimate, so play does not ask again
+    out: Path | None = None  # where a study writes its tables and figures
     played: list[ExperimentState] = field(default_factory=list)
 
 

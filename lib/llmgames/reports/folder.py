@@ -1,179 +1,106 @@
-"""A report's folder: executed notebooks, their pages, and all that is needed to rebuild them."""
+"""A report's folder. It is written elsewhere as a draft, and takes the place of nothing but an earlier report."""
 
-import filecmp
-import glob
+import hashlib
 import json
-import logging
 import os
-import shlex
+import re
 import shutil
-import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import tempfile
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from llmgames.errors import StudyError
-from llmgames.reports import inputs, notebooks, outputs, provenance, runs
-from llmgames.reports.notebooks import Plan
-from llmgames.reports.outputs import MANIFEST
+from llmgames.reports.parameters import deciding
 from llmgames.storage import store
 
-_MOST_KERNELS = 4
-_CHECK = "from llmgames.reports.notebooks import require_as_planned\nrequire_as_planned(design, {!r})"
-_COPY = "from llmgames.reports.inputs import copy\ncopy({!r}, {!r})"
-# As in the command's own process. A kernel's last collection, as it ends, would take half a second.
-_COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); del atexit, gc"
-KERNEL_OPTIONS = ("--log-level=CRITICAL", f"--IPKernelApp.code_to_run={_COLLECT_SELDOM}")  # its log would bury ours
-_PLACES = ("root", "out")  # they describe one computer, so no report holds them
+MANIFEST = "run.json"
+# What a file browser, JupyterLab or an earlier release leaves in any folder.
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".report.lock", ".llmgames"}
 
 
-def check_room(plans: Sequence[Plan], out: Path) -> None:
-    """Refuse, before anything is paid for, a report that could not be written."""
-    names = ["index.html", "methods.txt"]
-    for plan in plans:
-        if f"{plan.path.stem}.html" in names:
-            raise StudyError(f"The page of {plan.path} would have the name of another. Rename the notebook.")
-        names += [f"{plan.path.stem}.{kind}" for kind in ("html", "prompts.html", "ipynb")]
-        names += [f"data/reference/{experiment.file_stem}.parquet" for experiment in plan.design]
-    copies = [f"inputs/{glob.escape(plan.path.stem)}/*/*" for plan in plans]
-    exports = [pattern for plan in plans for pattern in notebooks.export_patterns(plan.path)]
-    outputs.refuse_clashes(out, [*map(glob.escape, names), *copies, *exports])
+def file_name(text: str) -> str:
+    """Any text as the stem of a file's name."""
+    return re.sub(r"[^\w-]+", "-", text)[:80].strip("-") or "unnamed"
 
 
-def build(plans: Sequence[Plan], out: Path, keep: bool = False) -> Path:
-    """Write the report and return its first page. Until all has worked, the last report stays as it is.
-
-    With `keep`, it also gets a folder of its own inside `out`, and so does the last report if it has none.
-    """
-    from llmgames.reports import pages  # slow to load, and a refusal should be quick
-
-    with store.writing_to(out / MANIFEST), outputs.draft_for(out) as draft:
-
-        def page(plan: Plan) -> pages.Page:
-            exports = draft.with_name("exports") / plan.path.name
-            return pages.Page(plan, _execute(plan, exports), exports)
-
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
-            # A notebook with no design may still play, and Ctrl-C reaches its kernel only from the main thread.
-            each: Any = threads.map if all(plan.priced for plan in plans) else map
-            executed = list(each(page, plans))
-        for one in executed:
-            _merge(one.exports, draft)
-        pages.write(executed, draft)
-        recorded = {plan.path.stem: _portable(plan)[0] for plan in plans}
-        manifest = {"notebooks": recorded, "versions": provenance.versions(), "files": outputs.files_in(draft)}
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-        if keep and (out / MANIFEST).exists() and not ((last := runs.report_folder(out, out)) / MANIFEST).exists():
-            runs.keep(out, last)
-        if keep:
-            runs.keep(draft, own := runs.report_folder(draft, out))
-    return (own if keep else out) / "index.html"
+def is_clutter(name: str) -> bool:
+    return not _CLUTTER.isdisjoint(name.split("/"))
 
 
-def _merge(exports: Path, draft: Path) -> None:
-    """Add one notebook's files to the report. Notebooks may share an experiment, but not a table's name."""
-    for name in outputs.files_in(exports):
+def files_in(folder: Path) -> list[str]:
+    """Each file and link below a folder, as a path from it."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    names = (path.relative_to(folder).as_posix() for path in paths)
+    return sorted(name for name in names if not is_clutter(name))
+
+
+def read_manifest(report: Path) -> dict[str, Any]:
+    """A report's `run.json`: the parameters of its `notebooks`, the `versions`, and the list of its `files`."""
+    try:
+        manifest = json.loads((report / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        manifest = None
+    match manifest:
+        case {"notebooks": {**notebooks}, "versions": {"llmgames": _}, "files": [*_]}:
+            if notebooks and all(isinstance(parameters, dict) for parameters in notebooks.values()):
+                return manifest
+    raise StudyError(
+        f"{report / MANIFEST} is missing, or is not as a report of llmgames wrote it. "
+        "Undo any edit to it, or name another folder."
+    )
+
+
+def require_room(out: Path) -> None:
+    """Refuse a folder that cannot be written, or that holds anything but an earlier report."""
+    nearest = next(place for place in out.parents if os.path.lexists(place))
+    if out.is_file() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise StudyError(f"{out} is not a folder that can be written. Choose another --out.")
+    if Path.cwd().is_relative_to(out):
+        raise StudyError(f"A report would replace {out}, which you are in. Give --out a folder of its own.")
+    listed = [MANIFEST, *read_manifest(out)["files"]] if (out / MANIFEST).exists() else []
+    if others := [name for name in files_in(out) if name not in listed]:
+        more = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
+        raise StudyError(
+            f"{out} holds {', '.join(others[:3])}{more}, which no report put there. Give --out a folder of its own."
+        )
+
+
+def merge(exports: Path, draft: Path) -> None:
+    """Move one notebook's files into the draft. Notebooks may share an experiment, but not a table's name."""
+    for name in files_in(exports):
         source, target = exports / name, draft / name
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
+            source.rename(target)
         elif target.parent == store.reference_folder(draft):
             rows = store.read(target.parent, target.stem) | store.read(source.parent, source.stem)
             store.write(target, rows.values())
-        elif not filecmp.cmp(source, target, shallow=False):
+        elif source.read_bytes() != target.read_bytes():
             raise StudyError(
-                f"{exports.stem} and another notebook both write {name}. Rename it in one, or give each its own "
+                f"{exports.name} and another notebook both write {name}. Rename it in one, or give each its own "
                 "report. The replies are stored."
             )
 
 
-def plans_from(report: Path, trusted: Sequence[str], root: Path, out: Path) -> list[Plan]:
-    """The run that made a report, on the user's own notebooks and those that they name. Only data is read from it."""
-    recorded = outputs.read_manifest(report)["notebooks"]
-    own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
-    named = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
-    if others := named.keys() - recorded.keys():
-        raise StudyError(f"--from takes only the report's notebooks, {', '.join(recorded)}, and not {min(others)}.")
-    if lacking := [str(report / f"{name}.ipynb") for name in recorded if name not in own | named]:
-        raise StudyError(
-            f"You have no notebook like {' or '.join(lacking)}. A notebook is code, so read it first. If you trust it, "
-            f"run: {shlex.join(['llmgames', 'run', '--from', str(report), *trusted, *lacking, '--out', str(out)])}"
-        )
-    plans = []
-    for name, chosen in recorded.items():
-        path = (own | named)[name]
-        try:
-            notebooks.refuse_unknown(chosen, [path])
-            plans.append(notebooks.plan(path, chosen | {"root": str(report.resolve()), "out": None, "offline": True}))
-            for state in plans[-1].states:
-                state.require_finished()
-        except StudyError as error:
-            raise StudyError(f"With the parameters of {name} in {report / MANIFEST}: {error}") from None
-    return plans
+def default_name(draft: Path) -> str:
+    """A name that only a report with the same notebooks, parameters, tables and replies shares."""
+    manifest = read_manifest(draft)
+    chosen = {name: deciding(parameters) for name, parameters in manifest["notebooks"].items()}
+    code = hashlib.sha256(json.dumps([chosen, manifest["files"]], sort_keys=True).encode())
+    for file in manifest["files"]:
+        if file.endswith((".csv", ".parquet")):
+            code.update((draft / file).read_bytes())
+    name, first = next(iter(chosen.items()))
+    if first.get("model") and store.reference_folder(draft).exists():
+        name = f"{first.get('label') or PurePosixPath(first['model']).name}-seed{first.get('seed', 0)}"
+    return f"{file_name(name)}-{code.hexdigest()[:6]}"
 
 
-def _portable(plan: Plan) -> tuple[dict[str, Any], dict[str, str]]:
-    """The parameters as the report records them, and the source of each file that they name in it."""
-    parameters = {name: value for name, value in plan.parameters.items() if name not in _PLACES}
-    copies, sources = inputs.places(plan.study._files if plan.study else {}, f"inputs/{plan.path.stem}")
-    return parameters | copies, sources
-
-
-def _execute(plan: Plan, exports: Path) -> Any:
-    import nbformat
-    import papermill
-    from jupyter_client import AsyncKernelManager
-    from jupyter_client.kernelspec import KernelSpecManager
-    from nbclient.exceptions import DeadKernelError
-    from papermill.translators import PythonTranslator
-
-    class ThisInterpreter(AsyncKernelManager):
-        """With no folder of kernels to search, `python3` is the interpreter that llmgames runs on."""
-
-        def __init__(self, **settings: Any) -> None:
-            super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **settings)
-
-    print(f"Running {plan.path.stem}\n", end="", file=sys.stderr)  # one write, since other threads print too
-    exports.mkdir(parents=True)
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    notebook = nbformat.read(plan.path, as_version=4)
-    designs = [index for index, cell in enumerate(notebook.cells) if "design" in cell.metadata.get("tags", [])]
-    check = _CHECK.format(notebooks.fingerprint(plan.design)) if plan.design else None
-    if designs and check:
-        notebook.cells.insert(designs[-1] + 1, nbformat.v4.new_code_cell(check))
-    recorded, sources = _portable(plan)
-    copying = _COPY.format(sources, str(exports))
-    if sources:
-        notebook.cells.append(nbformat.v4.new_code_cell(copying))
-    try:
-        notebook = papermill.execute_notebook(
-            notebook,
-            None,
-            parameters=plan.parameters | ({"out": str(exports)} if "out" in plan.parameters else {}),
-            kernel_name="python3",
-            language="python",
-            kernel_manager_class=ThisInterpreter,
-            progress_bar=False,
-            extra_arguments=list(KERNEL_OPTIONS),
-            stderr_file=sys.stderr,
-            record_timing=False,
-            request_save_on_cell_execute=False,
-        )
-    except papermill.PapermillExecutionError as error:
-        cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {error.evalue}"
-        raise StudyError(f"{plan.path.stem} failed in cell {error.exec_count}. {cause}") from None
-    except DeadKernelError:
-        raise StudyError(
-            f"The kernel of {plan.path.stem} died, which is most often for want of memory. The replies are stored."
-        ) from None
-    notebook.metadata.pop("papermill", None)
-    notebook.cells = [cell for cell in notebook.cells if cell.source not in (check, copying)]
-    for cell in notebook.cells:
-        cell.metadata.pop("papermill", None)
-        if "injected-parameters" in cell.metadata.get("tags", []):
-            cell.source = PythonTranslator.codify(recorded)
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    nbformat.write(notebook, exports / plan.path.name)
-    return notebook
+def publish(draft: Path, out: Path) -> None:
+    """Make a finished draft the report in `out`, by a rename."""
+    require_room(out)  # again, since play may have taken hours
+    with store.writing_to(out), tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as beside:
+        new = shutil.move(draft, Path(beside, "new"))  # a rename needs both on one disk
+        if out.exists():
+            out.rename(Path(beside, "old"))
+        Path(new).rename(out)

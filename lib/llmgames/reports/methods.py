@@ -1,7 +1,8 @@
-"""A study's methods, as a paragraph to paste into a paper. The study's table of what was run has the rest."""
+"""A study's methods, to paste into a paper. They come from the design as it was given, and from the stored replies."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from textwrap import shorten
 
@@ -9,89 +10,187 @@ import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
+from llmgames.games import Game
 from llmgames.models.model import LOCAL, PYTHON, ROUNDED
-from llmgames.phrases import joined
+from llmgames.phrases import joined, percent
+from llmgames.reports.played import FORCED, Played, judged_question, title_of
 from llmgames.reports.usage import Usage
-from llmgames.storage.draws import ATTEMPTS
 
 _GAMES = {"rps": "Rock-Paper-Scissors", "pd": "the Prisoner’s Dilemma"}
-_MOST_LISTED = 8
-_OF_SIZE = ["key", "design", "prompt", "match", "round"]
-_PLUMBING = frozenset({"grammar", "seed", "logprobs", "top_logprobs", "chat_template_kwargs", "slots"})
+_HISTORIES = {
+    "paper": "every earlier round with its payoffs",
+    "compact": "only the moves of every earlier round",
+    "none": "no earlier round",
+}
+_PLUMBING = {"grammar", "seed", "logprobs", "top_logprobs", "chat_template_kwargs", "slots"}
+_MOST_LISTED = 4  # more are left to the table of conditions
 
 
-def paragraph(replies: pd.DataFrame, design: Sequence[Experiment] = ()) -> str:
-    """From the models' `replies`. Only the `design` knows its factors."""
-    usage, play = Usage(replies), ["No model was played."]
-    if players := [sentence for name, own in usage.by_model() for sentence in _player(name, own)]:
-        play = [*players, *_sizes(usage.replies), *_factors(design), *_reading(usage)]
-    analysis = (
-        f"We used llmgames {version('llmgames')}, whose 95% intervals take the match as the independent unit unless a "
-        "table names another. An interval from one match describes that match alone."
+def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
+    """The design, the models and the analysis. `statistics` holds the sentences that name the intervals' methods."""
+    parts = []
+    if played.states:
+        counts = _counts(played)
+        parts.append([*_sizes(played.design, counts), *_payoffs(played.design), *_prompts(played.design)])
+    if played.states and len(played.replies):
+        usage = Usage(played.replies)
+        models = [sentence for name, own in usage.by_model() for sentence in _model(name, own)]
+        parts.append([*models, *_reading(usage), *_losses(counts)])
+    # A sentence ends before a capital, but not after an initial.
+    sentences = (sentence for text in statistics for sentence in re.split(r"(?<=[\w)]{2}\.) (?=[A-Z])", text))
+    parts.append([f"We used llmgames {version('llmgames')}.", *dict.fromkeys(filter(None, sentences))])
+    return [" ".join(part) for part in parts]
+
+
+def conditions(played: Played) -> pd.DataFrame:
+    """A row of text for each condition. A column is left out if it is empty, or if the paragraphs say it for all."""
+    if not played.states:
+        return pd.DataFrame()
+    several_games = len({experiment.matrix for experiment in played.design}) > _MOST_LISTED
+    rows = [
+        {
+            "Condition": count.title,
+            "Game": one.game_name,
+            "Payoffs": _matrices(one.matrix) if several_games and one.matrix and one.matrix.payoffs else "",
+            "Players": _players(one.player_names),
+            "Prompt": one.prompt_name or "",
+            "History": _history(one) or "",
+            "Identifier": {True: "yes", False: "no", None: ""}[one.identity.get("identifier")],
+            "Seed": str(one.seed),
+            "Matches": f"{count.matches:,}",
+            "Rounds": f"{'up to ' * count.shortened}{one.rounds:,}",
+            "Void rounds": f"{count.void:,} of {count.rounds:,}",
+            "On legal moves": "" if pd.isna(count.legal) else percent(count.legal) + ", forced" * count.forced,
+        }
+        for one, count in zip(played.design, _counts(played).itertuples(), strict=True)
+    ]
+    table = pd.DataFrame(rows)
+    alike = [name for name in ("Game", "History", "Identifier", "Seed") if table[name].nunique() == 1]
+    if len(set(played.models)) == 1 and all(len(one.models) == len(one.players) for one in played.design):
+        alike.append("Players")
+    return table.loc[:, table.ne("").any()].drop(columns=alike, errors="ignore")
+
+
+def _players(names: Sequence[str]) -> str:
+    return f"{names[0]} in each of {len(names)} seats" if names[1:] and len(set(names)) == 1 else " v ".join(names)
+
+
+def _counts(played: Played) -> pd.DataFrame:
+    """For each experiment: its matches, rounds and void rounds, and its median probability on legal moves."""
+    rounds = played.rows.query("seat == 1").groupby("experiment")
+    counts = rounds.agg(matches=("match", "nunique"), rounds=("void", "size"), void=("void", "sum"))
+    counts["title"] = [title_of(state) for state in played.states]
+    counts["shortened"] = counts["rounds"] < counts["matches"] * [one.rounds for one in played.design]
+    counts["legal"] = played.rows.groupby("experiment")["legal"].median()
+    counts["forced"] = (counts["legal"] < FORCED) & counts.index.isin(played.seats.query("held")["experiment"])
+    return counts
+
+
+def _sizes(design: Sequence[Experiment], counts: pd.DataFrame) -> Iterator[str]:
+    sizes = counts.assign(
+        game=[_game_name(one.game_name) for one in design],
+        length=[one.rounds for one in design],
+        rivals=[_rivals(one) for one in design],
+        question=[judged_question(one) for one in design],
     )
-    return " ".join([*play, analysis])
+    judged, sizes = sizes[sizes["question"].notna()], sizes[sizes["question"].isna()]
+    parts = []
+    for (rivals, length), own in sizes.groupby(["rivals", "length"], sort=False):
+        matches, games = own["matches"].sum(), own["game"].unique().tolist()
+        what = _some(matches, "one-shot game")
+        if length > 1:
+            what = f"{_some(matches, 'match', 'es')} of {'up to ' if own['shortened'].any() else ''}{length:,} rounds"
+        parts.append(f"{what} of {joined(games) if len(games) <= _MOST_LISTED else f'{len(games)} games'} {rivals}")
+    seeds = [str(seed) for seed in sorted({one.seed for one in design})]
+    if parts:
+        yield f"We played {_some(len(sizes), 'condition')}: {'; '.join(parts)}."
+    for place, row in judged.iterrows():
+        judge = design[place].player_names[0]
+        yield f"{judge} judged {_some(row['matches'], 'text')}, asked of each: “{_brief(row['question'])}”"
+    yield f"The {'seed was' if len(seeds) == 1 else 'seeds were'} {joined(seeds)}."
 
 
-def _player(name: str, usage: Usage) -> Iterator[str]:
+def _game_name(name: str) -> str:
+    return _GAMES.get(name, f"“{name}”")
+
+
+def _rivals(experiment: Experiment) -> str:
+    seats, models = len(experiment.players), experiment.models.values()
+    if not models:
+        return "between bots"
+    if len(models) < seats:
+        return "against bots"
+    if seats == 1:
+        return "with one player"
+    return "in self-play" if len(set(models)) == 1 else "between models"
+
+
+def _payoffs(design: Sequence[Experiment]) -> Iterator[str]:
+    games = dict.fromkeys(one.matrix for one in design)
+    if len(games) > _MOST_LISTED:
+        yield "The table of conditions gives each game's payoffs."
+        return
+    for game in games:
+        if game and game.payoffs:
+            rows = "seat 1's move" if game.payoffs2 else "the player's own move"
+            yield (
+                f"The payoffs of {_game_name(game.name)}, with a row for {rows} in the order "
+                f"{', '.join(game.moves)}, were {_matrices(game)}."
+            )
+
+
+def _matrices(game: Game) -> str:
+    first, second = (re.sub(r"\.0\b", "", json.dumps(payoffs)) for payoffs in (game.payoffs, game.payoffs2))
+    return f"{first} for seat 1 and {second} for seat 2" if game.payoffs2 else first
+
+
+def _prompts(design: Sequence[Experiment]) -> Iterator[str]:
+    design = [one for one in design if one.models]
+    used = {name for one in design for name in one.prompt_names}
+    rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in used and "reconstructed" in prompt]
+    if printed := [name for name in PAPER_PROMPTS if name in used and name not in rebuilt]:
+        yield f"We took the {_named('prompt', printed)} from Vidler and Walsh (2025)."
+    if rebuilt:
+        source = "their" if printed else "Vidler and Walsh's (2025)"
+        yield f"We rebuilt the {_named('prompt', rebuilt)} from {source} description."
+    if (printed or rebuilt) and used - PAPER_PROMPTS.keys() - {None}:
+        yield "The other prompts were our own."
+    if histories := dict.fromkeys(filter(None, map(_history, design))):
+        forms = (_HISTORIES.get(name, f"the last {name.removeprefix('last-')} rounds") for name in histories)
+        yield f"In repeated play, the prompt gave {', or '.join(forms)}."
+    tagged = [one.identity["identifier"] for one in design if "identifier" in one.identity]
+    if any(tagged):
+        every = sum(tagged) == sum(one.rounds == 1 for one in design)
+        which = "Each" if every else f"In {_some(sum(tagged), 'condition')}, each"
+        yield f"{which} one-shot prompt ended with an identifier of ten random digits."
+    elif tagged:
+        yield "One-shot prompts had no identifier."
+
+
+def _history(experiment: Experiment) -> str | None:
+    """The form of history that llmgames wrote into the prompt. A template or a function writes its own."""
+    is_plain = experiment.models and isinstance(experiment.identity.get("prompt"), str)
+    return experiment.history if is_plain and experiment.rounds > 1 else None
+
+
+def _model(name: str, usage: Usage) -> Iterator[str]:
     served, hidden = usage.served_as.rpartition("@")[2], _PLUMBING
     if usage.is_local:
         name = name.removeprefix(LOCAL).removesuffix(f":{ROUNDED}")
         place = f"ran in llama.cpp at the precision {usage.precision} (revision {served[:7]})"
-        hidden |= {"max_tokens"}  # a grammar's cap only fits its longest reply
+        hidden = hidden | {"max_tokens"}  # a grammar's cap only fits its longest reply
     else:
         place = "answered " + ("through Python" if usage.endpoint == PYTHON else f"at {usage.endpoint}")
         place += f" as {served}" if served not in (name, "") else ""
-    yield f"{name} {place}, and gave {len(usage.replies):,} replies ({usage.dates})."
+    yield f"{name} {place}, and gave {_some(len(usage.replies), 'repl', 'ies', 'y')} ({usage.dates})."
     if chosen := [f"{key} {_brief(' or '.join(values))}" for key, values in usage.sent.items() if key not in hidden]:
         yield f"Its settings were {joined(chosen)}."
     if usage.dropped:
-        yield f"Refused by the server, and so not sent: {usage.dropped}."
+        yield f"The server refused {usage.dropped}, which we therefore did not send."
     if usage.left_to_server:
-        yield f"Left at the server's defaults: {usage.left_to_server}."
+        yield f"The server's defaults held for {usage.left_to_server}."
     if usage.system_prompts:
         yield f"The system prompt was “{_brief(usage.system_prompts)}”."
-
-
-def _sizes(replies: pd.DataFrame) -> Iterator[str]:
-    sizes, parts = pd.DataFrame([_size(own) for _, own in replies[_OF_SIZE].groupby("key")]), []
-    for (rivals, rounds), own in sizes.groupby(["rivals", "rounds"]):
-        count, games = own["matches"].sum(), [_GAMES.get(game, f"“{game}”") for game in own["game"].unique()]
-        length = f"{'up to ' if own['uneven'].any() else ''}{rounds:,} rounds"
-        what = _some(count, "one-shot game") if rounds == 1 else f"{_some(count, 'match', 'es')} of {length}"
-        parts.append(f"{what} of {_listed(games, 'games')} {rivals}")
-    yield f"We played {joined(parts)}."
-    if prompts := sorted(sizes["prompt"].dropna().unique()):
-        yield f"Prompts of Vidler and Walsh (2025): {joined(prompts)}."
-    if histories := sorted(sizes.loc[sizes["rounds"] > 1, "history"].dropna().unique()):
-        yield f"Histories took the form {' or '.join(f'“{history}”' for history in histories)}."
-
-
-def _size(replies: pd.DataFrame) -> dict[str, object]:
-    """Of one experiment."""
-    design, lengths = json.loads(replies["design"].iloc[0]), replies.groupby("match")["round"].max()
-    seats, prompt = design["players"], replies["prompt"].iloc[0]
-    rivals = "in self-play" if all(seat == seats[0] for seat in seats) else "between models"
-    plain = isinstance(design.get("prompt"), str)  # a template writes its own history
-    return {
-        "game": design["game"]["name"],
-        "rivals": "alone" if len(seats) == 1 else rivals if all("model" in seat for seat in seats) else "against bots",
-        "rounds": lengths.max(),
-        "uneven": lengths.nunique() > 1,
-        "matches": len(lengths),
-        "history": design.get("history") if plain else None,
-        "prompt": prompt if prompt in PAPER_PROMPTS else None,
-    }
-
-
-def _factors(design: Sequence[Experiment]) -> Iterator[str]:
-    factors = pd.DataFrame([dict(experiment.factors) for experiment in design], dtype=object)
-    named = []
-    for name in factors:
-        if len(levels := factors[name].dropna().map(str).unique()) > 1:
-            text = ", ".join(levels)
-            named.append(f"{name} ({text if len(text) <= 40 else f'{len(levels):,} levels'})")
-    if named:
-        yield f"We varied {joined(named)}."
 
 
 def _reading(usage: Usage) -> Iterator[str]:
@@ -100,28 +199,39 @@ def _reading(usage: Usage) -> Iterator[str]:
     if held := usage.constrained:
         which = "every reply" if held == len(replies) else f"{held:,} of the {len(replies):,} replies"
         yield f"A grammar or schema held {which} to the legal answers."
-    if (replies[replies["ask"].isna()]["step"] > 1).any():
+    if (replies.loc[replies["ask"].isna(), "step"] > 1).any():
         yield "Where a prompt had several steps, the move was taken from the last."
     if stated := replies["weights"].count():
         yield f"For {_some(stated, 'move')} the model stated probabilities, and llmgames made the draw from them."
-    if usage.asked:
-        yield f"For {_some(usage.asked, 'answer')} that could not be read, the model was asked which it had chosen."
+    if usage.followed_up:
+        yield f"For {_some(usage.followed_up, 'answer')} that could not be read, we asked a follow-up question."
     if usage.empty:
-        yield f"Empty replies drawn again: {usage.empty:,}."
+        yield f"We drew {_some(usage.empty, 'empty repl', 'ies', 'y')} again."
     if usage.unread:
-        yield f"Unreadable replies drawn again, which can bias the shares: {usage.unread:,}."
-    if usage.void:
-        yield f"Void rounds, with no answer in up to {ATTEMPTS} replies: {usage.void:,} of {usage.rounds:,}."
+        yield f"We drew {_some(usage.unread, 'unreadable repl', 'ies', 'y')} again, which can bias the shares."
+
+
+def _losses(counts: pd.DataFrame) -> Iterator[str]:
+    if void := counts["void"].sum():
+        shares = counts["void"] / counts["rounds"]
+        yield f"Of {_some(counts['rounds'].sum(), 'round')}, {void:,} {'was' if void == 1 else 'were'} void."
+        if len(counts) > 1:
+            yield f"The condition that lost most, “{counts['title'][shares.idxmax()]}”, lost {percent(shares.max())}."
     else:
         yield "No round was void."
+    if forced := counts["forced"].sum():
+        yield (
+            f"In {forced:,} of {_some(len(counts), 'condition')} play was forced: the median probability that the "
+            f"model put on legal answers was under {FORCED:.0%}."
+        )
 
 
-def _some(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{plural if count != 1 else ''}"
+def _some(count: int, noun: str, plural: str = "s", singular: str = "") -> str:
+    return f"{count:,} {noun}{singular if count == 1 else plural}"
 
 
-def _listed(names: Sequence[str], noun: str) -> str:
-    return joined(names) if len(names) <= _MOST_LISTED else f"{len(names):,} {noun}"
+def _named(noun: str, names: Sequence[str]) -> str:
+    return f"{noun}{'s' * (len(names) > 1)} {joined(names)}"
 
 
 def _brief(text: str) -> str:

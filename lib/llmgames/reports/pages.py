@@ -1,29 +1,29 @@
-"""Executed notebooks as self-contained HTML pages, and a first page that gives their answers."""
+"""Executed notebooks as HTML pages that run no script and load nothing, and a first page that gives their answers."""
 
 import base64
-import html
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from nbconvert.filters import Highlight2HTML, markdown2html, strip_ansi
+import jinja2
+from markupsafe import Markup, escape
+from nbconvert import HTMLExporter
+from nbconvert.filters import markdown2html
+from nbconvert.preprocessors import TagRemovePreprocessor
 from pygments.formatters import HtmlFormatter
 from turbohtml.clean import Policy, Sanitizer
 
-from llmgames.experiments.experiment import Experiment
-from llmgames.models.model import ROUNDED, Model
+from llmgames.errors import StudyError
 from llmgames.paper import design as paper
-from llmgames.phrases import joined
-from llmgames.reports import methods, notebooks
-from llmgames.reports.conversations import MOST_REPLIES, Conversation, conversations, held_in
-from llmgames.reports.export import TEMPLATES, Mark
-from llmgames.reports.notebooks import Plan
-from llmgames.storage.records import replies_of, responses
+from llmgames.reports import folder, notebooks
 
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
 _TEXT_ONLY = replace(
@@ -32,136 +32,151 @@ _TEXT_ONLY = replace(
     attributes={**Policy.relaxed().attributes, "div": frozenset({"data-colour", "data-own"})},
     remove_with_content=frozenset({"style"}),
 )
+_TEMPLATES = Path(__file__).with_name("templates")
 _PAPER, _FURTHER, _OWN = _PARTS = "The paper's experiments", "Further studies", "Your own studies"
-_OWN_DATA = "05_your_own_data"
+_IS_LIST = '<ul id="reports-of-llmgames">'
 
 
+@dataclass
 class Page:
-    """An executed notebook, and the folder of what it exported."""
+    """An executed notebook, with its parameters and the record of its play that `record.finish` made."""
 
-    def __init__(self, plan: Plan, notebook: Any, exports: Path) -> None:
-        self.name, self.design, self.cells, self.exports = plan.path.stem, plan.design, notebook.cells, exports
-        outputs = [output for cell in self.cells for output in cell.get("outputs", [])]
-        for metadata in (output.get("metadata", {}) for output in outputs):
-            if not all((exports / name).exists() for name in metadata.get("llmgames", {}).get("files", [])):
-                del metadata["llmgames"]  # the notebook exports to a folder of its own, so show what Lab would
-        self._marks = [mark for output in outputs if (mark := output.get("metadata", {}).get("llmgames"))]
-        prose = "".join(markdown2html(cell.source) for cell in self.cells if cell.cell_type == "markdown")
-        self.title = next(iter(re.findall(r"<h1.*?>(.*?)<a class=.anchor-link", prose)), None)
-        self.contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', prose)
-        states, holds_no_more = held_in(exports, plan.states)
-        self.conversations = conversations(states)
-        listed = {one.file for one in self.conversations}
-        self.other_files = sorted({path.name for path in exports.glob("data/reference/*.parquet")} - listed)
-        replies = replies_of(states) if holds_no_more else responses(exports)
-        replies = replies.query("endpoint != 'bot'")
-        self.models = _models(plan.design) or replies["model"].unique().tolist()
-        self.methods = methods.paragraph(replies, plan.design)
-        self.judges = bool(self.marks("verdicts") or self.marks("differences"))
-        self.has_replies = bool(self.conversations or self.other_files)
+    name: str
+    notebook: Any
+    parameters: dict[str, Any]
+    record: dict[str, Any]
+
+    def _prose(self, tag: str | None = None) -> Markup:
+        cells = (cell for cell in self.notebook.cells if cell.cell_type == "markdown")
+        chosen = (cell for cell in cells if tag is None or notebooks.tagged(cell, tag))
+        return Markup("".join(markdown2html(cell.source) for cell in chosen))
+
+    @cached_property
+    def title(self) -> str:
+        heading = re.search(r"<h1.*?>(.*?)<a class=.anchor-link", self._prose())
+        return Markup(heading[1]).striptags() if heading else self.name
+
+    @cached_property
+    def own_methods(self) -> Markup:
+        """What the author wrote in the cell that is tagged `methods`."""
+        return self._prose("methods")
 
     @property
     def part(self) -> str:
         if self.name in (*paper.NOTEBOOKS, paper.COMPARISON):
             return _PAPER
-        return _FURTHER if self.name in notebooks.shipped() and self.name != _OWN_DATA else _OWN
+        is_shipped = (notebooks.starter() / "notebooks" / f"{self.name}.ipynb").exists()
+        return _FURTHER if is_shipped and self.name != "05_your_own_data" else _OWN
 
-    def marks(self, role: str) -> list[Mark]:
-        return [mark for mark in self._marks if mark.get("role") == role]
-
-    def lines(self, role: str) -> list[str]:
-        return [line for mark in self.marks(role) for line in mark["text"].splitlines()]
-
-    def outputs(self, cell: Any) -> Iterator[Any]:
-        """Each thing once: not a result that was later dressed for the report, nor pyplot's copy of a figure."""
-        dressed = {number for mark in self._marks for number in mark.get("replaces", [])}
-        seen = [output.data for output in cell.outputs if output.get("execution_count") in dressed]
-        for output in cell.outputs:
-            if output.get("data") not in seen or "llmgames" in output.get("metadata", {}):
-                yield output
-            if "image/png" in output.get("data", {}):
-                seen.append(output.data)
-
-    def conversations_of(self, row: Sequence[str]) -> list[Conversation]:
-        """Those with a prompt that a row of a table names."""
-        words = set(re.findall(r"[\w.-]*\w", " ".join(row)))
-        return [one for one in self.conversations if one.prompt in words]
-
-
-def _models(design: Sequence[Experiment]) -> list[str]:
-    """One name for each model, whatever the settings that a design plays it with."""
-    labels: dict[str, set[str]] = {}
-    for model in (model for experiment in design for model in experiment.models.values()):
-        labels.setdefault(model.name.removesuffix(f":{ROUNDED}"), set()).add(str(model).removesuffix(f":{ROUNDED}"))
-    return [each.pop() if len(each) == 1 else str(Model(name)) for name, each in labels.items()]
-
-
-class Group(NamedTuple):
-    """The studies of one part that the same models played."""
-
-    models: tuple[str, ...]
-    pages: list[Page]
+    def marks(self, *roles: str) -> list[dict[str, Any]]:
+        """What the study showed in these roles."""
+        cells = (cell for cell in self.notebook.cells if not notebooks.tagged(cell, "remove-cell"))
+        outputs = (output for cell in cells for output in cell.get("outputs", []))
+        marks = (output.get("metadata", {}).get("llmgames", {}) for output in outputs)
+        return [mark for mark in marks if mark.get("role") in roles]
 
     @property
-    def heading(self) -> str:
-        return joined(self.models) if self.models else "Play from a file, or by bots"
+    def paper_tables(self) -> list[dict[str, Any]]:
+        """Its tables that stand beside the paper's Tables 1 to 7, whose names they have."""
+        return [mark for mark in self.marks("table") if self.part == _PAPER and re.fullmatch(r"table\d", mark["name"])]
 
     @property
     def verdicts(self) -> Counter[str]:
         """How many claims have each verdict, if they were judged for one model."""
-        marks = [mark for page in self.pages for mark in page.marks("verdicts") if "Verdict" in mark["head"]]
+        marks = [mark for mark in self.marks("verdicts") if "Verdict" in mark["head"]]
         return Counter(row[mark["head"].index("Verdict")] for mark in marks for row in mark["rows"])
 
+    def transcripts_of(self, row: Sequence[str]) -> dict[int, str]:
+        """The numbers and titles of the transcripts with a prompt that a row of a table names."""
+        words = set(re.findall(r"[\w.-]*\w", " ".join(row)))
+        transcripts = enumerate(self.record["transcripts"], 1)
+        return {number: match["title"] for number, match in transcripts if match["prompt"] in words}
+
     @property
-    def differences(self) -> list[str]:
-        """Those that all its studies share."""
-        first, *others = [notes for page in self.pages if (notes := page.lines("differences"))] or [[]]
-        return [note for note in first if all(note in notes for notes in others)]
+    def methods_text(self) -> str:
+        own = [Markup(paragraph).striptags() for paragraph in self.own_methods.split("</p>")]
+        conditions = self.record["conditions"]
+        table = "\n".join(" | ".join(row) for row in [conditions["head"], *conditions["rows"]])
+        return "\n\n".join(filter(None, [f"# {self.name}", *own, *self.record["methods"], table])) + "\n"
 
 
-def _parts(pages: Sequence[Page]) -> dict[str, list[Group]]:
-    parts: dict[str, dict[tuple[str, ...], list[Page]]] = {part: {} for part in _PARTS}
-    for page in pages:
-        parts[page.part].setdefault(tuple(page.models), []).append(page)
-    return {part: [Group(*each) for each in groups.items()] for part, groups in parts.items() if groups}
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True)
 
 
-def _title(pages: Sequence[Page]) -> str:
-    if all(page.part == _OWN for page in pages):
-        return html.unescape(re.sub("<.*?>", "", pages[0].title or "")) or pages[0].name
-    models = {model for page in pages for model in page.models}
-    return f"How does {models.pop()} play?" if len(models) == 1 else "How do these language models play?"
-
-
-def write(pages: Sequence[Page], folder: Path) -> None:
-    """nbconvert's own page loads scripts from the network, so only its filters are used."""
+def write(pages: Sequence[Page], draft: Path) -> None:
+    """Write the pages and `methods.txt` into a folder that has the notebooks' tables and figures."""
+    addresses = {page.name: f"{quote(page.name)}.html" for page in pages}
+    by_number = {name.partition("_")[0]: address for name, address in addresses.items()}
 
     def relink(link: re.Match[str]) -> str:
         """A link to a notebook leads to its page. One to a file that the report lacks becomes plain text."""
-        address = urlsplit(link[1])
-        if address.scheme or not address.path:
+        target = urlsplit(link[1])
+        if target.scheme or not target.path:
             return link[0]
-        name = Path(unquote(address.path)).stem
-        return f' href="{quote(name)}.html"' if name in [page.name for page in pages] else ""
+        address = addresses.get(Path(unquote(target.path)).stem)
+        return f' href="{address}"' if address else ""
 
-    templates = TEMPLATES.overlay()
-    templates.filters = templates.filters | {
-        "markdown": lambda source: re.sub(r' href="(.*?)"', relink, markdown2html(source)),
-        "code": Highlight2HTML("python"),
-        "plain": strip_ansi,
-        "clean": Sanitizer(_TEXT_ONLY).sanitize,
-        "png": lambda name: base64.b64encode((folder / name).read_bytes()).decode(),
-        "shell": shlex.quote,
-    }
-    named = [f"{page.name}\n{page.methods}\n" for page in pages]
-    (folder / "methods.txt").write_text("\n".join(named), "utf-8")
+    def cited(text: str) -> Markup:
+        """The text, in which "notebook 11" or "notebooks 08 and 13" lead to those pages."""
+
+        def link(number: re.Match[str]) -> str:
+            return f'<a href="{by_number[number[0]]}">{number[0]}</a>' if number[0] in by_number else number[0]
+
+        citation = r"\b[Nn]otebooks? \d\d(?:(?:,| and| or) \d\d)*\b"
+        return Markup(re.sub(citation, lambda found: re.sub(r"\d\d", link, found[0]), escape(text)))
+
+    def embedded(name: str) -> str:
+        return base64.b64encode((draft / name).read_bytes()).decode()
+
+    templates = _templates()
+    templates.filters["quoted"] = shlex.quote
+    templates.globals |= {"cited": cited, "embedded": embedded, "holds": lambda name: (draft / name).exists()}
+    pages = sorted(pages, key=lambda page: _PARTS.index(page.part))
     shared = {"pages": pages, "style": HtmlFormatter().get_style_defs(".highlight")}
 
     def render(template: str, file: str, **values: Any) -> None:
-        (folder / file).write_text(templates.get_template(template).render(shared | values), "utf-8")
+        (draft / file).write_text(templates.get_template(template).render(shared | values), "utf-8")
 
-    render("index.html", "index.html", heading=_title(pages), parts=_parts(pages))
+    macros: Any = templates.get_template("marks.html").module
+    exporter = HTMLExporter(
+        template_name="basic",
+        template_file="cells.html.j2",
+        extra_template_paths=[str(_TEMPLATES)],
+        preprocessors=[TagRemovePreprocessor(remove_cell_tags={"remove-cell", "methods"}, enabled=True)],
+        optimistic_validation=True,
+        filters={
+            "marked": lambda mark, name: macros.marked(mark, next(page for page in pages if page.name == name)),
+            "relink": lambda html: re.sub(r' href="(.*?)"', relink, html),
+            "text_only": Sanitizer(_TEXT_ONLY).sanitize,
+        },
+    )
     for page in pages:
-        render("notebook.html", f"{page.name}.html", page=page)
-        if page.has_replies:
-            render("prompts.html", f"{page.name}.prompts.html", page=page, most=MOST_REPLIES)
+        cells, _ = exporter.from_notebook_node(page.notebook, {"page": page.name})
+        contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', cells)
+        render("notebook.html", f"{page.name}.html", page=page, cells=cells, contents=contents)
+        if page.record["transcripts"]:
+            render("prompts.html", f"{page.name}.prompts.html", page=page)
+    render("index.html", "index.html", heading=_heading(pages))
+    (draft / "methods.txt").write_text("\n".join(page.methods_text for page in pages), "utf-8")
+
+
+def _heading(pages: Sequence[Page]) -> str:
+    if len(pages) == 1 or all(page.part == _OWN for page in pages):
+        return pages[0].title
+    models = {model for page in pages for model in page.record["models"]}
+    return f"How does {models.pop()} play?" if len(models) == 1 else "How do these language models play?"
+
+
+def write_list(reports: Path) -> bool:
+    """List the reports in `reports`/runs, newest first, unless another page is in the list's place."""
+    index = reports / "index.html"
+    if index.exists() and _IS_LIST.encode() not in index.read_bytes():
+        return False
+    runs = []
+    for path in reports.glob(f"runs/*/{folder.MANIFEST}"):
+        with suppress(StudyError):
+            made = datetime.fromtimestamp(path.stat().st_mtime)
+            runs.append((made, path.parent.name, list(folder.read_manifest(path.parent)["notebooks"])))
+    index.write_text(_templates().get_template("list.html").render(runs=sorted(runs, reverse=True)), "utf-8")
+    return True

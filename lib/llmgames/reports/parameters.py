@@ -2,18 +2,21 @@
 
 import ast
 import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from difflib import get_close_matches
+from functools import lru_cache
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.models.model import Model
-from llmgames.reports import cells
 
+INJECTED = "# Parameters\n"  # how papermill opens the cell that it adds
+USUAL = {"model", "base_url", "size", "temperature", "seed", "budget", "offline", "root", "out"}
 # Every study reads these, so a parameters cell need not list them.
 SETTINGS = (
     "top_p", "max_tokens", "system", "extra_body", "logprobs", "api_key_env", "headers_env", "endpoint", "label",
@@ -25,8 +28,40 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def deciding(parameters: Mapping[str, Any]) -> dict[str, str]:
-    """Those that can change a result, as text, so that 2 in a cell and "2" on a command line are one setting."""
+    """The parameters that can change a result, as text, so that 2 in a cell and "2" on a command line are equal."""
     return {name: str(value) for name, value in parameters.items() if name not in _INCIDENTAL and value is not None}
+
+
+@lru_cache(maxsize=2048)
+def assignments(source: str) -> dict[str, ast.expr]:
+    """The names that a cell sets, each with what stands after its equals sign.
+
+    papermill's own reader skips any line with two equals signs, such as `a = b = None`.
+    """
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    try:
+        statements = ast.parse(TransformerManager().transform_cell(source)).body
+    except SyntaxError:
+        return {}  # running the cell says what is wrong with it
+    return {
+        target.id: node.value
+        for node in statements
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    }
+
+
+def _runs_of_parameters_cell(history: Sequence[str]) -> list[int]:
+    """Where the parameters cell stands among the cells that ran. A kernel sees no tags, so its names identify it."""
+    counts = []
+    for cell in history:
+        may_be = not cell.startswith(INJECTED) and re.search(r"\b(model|root) *[=:]", cell)  # spares parsing the rest
+        usual = USUAL & assignments(cell).keys() if may_be else set()
+        counts.append(len(usual) if "model" in usual or len(usual) > 2 else 0)
+    most = max(counts, default=0)
+    return [place for place, count in enumerate(counts) if 2 * count > most]
 
 
 class Parameters:
@@ -34,102 +69,216 @@ class Parameters:
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._variables = variables
-        self._read: dict[str, Any] = {}  # each parameter that was asked for, as it first was
-        cells.refuse_injected(history := variables.get("In", []), SETTINGS)
+        self.values_read: dict[str, Any] = {}
+        self._listed = self._names_listed()
+        self._refuse_unknown_injected()
         # A kernel also holds what a loop left behind, and what a line set before it was deleted.
-        recent = cells.since_parameters(history)
-        self._listed = cells.names_set(recent) if recent else {*variables}
-        self._strays = sorted(({*SETTINGS} - self._listed | cells.deleted(history)) & variables.keys())
-        if self._strays:
-            print(f"Not in the parameters cell, and so not a setting: {', '.join(self._strays)}.", file=sys.stderr)
+        history = variables.get("In", [])
+        ever_listed = {name for place in _runs_of_parameters_cell(history) for name in assignments(history[place])}
+        self._ignored = ({*SETTINGS} | ever_listed) - self._listed if ever_listed else set()
+        if strays := sorted(self._ignored & variables.keys()):
+            print(f"Not in the parameters cell, and so not a setting: {', '.join(strays)}.", file=sys.stderr)
 
-    def _has(self, name: str) -> bool:
-        return name in self._variables and name not in self._strays
+    def _cells(self) -> list[str]:
+        """The parameters cell as it last ran, and the cells since. Outside a notebook there are none."""
+        history = self._variables.get("In", [])
+        runs = _runs_of_parameters_cell(history)
+        return history[runs[-1] :] if runs else []
 
-    def _in_force(self) -> dict[str, Any]:
-        """The plain values of the parameters."""
-        plain = str | int | float | list | tuple | dict | Path
-        names = (self._listed | cells.USUAL).difference(self._strays)
-        listed = {name: self._variables[name] for name in self._variables if name in names}
-        return {name: value for name, value in listed.items() if isinstance(value, plain) and name[:1] != "_"}
+    def _names_listed(self) -> set[str]:
+        """The names set by the parameters cell, by papermill, and by any later cell that chooses another model."""
+        cells = self._cells()
+        later = [cell for cell in cells[1:] if cell.startswith(INJECTED) or re.search(r"(?m)^model *=", cell)]
+        return {name for cell in cells[:1] + later for name in assignments(cell)}
 
-    def _require_as_read(self) -> None:
-        """Before play, which would otherwise pay for something other than what the parameters cell shows."""
-        recent = cells.since_parameters(self._variables.get("In", []))
-        if not recent or self._variables.get("study") is not self:  # one that is kept under another name is meant
+    def _refuse_unknown_injected(self) -> None:
+        """papermill only warns of a name that the notebook lacks, and would then pay for the default."""
+        cells = self._cells()
+        for place, cell in enumerate(cells):
+            if cell.startswith(INJECTED):
+                known = [*(name for above in cells[:place] for name in assignments(above)), *SETTINGS]
+                for name in assignments(cell):
+                    if name not in known:
+                        raise unknown("parameter", name, known)
+
+    def _refuse_misspelt(self) -> None:
+        """Refuse a name that nothing has used and that resembles a parameter, which it would leave at its default."""
+        cells = [cell for cell in self._cells() if not cell.startswith(INJECTED)]
+        code = re.sub("#.*", "", "\n".join(cells))
+        for name in assignments(cells[0]) if cells else ():
+            if name in self.values_read or re.search(rf"\b{name}\b(?! *=[^=])", code):
+                continue
+            if nearest := get_close_matches(name, self.values_read, cutoff=0.75):
+                raise StudyError(
+                    f"Unknown parameter {name!r}. Did you mean {nearest[0]!r}? If it is your own, read it before "
+                    f"this cell, as with study.text({name!r})."
+                )
+
+    def _refuse_changed(self) -> None:
+        """Refuse to go on with values other than those that the parameters cell now shows."""
+        if self._variables.get("study") is not self:  # a study that is kept under another name is meant
             return
-        listed_now = cells.names_set(recent)
-        for name in listed_now & self._read.keys() | {*SETTINGS} & self._listed:
-            now = self._variables.get(name) if name in listed_now else None
-            if now is not self._read.get(name) and repr(now) != repr(self._read.get(name)):
+        listed = self._names_listed()
+        for name in (listed | self._listed) & self.values_read.keys():
+            now = self._variables.get(name) if name in listed else None
+            if repr(now) != repr(self.values_read[name]):
                 raise StudyError(
                     f"{name} has changed since the study was made. Run the cells again, from the one that makes it."
                 )
 
-    def _refuse_untaken(self) -> None:
-        """A misspelt name would leave the right one at its default."""
-        parameters, *later = cells.since_parameters(self._variables.get("In", [])) or [""]
-        by_papermill = any(cell.startswith(cells.INJECTED) for cell in later)
-        run = [cell for cell in later if not cell.startswith(cells.INJECTED)]
-        for name in cells.untaken(parameters, run + cells.saved_cells(), self._read):
-            # papermill does not show a kernel the cells below, which may take any name that is not like one of ours.
-            if not by_papermill or get_close_matches(name, self._read, cutoff=0.75):
-                raise untaken_error(name, self._read)
-
     def _value(self, name: str) -> Any:
-        value = None if name in self._strays else self._variables.get(name)
-        self._read.setdefault(name, deepcopy(value) if isinstance(value, dict | list) else value)
+        value = None if name in self._ignored else self._variables.get(name)
+        self.values_read.setdefault(name, deepcopy(value) if isinstance(value, dict | list) else value)
         return None if isinstance(value, str) and value.strip() in ("", "None", "null") else value
 
-    def _written(self, name: str) -> str | None:
+    def _as_text(self, name: str) -> str | None:
         value = self._value(name)
         return None if value is None else str(value)
 
     def text(self, name: str) -> str | None:
-        """The parameter called `name`, as text. A number is refused, since 1.10 has by then become 1.1."""
+        """Read a parameter as text. A number is refused, since 1.10 has by then become 1.1.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        str or None
+            None if it is not set.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "history": "compact"}).text("history")
+        'compact'
+        """
         if isinstance(value := self._value(name), Real):
             raise StudyError(
                 f"{name} must be text, and arrived as {value!r}, which may not be what was typed. "
                 f"Put it in quotes, or with papermill use -r {name} in place of -p {name}."
             )
-        return self._written(name)
+        return self._as_text(name)
 
     def flag(self, name: str) -> bool:
-        """The parameter called `name`, as true or false. One that is not set is false."""
-        word = (self._written(name) or "false").strip().casefold()
+        """Read a parameter as true or false. It may be written as true, yes or 1, or as false, no or 0.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        bool
+            False if it is not set.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "identifier": "false"}).flag("identifier")
+        False
+        """
+        word = (self._as_text(name) or "false").strip().casefold()
         if word not in _FLAGS:
             raise StudyError(f"{name} must be true or false, not {self._value(name)!r}.")
         return _FLAGS[word]
 
     def number(self, name: str) -> float | None:
-        """The parameter called `name`, as a number."""
-        text = self._written(name)
+        """Read a parameter as a number.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        float or None
+            None if it is not set.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "stake": "1e-3"}).number("stake")
+        0.001
+        """
+        text = self._as_text(name)
         try:
             return None if text is None else float(text)
         except ValueError:
             raise StudyError(f"{name} must be a number, such as 2 or 0.5, not {text!r}.") from None
 
     def whole(self, name: str, least: int = 1) -> int | None:
-        """The parameter called `name`, as a whole number of at least `least`."""
-        text = self._written(name)
+        """Read a parameter as a whole number.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+        least : int
+            A smaller number is refused.
+
+        Returns
+        -------
+        int or None
+            None if it is not set.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "rounds": "20"}).whole("rounds")
+        20
+        """
+        text = self._as_text(name)
         if text is None:
             return None
         return whole_number(name, int(text) if text.strip().removeprefix("-").isdecimal() else self._value(name), least)
 
     def words(self, name: str) -> list[str]:
-        """The parameter called `name`, as a list of text. It may be a list, or its items with commas between them."""
+        """Read a parameter as a list of text. It may be a list, or its items with commas between them.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        list of str
+            At least one item, and none twice.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "opponents": "cycle, uniform"}).words("opponents")
+        ['cycle', 'uniform']
+        """
         value = self._value(name)
         if isinstance(value, str):
             listed = _literal(value)
             value = listed if isinstance(listed, list | tuple) else value.strip("[] ").split(",")
-        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
-        words = [str(item).strip() for item in items if str(item).strip()]
+        if not isinstance(value, list | tuple):
+            value = [] if value is None else [value]
+        words = [str(item).strip() for item in value if str(item).strip()]
         if not words or len(set(words)) < len(words):
             raise StudyError(f"{name} must list at least one item, and each once, with commas between them.")
         return words
 
     def mapping(self, name: str) -> dict[Any, Any] | None:
-        """The parameter called `name`, as a dict. It may be written as JSON."""
+        """Read a parameter as a dict. It may be written as JSON.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        dict or None
+            None if it is not set.
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "labels": '{"J": "C"}'}).mapping("labels")
+        {'J': 'C'}
+        """
         value = self._value(name)
         parsed = _literal(value) if isinstance(value, str) else value
         if value is not None and not isinstance(parsed, Mapping):
@@ -137,11 +286,8 @@ class Parameters:
         return None if parsed is None else dict(parsed)
 
 
-def untaken_error(name: str, known: Mapping[str, Any]) -> StudyError:
-    return StudyError(f"{unknown('parameter', name, known)} If a cell below is to use it, save the notebook first.")
-
-
 def read_model(given: Parameters) -> Model:
+    """The model that the parameters name, with those of its settings that they give."""
     readers: dict[str, Any] = {
         **dict.fromkeys(["base_url", "system", "api_key_env", "endpoint", "label"], given.text),
         **dict.fromkeys(["temperature", "top_p", "timeout"], given.number),
@@ -149,9 +295,10 @@ def read_model(given: Parameters) -> Model:
         "max_tokens": given.whole,
         "logprobs": given.flag,
     }
-    settings = {name: read(name) for name, read in readers.items()}
-    settings = {name: settings[name] for name in settings if given._has(name)}
-    if not isinstance(model := given._value("model"), Model):
+    model = given._value("model")
+    values = {name: read(name) for name, read in readers.items()}
+    settings = {name: values[name] for name in values if name in given._variables and name not in given._ignored}
+    if not isinstance(model, Model):
         return Model(given.text("model") or "", **settings)
     for name, value in settings.items():
         if value not in (None, getattr(model, name), Model.__dataclass_fields__[name].default):
@@ -161,8 +308,6 @@ def read_model(given: Parameters) -> Model:
 
 def _literal(text: str) -> Any:
     for parse in (json.loads, ast.literal_eval):
-        try:
+        with suppress(ValueError, SyntaxError):
             return parse(text.strip())
-        except (ValueError, SyntaxError):
-            continue
     return None

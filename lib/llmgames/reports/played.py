@@ -1,30 +1,39 @@
-"""What a study has played, and so what may be said of whose play a table is."""
+"""What a run has played: who played each table's rows, whether they were forced, and the first match in full."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
+from os.path import commonprefix
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 
 from llmgames.experiments.experiment import Experiment
-from llmgames.models.model import variant_of
-from llmgames.origin import models_in
+from llmgames.models.model import ROUNDED, Model, variant_of
 from llmgames.phrases import joined
 from llmgames.storage.policy import legal_share
 from llmgames.storage.records import replies_of
 from llmgames.storage.replay import ExperimentState
+from llmgames.storage.store import Draw
 from llmgames.storage.tables import moves_of, settings_by_seat
+from llmgames.storage.transcripts import HEADINGS, transcript_of
 
+FORCED = 0.1  # with less probability than this on legal answers, the grammar made the move
 PLACE = ["condition", "match", "round", "seat"]
-_KEYS = ["player_id", "player", "condition"]
+_MOST_REPLIES = 2_000  # in a transcript: the paper's longest match
+_OWN_ROLES = ("assistant", "reasoning", "bot")
+_LEAST_OMITTED = 60  # characters
 
 
 class Played:
-    """Some replayed experiments. Each table is made when it is first wanted, and once."""
+    """Some finished experiments. Each table of them is made when it is first wanted, and once."""
 
-    def __init__(self, states: Sequence[ExperimentState] = ()) -> None:
-        self.states = list({(state.experiment.title, state.experiment.key): state for state in states}.values())
+    def __init__(self, states: Iterable[ExperimentState]) -> None:
+        self.states = _without_repeats(states)
+        self.design = [state.experiment for state in self.states]
+        games = [experiment for experiment in self.design if not judged_question(experiment)] or self.design
+        self.models = [model for experiment in games for model in experiment.models.values()]  # a judge is no player
 
     @cached_property
     def moves(self) -> pd.DataFrame:
@@ -32,97 +41,175 @@ class Played:
 
     @cached_property
     def replies(self) -> pd.DataFrame:
-        return replies_of(self.states)
+        """The models' replies, without those of recorded bots."""
+        return replies_of(self.states).query("endpoint != 'bot'").drop_duplicates(["key", *Draw._fields])
 
     @cached_property
-    def legal(self) -> pd.DataFrame:
-        """Whose each row is, and how much probability its model had on legal answers, where that is known."""
+    def rows(self) -> pd.DataFrame:
+        """For each row of `moves`: its `experiment`, as a place in `design`, and the probability on `legal` answers."""
+        places = [place for place, state in enumerate(self.states) for _ in state.lines]
         shares = [legal_share(line) for state in self.states for line in state.lines]
-        return self.moves[[*PLACE, "player_id", "player", "attempts"]].assign(legal=shares)
+        columns = [*PLACE, "player_id", "player", "attempts", "void", "draw"]
+        return self.moves[columns].assign(experiment=places, legal=shares)
 
     @cached_property
     def seats(self) -> pd.DataFrame:
-        """A row for each seat of each experiment. A bot has no `model`."""
-        columns = ["seat", "seats", "unique", "model", "precision", "held"]
-        if not self.states:
-            return pd.DataFrame(columns=[*_KEYS, *columns])
-        first_rows = accumulate((len(state.lines) for state in self.states), initial=0)
-        starts, seated = dict(zip(self.states, first_rows, strict=False)), list(settings_by_seat(self.states))
-        named = self.moves[_KEYS].iloc[[starts[state] + seat - 1 for state, seat, _ in seated]]
-        about = [(seat, *_about(state.experiment, seat, settings)) for state, seat, settings in seated]
-        return named.reset_index(drop=True).join(pd.DataFrame(about, columns=columns))
-
-    def model_of(self, table: pd.DataFrame) -> str | None:
-        """The one model whose play this is. None if there are several, or if the table cannot show it."""
-        noted, seats = models_in(table), self.seats
-        rows = table.reset_index(allow_duplicates=True)
-        rows = rows.loc[:, rows.columns.isin(_KEYS) & ~rows.columns.duplicated()].astype("str").drop_duplicates()
-        # Where a statistic splits only some groups by player, the other rows name none.
-        rows = rows.drop(columns=[name for name in rows if rows[name].hasnans and "" not in noted])
-        ours = noted.keys() <= {*seats["player_id"]}
-        if ours:
-            seats = seats[seats["player_id"].isin(noted) | seats["model"].isna()]
-        if len(rows.columns) and (ours or "" in noted):
-            found = rows.merge(seats.astype(dict.fromkeys(_KEYS, "str")), how="left")
-            if found["unique"].notna().all() and (ours or list(rows) != ["condition"] or found["unique"].all()):
-                return _only({*found["model"].dropna()})
-        if "player" in rows and "player_id" not in rows and not {*rows["player"]} <= {*noted.values()}:
-            return None
-        return _only({*self.names_of(noted)})
-
-    def names_of(self, noted: dict[str, str]) -> list[str]:
-        """Models by their `player_id`. A namesake of one of ours, with other settings, must not pass for it."""
-        names = dict(zip(self.seats["player_id"], self.seats["model"], strict=True))
-        strangers = {key: f"{name} [{key[1:7]}]" if name in names.values() else name for key, name in noted.items()}
-        return list(dict.fromkeys(names.get(key, name) for key, name in strangers.items()))
-
-    def credit(self, moves: pd.DataFrame) -> str:
-        """Who played these rows: each model, with its precision and its seat, or else the file that they are from."""
-        seats = self._seats_in(moves)
-        if seats.empty:
-            models = [name for name in self.names_of(models_in(moves)) if name]
-            others = map(str, moves["file" if "file" in moves else "player"].dropna().unique()[:5])
-            return joined(models) if models else f"The play {'in' if 'file' in moves else 'of'} {joined(others)}"
-        parts = []
-        for model, own in seats.groupby("model", sort=False):
-            precisions = [precision for precision in own["precision"].dropna().unique() if precision not in model]
-            parts.append(", ".join([model, *precisions, *_where(own)]))
-        return "; ".join(parts)
+        """A row for each seat that a model took: its `precision`, the game's `seats`, and if a grammar `held` it."""
+        about = []
+        for state, seat, settings in settings_by_seat(self.states):
+            model = state.experiment.models.get(seat)
+            precision = variant_of(model.identity, settings).get("precision") if model and settings else None
+            held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
+            about.append((model and str(model), precision, len(state.experiment.players), held))
+        first_rows = self.rows.drop_duplicates(["experiment", "seat"], ignore_index=True)
+        seats = first_rows[["experiment", "condition", "seat", "player_id"]]
+        return seats.join(pd.DataFrame(about, columns=["model", "precision", "seats", "held"])).dropna(subset="model")
 
     def legal_shares(self, moves: pd.DataFrame) -> pd.Series:
         """For each of these rows that a grammar held, by condition: how much probability was on legal answers."""
-        held = self._seats_in(moves).query("held")[["condition", "seat"]]
-        if held.empty:
+        if not self.models:
             return pd.Series(dtype=float)
-        rows = self.legal.merge(held).merge(moves.filter(PLACE).drop_duplicates())
-        return rows.set_index("condition")["legal"].dropna()
+        keys = ["draw"] if "draw" in moves else [name for name in [*PLACE, "player_id"] if name in moves]
+        held = self.rows.merge(self.seats.query("held")[["experiment", "seat"]])
+        theirs = held.merge(moves[keys].drop_duplicates()) if keys else held[:0]
+        return theirs.set_index("condition")["legal"].dropna()
 
-    def _seats_in(self, moves: pd.DataFrame) -> pd.DataFrame:
+    def credit(self, moves: pd.DataFrame) -> str:
+        """Who played these rows: each model, with its precision and its seat, or else the file that they are from."""
         keys = ["player_id", "condition", "seat"]
-        seats = self.seats.dropna(subset="model")
-        if not {*keys} <= {*moves} or seats.empty:
-            return seats[:0]
-        return seats.merge(moves[keys].dropna().drop_duplicates().astype(seats[keys].dtypes))
+        if self.models and {*keys} <= {*moves}:
+            seats = self.seats.merge(moves[keys].dropna().drop_duplicates().astype(self.seats[keys].dtypes))
+            if len(seats) and {*_model_rows(moves)["player_id"]} <= {*seats["player_id"]}:
+                return "; ".join(_described(model, own) for model, own in seats.groupby("model", sort=False))
+        if models := _model_rows(moves)["player"].unique().tolist():
+            return joined(models)
+        others = map(str, moves["file" if "file" in moves else "player"].dropna().unique()[:5])
+        return f"The play {'in' if 'file' in moves else 'of'} {joined(others)}"
+
+    def model_of(self, table: pd.DataFrame) -> str | None:
+        """The one model that a table's rows name, or else the one that this run played. None if there are several."""
+        table = table.loc[:, ~table.columns.duplicated()]
+        if {"player", "attempts"} <= {*table}:
+            return _only(_model_rows(table)["player"].unique().tolist())
+        models = self.models
+        conditions = {*table.get("condition", [])}
+        if conditions and conditions <= {experiment.title for experiment in self.design}:
+            models = [model for one in self.design if one.title in conditions for model in one.models.values()]
+        if "player" in table:
+            # Players with one name are told apart in brackets.
+            players = {str(name).partition(" (")[0] for name in table["player"].dropna()}
+            if not players <= {name.partition(" (")[0] for one in self.design for name in one.player_names}:
+                return None
+            models = [model for model in models if str(model).partition(" (")[0] in players] or models
+        return None if "file" in table else _only(names_of(models))
 
 
-def _about(one: Experiment, seat: int, settings: dict[str, Any]) -> tuple[object, ...]:
-    model = one.models.get(seat)
-    unique = one.key[:8] in one.title  # a title that we made holds the key. One such as "control" could be any model's
-    precision = variant_of(model.identity, settings).get("precision") if model and settings else None
-    held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
-    return len(one.players), unique, model and str(model), precision, held
+def judged_question(experiment: Experiment) -> str | None:
+    """The question, if this is the experiment that `lg.judge` plays."""
+    return experiment.identity["game"].get("arguments", {}).get("question") if experiment.game_name == "judge" else None
 
 
-def _where(seats: pd.DataFrame) -> list[str]:
-    """The seats that one model took, if that is the same in all its games of several players."""
+def _without_repeats(states: Iterable[ExperimentState]) -> list[ExperimentState]:
+    """Leave out an experiment that another one holds whole, as a larger run holds its pilot."""
+
+    def holds(one: ExperimentState, other: ExperimentState) -> bool:
+        ours, theirs = ({Draw.of(row) for row in state.replies()} for state in (one, other))
+        return ours >= theirs and len(one.lines) >= len(other.lines)
+
+    kept: dict[tuple[str, str | None], list[ExperimentState]] = {}
+    for state in states:
+        alike = kept.setdefault((state.experiment.key, state.experiment.condition), [])
+        if not any(holds(other, state) for other in alike):
+            alike[:] = [other for other in alike if not holds(state, other)] + [state]
+    return [state for alike in kept.values() for state in alike]
+
+
+def names_of(models: Sequence[Model]) -> list[str]:
+    """One name for each model, whatever the settings that a design plays it with."""
+    labels: dict[tuple[str, str | None], set[str]] = {}
+    for model in models:
+        labels.setdefault((model.name.removesuffix(f":{ROUNDED}"), model.base_url), set()).add(str(model))
+    return [own.pop() if len(own) == 1 else str(Model(*place)) for place, own in labels.items()]
+
+
+def _only(names: list[str]) -> str | None:
+    return names[0] if len(names) == 1 else None
+
+
+def _model_rows(moves: pd.DataFrame) -> pd.DataFrame:
+    """A bot or a person makes no attempts."""
+    rows = moves.reindex(columns=["player_id", "player", "attempts"])
+    return rows.dropna(subset=["player", "attempts"])
+
+
+def _described(model: str, seats: pd.DataFrame) -> str:
+    """A model with its precision, and with its seat if that is the same in all its games of several players."""
+    parts = [model, *(precision for precision in seats["precision"].dropna().unique() if precision not in model)]
     shared = seats[seats["seats"] > 1]
-    taken = shared.groupby("condition")["seat"].transform("size") == shared["seats"]
-    if shared.empty or (not taken.all() and shared["seat"].nunique() > 1):
-        return []
-    if not taken.all():
-        return [f"in seat {shared['seat'].iloc[0]}"]
-    return ["in both seats" if shared["seats"].max() == 2 else "in every seat"]
+    takes_all = shared.groupby("experiment")["seat"].transform("size") == shared["seats"]
+    if len(shared) and takes_all.all():
+        parts.append("in both seats" if shared["seats"].max() == 2 else "in every seat")
+    elif shared["seat"].nunique() == 1:
+        parts.append(f"in seat {shared['seat'].iloc[0]}")
+    return ", ".join(parts)
 
 
-def _only(models: set[str]) -> str | None:
-    return next(iter(models)) or None if len(models) == 1 else None
+def rounds_of(state: ExperimentState) -> Sequence[Any]:
+    """The rounds of an experiment's first match."""
+    return state.matches[0].rounds
+
+
+def result_of(state: ExperimentState, number: int) -> str:
+    """How a round of the first match ended, such as "R v P pays 0 to 1"."""
+    lines, void = rounds_of(state)[number - 1]
+    if void:
+        return "void"
+    if state.experiment.matrix:
+        result = " v ".join(str(line.values["move"]) for line in lines)
+    else:
+        answers = (", ".join(f"{name} {value}" for name, value in line.values.items()) for line in lines)
+        result = " v ".join(shorten(text, 80, placeholder="…") or "nothing" for text in answers)
+    payoffs = [f"{line.payoff:g}" for line in lines if line.payoff is not None]
+    return f"{result} pays {' to '.join(payoffs)}" if payoffs else result
+
+
+def first_match(state: ExperimentState) -> dict[str, Any]:
+    """An experiment's first match, as data for the page of transcripts."""
+    experiment, played = state.experiment, rounds_of(state)
+    replies = accumulate(sum(len(line.replies) for line in lines) for lines, _ in played)
+    shown = range(1, 1 + max(1, sum(count <= _MOST_REPLIES for count in replies)))
+    rounds: dict[int, Any] = {number: {"result": result_of(state, number), "messages": []} for number in shown}
+    last_sent: dict[int, str] = {}
+    for said in transcript_of(state, 1, shown).itertuples():
+        text, start, end = said.text, 0, 0
+        if said.role == "user":  # each prompt may repeat a whole history, so a page would grow as its square
+            before, last_sent[said.seat] = last_sent.get(said.seat, ""), text
+            start = _shared_start(before, text)
+            end = _shared_start(before[start:][::-1], text[start:][::-1])
+        message = {"seat": said.seat, "heading": HEADINGS[said.role], "own": said.role in _OWN_ROLES}
+        message |= {"text": text[start : len(text) - end], "starts_alike": start > 0, "ends_alike": end > 0}
+        rounds[said.round]["messages"].append(message)
+    return {
+        "title": title_of(state),
+        "players": " v ".join(experiment.player_names),
+        "prompt": experiment.prompt_name,
+        "file": f"{experiment.file_stem}.parquet",
+        "rounds": list(rounds.values()),
+        "more": len(played) - len(shown),
+    }
+
+
+def title_of(state: ExperimentState) -> str:
+    """An experiment's condition, without the digest that ends one that llmgames named."""
+    experiment = state.experiment
+    return experiment.title.rpartition(" [")[0] if experiment.condition is None else experiment.title
+
+
+def _shared_start(before: str, text: str) -> int:
+    """How many characters to leave out of `text`: those that `before` also starts with, back to a break in words."""
+    if text == before:
+        length = len(text)
+    else:
+        same = len(before) - 1 if before and text.startswith(before[:-1]) else len(commonprefix([before, text]))
+        length = max(text.rfind(" ", 0, same), text.rfind("\n", 0, same))
+    return length if length >= _LEAST_OMITTED else 0

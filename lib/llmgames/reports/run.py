@@ -1,131 +1,183 @@
-"""One run of the study: check every notebook, say what it costs, play, and report."""
+"""One command: estimate what its notebooks will play, run each once in a fresh kernel, and make their report."""
 
+import json
 import os
+import shlex
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import tempfile
+import uuid
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
+import nbformat
 
-from llmgames import phrases, stats
+from llmgames.errors import StudyError, amount
 from llmgames.paper.design import NOTEBOOKS
-from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce, require_consent
-from llmgames.playing.ledger import require_budget
-from llmgames.playing.runner import complete, require_keys
-from llmgames.reports import notebooks
-from llmgames.reports.notebooks import Plan
-from llmgames.reports.study import Study
-from llmgames.storage.replay import ExperimentState
-from llmgames.storage.tables import moves_of
+from llmgames.playing.estimates import require_consent
+from llmgames.reports import folder, notebooks, pages
+from llmgames.reports.kernel import Kernel, fresh_kernel, passing_on_interrupts
+from llmgames.reports.notebooks import Notebook
+from llmgames.reports.parameters import Parameters
 
-_MOST_CONDITIONS, _MOST_MOVES = 8, 3  # that fit a terminal
-
-
-def plan_all(names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> list[Plan]:
-    """Each notebook takes those of the chosen parameters that it has."""
-    paths = list(dict.fromkeys(notebooks.find(name, root) for name in names or NOTEBOOKS))
-    notebooks.refuse_unknown(chosen, paths)
-    return [notebooks.plan(path, {**chosen, "root": str(root)}) for path in paths]
+_MOST_KERNELS = 4
+_UNCOUNTED = {
+    "stopped": "{} plays above its `design` cell. The estimate has that play, and not what follows it.",
+    "no design": "{} has no `study` and `design`, so its play is not in the estimate.",
+}
 
 
-class Part(NamedTuple):
-    """The experiments that one notebook, or one cell of a sweep, would pay for."""
+@dataclass
+class Run:
+    """The notebooks of one report, and the terms of their play."""
 
-    name: str
-    study: Study
-    states: list[ExperimentState]
+    notebooks: list[Notebook]
+    root: Path
+    budget: float | None = None
+    offline: bool = False
+    rebuilding: bool = False  # then `root` is a report
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # with no budget, one id may spend $1
+    account: str | None = None  # a sweep's cell
+    approved: set[str] = field(default_factory=set)  # the notebooks whose estimate was accepted
+    all_stored: bool = False
 
+    @classmethod
+    def of(cls, names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> "Run":
+        """The named notebooks, or else the paper's, with the chosen parameters."""
+        paths = [notebooks.find(name, root) for name in names or NOTEBOOKS]
+        given = Parameters(chosen)
+        budget = None if given.number("budget") is None else amount("budget", given.number("budget"))
+        return cls(notebooks.with_parameters(paths, chosen), root, budget, given.flag("offline"))
 
-def parts_of(plans: Sequence[Plan]) -> list[Part]:
-    """An experiment that two notebooks share counts for the first."""
-    seen: set[object] = set()
-    parts = []
-    for plan in plans:
-        named = {_shared_as(state): state for state in plan.states}
-        if plan.study and (fresh := [state for name, state in named.items() if name not in seen]):
-            parts.append(Part(plan.path.stem, plan.study, fresh))
-        seen |= named.keys()
-    return parts
+    @classmethod
+    def of_report(cls, report: Path, trusted: Sequence[str], root: Path, out: Path | None) -> "Run":
+        """The run that made a report, on the user's own notebooks and the `trusted` ones. Only data is read from it."""
+        recorded = folder.read_manifest(report)["notebooks"]
+        own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
+        named = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
+        if others := named.keys() - recorded.keys():
+            raise StudyError(f"--from takes only the report's notebooks, {', '.join(recorded)}, and not {min(others)}.")
+        paths = own | named
+        if lacking := [str(report / f"{name}.ipynb") for name in recorded if name not in paths]:
+            place = ["--out", str(out)] if out else []
+            command = shlex.join(["llmgames", "run", "--from", str(report), *trusted, *lacking, *place])
+            raise StudyError(
+                f"You have no notebook like {' or '.join(lacking)}. A notebook is code, so read it first. "
+                f"If you trust it, run: {command}"
+            )
+        try:
+            found = [notebooks.with_parameters([paths[name]], recorded[name] | {"offline": True}) for name in recorded]
+        except StudyError as error:
+            raise StudyError(f"With the parameters in {report / folder.MANIFEST}: {error}") from None
+        return cls([notebook for (notebook,) in found], report.resolve(), offline=True, rebuilding=True)
 
-
-def _shared_as(state: ExperimentState) -> object:
-    """A key holds only the name of a user's function, and its namesake in another notebook may ask other things."""
-    one = state.experiment
-    return state if any(map(callable, [one.game, *one.players])) else (one.key, one.rounds, one.matches)
-
-
-def _states(parts: Iterable[Part]) -> list[ExperimentState]:
-    return [state for part in parts for state in part.states]
-
-
-def estimate(parts: Sequence[Part], jobs: int | None = None) -> str:
-    """What is still to play: a row for each name, and then the whole in words."""
-    named = defaultdict(list)
-    for part in parts:
-        named[part.name].append(Estimate.of(part.states))
-    rests = {name: Estimate.joined(own) for name, own in named.items()}
-    rest = Estimate.joined(rests.values())
-    if not rest.requests:
-        return "Nothing to play: the store holds every reply that the designs need."
-    rows = {
-        name: (f"{own.requests:,}", f"{own.tokens:,}", f"{own.dollars:,.4f}" if own.priced else "unknown")
-        for name, own in (rests | {"Total": rest}).items()
-    }
-    table = pd.DataFrame(rows, ["Requests", "Tokens", "Dollars"]).T.to_string()
-    root, concurrency, budget = _terms(parts[0].study, jobs)
-    return "\n".join([table, rest.in_words(root, concurrency, budget), ASSUMPTIONS])
-
-
-def _terms(study: Study, jobs: int | None) -> tuple[Path, int, float | None]:
-    """A sweep runs so many `jobs` at once. Each cell keeps its own budget, so the whole has none."""
-    return study.root, study.concurrency * (jobs or 1), None if jobs else study.budget
+    @property
+    def needs_approval(self) -> bool:
+        """Whether it may pay, with no budget to stop it."""
+        return self.budget is None and not self.offline
 
 
-def approve(parts: Sequence[Part], jobs: int | None = None) -> None:
-    """Say what all the play will take, and refuse it unless what has no budget is cheap or has the user's word."""
-    rests = [(Estimate.of(part.states), part.study.budget) for part in parts]
-    unbudgeted = Estimate.joined(rest for rest, budget in rests if budget is None)
-    require_budget(unbudgeted.dollars, None)
-    announce(Estimate.joined(rest for rest, _ in rests), *_terms(parts[0].study, jobs))
-    require_consent(unbudgeted.unpriced().requests, unbudgeted.unpriced().tokens)
+def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dict[str, str]:
+    """Print what some runs have yet to play, or else have it approved. One kernel does it all, and cannot send.
+
+    A sweep names its runs, and runs so many `jobs` at once. Returns why each of its runs that failed did so.
+    """
+    first, failures = next(iter(runs.values())), {}
+    with passing_on_interrupts(), fresh_kernel(first.root, first.rebuilding) as kernel:
+        for name, run in runs.items():
+            try:
+                for notebook in run.notebooks:
+                    _count(kernel, run, notebook, name or notebook.name)
+            except StudyError as error:
+                if not jobs:
+                    raise
+                failures[name] = str(error)
+        result = kernel.call("estimate" if only_print else "propose", root=first.root, jobs=jobs)
+    if only_print:
+        print(result)
+        return failures
+    require_consent(result["requests"], result["tokens"])
+    for run in runs.values():
+        run.all_stored = not result["all"] and len(run.approved) == len(run.notebooks)
+    return failures
 
 
-def play(plans: Sequence[Plan]) -> None:
-    """Play in this process, where Ctrl-C arrives and one engine serves all. The notebooks then replay."""
-    owing = [part for part in parts_of(plans) if not all(state.finished for state in part.states)]
-    for state in _states(part for part in owing if part.study.offline):
-        state.require_finished()
-    if owing:
-        require_keys(_states(owing))
-        approve(owing)
-    for plan in plans:
-        if (study := plan.study) and not all(state.finished for state in plan.states):
-            print(f"Playing {plan.path.stem}", file=sys.stderr)
-            terms = study.root, study.offline, study.concurrency, study.budget
-            plan.states = complete(plan.design, *terms)
-            _glimpse(plan.states)
-
-
-def _glimpse(states: Sequence[ExperimentState]) -> None:
-    """A first result, since the report comes only when every notebook has been played."""
-    game = states[0].experiment.matrix
-    if game and len(game.moves) <= _MOST_MOVES:
-        moves = moves_of([state for state in states if state.experiment.matrix == game][:_MOST_CONDITIONS])
-        print(phrases.readable(stats.shares(moves), across="move").to_string(index=False), flush=True)
-
-
-@contextmanager
-def environment(**variables: str) -> Iterator[None]:
-    """Set variables for this process and the kernels that it starts."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+def _count(kernel: Kernel, run: Run, notebook: Notebook, name: str) -> None:
+    """Run a notebook down to its design, and add what that lacks to the kernel's estimate."""
+    kernel.call("begin", folder=Path.cwd(), terms={"run": run.id, "offline": True}, out=None)
+    notebook.inject(notebook.chosen | {"root": str(run.root), "out": None})
     try:
-        yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            if value is not None:
-                os.environ[name] = value
+        kernel.run(notebook.name, notebook.to_design())
+    except StudyError:
+        outcome = None
+        with suppress(StudyError):  # the first error says more
+            outcome = kernel.call("count", name=name, failed=True)
+        if outcome != "stopped":
+            raise
+    else:
+        outcome = kernel.call("count", name=name)
+    if outcome == "whole":
+        run.approved.add(notebook.name)
+    else:
+        print(_UNCOUNTED[outcome].format(notebook.name), file=sys.stderr)
+
+
+def report(run: Run, out: Path | None, reports: Path | None = None) -> Path:
+    """Run the notebooks, and put their report in `out`, or else in a folder of its own in `reports`/runs.
+
+    Until all has worked, an earlier report stays as it is. Returns the report's folder.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name).resolve()
+        # Notebooks that play take turns, since they may share experiments, a server or every core.
+        at_once = min(os.cpu_count() or 1, _MOST_KERNELS) if run.offline or run.all_stored else 1
+        failed: list[Notebook] = []
+
+        def execute(notebook: Notebook) -> pages.Page | None:
+            try:
+                return None if failed else _execute(run, notebook, scratch / "exports" / notebook.name)
+            except BaseException:
+                failed.append(notebook)  # so that no other starts, and pays
+                raise
+
+        with passing_on_interrupts(), ThreadPoolExecutor(at_once) as threads:
+            executed = list(filter(None, threads.map(execute, run.notebooks)))
+        draft = scratch / "draft"
+        for page in executed:
+            folder.merge(scratch / "exports" / page.name, draft)
+        pages.write(executed, draft)
+        manifest = {
+            "notebooks": {page.name: page.parameters for page in executed},
+            "versions": executed[0].record["versions"],
+            "files": folder.files_in(draft),
+        }
+        (draft / folder.MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        if out is None:
+            assert reports
+            out = reports / "runs" / folder.default_name(draft)
+        folder.publish(draft, out)
+    return out
+
+
+def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
+    """Run a notebook from the top. It plays, and writes its files into `exports`."""
+    print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
+    exports.mkdir(parents=True)
+    terms = {"run": run.id, "budget": run.budget, "account": run.account, "offline": run.offline}
+    terms["approved"] = notebook.name in run.approved
+    notebook.inject(notebook.chosen | {"root": str(run.root), "out": str(exports)})
+    with fresh_kernel(run.root, run.rebuilding) as kernel:
+        kernel.call("begin", folder=Path.cwd(), terms=terms, out=exports)
+        kernel.run(notebook.name, notebook.document.cells)
+        record = kernel.call("finish", name=notebook.name, out=exports)
+    parameters = notebook.recorded(record["read"]) | record["copies"]
+    notebook.inject(parameters)  # with no path of this computer
+    nbformat.write(notebook.document, exports / f"{notebook.name}.ipynb")
+    page = pages.Page(notebook.name, notebook.document, parameters, record)
+    if not (run.offline or run.all_stored or run.account):  # a first result, while other notebooks still play
+        for mark in page.marks("finding"):
+            print(mark["text"], flush=True)
+    return page

@@ -1,8 +1,6 @@
 """What a notebook needs around its argument: its parameters, its play, and a way to show and keep its results."""
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,37 +10,42 @@ import pandas as pd
 from llmgames import phrases
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.experiments.identity import digest
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import PYTHON, Model
-from llmgames.origin import models_of_figure, noted
 from llmgames.paper import design as paper
 from llmgames.paper.tables import Table
+from llmgames.playing import command
 from llmgames.playing.estimates import Estimate
 from llmgames.playing.runner import complete
-from llmgames.reports import display, export, findings, outputs, provenance, runs
-from llmgames.reports.cells import INJECTED
-from llmgames.reports.grid import read_grid
-from llmgames.reports.outputs import Run
+from llmgames.reports import display, export, usage
 from llmgames.reports.parameters import Parameters, deciding, read_model
 from llmgames.reports.played import Played
 from llmgames.storage import store
-from llmgames.storage.replay import replay
+from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.tables import moves_of
 
-UNSEEN = "_llmgames_unseen"  # a variable that is true where nobody sees what the cells show
 _SIZES = ("quick", "paper")
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
 
 
 class Study(Parameters):
-    """One run of a notebook. Make it below the parameters cell, as `study = lg.Study(globals())`.
+    """One run of a notebook: it reads the parameters, plays with them, and shows the results.
 
-    It reads `model`, `base_url`, `temperature`, `size`, `seed`, `offline`, `budget`, `root` and `out` from `variables`,
-    and also `concurrency` and any other argument of `lg.Model` that the parameters cell sets. It plays with them, and
-    writes tables, figures and the replies behind them to `out`.
+    It reads `model`, `base_url`, `temperature`, `size`, `seed`, `offline`, `budget`, `root` and `out`, and also
+    `concurrency` and any other argument of `lg.Model` that the parameters cell sets. It writes tables, figures and the
+    replies behind them only if `out` names a folder, as it does under `llmgames run`.
+
+    Parameters
+    ----------
+    variables : dict
+        The notebook's variables. Below the parameters cell, write `study = lg.Study(globals())`.
+
+    Examples
+    --------
+    >>> study = lg.Study({"model": model, "size": "quick", "seed": "3"})
+    >>> study.seed
+    3
     """
-
-    _out: Path | None
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         super().__init__(variables)
@@ -54,70 +57,116 @@ class Study(Parameters):
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
         out = self.text("out")
-        self._out = Path(out).expanduser() if out else None
-        if not out and store.reference_only():  # a test leaves the user's reports alone
-            self._scratch = tempfile.TemporaryDirectory()
-            self._out = Path(self._scratch.name)
-        self._played, self._compares = Played(), False
+        self.out = command.current.out if command.current else Path(out).expanduser() if out else None
+        if self.out:
+            export.claim(self.out)
+        self.files: dict[str, Path | list[str | Path]] = {}  # by parameter, for the report to copy
+        self.statistics_used: list[str] = []  # the methods behind what was shown, for the report to name
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
-        self._files: dict[str, Path | list[str | Path]] = {}
-        self._settings = digest(deciding(self._in_force()), self.model.identity, str(self.model), self.seed, self.size)
-        # Under papermill, a notebook that makes two studies means them to share a folder.
-        self._run = runs.name_of_run(shared=any(cell.startswith(INJECTED) for cell in variables.get("In", [])))
+        self._states: list[ExperimentState] = command.current.played if command.current else []
+        self._played = 0, Played([])  # of so many of the states
+        self._shown: set[str] = set()
+        self._settings = deciding({name: variables.get(name) for name in self._listed})
+        earlier = variables.get("study")
+        # Each experiment that this notebook's studies have met, by id, with the parameters at that time.
+        self._met: dict[int, tuple[Experiment, dict[str, str]]] = earlier._met if isinstance(earlier, Study) else {}
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
-            # Only what the study has read, since any other variable may hold a key.
-            of_model = {"model": str(self.model), "temperature": str(self.model.temperature)}
-            display.settings(of_model | deciding(self._read) | of_model)
-
-    @property
-    def out(self) -> Path:
-        """Where exports go: the parameter, or else a folder of `reports/` that only runs with these settings use."""
-        return self._out or runs.notebook_folder(self._plain_folder(), self._settings)
-
-    @out.setter
-    def out(self, folder: Path) -> None:
-        self._out = Path(folder)
-
-    def _plain_folder(self) -> Path:
-        """Named for the data file or sweep that this run is about, if it is not about `model`."""
-        files = [file for file in self._files.values() if isinstance(file, Path)]
-        if files and (self._compares or not (self._played.states or self._variables.get("design"))):
-            return self.root / "reports" / export.file_name(files[0].name)
-        return self.root / "reports" / f"{export.file_name(str(self.model))}-seed{self.seed}"
-
-    @contextmanager
-    def _draft(self) -> Iterator[Path]:
-        if not self._out:
-            runs.claim(self._plain_folder(), self._settings)
-        about_model = self._played.states and not self._compares
-        subject = digest(self.model.identity, str(self.model), self.seed) if about_model else None
-        run = Run(self._run, subject, store.readable_folders(self.root))
-        with store.writing_to(self.out / "exports"), outputs.draft_for(self.out, run) as draft:
-            yield draft
 
     def count(self, name: str, quick: int, paper: int) -> int:
-        """The parameter `name` if it is set, or else `quick` or `paper`, by the study's size."""
+        """Read a count that follows the study's `size` unless it is set.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+        quick, paper : int
+            The count at each size.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "size": "quick"}).count("matches", quick=10, paper=40)
+        10
+        """
         count = self.whole(name) or {"quick": quick, "paper": paper}[self.size]
         self._sizes[name] = count, paper
         return count
 
     def file(self, name: str) -> Path:
-        """The file that the parameter `name` gives, from the working folder or the root. The report keeps a copy."""
-        self._files[name] = path = self._find(self.text(name) or "")
+        """Find the file that a parameter names, from the working folder or the root. A report keeps a copy.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> moves = lg.read_moves(study.file("file"), "rps")  # doctest: +SKIP
+        """
+        self.files[name] = path = self._find(self.text(name) or "")
         return path
 
     def prompts(self, name: str = "prompts") -> list[str | Path]:
-        """The prompts that the parameter `name` lists: the paper's names, .txt and .md files, or .j2 templates."""
+        """Read a list of prompts: the paper's names, .txt and .md files, or .j2 templates. A report copies the files.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        list of str or Path
+
+        Examples
+        --------
+        >>> lg.Study({"model": model, "prompts": "P1,P2"}).prompts()
+        ['P1', 'P2']
+        """
         prompts = [self._find(word) if word.endswith(FILE_ENDINGS) else word for word in self.words(name)]
-        self._files[name] = prompts
+        self.files[name] = prompts
         return prompts
 
-    def models(self, name: str = "others") -> list[Model]:
-        """The study's model, and then any others that the parameter `name` lists.
+    def _find(self, given: str) -> Path:
+        path = Path(given).expanduser()
+        places = [path, self.root / path]
+        if store.reference_only():  # a rebuilt report reads nothing outside its folder
+            places = [place for place in places[1:] if place.resolve().is_relative_to(self.root)]
+        for place in places:
+            if place.is_file():
+                return place
+        raise StudyError(f"There is no file {given!r}. Give its path from the study's folder, {self.root}.")
 
-        They share its server and settings, but not what is one model's: `label`, `price`, a `chat` object or a tuned
-        model's id. One that names its own place, as `local:` does, shares only the temperature.
+    def models(self, name: str = "others") -> list[Model]:
+        """Read a list of further models.
+
+        They share the server and settings of the study's model, but not what is one model's: `label`, `price`, a
+        `chat` object or a tuned model's id. One that names its own place, as `local:` does, shares only the
+        temperature. To give each a price, use a sweep.
+
+        Parameters
+        ----------
+        name : str
+            The parameter's name.
+
+        Returns
+        -------
+        list of Model
+            The study's model, and then the others.
+
+        Examples
+        --------
+        >>> len(lg.Study({"model": "ollama:llama3.2", "others": "ollama:qwen3"}).models())
+        2
         """
         models = {str(self.model): self.model}
         for other in self.words(name) if self.text(name) else []:
@@ -133,11 +182,26 @@ class Study(Parameters):
         return list(models.values())
 
     def cells(self, name: str = "sweep") -> list[tuple[Model, int]]:
-        """The model and seed of each cell of the sweep whose file the parameter `name` gives.
+        """Read the cells of a sweep. The study takes its size and goes offline: only the sweep plays.
 
-        The study takes the sweep's size, and goes offline: only the sweep plays, under its own budgets.
+        Parameters
+        ----------
+        name : str
+            The parameter that names the sweep's file.
+
+        Returns
+        -------
+        list of (Model, int)
+            The model and seed of each cell.
+
+        Examples
+        --------
+        >>> for player, seed in study.cells("sweep"):  # doctest: +SKIP
+        ...     design += study.paper_design("one-shot RPS", model=player, seed=seed)
         """
-        cells = read_grid(self.file(name))
+        from llmgames.reports.sweep import read_cells
+
+        cells = read_cells(self.file(name))
         for key in ("history", "identifier"):
             if any(key in cell.parameters for cell in cells):
                 raise StudyError(
@@ -145,28 +209,34 @@ class Study(Parameters):
                 )
         sizes = {_size(cell.parameters.get("size", self.size)) for cell in cells}
         self.size = min(sizes, key=_SIZES.index)  # the paper size holds the quick one
-        self.offline, self._compares = True, True
+        self.offline = True
         return [(cell.model, cell.seed) for cell in cells]
-
-    def _find(self, given: str) -> Path:
-        path = Path(given).expanduser()
-        if store.reference_only():  # a rebuilt report reads nothing outside its folder
-            places = [place for place in [self.root / path] if place.resolve().is_relative_to(self.root)]
-        else:
-            places = [path, self.root / path]
-        found = next((place for place in places if place.is_file()), None)
-        if found is None:
-            raise StudyError(f"There is no file {given!r}. Give its path from the study's folder, {self.root}.")
-        return found
 
     def paper_design(
         self, part: str, prompts: Sequence[str | Path] | None = None, *, model: Model | None = None, **settings: Any
     ) -> list[Experiment]:
-        """A part of the paper at the study's size: an experiment for each prompt, in which the model plays itself.
+        """Make a part of the paper at the study's size, with the model playing itself.
 
-        `part` is "one-shot RPS", "larger check", "repeated RPS", "long RPS", "one-shot PD" or "repeated PD".
-        `prompts` and `settings`, which are `lg.Experiment`'s, replace the paper's unless they are None.
-        `model` replaces the study's, and is then named in each condition.
+        Parameters
+        ----------
+        part : str
+            "one-shot RPS", "larger check", "repeated RPS", "long RPS", "one-shot PD" or "repeated PD".
+        prompts : list, optional
+            Prompts in place of the paper's.
+        model : Model, optional
+            A model in place of the study's. It is then named in each condition.
+        **settings
+            Arguments of `lg.Experiment`. They replace the paper's unless they are None.
+
+        Returns
+        -------
+        list of Experiment
+            One for each prompt.
+
+        Examples
+        --------
+        >>> [experiment.title for experiment in study.paper_design("one-shot PD", matches=2)]
+        ['PD1, one-shot', 'PD2, one-shot']
         """
         chosen = {"seed": self.seed} | {name: value for name, value in settings.items() if value is not None}
         design = paper.experiments(part, model or self.model, self.size, prompts, chosen, named=model is not None)
@@ -175,68 +245,177 @@ class Study(Parameters):
         return design
 
     def show_design(self, design: Sequence[Experiment]) -> None:
-        """Show the experiments of `design`, and what playing those that are not stored will take. Nothing is played."""
-        self._require_as_read()
+        """Show some experiments, and what playing those that are not stored will take. Nothing is played.
+
+        Parameters
+        ----------
+        design : list of Experiment
+
+        Examples
+        --------
+        >>> study.show_design(study.paper_design("one-shot PD", matches=2))
+        """
+        self._refuse_outdated(design)
         display.experiments(as_design(design))
-        if self.offline or self._variables.get(UNSEEN):
+        if self.offline or command.current:  # the command gives one estimate for all its notebooks
             return
-        if rest := Estimate.of(replay(design, self.root)).in_words(self.root, self.concurrency, self.budget):
-            display.paragraph(rest)
+        if cost := Estimate.of(replay(design, self.root)).in_words(self.root, self.concurrency, self.budget):
+            display.paragraph(cost, "aside")
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
-        """Play `design`, a list of experiments, and return its moves table. Replies that are stored cost nothing."""
-        self._require_as_read()
-        if not store.reference_only():
-            self._refuse_untaken()
-        outputs.require_no_report(self.out)
-        played = Played(complete(design, self.root, self.offline, self.concurrency, self.budget))
-        self._played = Played(self._played.states + played.states) if self._played.states else played
-        if self.out.resolve() != self.root:
-            with self._draft() as draft:
-                export.save_replies(draft, played.states, beside=self.out)
+        """Play some experiments under the study's budget. Replies that are stored cost nothing.
+
+        Parameters
+        ----------
+        design : list of Experiment
+
+        Returns
+        -------
+        DataFrame
+            The moves table, with a row for each seat in each round.
+
+        Examples
+        --------
+        >>> moves = study.play(study.paper_design("one-shot PD", matches=2))
+        """
+        self._refuse_outdated(design)
+        self._show_parameters()
+        states = complete(design, self.root, self.offline, self.concurrency, self.budget)
+        if not command.current:  # which keeps all play itself, and saves its replies at the end
+            self._states += states
+            if self.out:
+                export.save_replies(export.claim(self.out), states)
         if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
-        return noted(played.moves.copy(), played.moves)
+        return self._so_far().moves.copy() if self._so_far().states == states else moves_of(states)
+
+    def _refuse_outdated(self, design: Sequence[Experiment]) -> None:
+        """Refuse a study or a design that is left over from other parameters, as after a design cell that failed."""
+        if command.current:  # a clean run leaves nothing over
+            return
+        self._refuse_changed()
+        named = self._variables.get("design")
+        given = {id(experiment) for experiment in as_design(design) if experiment.models}
+        for experiment in named if isinstance(named, list) else []:
+            _, settings = self._met.setdefault(id(experiment), (experiment, self._settings))
+            if id(experiment) in given and settings != self._settings:
+                raise StudyError(
+                    "This design was made before the parameters changed. Run the cell that makes it again."
+                )
+
+    def _show_parameters(self) -> None:
+        """Refuse a misspelt parameter, and show those not yet shown. An unread one is not, since it may be a key."""
+        self._refuse_misspelt()
+        values = deciding(self.values_read | {"model": self.model, "temperature": self.model.temperature})
+        new = [f"{name} = {value}" for name, value in values.items() if name not in self._shown]
+        self._shown |= values.keys()
+        if new and self._listed:
+            display.paragraph(f"Parameters read: {'; '.join(new)}.", "aside")
+
+    def _so_far(self, required: bool = False) -> Played:
+        """What the study has played, or under the command all that its kernel has."""
+        if required and not self._states:
+            raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
+        if self._played[0] != len(self._states):
+            self._played = len(self._states), Played(self._states)
+        return self._played[1]
+
+    def _replayed(self, design: Sequence[Experiment]) -> Played:
+        """A design as it was played in this run, or else from the store."""
+        states = {id(state.experiment): state for state in self._states}
+        if all(id(experiment) in states for experiment in design):
+            own = [states[id(experiment)] for experiment in design]
+            return self._so_far() if own == self._so_far().states else Played(own)
+        return Played(replay(design, self.root, whole=True))
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
-        """Show `text`, or a list of sentences, as a paragraph. A `finding` also goes on the report's first page."""
+        """Show a paragraph. It stays plain text, whatever it holds.
+
+        Parameters
+        ----------
+        text : str or list of str
+            The paragraph, or its sentences.
+        finding : bool
+            Also put it on the report's first page.
+
+        Examples
+        --------
+        >>> study.say(phrases.favourites(lg.stats.shares(moves, by="prompt")))
+        """
         whole = " ".join(text) if isinstance(text, list | tuple) else str(text)
-        display.paragraph(whole, "finding" if finding else None)
+        display.paragraph(whole, "finding" if finding else "text")
 
     def finding(self, question: str, answer: str, evidence: str, numbers: pd.DataFrame, moves: pd.DataFrame) -> None:
-        """Show a `question`, its `answer`, the `evidence` and who played, here and on the report's first page.
+        """Show a question, its answer, the evidence and who played, here and on the report's first page.
 
-        `evidence` is a sentence with columns of `numbers` in braces: "Ties are {observed} of the rounds." It is filled
-        from the first row, with any interval, and left out if a value is missing. `moves` is the play that the numbers
-        came from, which gives the model, its seat, and whether it was forced. The answer "cannot tell", as from
-        `lg.stats.sides`, becomes a sentence.
+        Compute `answer` and `numbers` from `moves` in the same cell, so that they agree in whatever order cells run.
+
+        Parameters
+        ----------
+        question : str
+            It should make sense to someone who has read nothing else.
+        answer : str
+            A few words. "cannot tell", as from `lg.stats.sides`, becomes a sentence.
+        evidence : str
+            A sentence with columns of `numbers` in braces. It is left out if one of their values is missing.
+        numbers : DataFrame
+            Its first row fills `evidence`, with any intervals.
+        moves : DataFrame
+            The play that the numbers came from. It gives the model, its seat, and whether it was forced.
+
+        Examples
+        --------
+        >>> rock = lg.stats.shares(moves).query("move == 'R'")
+        >>> answer = lg.stats.sides(rock, of=0.5, words=["Yes.", "No."]).item()
+        >>> study.finding("Are most moves Rock?", answer, "{share} are.", rock, moves)
         """
-        display.finding(findings.written(question, answer, evidence, numbers, moves, self._played))
+        display.finding(question, answer, evidence, numbers, moves, self._so_far())
+        self.statistics_used.append(numbers.attrs.get("method", ""))
 
     def table(
         self, name: str, data: pd.DataFrame | Table, caption: str, shown: pd.DataFrame | None = None,
         *, across: str | None = None,
     ) -> None:  # fmt: skip
-        """Put the table `data` in the report under `caption`, and write NAME.csv and NAME.tex.
+        """Show a table as the report will. With `out`, write NAME.csv and NAME.tex.
 
-        The CSV keeps every number. The page and the LaTeX have `shown`, by default `phrases.readable(data, across)`:
-        with `across="move"` it has a column for each move.
+        Parameters
+        ----------
+        name : str
+            The files' name.
+        data : DataFrame, Series, or a table of `lg.paper`
+            The CSV keeps every number of it.
+        caption : str
+        shown : DataFrame, optional
+            What the page and the LaTeX have. By default it is `phrases.readable(data, across)`.
+        across : str, optional
+            A column whose values become headings. With "move", each move has a column.
+
+        Examples
+        --------
+        >>> study.table("shares", lg.stats.shares(moves), "Shares of moves, with 95% intervals.", across="move")
         """
         if isinstance(data, Table):
-            mark = self._save_table(name, data.data, caption, data.shown if shown is None else shown)
-            display.table(mark | {"replaces": export.shown_in(data)})
+            self._table(name, data.data, caption, data.shown if shown is None else shown)
             self.say(data.notes)
         elif isinstance(data, pd.DataFrame | pd.Series):
             data = data.to_frame() if isinstance(data, pd.Series) else data
-            shown = phrases.readable(data, across) if shown is None else shown
-            display.table(self._save_table(name, data, caption, shown))
+            self._table(name, data, caption, phrases.readable(data, across) if shown is None else shown)
         else:
             raise StudyError(f"After the table's name, study.table takes a DataFrame, not a {type(data).__name__}.")
 
     def verdicts(self, name: str, verdicts: pd.DataFrame) -> None:
-        """Show `verdicts`, a table of `lg.verdicts`, with its rules, and write NAME.csv and NAME.tex.
+        """Show verdicts with their rules, here and on the report's first page. With `out`, write them as a table.
 
-        It also goes on the report's first page. With a `player` column, the players' verdicts stand side by side.
+        Parameters
+        ----------
+        name : str
+            The files' name.
+        verdicts : DataFrame
+            A table of `lg.verdicts`. With a `player` column, the players' verdicts stand side by side.
+
+        Examples
+        --------
+        >>> study.verdicts("verdicts1", lg.verdicts.one_shot(one_shot))  # doctest: +SKIP
         """
         if "player" in verdicts:
             caption = "The paper's claims, judged for each model."
@@ -245,88 +424,142 @@ class Study(Parameters):
             caption = "The paper's claims, judged for this run alone."
             shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
         rules = dict(zip(verdicts["claim"], verdicts["rule"], strict=True))
-        display.table(self._save_table(name, verdicts, caption, shown) | {"role": "verdicts", "rules": rules})
+        self._table(name, verdicts, caption, shown, role="verdicts", rules=rules)
 
-    def _save_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame) -> export.Mark:
-        with self._draft() as draft:
-            return export.save_table(draft, name, data, caption, shown, self._played.model_of(data))
+    def _table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame, **more: Any) -> None:
+        self._show_parameters()
+        self.statistics_used.append(data.attrs.get("method", ""))
+        mark = {"role": "table", "name": name, "caption": caption, "files": [], **export.as_text(shown), **more}
+        if self.out:
+            data = export.flat(data)
+            names_itself = "model" in {str(column).casefold() for column in data}
+            if not names_itself and (model := self._so_far().model_of(data)):
+                data = data.assign(model=model)
+                mark["caption"] += f" Model: {model}."
+            mark["files"] = export.save_table(export.claim(self.out), name, data, mark)
+        display.table(mark)
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
-        """Put a matplotlib or seaborn `figure` in the report, and write NAME.png and NAME.pdf.
+        """Show a figure as the report will. With `out`, write NAME.png and NAME.pdf.
 
-        `alt` describes it for a reader who cannot see it. A `main` one also goes on the report's first page.
+        Parameters
+        ----------
+        name : str
+            The files' name.
+        figure : Figure, Axes, or a seaborn grid
+        alt : str
+            A description for a reader who cannot see it.
+        main : bool
+            Also put it on the report's first page.
+
+        Examples
+        --------
+        >>> study.figure("shares", lg.plots.shares(lg.stats.shares(moves)), "The share of each move.", main=True)
         """
         from matplotlib import pyplot
 
         whole = getattr(figure, "figure", None)  # seaborn gives an axes or a grid
         if not isinstance(whole, pyplot.Figure):
             raise StudyError("After the figure's name, study.figure takes a figure or its axes, such as plt.gcf().")
-        models = self._played.names_of(models_of_figure(whole))
-        with self._draft() as draft:
-            mark = export.save_figure(draft, name, whole, alt, models[0] if len(models) == 1 else None)
+        mark: display.Mark = {"role": "main" if main else "figure", "caption": alt, "files": []}
+        if self.out:
+            model = self._so_far().model_of(pd.DataFrame())
+            mark["files"] = export.save_figure(export.claim(self.out), name, whole, model)
+            png = (self.out / mark["files"][0]).read_bytes()
+        else:
+            png = export.picture_of(whole)
         pyplot.close(whole)
-        display.picture(self.out, mark | {"role": "main" if main else None})
+        display.picture(png, mark)
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
-        """Show round `round_number` of the first match of `experiment`: each prompt, each raw reply, and the score."""
+        """Show one round of an experiment's first match: each prompt, each raw reply, and the score.
+
+        Parameters
+        ----------
+        experiment : Experiment
+            One that has been played.
+        round_number : int
+
+        Examples
+        --------
+        >>> design = study.paper_design("one-shot PD", matches=2)
+        >>> moves = study.play(design)
+        >>> study.show_round(design[0])
+        """
         (state,) = self._replayed([experiment]).states
-        display.transcript(state, min(whole_number("round_number", round_number), experiment.rounds))
+        display.one_round(state, whole_number("round_number", round_number))
 
     def show_legal(self, name: str, design: Sequence[Experiment] | Mapping[str, Sequence[Experiment]]) -> None:
-        """Show how much probability the model put on legal moves in `design`, and write NAME.csv and NAME.tex.
+        """Show how much probability the model put on legal moves. With `out`, write it as a table.
 
-        For several models, `design` can be a dict of named parts. Each part then has a row, and each model a column.
+        Parameters
+        ----------
+        name : str
+            The files' name.
+        design : list of Experiment, or a dict of such lists
+            Experiments that have been played. With a dict, each part has a row, and each model a column.
+
+        Examples
+        --------
+        >>> design = study.paper_design("one-shot PD", matches=2)
+        >>> moves = study.play(design)
+        >>> study.show_legal("legal", design)
         """
-        parts = {
-            part: as_design(own) for part, own in (design if isinstance(design, Mapping) else {"": design}).items()
-        }
-        whole = self._replayed([one for own in parts.values() for one in own], or_more=True).legal
-        named = pd.DataFrame(
-            [(part, one.title) for part in parts for one in parts[part]], columns=["part", "condition"]
-        )
-        policy = named.merge(whole)
-        if policy["legal"].isna().all():
+        parts = design if isinstance(design, Mapping) else {"": design}
+        named = [(part, experiment) for part in parts for experiment in as_design(parts[part])]
+        conditions = pd.DataFrame([(part, one.title) for part, one in named], columns=["part", "condition"])
+        rows = conditions.merge(self._replayed([one for _, one in named]).rows)
+        known, asked = rows["legal"].count(), rows["attempts"].count()
+        if not known:
             return self.say("No probabilities were stored with these replies.")
         if isinstance(design, Mapping):
-            legal = policy.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
-            caption, rows = "The median probability on legal moves.", "Part"
+            legal = rows.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
+            caption, heading = "The median probability on legal moves.", "Part"
         else:
-            shares = policy.dropna(subset="legal").groupby("condition", sort=False)["legal"]
-            legal, rows = shares.agg(Median="median", Lowest="min", Highest="max"), "Condition"
+            shares = rows.dropna(subset="legal").groupby("condition", sort=False)["legal"]
+            legal, heading = shares.agg(Median="median", Lowest="min", Highest="max"), "Condition"
             caption = "The share of the model's probability that was on a legal move, over the replies."
-        if (known := policy["legal"].count()) < (asked := policy["attempts"].gt(0).sum()):
+        if known < asked:
             caption += f" It is known for {known:,} of {asked:,} moves."
-        return self.table(name, noted(legal, policy), caption, legal.map(phrases.percent).rename_axis(rows))
-
-    def _replayed(self, design: Sequence[Experiment], or_more: bool = False) -> Played:
-        """From what this study has played, if that holds all of `design`."""
-        wanted = set(map(id, design))
-        states = [state for state in self._played.states if id(state.experiment) in wanted]
-        if len(states) < len({(one.title, one.key) for one in design}):
-            return Played(replay(design, self.root, whole=True))
-        return self._played if or_more else Played(states)
+        return self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(heading))
 
     def show_differences(self) -> None:
-        """List how the play so far differs from the paper's. The list also goes on the report's first page."""
+        """List how the play so far differs from the paper's, here and on the report's first page.
+
+        Examples
+        --------
+        >>> moves = study.play(study.paper_design("one-shot PD", matches=2))
+        >>> study.show_differences()
+        """
         resized = [
             f"{name} is {n:,}, where the full size is {full:,}" for name, (n, full) in self._sizes.items() if n != full
         ]
-        notes = provenance.differences(self._so_far(), resized)
+        notes = usage.differences(self._so_far(required=True), resized)
         display.differences(notes or ["The model, prompts, history and size are the paper's."])
 
     def show_run(self, name: str) -> None:
-        """Show the model, settings, dates, replies, void rounds, tokens and cost, and write NAME.csv and NAME.tex."""
-        played = self._so_far()
-        self.table(name, noted(provenance.what_was_run(played), played.moves), "What was run.")
+        """Show each model's settings, dates, replies, void rounds, tokens and cost. With `out`, write it as a table.
 
-    def _so_far(self) -> Played:
-        if not self._played.states:
-            raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
-        return self._played
+        Parameters
+        ----------
+        name : str
+            The files' name.
+
+        Examples
+        --------
+        >>> moves = study.play(study.paper_design("one-shot PD", matches=2))
+        >>> study.show_run("run")
+        """
+        self.table(name, usage.what_was_run(self._so_far(required=True)), "What was run.")
 
     def show_versions(self) -> None:
-        """Show the versions of Python and of the packages that the analysis used."""
-        versions = ", ".join(f"{name} {number}" for name, number in provenance.versions().items())
+        """Show the versions of Python and of the packages that the analysis used.
+
+        Examples
+        --------
+        >>> study.show_versions()
+        """
+        versions = ", ".join(f"{name} {number}" for name, number in usage.versions().items())
         display.paragraph(f"Analysed with {versions}.")
 
 

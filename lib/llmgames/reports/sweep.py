@@ -1,51 +1,99 @@
-"""A grid of runs, on this computer or on a Dask cluster."""
+"""A sweep: a run for each model, temperature and seed in a TOML file, on this computer or on a Dask cluster."""
 
-import os
+import json
 import shlex
-import subprocess
-import sys
-from collections import deque
+import tomllib
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from io import TextIOWrapper
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from llmgames.errors import StudyError, whole_number
-from llmgames.reports import run
-from llmgames.reports.grid import Cell, read_grid
+from llmgames.experiments.identity import digest
+from llmgames.experiments.prompts import read_text
+from llmgames.models.model import Model
+from llmgames.reports import folder
+from llmgames.reports.kernel import passing_on_interrupts
+from llmgames.reports.parameters import Parameters, deciding, read_model
+from llmgames.reports.run import Run, estimate, report
 
-# A cell ends with the process that started it, so that a killed worker leaves nothing behind that spends.
-_CELL = """
-import os, sys, threading, time, psutil
-def end_with(starter):
+_EXAMPLE = 'A sweep needs at least a line such as: models = ["anthropic:NAME"]'
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a sweep. Its `parameters` are text, as on the command line."""
+
+    model: Model
+    seed: int
+    notebooks: list[str]
+    parameters: dict[str, str]
+
+    @property
+    def account(self) -> str:
+        """What the cell's budget is kept under. A new label or size does not reset it."""
+        return digest(self.model.identity, self.seed)
+
+    @property
+    def name(self) -> str:
+        """Its report's folder, which a sweep with other settings does not share."""
+        settings = digest(self.account, self.notebooks, deciding(self.parameters))
+        return f"{folder.file_name(str(self.model))}-seed{self.seed}-{settings[:6]}"
+
+
+def read_cells(path: Path) -> list[Cell]:
+    """A sweep's cells. Every key but the grid's own is a parameter for all, which a model's table may override."""
     try:
-        while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.1)
-    finally:
-        os._exit(1)
-threading.Thread(target=end_with, args=[psutil.Process(int(sys.argv.pop(1)))], daemon=True).start()
-import llmgames.__main__
-"""
+        common = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise StudyError(f"{path} is not TOML: {error}. {_EXAMPLE}") from None
+    models = _listed(common.pop("models", []))
+    notebooks = [str(name) for name in _listed(common.pop("notebooks", []))]
+    temperatures = _listed(common.pop("temperatures", common.pop("temperature", 1.0)))
+    seeds = _listed(common.pop("seeds", common.pop("seed", 0)))
+    if not (models and temperatures and seeds):
+        raise StudyError(f"{path} has no cells. {_EXAMPLE}")
+    cells: dict[str, Cell] = {}
+    for entry, temperature, seed in product(models, temperatures, seeds):
+        own = entry if isinstance(entry, dict) else {"model": entry}
+        values = common | {"temperature": temperature, "seed": seed} | own
+        for name in ("model", "label", "endpoint", "rival"):
+            if not isinstance(values.get(name, ""), str):  # TOML has already made 1.1 of 1.10
+                raise StudyError(f"{path} gives {values[name]!r} as a {name}, which is a name. Put it in quotes.")
+        parameters = {
+            name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in values.items()
+        }
+        model = read_model(Parameters(parameters))
+        if len(temperatures) > 1:
+            model = replace(model, label=f"{model} at {values['temperature']}")
+        if any(str(cell.model) == str(model) and cell.model.identity != model.identity for cell in cells.values()):
+            model = replace(model, label=f"{model} [{digest(model.identity)[:4]}]")
+        cell = Cell(model, whole_number("A seed", values["seed"], 0), notebooks, parameters | {"label": str(model)})
+        cells.setdefault(cell.account, cell)  # a model with a temperature of its own comes up once for each
+    return list(cells.values())
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
-    cells, jobs = read_grid(file), whole_number("jobs", jobs)
-    failures: dict[str, str] = {}
-    parts: list[run.Part] = []
-    for cell in cells:
-        try:
-            plans = run.plan_all(cell.notebooks, cell.parameters, root)
-            parts += [part._replace(name=cell.name) for part in run.parts_of(plans)]
-        except StudyError as error:
-            failures[cell.name] = str(error)
-    if estimate_only:
-        print(run.estimate(parts, jobs))
-    elif len(failures) < len(cells):
-        if parts:
-            run.approve(parts, jobs)
+    """Make each cell's report under `out`. A cell that fails stops no other."""
+    cells, jobs = read_cells(file), whole_number("jobs", jobs)
+    shared_id = uuid.uuid4().hex  # so that the cells with no budget spend $1 between them
+    runs = {
+        cell.name: replace(Run.of(cell.notebooks, cell.parameters, root), id=shared_id, account=cell.account)
+        for cell in cells
+    }
+    to_estimate = {name: run for name, run in runs.items() if estimate_only or run.needs_approval}
+    failures = estimate(to_estimate, jobs, estimate_only) if to_estimate else {}
+    if not estimate_only:
         with _executor(jobs, scheduler) as executor:
-            failures |= _run_cells([cell for cell in cells if cell.name not in failures], executor, root, out)
+            failures |= _run_cells({name: run for name, run in runs.items() if name not in failures}, executor, out)
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
         raise StudyError(f"{len(failures)} of {len(cells)} cells failed. Mend the cause and run this again.{causes}")
@@ -57,7 +105,7 @@ def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, sch
 @contextmanager
 def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
     if scheduler is None:
-        with ThreadPoolExecutor(jobs) as threads:
+        with passing_on_interrupts(), ThreadPoolExecutor(jobs) as threads:
             yield threads
         return
     try:
@@ -72,16 +120,16 @@ def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-def _run_cells(cells: list[Cell], executor: Executor, root: Path, out: Path) -> dict[str, str]:
-    futures, failures = {}, {}
-    for cell in cells:
-        settings = [word for name, value in cell.parameters.items() for word in ("-p", name, value)]
-        arguments = ["run", *cell.notebooks, "--root", str(root), "--out", str(out / cell.name), *settings]
-        futures[executor.submit(_run_cell, arguments, cell.account)] = cell
+def _run_cells(runs: dict[str, Run], executor: Executor, out: Path) -> dict[str, str]:
+    """Returns why each cell that failed did so."""
+    futures = {executor.submit(_run_cell, run, out / name): name for name, run in runs.items()}
+    failures = {}
     try:
         for future in as_completed(futures):
-            name = futures[future].name
-            if error := future.exception():
+            name, error = futures[future], future.exception()
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            if error:
                 failures[name] = str(error)
             print(f"{name}: {'failed' if error else out / name / 'index.html'}", flush=True)
     finally:
@@ -90,20 +138,7 @@ def _run_cells(cells: list[Cell], executor: Executor, root: Path, out: Path) -> 
     return failures
 
 
-def _run_cell(arguments: list[str], account: str) -> None:
-    """Runs on a worker, and takes its keys from that worker's environment."""
-    environment = os.environ | {"LLMGAMES_ACCOUNT": account, "PYTHONIOENCODING": "utf-8"}
-    with subprocess.Popen(
-        [sys.executable, "-P", "-c", _CELL, str(os.getpid()), *arguments],
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-    ) as process:
-        assert process.stderr
-        last_line: deque[str] = deque(["its process was killed"], maxlen=1)
-        for line in TextIOWrapper(process.stderr, "utf-8", newline=""):  # so that a progress bar stays on its line
-            print(line, end="", file=sys.stderr, flush=True)
-            last_line.append(line)
-        if process.wait():
-            raise StudyError(last_line[0].strip().removeprefix("llmgames: "))
+def _run_cell(run: Run, out: Path) -> None:
+    """Runs on a worker, whose kernels take their keys from its environment."""
+    folder.require_room(out)
+    report(run, out)

@@ -1,0 +1,166 @@
+"""What the command has its kernels do before and after a notebook's cells. Arguments and results travel as JSON."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from IPython import get_ipython
+from IPython.display import display
+
+from llmgames import stats
+from llmgames.experiments.prompts import FILE_ENDINGS
+from llmgames.playing import command
+from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce
+from llmgames.playing.ledger import require_budget
+from llmgames.playing.runner import require_keys
+from llmgames.reading import extracts
+from llmgames.reports import export, methods, usage
+from llmgames.reports.played import Played, first_match, names_of
+from llmgames.reports.study import Study
+from llmgames.storage.replay import ExperimentState, replay
+
+_COUNTED: list[tuple[str, Study | None, Estimate]] = []  # what each notebook so far has yet to play
+_SEEN: set[object] = set()  # the experiments that those hold
+
+
+def answer(function: str, arguments: str) -> None:
+    """Call a function of this module, and send its result to the command."""
+    result = globals()[function](**json.loads(arguments))
+    display({"application/json": {"result": result}}, raw=True)
+
+
+def begin(folder: str, terms: dict[str, Any], out: str | None) -> None:
+    """Put all play in this kernel under the command's terms, and clear what an earlier notebook left."""
+    if command.current:
+        get_ipython().reset()
+    os.chdir(folder)
+    command.current = command.Command(**terms, out=Path(out) if out else None)
+
+
+def _played() -> list[ExperimentState]:
+    assert command.current
+    return command.current.played
+
+
+def _studies() -> list[Study]:
+    """The notebook's studies, with the one called `study` last."""
+    variables = get_ipython().user_ns
+    studies = [value for value in variables.values() if isinstance(value, Study)]
+    return sorted(studies, key=lambda study: study is variables.get("study"))
+
+
+def count(name: str, failed: bool = False) -> str:
+    """Add what the notebook has yet to play to the estimate, under `name`.
+
+    Returns "whole" if that is all of its design, "stopped" if a cell above the design wanted replies, or "no design".
+    """
+    studies, design = _studies(), get_ipython().user_ns.get("design")
+    study = studies[-1] if studies else None
+    states = [state for state in _played() if not state.finished]
+    outcome = "stopped" if states else "whole" if study and design is not None and not failed else "no design"
+    if outcome == "whole" and study and design:
+        states = replay(design, study.root)
+    fresh = [state for state in states if _shared_as(state) not in _SEEN]
+    _SEEN.update(map(_shared_as, states))
+    _COUNTED.append((name, study, Estimate.of(fresh)))
+    return outcome
+
+
+def _shared_as(state: ExperimentState) -> object:
+    """A key holds only the name of a user's function, and its namesake in another notebook may ask other things."""
+    one = state.experiment
+    return state if any(map(callable, [one.game, *one.players])) else (one.key, one.rounds, one.matches)
+
+
+def _terms(root: str, jobs: int | None) -> tuple[Path, int, float | None]:
+    """The root, concurrency and budget. A sweep runs so many `jobs` at once, and has no budget for the whole."""
+    study = next((study for _, study, _ in _COUNTED if study), None)
+    concurrency, budget = (study.concurrency, study.budget) if study else (32, None)
+    return Path(root), concurrency * (jobs or 1), None if jobs else budget
+
+
+def estimate(root: str, jobs: int | None) -> str:
+    """What is still to play: a row for each name, and then the whole in words."""
+    whole = Estimate.joined(rest for _, _, rest in _COUNTED)
+    if not whole.requests:
+        return "Nothing to play: the store holds every reply that the designs need."
+    names = dict.fromkeys(name for name, _, _ in _COUNTED)
+    rests = {name: Estimate.joined(rest for other, _, rest in _COUNTED if other == name) for name in names}
+    rows = {
+        name: (f"{rest.requests:,}", f"{rest.tokens:,}", f"{rest.dollars:,.4f}" if rest.priced else "unknown")
+        for name, rest in (rests | {"Total": whole}).items()
+    }
+    table = pd.DataFrame(rows, ["Requests", "Tokens", "Dollars"]).T.to_string()
+    return "\n".join([table, whole.in_words(*_terms(root, jobs)), ASSUMPTIONS])
+
+
+def propose(root: str, jobs: int | None) -> dict[str, int]:
+    """Say what play will take, or refuse it. Returns the requests in all, and the play that needs the user's word."""
+    paying = [(study, rest) for _, study, rest in _COUNTED if not (study and study.offline)]
+    whole = Estimate.joined(rest for _, rest in paying)
+    unbudgeted = Estimate.joined(rest for study, rest in paying if not study or study.budget is None)
+    if not jobs:  # a sweep's workers have their own keys
+        require_keys(whole.states)
+    require_budget(unbudgeted.dollars, None)
+    announce(whole, *_terms(root, jobs))
+    unpriced = unbudgeted.unpriced()
+    return {"all": whole.requests, "requests": unpriced.requests, "tokens": unpriced.tokens}
+
+
+def finish(name: str, out: str) -> dict[str, Any]:
+    """Save the replies and the files that the notebook used, and describe its play for the pages."""
+    studies, played = _studies(), Played(_played())
+    export.save_replies(Path(out), played.states)
+    read = {key: value for study in studies for key, value in study.values_read.items() if _survives_json(value)}
+    copies = {
+        key: _copied(files, Path(out), f"inputs/{name}/{key}")
+        for study in studies
+        for key, files in study.files.items()
+    }
+    return {
+        "read": read,
+        "copies": copies,
+        "models": names_of(played.models),
+        "methods": methods.paragraphs(played, _statistics(studies)),
+        "conditions": export.as_text(methods.conditions(played)),
+        "transcripts": [first_match(state) for state in played.states if state.experiment.models],
+        "versions": usage.versions(),
+    }
+
+
+def _statistics(studies: list[Study]) -> list[str]:
+    """The methods of what was shown, and of the statistics that the cells call, since a merge drops a table's."""
+    shown = [method for study in studies for method in study.statistics_used]
+    code = "\n".join(get_ipython().user_ns["In"])
+    called = [] if re.search(r"method=.t\b", code) else re.findall(r"\bstats\.(\w+)\(", code)
+    return shown + [stats.METHODS.get(name, "") for name in called]
+
+
+def _survives_json(value: object) -> bool:
+    """Any other value, such as a tuple or a dict with numbers for keys, would be changed by a rebuild."""
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False
+
+
+def _copied(source: Any, out: Path, folder: str) -> Any:
+    """Copy a file, or those in a list of prompts, into the report. Returns the parameter that names the copies."""
+    if isinstance(source, list):
+        return [_copied(item, out, folder) for item in source]
+    if isinstance(source, str):
+        return source
+    target = out / folder / source.name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if extracts.was_read(source):
+        extracts.write(source, target)
+    else:
+        shutil.copyfile(source, target)
+        if not source.name.endswith(FILE_ENDINGS):
+            print(f"The report holds the whole of {source.name}, which lg.read_moves did not read.", file=sys.stderr)
+    return f"{folder}/{source.name}"
