@@ -75,3 +75,22 @@ def test_an_unread_reply_of_format_2_is_followed_up_where_play_had_stopped(serve
     server.script = lambda request: answer(request, "D")
     assert lg.play_all([experiment], tmp_path)[["move", "attempts"]].to_numpy().tolist() == [["D", 2], ["D", 1]]
     assert server.requests[0].body["messages"][-2]["content"] == "Hard to say."
+
+
+def test_a_match_that_stopped_before_a_follow_up_resumes(root, server):
+    server.script = lambda request: "C" if "Move?" in str(request.body["messages"][-3:]) else "2"
+    experiment = design(server.url)[0]
+    file = root / f"data/responses/{experiment.file_stem}.parquet"
+    rows = pd.read_parquet(file)
+    stop = rows.query("attempt == 2 and question.notna()").iloc[0]
+    kept = rows[rows.index < stop.name]
+    kept.to_parquet(file)
+
+    moves = lg.play_all([experiment], root)
+    stored = lg.responses(root, [experiment])
+    assert moves["match"].nunique() == 2 and set(stored["format"]) == {3, 4}
+    assert len(stored.query("format == 4")) == server.count
+    assert set(stored.query("format == 3")["response_id"]) == set(kept["response_id"])
+    sent = {request.body["seed"]: request.body["messages"] for request in server.requests}
+    before = json.loads((FIXTURE / "messages.json").read_bytes())[stop["response_id"]]
+    assert sent[json.loads(stop["settings"])["seed"]][:-1] == before[:-1]

@@ -50,33 +50,35 @@ def test_battle_of_the_sexes(run):
     assert re.search(r"prefer football.*On night 9 you.*jazz\), you earn 7", last, re.DOTALL)
 
 
-def test_conversation(run):
-    made = run("conversation")
-    sent = lg.rebuild_prompt(made["third"], messages=True)
-    assert [message["content"] for message in sent[1::2]] == made["moves"].query("seat == 1")["move"].tolist()[:2]
-
-
-def test_predict_then_move(run):
-    replies = lg.responses(design=run("predict-then-move", REAL)["design"])
+def test_a_local_model_writes_freely_before_the_last_step(tmp_path):
+    prompt = lg.Prompt("In one sentence, what will your opponent play?", then=["Now answer R, P or S."])
+    lg.play("rps", [lg.Model(REAL, max_tokens=24), "cycle"], prompt, rounds=2, root=tmp_path)
+    replies = lg.responses(tmp_path)
     assert replies.query("step == 1")["reply"].str.len().max() > 10
-    assert replies.query("step == 2")["reply"].isin(list("RPS")).tolist() == [True] * 4
+    assert replies.query("step == 2")["reply"].isin(list("RPS")).tolist() == [True] * 2
+
+
+def test_haggle(run):
+    turns = run("haggle", REAL)["moves"].dropna(subset="action")
+    assert turns["match"].nunique() == 2 and turns["price"].between(0, 100).all() and turns["reason"].notna().all()
+
+
+def test_board_game(run):
+    pytest.importorskip("pyspiel", reason="needs the extra openspiel")
+    moves = run("board-game")["moves"]
+    assert moves.groupby("match")["square"].nunique().tolist() == moves.groupby("match")["round"].max().tolist()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # kappa is undefined if both judges always say the same
+def test_judge(run):
+    made = run("judge", REAL)
+    assert made["first"].isna().tolist() == [False, False, True, False] and made["counts"].sum(axis=None) == 3
 
 
 def test_personas(run):
     effects = run("personas")["effects"]
     assert effects[["level", "units"]].to_numpy().tolist() == [["a ruthless trader", 6], ["DC", 6]]
     assert pyplot.imread("effects.png").std() > 0
-
-
-def test_die_and_coin(run):
-    made = run("die-and-coin")
-    assert lg.stats.shares(made["rolls"])[["move", "n"]].to_numpy().tolist() == [[face, 30] for face in "123456"]
-    assert made["tosses"]["move"].isin(["H", "T"]).sum() == 30
-
-
-def test_comprehension(run):
-    made = run("comprehension")
-    assert made["shares"][made["is_right"]]["move"].tolist() == ["3", "0", "5", "1"]
 
 
 def test_stated_probabilities(run):
@@ -117,11 +119,10 @@ def test_auction(run):
 
 def test_talk(run):
     made = run("talk")
-    assert made["shown"]["text"][2].startswith("They wrote: (nothing)") and 200 < made["cost"]["draws"].item() < 700
-
-
-def test_pricing(run):
-    assert run("pricing")["shown"]["text"].iloc[0].startswith("Your notes from last time: word")
+    assert (
+        made["shown"].query("role == 'user'")["text"].iloc[1].startswith("They wrote: (nothing)")
+        and 200 < made["cost"]["draws"].item() < 700
+    )
 
 
 def test_flips(run):
@@ -137,11 +138,6 @@ def test_tournament(run):
     board = run("tournament")["board"]
     assert board[["matches", "not_met"]].to_numpy().tolist() == [[9, ""]] * 4
     assert pyplot.imread("leaderboard.png").std() > 0
-
-
-def test_read_again(run):
-    made = run("read-again")
-    assert made["again"]["move"].tolist() == lg.play_all(made["design"], offline=True)["move"].tolist()
 
 
 def test_your_own_agent(run):

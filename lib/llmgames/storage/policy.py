@@ -30,8 +30,9 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     depend on that text, and are often near 0 or 1. If a reply names its move several times, the mention counts that
     changes the reading when another move is put in its place; the first two and the last two are tried.
 
-    They are missing for bots, for a move that took a follow-up question, and where the stored candidates leave out
-    more than 1%. A reply that was no move has only `legal`, for its first token. A `stated` prompt has the stated
+    They are missing for bots, for a move that took a follow-up question, where one token does not tell the moves
+    apart, and where the server gave none, or left out moves that could hold over 1% of the legal probability.
+    A reply that was no move has only `legal`, for its first token. A `stated` prompt has the stated
     shares and no `legal`.
 
     Parameters
@@ -45,7 +46,8 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     -------
     DataFrame
         The moves table. `p_R` and its like are the probabilities among the legal moves, as at temperature 1. `legal`
-        is the share of all probability that was on those, and `temperature` is that of the draw.
+        is the share of all probability that was on those, and `temperature` is that of the draw. That is missing
+        if another sampler, such as `top_p`, changed the draw.
 
     Examples
     --------

@@ -90,8 +90,9 @@ def _worded_apart(state: ExperimentState) -> bool:
     """Whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
     openings: dict[tuple[str, int], set[str]] = {}
     for match in state.matches:
-        for line in match.rounds[0].lines:
-            row = min(line.replies, key=lambda row: (row["step"], row["attempt"]), default=None)
+        for own_lines in zip(*(played.lines for played in match.rounds), strict=True):
+            replies = next((line.replies for line in own_lines if line.replies), [])
+            row = min(replies, key=lambda row: (row["step"], row["attempt"]), default=None)
             if row and row["endpoint"] != "bot":
                 words = re.sub(r"[-+]?\d[\d.,]*", "", row["text"] or row["messages"])
                 openings.setdefault((row["ask"], row["seat"]), set()).add(words)
