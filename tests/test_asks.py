@@ -16,7 +16,7 @@ import llmgames as lg
 from llmgames import table
 from llmgames.models.question import BLOCKED
 from llmgames.storage.replay import replay, wanted
-from server import answer, failure, in_turn
+from server import answer, failure, in_turn, tokens
 
 TURN = {"why": str, "price": range(101)}
 
@@ -367,9 +367,14 @@ def parse_talk(match):
     yield match.seats[0].ask("more", f"Twice {int(said[0])}?", range(9))
 
 
-def test_a_preview_says_where_invented_text_stopped_it():
+def test_a_preview_and_an_estimate_say_where_invented_text_stopped_them(play, server, tmp_path, capsys):
     last = lg.preview(lg.Experiment(parse_talk, [lg.Model("m")] * 2)).iloc[-1]
     assert last["role"] == "stopped" and re.search("round 1, after the ask 'said'.*ValueError: invalid", last["text"])
+    assert (
+        "ValueError: invalid" in lg.estimate([lg.Experiment(parse_talk, [server.model()] * 2)], tmp_path)["stopped"][0]
+    )
+    play(parse_talk, "1", "2", players=[server.model()] * 2)
+    assert "The rehearsal stopped in round 1" in capsys.readouterr().err
 
 
 def alternate(match):
@@ -380,6 +385,19 @@ def alternate(match):
 
 def test_a_preview_is_the_longest_of_several_rehearsals():
     assert set(lg.preview(lg.Experiment(alternate, [lg.Model("m")] * 2, rounds=12))["seat"]) == {1, 2}
+
+
+def test_until_a_match_has_ended_an_estimate_also_gives_the_most(server, tmp_path, capsys):
+    def script(request):
+        return answer(request, "offer", usage={"prompt_tokens": sum(map(tokens, contents(request))) + 7})
+
+    model = server.model(price={"input": 1000, "output": 1000})
+    server.script, design = script, [lg.Experiment(alternate, [model] * 2, rounds=12, matches=3)]
+    estimate = lg.estimate(design, tmp_path).iloc[0]
+    lg.play_all(design, tmp_path, budget=9)
+    assert estimate["draws"] < 12 and estimate["most_draws"] == server.count == 36
+    assert estimate["most_dollars"] == pytest.approx(lg.responses(tmp_path)["cost"].sum(), rel=0.5)
+    assert "it takes up to 36 requests and about $" in capsys.readouterr().err
 
 
 def test_an_estimate_learns_from_real_matches(server, tmp_path):

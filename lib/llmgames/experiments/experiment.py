@@ -206,8 +206,9 @@ class Experiment:
             names = [f"{count} {name}" if count > 1 else name for name, count in Counter(names).items()]
         sides = " v ".join(names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
-        own = [player for player in (*self.players, functions.unwrapped(self.game)) if callable(player)]
-        unnamed = [functions.fingerprint(function) for function in own if not functions.is_named(function)]
+        unnamed = [functions.fingerprint(p) for p in self.players if callable(p) and not functions.is_named(p)]
+        if callable(self.game) and not functions.is_named(game := functions.unwrapped(self.game)):
+            unnamed.append(functions.code_fingerprint(game))
         mark = digest(self.key, unnamed) if unnamed else self.key
         return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 

@@ -133,7 +133,8 @@ class Seat:
             lg.Game. A dict of names and such answers asks for fields in one JSON object, and each is a column.
         read : callable, optional
             Takes the text of a reply, and returns the answer, in place of the built-in forms. On None the model is
-            asked to answer again, and a ValueError's message is sent as the next question.
+            asked to answer again, and a ValueError's message is sent as the next question. It runs again in every
+            replay, and on any thread, so it must change nothing.
         follow_up : bool
             If False, the first reply stands, and the yield gives None if it holds no legal answer.
         **facts

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -26,7 +26,7 @@ from llmgames.models.question import Row
 from llmgames.playing.ledger import Ledger
 from llmgames.storage import store
 from llmgames.storage.recording import Files
-from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.replay import ExperimentState, Forecast, replay
 
 ASSUMPTIONS = (
     "The estimate takes one request a draw, with no follow-up question and no discount for cached prompts. It counts "
@@ -40,6 +40,7 @@ _MEASURED = 7
 _REPLY_SECONDS = 1.0
 _USUAL_TOKENS = {"move": 2, "weights": 30, "fields": 100, "text": 200}
 _MOST_FILES = 5  # of other experiments, for each model
+_REHEARSED, _REAL = "a rehearsal with stand-in answers", "the matches that were played"
 _MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 
@@ -63,6 +64,16 @@ class _Load(NamedTuple):
         return "the cost of its stored replies" if reported else self.client.pricing.source
 
 
+class _Need(NamedTuple):
+    """What one experiment has yet to ask."""
+
+    loads: list[_Load]
+    most_requests: float = 0.0  # if every match lasts all of its rounds
+    most_dollars: float = 0.0
+    basis: str = ""  # of a rough estimate
+    stopped: str | None = None  # why a rehearsal did not reach its end
+
+
 def count_tokens(text: str) -> int:
     """A rule of thumb that needs no tokenizer's files."""
     return len(_PIECES.findall(text))
@@ -71,7 +82,8 @@ def count_tokens(text: str) -> int:
 def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
     """Estimate what playing a design would still cost. Nothing is sent.
 
-    Each match is rehearsed with stand-in answers, so for a game that is a function the estimate is rough.
+    For a game that is a function it is rough. A match is taken to go as this experiment's real ones did, or until
+    one has ended, as it does with stand-in answers.
 
     Parameters
     ----------
@@ -84,7 +96,8 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
     -------
     DataFrame
         A row for each experiment, with its `draws`, `tokens` and `dollars`, and the source of the `price`. The
-        dollars at an unknown price are NaN.
+        dollars at an unknown price are NaN. `most_draws` and `most_dollars` are for matches that last all their
+        rounds, each as full as the fullest seen. `stopped` says where and why a rehearsal failed, if one did.
 
     Examples
     --------
@@ -98,9 +111,9 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
 class Estimate:
     """What some replayed experiments have yet to ask. `dollars` counts what is priced, even beside what is not."""
 
-    def __init__(self, loads: dict[ExperimentState, list[_Load]]) -> None:
-        self._by_state, self.states = loads, list(loads)
-        self._loads = [load for own in loads.values() for load in own]
+    def __init__(self, needs: dict[ExperimentState, _Need]) -> None:
+        self._by_state, self.states = needs, list(needs)
+        self._loads = [load for need in needs.values() for load in need.loads]
         self.requests = round(sum(load.requests for load in self._loads))
         self.tokens = round(sum(load.tokens for load in self._loads))
         self.dollars = float(sum(load.dollars for load in self._loads if load.priced))
@@ -111,22 +124,40 @@ class Estimate:
         wanted = {model for state in states if not state.finished for model in state.experiment.models.values()}
         clients = {model: client_for(model) for model in wanted}
         means = _mean_replies(clients, states)
-        return cls({state: list(_loads_of(state, clients, means)) for state in states})
+        return cls({state: _need_of(state, clients, means) for state in states})
 
     @classmethod
     def joined(cls, parts: Iterable["Estimate"]) -> "Estimate":
-        return cls({state: loads for part in parts for state, loads in part._by_state.items()})
+        return cls({state: need for part in parts for state, need in part._by_state.items()})
 
     def unpriced(self) -> "Estimate":
-        return Estimate({state: [load for load in own if not load.priced] for state, own in self._by_state.items()})
+        needs = self._by_state.items()
+        return Estimate({state: _Need([load for load in need.loads if not load.priced]) for state, need in needs})
 
     def table(self) -> pd.DataFrame:
         rows = []
-        for state, loads in self._by_state.items():
-            own, rough = Estimate({state: loads}), "; a rough estimate" if loads and not state.experiment.matrix else ""
-            dollars = own.dollars if own.priced else math.nan
-            rows.append((state.experiment.title, own.requests, own.tokens, dollars, _sources(loads) + rough))
-        return pd.DataFrame(rows, columns=["condition", "draws", "tokens", "dollars", "price"])
+        for state, need in self._by_state.items():
+            own, price = Estimate({state: need}), _sources(need.loads) + "; a rough estimate" * bool(need.basis)
+            expected = own.requests, own.tokens, own.dollars if own.priced else math.nan
+            most = round(need.most_requests), need.most_dollars
+            rows.append((state.experiment.title, *expected, price, *most, need.stopped or ""))
+        columns = ["condition", "draws", "tokens", "dollars", "price", "most_draws", "most_dollars", "stopped"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def _doubts(self) -> Iterator[str]:
+        """Sentences on how far a function's matches may differ from the estimate."""
+        needs = self._by_state.values()
+        if bases := sorted({need.basis for need in needs} - {""}):
+            yield f"This is rough, since it comes from {' and '.join(bases)}."
+        most = round(sum(need.most_requests for need in needs))
+        if _REHEARSED in bases and most > self.requests:
+            dollars = sum(need.most_dollars for need in needs)
+            cost = f" and about {_money(dollars)}" if dollars > 0 else ""
+            yield f"If every match lasts all its rounds, it takes up to {most:,} requests{cost}."
+        for state, need in self._by_state.items():
+            if need.stopped:
+                yield f"It is too low for {state.experiment.title!r}. {need.stopped}"
+                return
 
     def in_words(self, root: Path, concurrency: int, budget: float | None) -> str:
         """Nothing, if nothing is left to ask."""
@@ -140,9 +171,8 @@ class Estimate:
             f"To play: {requests:,} request{'s' * (requests > 1)} and about {self.tokens:,} tokens.",
             f"The cost is {', and '.join(costs)}." if costs else "It costs nothing.",
             _time(loads, concurrency),
+            *self._doubts(),
         ]
-        if any(not (state.experiment.matrix or state.finished) for state in self.states):
-            sentences.append("This is rough, since it comes from a rehearsal with stand-in answers.")
         if budget is not None and dollars:
             left = max(0.0, budget - Ledger(root, budget, [load.client for load in loads]).spent())
             if left < dollars:
@@ -240,22 +270,57 @@ def _efforts_in(stem: Path) -> dict[int, str]:
     return dict(enumerate(map(_effort, players), 1))
 
 
-def _loads_of(state: ExperimentState, clients: dict[Model, Client], means: dict[Model, _MeanReply]) -> Iterator[_Load]:
-    models = {} if state.finished else state.experiment.models
-    words = max((means[model].tokens(model, "text") for model in models.values()), default=1)
-    for matches, asks, *_ in state.outlook(words):
-        alike, in_a_row = defaultdict(list), len({ask.turn for ask in asks})
-        for ask in asks:
-            alike[ask.seat, ask.reader.wants, ask.step if state.experiment.matrix else 0].append(ask)
+def _need_of(state: ExperimentState, clients: dict[Model, Client], means: dict[Model, _MeanReply]) -> _Need:
+    experiment = state.experiment
+    if state.finished or not experiment.models:
+        return _Need([])
+
+    def load(seat: int, wants: str, requests: float, prompt_tokens: float, in_a_row: int = 0) -> _Load:
+        model = experiment.models[seat]
+        client, mean = clients[model], means[model]
+        reply = mean.tokens(model, wants)
+        prompt = round(client.template_tokens + count_tokens(model.system or "") + prompt_tokens)
+        known = client.pricing.known
+        cost = client.pricing.dollars(prompt, 0, reply, 0) if known else mean.dollars_a_token * (prompt + reply)
+        dollars = math.nan if cost is None else requests * cost
+        return _Load(client, requests, requests * (prompt + reply), dollars, in_a_row, mean.seconds)
+
+    forecasts = state.outlook(max(means[model].tokens(model, "text") for model in experiment.models.values()))
+    predictable, loads = experiment.procedure.predictable, []
+    for forecast in forecasts:
+        alike, in_a_row = defaultdict(list), len({ask.turn for ask in forecast.asks})
+        for ask in forecast.asks:
+            alike[ask.seat, ask.reader.wants, ask.step if predictable else 0].append(ask)
         for (seat, wants, _), own in alike.items():
-            model, requests = models[seat], matches * len(own)
-            client, mean = clients[model], means[model]
-            reply = mean.tokens(model, wants)
-            prompt = round(client.template_tokens + count_tokens(model.system or "") + _mean_tokens(own))
-            known = client.pricing.known
-            cost = client.pricing.dollars(prompt, 0, reply, 0) if known else mean.dollars_a_token * (prompt + reply)
-            dollars = math.nan if cost is None else requests * cost
-            yield _Load(client, requests, requests * (prompt + reply), dollars, in_a_row, mean.seconds)
+            loads.append(load(seat, wants, forecast.matches * len(own), _mean_tokens(own), in_a_row))
+    need = _Need(loads, sum(each.requests for each in loads), sum(each.dollars for each in loads))
+    if predictable:
+        return need
+
+    requests, prompt_tokens = _at_full_length(forecasts, experiment.rounds)
+    if round(requests) > round(need.most_requests):
+        forms = {(ask.seat, ask.reader.wants) for forecast in forecasts for ask in forecast.asks}
+        dearest = np.max([load(seat, wants, requests, prompt_tokens).dollars for seat, wants in forms])
+        need = _Need(loads, requests, float(np.maximum(dearest, need.most_dollars)))
+    return need._replace(
+        basis=_REHEARSED if any(forecast.rehearsed for forecast in forecasts) else _REAL,
+        stopped=next((forecast.stopped for forecast in forecasts if forecast.stopped), None),
+    )
+
+
+def _at_full_length(forecasts: list[Forecast], rounds: int) -> tuple[float, float]:
+    """The requests if every round is played and is as full as the fullest, and the mean tokens of their prompts.
+
+    Prompts are taken to go on growing as they did in the longest match.
+    """
+    longest = max((forecast.asks for forecast in forecasts), key=len)
+    if not longest:
+        return 0, 0
+    fullest = max(count for each in forecasts for count in Counter(ask.round for ask in each.asks).values())
+    requests = fullest * sum(forecast.matches * forecast.rounds_left for forecast in forecasts)
+    first, last = _mean_tokens(longest[:1]), _mean_tokens(longest[-1:])
+    growth = max(last - first, 0) / max(len(longest) - 1, 1)
+    return requests, first + growth * (fullest * rounds - 1) / 2
 
 
 def _mean_tokens(asks: list[Ask]) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -30,6 +30,10 @@ class _Judging(Experiment):
     @property
     def match_numbers(self) -> Sequence[int]:
         return self.numbers
+
+    @cached_property
+    def title(self) -> str:
+        return f"{self.condition} [{self.key[:8]}]"
 
 
 def judge(

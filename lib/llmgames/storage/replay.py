@@ -1,5 +1,6 @@
 """An experiment's matches, played as far as the store takes them. What it lacks is left wanted."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -19,7 +20,7 @@ from llmgames.storage.draws import Request, StoredSeat
 from llmgames.storage.recording import Recording, files_under
 from llmgames.storage.store import Row, find_root
 
-_MOST_SAMPLED, _ENOUGH_ASKS = 40, 5_000  # of the matches that stand for those that have not begun
+_FEWEST_SAMPLED, _MOST_SAMPLED, _ENOUGH_ASKS = 10, 40, 5_000  # of the matches that stand for those that have not begun
 
 
 class Forecast(NamedTuple):
@@ -101,32 +102,38 @@ class ExperimentState:
             if not match.finished:
                 alike[tuple(request.draw[1:4] for request in wanted(match))].append(match)
         for matches in alike.values():
-            yield self._rehearsed(matches[0], words)[0]._replace(matches=len(matches))
+            yield self._rehearsed(matches[0], words, 0)[0]._replace(matches=len(matches))
 
     def _by_sample(self, words: int) -> Iterator[Forecast]:
         """Answers decide how a function's match goes on. Real matches show that best, and until one ends, rehearsals.
 
         Short matches end first, so those in play count too: each as a real one that went further, or as a rehearsal.
         """
-        begun = [match for match in self.matches if match.finished or any(line.replies for line in match.lines)]
-        waiting = [match for match in self.matches if not (match.finished or any(line.replies for line in match.lines))]
+        begun: list[MatchState] = []
+        waiting: list[MatchState] = []
+        for match in self.matches:
+            (begun if match.finished or any(line.replies for line in match.lines) else waiting).append(match)
         ended = [match for match in begun if match.finished and self.experiment.matches_alike][:_MOST_SAMPLED]
         real = {match: self._of_models(self.asks_of(match)) for match in ended}
         whole = {match: Forecast(1, asks, self.experiment.rounds, rehearsed=False) for match, asks in real.items()}
         for match in (match for match in begun if not match.finished):
             rest, whole[match] = self._continued(match, list(real.values()), words)
             yield rest
-        if real:
-            sample = [whole[match] for match in begun[:_MOST_SAMPLED]]
-        else:
-            sample, asks = [], 0
-            for match in waiting:
-                sample.append(self._rehearsed(match, words)[0])
-                asks += len(sample[-1].asks)
-                if self.experiment.matches_alike and (len(sample) == _MOST_SAMPLED or asks > _ENOUGH_ASKS):
-                    break
         if waiting:
+            sample = [whole[match] for match in begun[:_MOST_SAMPLED]] if real else [*self._rehearsals(waiting, words)]
             yield from (forecast._replace(matches=len(waiting) / len(sample)) for forecast in sample)
+
+    def _rehearsals(self, matches: list[MatchState], words: int) -> Iterator[Forecast]:
+        """Rehearse a sample of matches that have not begun. If they are few, each is tried with several answers."""
+        asks, alike = 0, self.experiment.matches_alike
+        if alike:
+            matches = (matches * math.ceil(_FEWEST_SAMPLED / len(matches)))[:_MOST_SAMPLED]
+        for seed, match in enumerate(matches):
+            forecast, _ = self._rehearsed(match, words, seed)
+            yield forecast
+            asks += len(forecast.asks)
+            if alike and asks > _ENOUGH_ASKS:
+                return
 
     def _continued(self, match: MatchState, real: list[list[Ask]], words: int) -> tuple[Forecast, Forecast]:
         """The rest of a match in play, and the whole of it."""
@@ -134,15 +141,15 @@ class ExperimentState:
         unanswered = {request.draw[1:4] for request in wanted(match)}
         done = len({(row["round"], row["seat"], row["step"]) for row in rows} - unanswered)
         if not (longer := [asks for asks in real if len(asks) > done]):
-            return self._rehearsed(match, words)
+            return self._rehearsed(match, words, match.number)
         mean = fmean(map(len, longer))
         typical = min(longer, key=lambda asks: abs(len(asks) - mean))
         whole = Forecast(1, typical, self.experiment.rounds, rehearsed=False)
         return whole._replace(asks=typical[done:], rounds_left=whole.rounds_left - len(match.rounds)), whole
 
-    def _rehearsed(self, match: MatchState, words: int) -> tuple[Forecast, Forecast]:
+    def _rehearsed(self, match: MatchState, words: int, seed: int) -> tuple[Forecast, Forecast]:
         """The rest of a match as stand-ins play it, and the whole of it."""
-        stand_in, rounds = StandIn(match.number, words, longest=True), self.experiment.rounds
+        stand_in, rounds = StandIn(seed, words, longest=True), self.experiment.rounds
         asks: list[Ask] = []
         stopped = stand_in.play(self._match(match.number, stand_in, asks))
         rest = Forecast(1, self._of_models(stand_in.asks), rounds - len(match.rounds), stopped=stopped)

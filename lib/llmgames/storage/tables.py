@@ -91,7 +91,7 @@ def _worded_apart(state: ExperimentState) -> bool:
     openings: dict[tuple[str, int], set[str]] = {}
     for match in state.matches:
         for own_lines in zip(*(played.lines for played in match.rounds), strict=True):
-            replies = next((line.replies for line in own_lines if line.replies), [])
+            replies = next((line.replies for line in own_lines if line.replies), own_lines[0].replies)
             row = min(replies, key=lambda row: (row["step"], row["attempt"]), default=None)
             if row and row["endpoint"] != "bot":
                 words = re.sub(r"[-+]?\d[\d.,]*", "", row["text"] or row["messages"])
