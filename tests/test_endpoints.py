@@ -199,6 +199,13 @@ def test_no_prompt_that_lost_more_than_a_few_tokens_is_used(server, tmp_path, co
     assert tokens(last_used.prompt) <= context + 5
 
 
+def test_a_first_prompt_that_is_cut_to_a_usual_context_is_not_used(server, tmp_path):
+    server.script = cutting_at(2048)
+    with pytest.raises(lg.StudyError, match="silently cuts.*2,048 tokens"):
+        play(server.model(), tmp_path, prompt="Choose your move now " * 550)
+    assert lg.responses(tmp_path).empty
+
+
 def test_a_conversation_whose_start_the_server_drops_is_not_used(server, tmp_path):
     def chat(match):
         text = " ".join(match.rng.choice(["some", "further", "news"]) for _ in range(match.rng.randrange(30, 60)))

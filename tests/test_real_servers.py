@@ -121,5 +121,8 @@ def test_ollama(port, tmp_path):
         shell(setup[0].replace("num_ctx 8192", "num_ctx 512"))
         shell(setup[1].replace("my-model", "small"))
         with pytest.raises(lg.StudyError, match="context"):
-            match(lg.Model("small", model.base_url, max_tokens=1), tmp_path, rounds=100)
+            match(replace(model, name="small"), tmp_path / "small", rounds=100)
+        counted = lg.responses(tmp_path / "small")["prompt_tokens"]
+        print(counted.tolist())
+        assert counted.diff().min() > 30  # every prompt that was used has its whole history
     check_replay(model, tmp_path, moves)

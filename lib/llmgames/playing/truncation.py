@@ -31,14 +31,15 @@ class TruncationCheck:
         tokens = row["prompt_tokens"] or 0
         if tokens < _SMALLEST_CONTEXT:
             return
-        if step := _steady_step(request.seat.firsts[-3:], row):
-            too_few = tokens - request.seat.firsts[-1]["prompt_tokens"] < 0.9 * step - 1
+        latest = request.seat.firsts[-3:]
+        if step := _steady_step(latest, row):
+            too_few = tokens - latest[-1]["prompt_tokens"] < 0.9 * step - 1
         else:
             pieces = _pieces(question)
             if pieces.total() > 1.3 * tokens:
                 raise _cut(tokens)
-            earlier = request.seat.yardsticks()
-            too_few = any(_grew_too_little(old.question(), old_row, pieces, row) for old, old_row in earlier)
+            too_few = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
+            too_few |= any(_grew_too_little(old.question(), was, pieces, row) for old, was in request.seat.yardsticks())
         if too_few:
             self._confirm(question, tokens)
 
