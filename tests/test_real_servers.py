@@ -123,6 +123,5 @@ def test_ollama(port, tmp_path):
         with pytest.raises(lg.StudyError, match="context"):
             match(replace(model, name="small"), tmp_path / "small", rounds=100)
         counted = lg.responses(tmp_path / "small")["prompt_tokens"]
-        print(counted.tolist())
         assert counted.diff().min() > 30  # every prompt that was used has its whole history
     check_replay(model, tmp_path, moves)
