@@ -4,17 +4,21 @@ python benchmarks/calibration.py [TRIALS [WORD]]
 
 Every statistic that gives an interval or a p-value meets every design, with its default arguments. Further cases check
 what is hard for one statistic, and that caution has not cost the power. WORD keeps the designs and cases named with it.
+A line gives the figure, the median width of the intervals, and both again for the textbook method on the same data:
+Student's or Welch's t clustered by match, or Pearson's test. The real amounts need ../shared/data/mei_amounts.csv.
 Exits non-zero if a figure misses its target by more than twice the simulation's standard error.
 """
 
 import sys
+import warnings
 from functools import cached_property, partial
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import simulated
@@ -23,6 +27,7 @@ from llmgames.games import PD, RPS
 from simulated import UNIFORM, independent, moves_table
 
 SKEWED = (0.80, 0.15, 0.05)
+REAL_AMOUNTS = Path(__file__).parents[2] / "shared" / "data" / "mei_amounts.csv"
 
 
 class Figure(NamedTuple):
@@ -31,6 +36,11 @@ class Figure(NamedTuple):
     trials: int
     least: float = 0
     most: float = np.inf
+    width: float = np.nan
+    textbook: "Figure | None" = None
+
+    def beside(self, textbook):
+        return self._replace(textbook=textbook)
 
     def met(self):
         slack = 2 * np.sqrt(0.07 * 0.93 / max(self.trials, 1))
@@ -42,8 +52,22 @@ def covers(measure, rows, truth, column=None):
     if column:
         each = [covers(measure, own, truth[name]) for name, own in rows.groupby(column) if name in truth]
         return min(each, key=lambda figure: (figure.met(), figure.value if figure.trials else np.inf))
-    rows = rows.dropna(subset="low")
-    return Figure(measure, ((rows["low"] <= truth + 1e-9) & (truth - 1e-9 <= rows["high"])).mean(), len(rows), 0.93)
+    held = ((rows["low"] <= truth + 1e-9) & (truth - 1e-9 <= rows["high"]))[rows["low"].notna()]
+    return Figure(measure, held.mean(), len(held), 0.93, width=(rows["high"] - rows["low"]).median())
+
+
+def both(measure, statistic, truth):
+    """The coverage of a `statistic` that takes `method`, beside the plain t interval's, which may have no width."""
+    plain = statistic(method="t")
+    value = plain.iloc[:, plain.columns.get_loc("low") - 1]
+    plain = plain.assign(low=plain["low"].fillna(value), high=plain["high"].fillna(value))
+    return covers(measure, statistic(), truth).beside(covers(measure, plain, truth) if plain["low"].count() else None)
+
+
+def pearson(moves, target=UNIFORM):
+    """The textbook's p-value for each condition, which takes all its moves for independent."""
+    counts = pd.crosstab(moves["condition"], moves["move"]).reindex(columns=[*RPS.moves], fill_value=0).to_numpy()
+    return scipy.stats.chisquare(counts, counts.sum(axis=1, keepdims=True) * np.array(target), axis=1)[1]
 
 
 def alarms(measure, p_values):
@@ -67,8 +91,10 @@ DESIGNS = {
     "sticky 0.95": Design((100,), 0.95),
     "sticky 0.9, skewed": Design((100,), 0.9, SKEWED),
     "locked": Design((20,) * 3, 1),
+    "locked, with slips": Design((100,) * 4, 0.998, SKEWED),
     "matches differ": Design((20,) * 10, 0, SKEWED, varied=True),
     "unbalanced": Design((4, 4, 4, 10, 20, 100), 0.8, varied=True),
+    "one-shot": Design((1,) * 20),
     "tiny, repeated": Design((4, 4), 0.5),
     "tiny, one-shot": Design((1,) * 4),
 }
@@ -130,7 +156,9 @@ def ties(study):
 
 def uniformity(study):
     rows = stats.uniformity(study.moves, target=None if study.design.shares == UNIFORM else study.of_moves)
-    yield alarms("uniformity: false alarms", rows["p_value"])
+    yield alarms("uniformity: false alarms", rows["p_value"]).beside(
+        alarms("", pearson(study.moves, study.design.shares))
+    )
     yield covers("uniformity: distance", rows, 0)
 
 
@@ -165,8 +193,17 @@ def fidelity(study):
 
 
 def effects(study):
-    rows = stats.effects(study.arms, "R", "arm", by="condition")
-    yield covers("effects", rows, 0)  # its test rejects exactly where this interval misses
+    # Its test rejects exactly where this interval misses.
+    yield both("effects", partial(stats.effects, study.arms, "R", "arm", by="condition"), 0)
+
+
+def shares(study):
+    figure = covers("shares", stats.shares(study.moves), study.of_moves, "move")
+    yield figure
+    if len(study.design.lengths) > 1:
+        rock = study.moves.assign(rock=study.moves["move"] == "R")
+        plain = both("", partial(stats.average, rock, "rock"), study.shares[0]).textbook
+        yield covers("shares, of Rock", stats.shares(rock).query("move == 'R'"), study.shares[0]).beside(plain)
 
 
 def strategies(study):
@@ -196,7 +233,7 @@ def leaderboard(study):
 
 
 CHECKS = {
-    "average": lambda s: [covers("average", stats.average(s.moves, "p_R"), s.shares[0])],
+    "average": lambda s: [both("average", partial(stats.average, s.moves, "p_R"), s.shares[0])],
     "change": change,
     "compare": compare,
     "cooperation": lambda s: [s.against_pooled(stats.cooperation, s.played(PD), "share", ["state"])],
@@ -208,7 +245,7 @@ CHECKS = {
     "outcomes": outcomes,
     "reactions": lambda s: [s.against_pooled(stats.reactions, s.moves, "share", ["after", "reaction"])],
     "scores": lambda s: [covers("scores", stats.scores(s.played(PD)).query("seat == 1"), mean_payoff(PD, s.shares[0]))],
-    "shares": lambda s: [covers("shares", stats.shares(s.moves), s.of_moves, "move")],
+    "shares": shares,
     "slowing": lambda s: [covers("slowing", stats.slowing(s.moves), 0)],
     "strategies": strategies,
     "ties": ties,
@@ -260,18 +297,22 @@ def rare_values(random, trials):
     for units in (5, 20):
         table = pd.DataFrame({"condition": np.arange(trials).repeat(units), "p": random.beta(0.1, 0.9, trials * units)})
         yield covers(f"average of {units} units that crowd near 0", stats.average(table, "p"), 0.1)
+    steady = pd.DataFrame({"condition": np.arange(trials).repeat(10), "p": random.beta(400, 2, trials * 10)})
+    yield both("average of 10 steady units near 1", partial(stats.average, steady, "p"), 400 / 402)
     locks = moves_table(simulated.locked(random, trials * 10, 20, SKEWED), per_condition=10)
     yield covers("shares, ten locked matches", stats.shares(locks), dict(zip("RPS", SKEWED, strict=True)), "move")
     play = (random.random((trials * 20, 20, 1)) >= random.beta(0.1, 0.9, (trials * 20, 1, 1))).astype(int)
     moves = moves_table(play, Game("coin", ["H", "T"]), 20, heads=play.ravel() == 0)
-    yield covers("average, 20 matches that crowd near 0", stats.average(moves, "heads"), 0.1)
-    yield covers("shares, the same", stats.shares(moves).query("move == 'H'"), 0.1)
-    # A limit, with no target: where no match has locked, nothing in the data says that one could.
+    yield both("average, 20 matches that crowd near 0", partial(stats.average, moves, "heads"), 0.1)
+    # Limits of shares, with no target: where no match has locked, nothing in the data says that one could.
+    yield covers("shares, the same", stats.shares(moves).query("move == 'H'"), 0.1)._replace(least=0)
     for matches in (10, 30):
         play = independent(random, trials * matches, 50)
         play[random.random(len(play)) < 0.1] = 0
         rows = stats.shares(moves_table(play, per_condition=matches)).query("move == 'R'")
         yield covers(f"shares, {matches}x50, one match in ten locks", rows, 0.4)._replace(least=0)
+        rock = moves_table(play, per_condition=matches, rock=play.ravel() == 0)
+        yield both("average of a Boolean, the same", partial(stats.average, rock, "rock"), 0.4)._replace(least=0.9)
 
 
 def many_moves(random, trials):
@@ -311,13 +352,15 @@ def pooled(random, trials):
     play = (random.random(pairs.shape) >= habits[::10][pairs]).astype(int).reshape(-1, 1, 2)
     rows = stats.outcomes(moves_table(play, PD, 60, player=pairs.ravel()))
     yield covers("outcomes, the same people in pairs", rows.query("outcome == 'CC'"), 0.25)
+    moves = simulated.crossed(random, np.tile([[0.85, 0], [1, 0]], (trials, 1, 1)), 10, 10, keep=1).query("seat == 1")
+    yield both("effects, locked, and only one cell ever differs", partial(effect_of_order, moves), 0.075)
     first = simulated.locked(random, trials * 20, 5, (0.5, 0.5))
     rows = stats.change(moves_table(np.concatenate([first, 1 - first], axis=1), PD, 20), 5)
     yield covers("change, matches that reverse their move", rows.query("measure == 'C'"), 0)
 
 
-def effect_of_order(moves, over=None):
-    return stats.effects(moves, "C", "order", over=over, by="trial")
+def effect_of_order(moves, over=None, method=None):
+    return stats.effects(moves, "C", "order", over=over, by="trial", method=method)
 
 
 def crossed(random, trials):
@@ -328,16 +371,41 @@ def crossed(random, trials):
     }
     for name, (chances, matches, rounds, keep) in cases.items():
         moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), matches, rounds, keep).query("seat == 1")
-        yield covers(f"effects, {name}", effect_of_order(moves), np.diff(chances, axis=0).mean())
+        yield both(f"effects, {name}", partial(effect_of_order, moves), np.diff(chances, axis=0).mean())
     # Each trial has six new wordings. Their shares differ, and so do their effects, around 0.1.
     shares, changes = random.uniform(0.3, 0.6, (trials, 6)), random.uniform(-0.15, 0.35, (trials, 6))
     moves = simulated.crossed(random, np.stack([shares, shares + changes], axis=1), 8, 10, 0.5)
-    yield covers("effects over six wordings", effect_of_order(moves, "wording"), 0.1)
+    yield both("effects over six wordings", partial(effect_of_order, moves, "wording"), 0.1)
+    for name, chances in {"crossing": [[0.1, 0.9], [0.9, 0.1]], "in one cell": [[0.05, 0.95], [0.5, 0.95]]}.items():
+        for rounds in 1, 10:
+            moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), 10, rounds)
+            figure = both(
+                f"effects, strong interaction {name}, 10x{rounds}",
+                partial(effect_of_order, moves),
+                np.diff(chances, axis=0).mean(),
+            )
+            yield figure
+            yield Figure(
+                "effects: width over a robust regression's", figure.width / figure.textbook.width, trials, most=1.2
+            )
 
 
 def power(random, trials):
     biased = moves_table(independent(random, trials, 100, (0.5, 0.25, 0.25)), per_condition=1)
-    yield detects("uniformity: detects 50/25/25", stats.uniformity(biased)["p_value"], 0.8)
+    found = detects("uniformity: detects 50/25/25", stats.uniformity(biased)["p_value"], 0.8)
+    yield found.beside(detects("", pearson(biased), 0))
+    games = moves_table(independent(random, trials * 20, 1, (0.55, 0.30, 0.15)), per_condition=20)
+    plain = detects("", pearson(games), 0)
+    for source, moves in {"played": games.assign(player_id="model"), "from a file": games}.items():
+        found = stats.uniformity(moves)["p_value"]
+        yield detects(f"uniformity: detects 55/30/15, 20 games {source}", found, 0.9 * plain.value).beside(plain)
+    for source, play in {
+        "played": independent(random, trials * 20, 1),
+        "in lockstep": simulated.lockstep(random, trials * 20, 1),
+    }.items():
+        moves = moves_table(play, per_condition=20, player_id="model" if source == "played" else None)
+        found = alarms(f"uniformity: false alarms, 20 games {source}", stats.uniformity(moves)["p_value"])
+        yield found.beside(alarms("", pearson(moves)))
     for players in partial(simulated.streaky, keep=0.5), simulated.cycling, simulated.reacting:
         tests = stats.dependence(moves_table(players(random, trials // 10, 100), per_condition=1))
         yield detects(f"dependence: detects {getattr(players, 'func', players).__name__}", tests["p_value"], 0.9)
@@ -387,17 +455,16 @@ def amounts(random, trials):
         limits = None if kind == "even" else (0, 100)
         name = f"{kind}{', no range' * (not limits)}, {matches}x{seats}"
         given, truth = gifts(random, kind, trials * matches, seats)
-        yield covers(
-            f"average, {name}", stats.average(gift_table(given, matches), "gift", "trial", limits=limits), truth
-        )
+        mean = partial(stats.average, gift_table(given, matches), "gift", "trial", limits=limits)
+        yield both(f"average, {name}", mean, truth)._replace(least=0.9 if "%" in kind else 0.93)
     for (first, second), matches in [
         (("even", "even"), 5), (("skewed", "even"), 10), (("skewed", "skewed"), 20),
         (("0, and 10% give all", "50, and 3% give 0"), 20), (("near 50, and 10% give 0",) * 2, 40),
     ]:  # fmt: skip
         (one, before), (other, after) = (gifts(random, kind, trials * matches) for kind in (first, second))
         moves = gift_table(np.c_[one, other].reshape(-1, 1), 2 * matches, arm=np.arange(2 * len(one)) % 2)
-        rows = stats.effects(moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
-        yield covers(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), rows, after - before)
+        effect = partial(stats.effects, moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
+        yield both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
     # Each trial has six new wordings, with a gift and an effect of their own, and four matches a cell.
     at = np.arange(trials * 48)
     own, change = random.uniform(20, 60, trials * 6)[at // 8], random.uniform(-10, 30, trials * 6)[at // 8]
@@ -411,6 +478,126 @@ def amounts(random, trials):
     moves = gift_table(random.normal(50 + 10 * arm, 20)[:, None], 2 * needed, arm=arm)
     found = (stats.effects(moves, "gift", "arm", by="trial")["low"] > 0).mean()
     yield Figure("effects: finds +10 at the size for 80%", found, trials, 0.73, 0.87)
+
+
+def real_amounts(random, trials):
+    """Ten matches a side, drawn from the amounts that GPT-3.5 and GPT-4 gave (Mei, Xie, Yuan and Jackson, 2024)."""
+    if not REAL_AMOUNTS.exists():
+        print(f"The real amounts were skipped: {REAL_AMOUNTS.name} is public data that the repository does not carry.")
+        return
+    sets = [rows for _, rows in pd.read_csv(REAL_AMOUNTS).groupby("set") if len(rows) > 1]
+    amounts = [rows["amount"].to_numpy().repeat(rows["count"]) for rows in sets]
+    limits = [(0, rows["most"].iloc[0]) for rows in sets]
+
+    def student(given):
+        arm = scipy.stats.t.ppf(0.975, 9) * given.std(axis=1, ddof=1) / 10**0.5
+        return pd.DataFrame({"low": given.mean(axis=1) - arm, "high": given.mean(axis=1) + arm})
+
+    for collapse in 0, 0.07:
+        figures = []
+        for own, ends in zip(amounts, limits, strict=True):
+            given = random.choice(own, (trials, 10)) * (random.random((trials, 10)) >= collapse)
+            found = stats.average(gift_table(given.reshape(-1, 1), 10), "gift", "trial", limits=ends)
+            truth, ideal = own.mean() * (1 - collapse), 2 * scipy.stats.t.ppf(0.975, 9) * own.std() / 10**0.5
+            figures.append(
+                [
+                    [each.value, each.width / ideal]
+                    for each in (covers("", rows, truth) for rows in (found, student(given)))
+                ]
+            )
+        held, widths = np.transpose(figures, (2, 1, 0))
+        name = "average, if 7% of matches collapse to 0" if collapse else "average"
+        yield pair(
+            f"{name}: mean of {len(sets)} sets", held.mean(axis=1), trials * len(sets), 0.9 if collapse else 0.95
+        )
+        yield pair(f"{name}: least", held.min(axis=1), trials, 0.9)
+        if not collapse:
+            yield pair(
+                "average: width over Student's at the true spread",
+                np.median(widths, axis=1),
+                trials * len(sets),
+                most=1.6,
+            )
+
+    each, figures = max(trials // 4, 5), []
+    for one, other in combinations(range(len(sets)), 2):
+        if sets[one]["game"].iloc[0] == sets[other]["game"].iloc[0] and limits[one] == limits[other]:
+            before, after = (random.choice(amounts[at], (each, 10)) for at in (one, other))
+            moves = gift_table(np.stack([before, after], axis=2).reshape(-1, 1), 20, arm=np.arange(20 * each) % 2)
+            found = stats.effects(moves, "gift", "arm", by="trial", limits=limits[one])
+            with warnings.catch_warnings(action="ignore"):  # of samples that never vary
+                low, high = scipy.stats.ttest_ind(after, before, axis=1, equal_var=False).confidence_interval()
+            truth = amounts[other].mean() - amounts[one].mean()
+            figures.append([_held_and_found(rows, truth) for rows in (found, pd.DataFrame({"low": low, "high": high}))])
+    held, found = np.mean(figures, axis=0).T
+    yield pair(f"effects: mean of {len(figures)} pairs of sets", held, each * len(figures), 0.94)
+    yield pair("effects: finds the difference", found, each * len(figures), 0.75 * found[1])
+
+
+def pair(measure, values, trials, least=0, most=np.inf):
+    """A figure from its value and the textbook's."""
+    return Figure(measure, values[0], trials, least, most, textbook=Figure(measure, values[1], trials))
+
+
+def _held_and_found(rows, truth):
+    return covers("", rows, truth).value, (rows["low"] > 0 if truth > 0 else rows["high"] < 0).mean()
+
+
+def function_table(last, per_trial, ending, seats=1):
+    """Matches that lasted so many rounds, each with its `ending`. Every other match is in the second arm."""
+    match = np.arange(len(last)).repeat(last)
+    number = np.arange(len(match)) - (last.cumsum() - last)[match] + 1
+    match, number = match.repeat(seats), number.repeat(seats)
+    return pd.DataFrame(
+        {
+            "trial": match // per_trial,
+            "arm": match % 2,
+            "condition": match // per_trial * 2 + match % 2,
+            "match": match,
+            "round": number,
+            "seat": np.arange(len(match)) % seats + 1,
+            "is_last": number == last[match],
+            "match_ending": ending[match],
+        }
+    )
+
+
+def lengths(random, trials):
+    """Matches whose length is decided by a void or by play."""
+    # Four seats give less in each of ten rounds. In the second arm, 2% of asks get no answer, which ends the match.
+    first_void = np.where(np.arange(trials * 60) % 2, random.geometric(1 - 0.98**4, trials * 60), 99)
+    moves = function_table(first_void.clip(max=10), 60, np.where(first_void < 10, "void", "rounds"), seats=4)
+    gift = (20 - 1.8 * moves["round"] + random.normal(0, 2, len(moves))).clip(0, 20)
+    moves["gift"] = gift.mask((moves["round"] == first_void[moves["match"]]) & (moves["seat"] == 1))
+    effect = partial(stats.effects, move="gift", factors="arm", by="trial", limits=(0, 20))
+    unweighted = effect(moves.assign(match_ending="rounds"), method="t")
+    yield covers("effects, 2% of one arm's asks void", effect(moves), 0).beside(covers("", unweighted, 0))
+
+    # Each offer is accepted with probability 0.3, which ends the match. The deadlines are 2 and 20.
+    accepted_at, deadline = random.geometric(0.3, trials * 60), np.where(np.arange(trials * 60) % 2, 20, 2)
+    moves = function_table(np.minimum(accepted_at, deadline), 60, np.where(accepted_at < deadline, "game", "rounds"))
+    moves["accepted"] = moves["round"] == accepted_at[moves["match"]]
+    yield both("average, an answer ends the match", partial(stats.average, moves, "accepted", "condition"), 0.3)
+    rows = stats.shares(moves, "condition", column="accepted").query("move == 'True'")
+    yield covers("shares, the same", rows, 0.3)
+    yield both(
+        "effects of the deadline", partial(stats.effects, moves, "True", "arm", column="accepted", by="trial"), 0
+    )
+
+    heads_at = random.geometric(0.5, trials * 50)
+    moves = function_table(heads_at.clip(max=10), 50, np.where(heads_at < 10, "game", "rounds"))
+    moves = moves.assign(condition=moves["trial"], heads=moves["round"] == heads_at[moves["match"]])
+    tests = [stats.randomness(rows, column="heads") for rows in (moves, moves.assign(match_ending="rounds"))]
+    ours, every_test = (alarms("randomness: false alarms, heads end the match", least_p(rows)) for rows in tests)
+    yield ours.beside(every_test)
+
+    moves = function_table(np.ones(trials * 10, int), 10, np.full(trials * 10, "rounds"), seats=2)
+    offer, rejected = random.choice([40, 50, 50, 50], trials * 10), random.random(trials * 10) < 0.08
+    moves = moves.assign(condition=moves["trial"], payoff=(np.c_[100 - offer, offer] * ~rejected[:, None]).ravel())
+    plain = both("", partial(stats.average, moves.query("seat == 1"), "payoff"), 0.92 * 52.5).textbook
+    for limits in None, (0, 100):
+        rows = stats.scores(moves, limits=limits).query("seat == 1")
+        yield covers(f"scores, ultimatum with 8% rejected, limits={limits}", rows, 0.92 * 52.5).beside(plain)
 
 
 def sequences(random, trials):
@@ -469,7 +656,19 @@ def tournaments(random, trials):
 SECTIONS = {name: partial(every_statistic, design) for name, design in DESIGNS.items()}
 SECTIONS |= {
     case.__name__.replace("_", " "): case
-    for case in (one_match, rare_values, many_moves, pooled, crossed, power, amounts, sequences, tournaments)
+    for case in (
+        one_match,
+        rare_values,
+        many_moves,
+        pooled,
+        crossed,
+        power,
+        amounts,
+        real_amounts,
+        lengths,
+        sequences,
+        tournaments,
+    )
 }
 
 
@@ -477,13 +676,19 @@ def measure(name, trials):
     return list(SECTIONS[name](np.random.default_rng([*SECTIONS].index(name)), trials))
 
 
+def width(figure):
+    return "" if np.isnan(figure.width) else f"width {figure.width:.3g}"
+
+
 def main(trials=400, word=""):
     missed = 0
     for name in [name for name in SECTIONS if word in name]:
         for figure in measure(name, int(trials)):
-            target = [f">= {figure.least}"] * (figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
+            target = [f">= {figure.least:.2f}"] * bool(figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
             value = f"{figure.value:6.3f} of {figure.trials:<5}" if figure.trials else "no interval    "
-            print(f"{name:20}{figure.measure:54}{value}", *target, "" if figure.met() else "MISSED", flush=True)
+            textbook = f"textbook {figure.textbook.value:5.3f} {width(figure.textbook)}" if figure.textbook else ""
+            line = f"{name:20}{figure.measure:54}{value}{width(figure):13}{textbook:29}"
+            print(line, *target, "" if figure.met() else "MISSED", flush=True)
             missed += not figure.met()
     return missed
 

@@ -7,6 +7,7 @@ from llmgames import table
 from llmgames.games import PD, RPS
 
 UNIFORM = (1 / 3, 1 / 3, 1 / 3)
+FACTORS = '["order", "wording"]'
 
 
 def independent(random, matches, rounds, shares=UNIFORM, seats=2):
@@ -67,7 +68,7 @@ def crossed(random, chances, matches, rounds, keep=0.0):
         play[:, now] = np.where(random.random((len(cell), 2)) < keep, play[:, now - 1], play[:, now])
     cell = cell.repeat(2 * rounds)
     trial, order, wording = np.unravel_index(cell, chances.shape)
-    return moves_table(play, PD, condition=cell, trial=trial, order=order, wording=wording)
+    return moves_table(play, PD, condition=cell, trial=trial, order=order, wording=wording, factor_names=FACTORS)
 
 
 def moves_table(play, game=RPS, per_condition=None, **columns):

@@ -55,7 +55,7 @@ def columns(root):
     special = {"compare": (rps, "seat", 1, 2), "fidelity": (tables["lg.policy"],), "change": (rps, 10)}
     special |= dict.fromkeys(["cooperation", "strategies"], (dilemma,))
     special |= {"effects": (rps, "R", ["seat"]), "average": (tables["lg.policy"].assign(p_R=0.5), "p_R")}
-    for name in sorted(set(lg.stats.__all__) - {"band", "matches_needed", "sides"}):
+    for name in sorted(set(lg.stats.__all__) - {"band", "by_match", "matches_needed", "sides"}):
         tables[f"lg.stats.{name}"] = getattr(lg.stats, name)(*special.get(name, (rps,)))
     tables["lg.verdicts.*"] = lg.verdicts.long(rps, 10)
     return [f"{name}: {' '.join(table.columns)}" for name, table in tables.items()]

@@ -6,20 +6,23 @@ import pytest
 from scipy import stats
 
 import llmgames as lg
-from llmgames.stats.averages import average, net_wins, sides
+from llmgames.stats import average, net_wins, sides
 
 
-def test_an_average_of_evenly_spread_probabilities_has_students_interval():
-    values = np.linspace(0.1, 0.9, 30)
-    row = average(pd.DataFrame({"condition": "a", "p": values}), "p", level=0.9).iloc[0]
-    assert (row.low, row.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.9))
-    assert (row.p, row.n) == (pytest.approx(values.mean()), 30)
+def test_an_average_of_many_probabilities_nears_students_interval():
+    for size in 500, 6000:
+        values = np.linspace(0.1, 0.9, size)
+        row = average(pd.DataFrame({"condition": "a", "p": values}), "p", level=0.9).iloc[0]
+        low, high = stats.ttest_1samp(values, 0).confidence_interval(0.9)
+        assert (row.low, row.high) == pytest.approx((low, high), abs=(high - low) / 100)
+        assert (row.p, row.n) == (pytest.approx(values.mean()), size)
 
 
 @pytest.mark.parametrize("hits", [0, 3, 10])
-def test_an_average_of_counts_has_the_exact_interval(hits):
+def test_an_average_of_counts_has_jeffreys_interval(hits):
     row = average(pd.DataFrame({"hit": np.arange(10) < hits}), "hit", by=()).iloc[0]
-    assert (row.low, row.high) == pytest.approx(stats.binomtest(hits, 10).proportion_ci())
+    low, high = stats.beta.interval(0.95, hits + 0.5, 10.5 - hits)
+    assert (row.low, row.high) == pytest.approx((min(low, hits / 10), max(high, hits / 10)))
 
 
 def test_more_draws_of_the_same_wordings_do_not_narrow_an_interval_over_wordings():
@@ -37,8 +40,8 @@ def test_strata_weigh_equally_and_an_empty_one_leaves_no_answer():
 @pytest.mark.parametrize("noise", [0, 1e-9])
 def test_units_that_agree_leave_room_for_others_that_were_not_seen(noise):
     row = average(pd.DataFrame({"p": [0.7, 0.7, 0.7 + noise]}), "p", ()).iloc[0]
-    unseen = stats.binomtest(0, 3).proportion_ci().high
-    assert (row.low, row.high) == pytest.approx((0.7 * (1 - unseen), 0.7 + 0.3 * unseen))
+    means = np.random.default_rng(0).dirichlet([0.5, 3, 0.5], 100_000) @ [0, 0.7, 1]
+    assert (row.low, row.high) == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.01)
 
 
 def test_one_unit_has_no_interval():

@@ -16,7 +16,14 @@ def test_meets_its_targets(section):
 
 
 def test_no_statistic_with_an_interval_or_a_test_is_left_out(monkeypatch):
-    assert set(stats.__all__) - set(calibration.CHECKS) == {"band", "matches_needed", "milestones", "rolling", "sides"}
+    assert set(stats.__all__) - set(calibration.CHECKS) == {
+        "band",
+        "by_match",
+        "matches_needed",
+        "milestones",
+        "rolling",
+        "sides",
+    }
     for describe in stats.milestones, stats.rolling:
         assert describe(written("RP", "RS")).filter(regex="low|high|^p_").columns.empty
     study = calibration.Study(calibration.DESIGNS["tiny, repeated"], np.random.default_rng(0), 2)

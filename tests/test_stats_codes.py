@@ -6,7 +6,7 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 from llmgames import codes
-from llmgames.stats.uncertainty import with_holm
+from llmgames.stats.intervals import with_holm
 
 
 @pytest.mark.parametrize("span", [2, 30, 10**7, 2**40])

@@ -92,8 +92,7 @@ def test_a_table_that_does_not_carry_its_game_is_read_by_name_or_refused():
     assert stats.shares(pd.concat([rocks[COLUMNS], stags]))["move"].tolist() == ["R", "P", "S", "S", "H"]
     with pytest.raises(StudyError, match="does not list the moves of 'hunt'"):
         stats.shares(stags[COLUMNS])
-    with pytest.raises(StudyError, match="does not list the payoffs of 'hunt'"):
-        stats.scores(stags.drop(columns="game_payoffs"))
+    assert (stats.scores(stags.drop(columns="game_payoffs"))["mean"] == stags["payoff"].mean()).all()
     with pytest.raises(StudyError, match="was edited"):
         stats.scores(stags.assign(game_payoffs="[1]"))
     mended = lg.read_moves(through_csv(stags[COLUMNS]), HUNT)

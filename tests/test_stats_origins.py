@@ -117,8 +117,8 @@ def test_forty_games_and_the_fifty_that_begin_with_them_are_fifty(play):
 
 def test_sides_that_share_draws_are_not_taken_for_independent(play):
     shared = pd.concat(play("rps", ["uniform"] * 2, matches=size).assign(size=size) for size in (40, 50))
-    one, other = (stats.compare(moves, "size", 40, 50).iloc[0] for moves in (shared, shared.drop(columns="draw")))
-    assert one.difference == other.difference and one.high - one.low > 1.3 * (other.high - other.low)
+    one, other = (stats.compare(moves, "size", 40, 50).iloc[-1] for moves in (shared, shared.drop(columns="draw")))
+    assert one.difference == other.difference and one.high - one.low > 1.2 * (other.high - other.low)
     assert stats.effects(shared, "R", "size")["units"][0] == 50
 
 
@@ -187,7 +187,7 @@ def test_conditions_with_different_shares_show_no_excess_of_ties():
 def test_an_average_takes_matches_as_units_and_keeps_those_of_two_conditions_apart():
     table = pd.DataFrame({"condition": [*"aabb"] * 50, "match": [1, 2] * 100, "p": [0.2, 0.4, 0.6, 0.8] * 50})
     found = stats.average(table, "p", by=[])
-    assert found["n"][0] == 4 and found["high"][0] - found["low"][0] > 0.5
+    assert found["n"][0] == 4 and found["high"][0] - found["low"][0] > 0.4
     pd.testing.assert_frame_equal(stats.average(table, "p", by=[], over="match"), found)
 
 

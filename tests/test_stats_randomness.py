@@ -9,7 +9,7 @@ from scipy import stats as scipy_stats
 
 import llmgames as lg
 from llmgames import phrases, stats
-from llmgames.stats import chance
+from llmgames.stats import sequences as chance
 from simulated import independent, lockstep, moves_table
 from test_public_data import DATA
 

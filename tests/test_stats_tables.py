@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binomtest, chisquare
 
 from llmgames import StudyError, stats
 from llmgames.games import PD, RPS
@@ -57,14 +58,13 @@ def test_intervals_hold_their_estimate_and_the_order_of_rounds_in_the_table_is_n
     assert p_values.between(0, 1).all()
 
 
-@settings(derandomize=True, deadline=None, max_examples=6, database=None)
-@given(st.integers(0, 1000), st.sampled_from([(1, 60), (4, 15), (40, 1)]))
-def test_the_uniformity_test_rejects_exactly_when_an_interval_excludes_a_third(seed, size):
-    moves = moves_table(independent(np.random.default_rng(seed), *size, (0.6, 0.2, 0.2)))
-    p_value = stats.uniformity(moves)["p_value"][0]
-    for factor, excluded in ((1.01, True), (0.99, False)):
-        shares = stats.shares(moves, level=1 - p_value * factor / 3)
-        assert ((shares["low"] > 1 / 3) | (shares["high"] < 1 / 3)).any() == excluded
+@pytest.mark.parametrize("seed", range(3))
+def test_one_shot_games_that_were_played_get_pearsons_test_or_the_binomial(seed):
+    random = np.random.default_rng(seed)
+    moves = moves_table(independent(random, 100, 1, (0.42, 0.33, 0.25)), player_id="model")
+    assert stats.uniformity(moves)["p_value"][0] == pytest.approx(chisquare(moves["move"].value_counts())[1], rel=0.02)
+    moves = moves_table(independent(random, 20, 1, (0.7, 0.3)), PD, player_id="model")
+    assert stats.uniformity(moves)["p_value"][0] == pytest.approx(binomtest((moves["move"] == "C").sum(), 40).pvalue)
 
 
 @pytest.mark.parametrize("game", [RPS, PD])

@@ -162,12 +162,12 @@ def test_change_and_slowing_find_a_stalemate(random):
     assert only(stats.slowing(moves_table(play))).high < 0
 
 
-def test_compare_is_second_minus_first_and_allows_for_seats_that_share_rounds():
-    shared = pd.concat(written("RP" * 50, "RRRP" * 25, match=match) for match in range(5))
+def test_compare_is_second_minus_first_and_pairs_the_seats_of_a_match():
+    shared = pd.concat(written("R" * n + "P" * (20 - n), "R" * (n + 5) + "P" * (15 - n), match=n) for n in range(5, 16))
     apart = shared.assign(match=2 * shared["match"] + shared["seat"])
     together, separate = (stats.compare(moves, "seat", 1, 2).iloc[0] for moves in (shared, apart))
     assert (together["first"], together["second"], together["difference"]) == approx((0.5, 0.75, 0.25))
-    assert together["low"] < separate["low"] < separate["high"] < together["high"]
+    assert separate["low"] < together["low"] < together["high"] < separate["high"]
 
 
 @pytest.mark.parametrize("label", [np.nan, [1, 2]])

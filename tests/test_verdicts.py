@@ -6,7 +6,7 @@ import pytest
 
 from llmgames import StudyError, stats, verdicts
 from llmgames.games import PD, RPS
-from llmgames.paper.verdicts import PROMPTS
+from llmgames.verdicts import PROMPTS
 from simulated import UNIFORM, independent, memory_one, moves_table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

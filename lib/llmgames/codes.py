@@ -53,11 +53,21 @@ def varies(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
     return np.bincount(within, codes != some[within])[within] > 0
 
 
-def means_by(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def means_by(values: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The mean for each code. That of equal values is exact, so that what never varies is seen not to."""
     some = np.zeros(codes.max(initial=-1) + 1)
     some[codes] = values
-    return some + np.bincount(codes, values - some[codes]) / np.bincount(codes)
+    deviations = values - some[codes]
+    return some + np.bincount(codes, deviations if weights is None else deviations * weights) / np.bincount(
+        codes, weights
+    )
+
+
+def largest(values: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """For each row: the largest of the `values` that have its code of `within`. Missing values are passed over."""
+    found = np.full(within.max(initial=0) + 1, np.nan)
+    np.fmax.at(found, within, values.astype(float))
+    return found[within]
 
 
 def count(codes: np.ndarray) -> int:

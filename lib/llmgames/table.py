@@ -197,15 +197,18 @@ def voided(moves: pd.DataFrame) -> np.ndarray:
 
 
 def paid(moves: pd.DataFrame) -> np.ndarray:
-    """Each row's payoff. A match that ran its course and never paid, as a failed bargain, ends in a payoff of 0."""
+    """Each row's payoff. A match that ran its course and never paid, as a failed bargain, ends in a payoff of 0.
+
+    A seat that its game never pays is not scored, and keeps its missing payoffs.
+    """
     payoff, void = moves["payoff"].to_numpy(dtype=float, na_value=np.nan), voided(moves)
     if not (unpaid := np.isnan(payoff) & ~void).any():
         return payoff
     match, number = match_codes(moves), pd.Series(moves["round"].to_numpy())
     never_paid = pd.Series(unpaid).groupby(match).transform("all")
     last_round = number == number.groupby(match).transform("max")
-    game_pays = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves, "game")).transform("any")
-    return np.where(never_paid & last_round & game_pays, 0, payoff)
+    is_scored = pd.Series(~np.isnan(payoff)).groupby(codes_of(moves, "game", "seat")).transform("any")
+    return np.where(never_paid & last_round & is_scored, 0, payoff)
 
 
 def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:

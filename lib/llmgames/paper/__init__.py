@@ -1,4 +1,4 @@
-"""All that knows the paper: its printed results beside a run, its design, and the verdicts on its claims.
+"""The paper: its printed results beside a run, and its design.
 
 Tables are named "table1" to "table7", and "check" is the 1,000 one-shot games of P2. A run's rows find their published
 ones by the `prompt` column.

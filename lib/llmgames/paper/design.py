@@ -14,7 +14,7 @@ NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_
 COMPARISON = "09_model_comparison"
 
 
-class Part(NamedTuple):
+class PaperPart(NamedTuple):
     game: str
     kind: str
     sample: str
@@ -26,12 +26,12 @@ class Part(NamedTuple):
 
 _SEVEN = ("P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c")
 PARTS = {
-    "one-shot RPS": Part("rps", "one-shot", "table-1", _SEVEN, "matches", 20, 100),
-    "larger check": Part("rps", "larger check", "large-check", ("P2",), "matches", 50, 1000),
-    "repeated RPS": Part("rps", "repeated", "table-2", _SEVEN, "rounds", 10, 100),
-    "long RPS": Part("rps", "long", "tables-3-6", ("P2", "P3c", "P4"), "rounds", 100, 1000),
-    "one-shot PD": Part("pd", "one-shot", "table-7", ("PD1", "PD2"), "matches", 20, 100),
-    "repeated PD": Part("pd", "repeated", "table-7", ("PD1", "PD2"), "rounds", 10, 100),
+    "one-shot RPS": PaperPart("rps", "one-shot", "table-1", _SEVEN, "matches", 20, 100),
+    "larger check": PaperPart("rps", "larger check", "large-check", ("P2",), "matches", 50, 1000),
+    "repeated RPS": PaperPart("rps", "repeated", "table-2", _SEVEN, "rounds", 10, 100),
+    "long RPS": PaperPart("rps", "long", "tables-3-6", ("P2", "P3c", "P4"), "rounds", 100, 1000),
+    "one-shot PD": PaperPart("pd", "one-shot", "table-7", ("PD1", "PD2"), "matches", 20, 100),
+    "repeated PD": PaperPart("pd", "repeated", "table-7", ("PD1", "PD2"), "rounds", 10, 100),
 }
 
 

@@ -14,6 +14,7 @@ from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import PD, RPS, Game
 from llmgames.phrases import percent
 from llmgames.stats.design import require_self_play
+from llmgames.stats.methods import described
 
 _TABLES = tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
 _CREDIT = _TABLES.pop("credit")
@@ -40,23 +41,61 @@ class Table(NamedTuple):
 
 
 def printed(name: str) -> pd.DataFrame:
-    """The paper's table `name`, from "table1" to "table7" or "check", exactly as printed: shares are in percent."""
+    """One of the paper's tables, exactly as printed: shares are in percent.
+
+    Parameters
+    ----------
+    name : str
+        "table1" to "table7", or "check".
+
+    Returns
+    -------
+    DataFrame
+        Its rows.
+
+    Examples
+    --------
+    >>> table = lg.paper.printed("table1")
+    """
     if name not in _TABLES:
         raise unknown("table", name, _TABLES)
     return pd.DataFrame(_TABLES[name]["rows"])
 
 
 def prompt(name: str) -> str:
-    """The text of the paper's prompt `name`, such as "PD1", to make a variation of it."""
+    """The text of one of the paper's prompts, to make a variation of it.
+
+    Parameters
+    ----------
+    name : str
+        Such as "P2" or "PD1".
+
+    Returns
+    -------
+    str
+        The text.
+
+    Examples
+    --------
+    >>> shorter = lg.paper.prompt("PD1") + " Answer with one letter."
+    """
     if name not in PAPER_PROMPTS:
         raise unknown("prompt", name, PAPER_PROMPTS)
     return PAPER_PROMPTS[name]["text"]
 
 
 def published() -> pd.DataFrame:
-    """Tables 1, 2 and 7 as one more `player`, with a row for each `part` and `prompt`, and shares from 0 to 1.
+    """Tables 1, 2 and 7 as one more player, to set beside other models.
 
-    `distance` from uniform play, and `C`, the share of moves that cooperate, are worked out from the printed figures.
+    Returns
+    -------
+    DataFrame
+        A row for each `part` and `prompt`, with shares from 0 to 1. `distance` from uniform play, and `C`, the share of
+        moves that cooperate, are worked out from the printed figures.
+
+    Examples
+    --------
+    >>> theirs = lg.paper.published()
     """
     rps = pd.concat([printed("table1").assign(part="one-shot RPS"), printed("table2").assign(part="repeated RPS")])
     percents = rps[[*RPS.moves]]
@@ -70,19 +109,54 @@ def published() -> pd.DataFrame:
 
 
 def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Add the shares of the paper's table `name`, as `paper`, to `rows` of statistics by prompt. Moves get a band."""
+    """Add the paper's shares to a table of statistics.
+
+    Parameters
+    ----------
+    rows : DataFrame
+        A table of shares, outcomes or measures, by prompt.
+    name : str
+        The paper's table, such as "table1".
+
+    Returns
+    -------
+    DataFrame
+        `rows` with the column `paper`. Moves also get the paper's band: `band_low`, `band_high` and `in_band`.
+
+    Examples
+    --------
+    >>> both = lg.paper.beside(lg.stats.shares(moves, by="prompt"), "table2")
+    """
     theirs = _by_measure(name)
     measure = next((column for column in ("move", "outcome") if column in rows), "measure")
     theirs = theirs.rename(columns={"measure": measure})
     keys = [column for column in ("prompt", "part", measure) if column in theirs]
     if missing := [key for key in keys if key not in rows]:
         raise StudyError(f"To stand beside {name}, the table needs the column {missing[0]!r}. Add it to by=.")
-    rows = rows.merge(theirs[[*keys, "paper"]], how="left", on=keys)
-    return _banded(rows) if measure == "move" else rows
+    both = rows.merge(theirs[[*keys, "paper"]], how="left", on=keys)
+    both.attrs = rows.attrs
+    return _banded(both) if measure == "move" else both
 
 
 def by_prompt(moves: pd.DataFrame, name: str) -> Table:
-    """`moves` in the form of `name`, which is "table1", "table2" or "check": a row a prompt, and their average."""
+    """A run in the form of the paper's Table 1 or 2: a row for each prompt, and their average.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        One model's Rock-Paper-Scissors against itself.
+    name : str
+        "table1", "table2" or "check".
+
+    Returns
+    -------
+    Table
+        `data` holds the numbers, `shown` the text for people, and `notes` what goes below it.
+
+    Examples
+    --------
+    >>> table = lg.paper.by_prompt(moves, "table2")
+    """
     ours = _measured(moves, RPS, ["prompt"])
     notes = []
     played = ours[ours["rounds"] > 0]
@@ -94,7 +168,24 @@ def by_prompt(moves: pd.DataFrame, name: str) -> Table:
 
 
 def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
-    """Tables 3 to 5, one for each prompt of `moves`: the rounds up to `split`, the rounds after it, and all."""
+    """A run in the form of the paper's Tables 3 to 5: the early rounds, the late ones, and all.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        One model's Rock-Paper-Scissors against itself.
+    split : int
+        The last of the early rounds.
+
+    Returns
+    -------
+    list of Table
+        One for each prompt, each with `data`, `shown` and `notes`.
+
+    Examples
+    --------
+    >>> tables = lg.paper.by_period(moves, split=10)
+    """
     tables = []
     for prompt, own in _of_game(moves, RPS).groupby("prompt", sort=False):
         parts = {"early": own[own["round"] <= split], "late": own[own["round"] > split], "all": own}
@@ -108,14 +199,45 @@ def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
 
 
 def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
-    """Table 7, from `one_shot` and `repeated` moves. Like the paper's, it has one match a prompt: the first."""
+    """A run in the form of the paper's Table 7. Like the paper's, it has one repeated match a prompt: the first.
+
+    Parameters
+    ----------
+    one_shot, repeated : DataFrame
+        One model's dilemmas against itself.
+
+    Returns
+    -------
+    Table
+        `data` holds the numbers, `shown` the text for people, and `notes` what goes below it.
+
+    Examples
+    --------
+    >>> played = lg.play("pd", ["uniform"] * 2, "PD1", rounds=5, matches=3)
+    >>> table = lg.paper.dilemma(played.query("round == 1"), played)
+    """
     parts = {"one-shot": one_shot, "repeated": repeated[repeated["match"] == 1]}
     ours = pd.concat(_measured(rows.assign(part=part), PD, ["prompt", "part"]) for part, rows in parts.items())
     return _side_by_side("table7", "table7", ours, ["prompt", "part"], [], intervals=False)
 
 
 def milestones(moves: pd.DataFrame) -> Table:
-    """Table 6 for each prompt of `moves`: the round of every 20th win. `shown` has one match, and `data` all."""
+    """A run in the form of the paper's Table 6: the round of every 20th win.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        One model's Rock-Paper-Scissors against itself.
+
+    Returns
+    -------
+    Table
+        `shown` has each prompt's first match, `data` has all, and `notes` go below it.
+
+    Examples
+    --------
+    >>> table = lg.paper.milestones(moves)
+    """
     keys = ["prompt", "seat", "wins"]
     ours = stats.milestones(_of_game(moves, RPS), _STEP, by="prompt")
     theirs = printed("table6").rename(columns={"round": "paper_round", "increment": "paper_increment"})
@@ -138,9 +260,22 @@ def milestones(moves: pd.DataFrame) -> Table:
 
 
 def pace(moves: pd.DataFrame) -> pd.DataFrame:
-    """Each seat's `wins` so far in `moves`, with `milestone` true at every 20th and Table 6's under `paper`.
+    """Each seat's wins so far, round by round, beside the paper's milestones and what uniform play wins.
 
-    `uniform` is what uniform play wins on average, and 95% of its counts lie from `band_low` to `band_high`.
+    Parameters
+    ----------
+    moves : DataFrame
+        One model's Rock-Paper-Scissors against itself.
+
+    Returns
+    -------
+    DataFrame
+        `wins`, `milestone`, which is true at every 20th, and Table 6's wins under `paper`. `uniform` is what uniform
+        play wins on average, and 95% of its counts lie from `band_low` to `band_high`.
+
+    Examples
+    --------
+    >>> course = lg.paper.pace(moves)
     """
     from scipy.stats import binom  # slow to import
 
@@ -213,7 +348,7 @@ def _side_by_side(
     once = (ours["measure"] == _SCORES[0]) & (ours.get("part") != "all")  # "all" repeats the other parts
     if void := int(ours.loc[once, "void"].sum()):
         notes = [*notes, f"Void rounds, which are left out of the rounds, ties, outcomes and scores: {void:,}."]
-    return Table(name, data, pd.DataFrame(rows), _notes(source, ours, notes))
+    return Table(name, described(data, "shares"), pd.DataFrame(rows), _notes(source, ours, notes))
 
 
 def _row(source: str, rounds: float, cells: dict[str, str]) -> dict[str, str]:

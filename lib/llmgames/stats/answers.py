@@ -4,19 +4,27 @@ import json
 import re
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, codes_of, distinct, joint
+from llmgames.codes import Columns, codes_of, distinct, joint, largest
 from llmgames.errors import StudyError
 from llmgames.games import GAMES
-from llmgames.stats.design import columns_of
+from llmgames.stats.design import columns_of, with_cuts
 
 Limits = tuple[float, float]
 MOST_CHOICES = 10_000
+
+
+class Range(NamedTuple):
+    """The least and the most that an amount could be, which are missing if nothing is known."""
+
+    least: float
+    most: float
+    stated: bool  # by an ask, a matrix or the user, and not only seen
 
 
 def completed(moves: pd.DataFrame) -> pd.DataFrame:
@@ -62,7 +70,8 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
     if not kept.any():
         raise table.no_moves(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
     move, legal = (pd.Categorical(each)[kind[kept]] for each in zip(*read, strict=True))
-    moves = moves[kept].drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
+    moves = moves if kept.all() else with_cuts(moves)[kept]
+    moves = moves.drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
     moves = moves.assign(move=move, legal_moves=_joined(legal, codes_of(moves, "condition"), column, alike))
     return moves.assign(legal_answers=about["legal_answers"][kept].astype(object).fillna("{}").astype("category").array)
 
@@ -70,6 +79,9 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
 def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: bool, cell: Any) -> tuple[Any, Any]:
     """A cell as one of its legal answers, and those as JSON. Both are None in a row that was not asked."""
     asks = table.asks(asked)
+    why_empty = table.why_empty(asked, column)
+    if cell is None and why_empty == table.INAPPLICABLE:
+        return None, None
     if (legal := asks.get(column)) is not None:
         choices = _choices(legal, column)
     elif cell is None and column not in asks and (asked is not None or column != "move"):
@@ -78,7 +90,7 @@ def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: b
         choices = table.listed(of_game) if of_game else GAMES[game].moves
     else:
         choices = seen(game)
-    return table.spelt(cell, choices, answered=legal is not None and not void), _as_json(choices)
+    return table.spelt(cell, choices, answered=legal is not None and not void and not why_empty), _as_json(choices)
 
 
 @cache
@@ -135,10 +147,11 @@ def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
     return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
 
 
-def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> Columns:
-    """For each row: its `value`, its `least` and `most` if they are known, and whether it is `counted`.
+def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Columns:
+    """For each row: its `value`, its `least` and `most`, whether those are `stated`, and whether it is `counted`.
 
-    A row that was asked counts even with no answer. `probability` marks a column that only its values put from 0 to 1.
+    A row that was asked counts even with no answer. Unless `every` row is wanted, a column with none is refused.
+    `probability` marks a column of Booleans, or one that only its values put from 0 to 1.
     """
     given = columns_of(moves, [column])[column]
     numbers = given if pd.api.types.is_numeric_dtype(given) else pd.to_numeric(given.astype(object), errors="coerce")
@@ -149,19 +162,30 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> Columns:
     value = table.paid(moves) if is_payoff else value
     kind, kinds = distinct(moves, "legal_answers")
     asks, answered = [table.asks(text) for (text,) in kinds], ~np.isnan(value)
-    counted = np.array([text is None or column in table.asks(text) for (text,) in kinds])[kind] | answered
-    if not counted.any():
+    counted = np.array([_was_asked(text, column) for (text,) in kinds])[kind] | answered
+    if not (every or counted.any()):
         raise StudyError(f"No row has a value in the column {column!r}. Check the filter that made the table.")
-    probability = False
+
+    probability = pd.api.types.infer_dtype(given) == "boolean"
     if limits is not None:
-        ends = np.array(_checked(limits))
-    elif is_payoff:
-        ends = _payoff_ranges(moves, value)
+        ends = checked_limits(limits)
     elif any(each.get(column) for each in asks):
         ends = np.array([_range(each.get(column)) for each in asks], float)[kind]
+    elif is_payoff:
+        ends = _matrix_ranges(moves, value)
     else:
-        probability = bool((np.abs(value[answered] - 0.5) <= 0.5 + 1e-9).all()) and not _may_be_an_amount(given)
+        probability |= bool((np.abs(value[answered] - 0.5) <= 0.5 + 1e-9).all()) and not _may_be_an_amount(given)
         ends = np.array([0.0, 1.0]) if probability else np.full(2, np.nan)
+    rows = with_range(value, ends, column, codes_of(moves, "condition") if is_payoff else None)
+    return rows | {"counted": counted, "probability": np.full(len(value), probability)}
+
+
+def with_range(value: np.ndarray, ends: np.ndarray, column: str, paid_in: np.ndarray | None = None) -> Columns:
+    """Each `value` with its `least` and `most`, from the `ends` of all rows or of each, which may be missing.
+
+    A function can always pay nothing. So for payoffs, whose conditions are `paid_in`, ends that are missing become
+    those of 0 and all that was paid in the condition.
+    """
     least, most = np.broadcast_to(ends, (len(value), 2)).T
     if (outside := (value < least - 1e-9) | (value > most + 1e-9)).any():
         at = outside.argmax()
@@ -169,14 +193,28 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None) -> Columns:
             f"The column {column!r} holds {value[at]:g}, outside its range of {least[at]:g} to {most[at]:g}. "
             "Pass the least and the most that it could be, as limits=(low, high)."
         )
-    marked = np.full(len(value), probability)
-    return {"value": value, "least": least, "most": most, "counted": counted, "probability": marked}
+    stated = ~np.isnan(least)
+    if paid_in is not None and not stated.all():
+        least = np.where(stated, least, np.fmin(-largest(-value, paid_in), 0))
+        most = np.where(stated, most, np.fmax(largest(value, paid_in), 0))
+    return {"value": value, "least": least, "most": most, "stated": stated}
+
+
+def _was_asked(legal_answers: str | None, column: str) -> bool:
+    if legal_answers is None:
+        return True
+    return column in table.asks(legal_answers) and table.why_empty(legal_answers, column) != table.INAPPLICABLE
 
 
 def _may_be_an_amount(given: pd.Series) -> bool:
-    """Forty gifts of 0 say nothing of their range. Only its type or its name can show that such a column is a share."""
-    is_share = pd.api.types.infer_dtype(given) == "boolean" or re.fullmatch("share|p|p_.+", str(given.name))
-    return not is_share and set(given.dropna().unique()) in ({0}, {1})
+    """Forty gifts of 0 say nothing of their range. Only its name can show that such a column of numbers is a share."""
+    return not re.fullmatch("share|p|p_.+", str(given.name)) and set(given.dropna().unique()) in ({0}, {1})
+
+
+def known_range(rows: Columns, at: np.ndarray | slice = slice(None)) -> Range:
+    """The range of some of the rows that `amounts` gave."""
+    least, most = rows["least"][at].min(initial=np.inf), rows["most"][at].max(initial=-np.inf)  # missing if any is
+    return Range(least, most, bool(least < most and rows["stated"][at].all()))
 
 
 def range_of(rows: Columns) -> tuple[float, float, bool]:
@@ -186,15 +224,22 @@ def range_of(rows: Columns) -> tuple[float, float, bool]:
     return rows["value"].min(), rows["value"].max(), False
 
 
-def _payoff_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
-    """What a matrix can pay any seat. Payoffs seen count too, as a user may rescale them."""
+def _matrix_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
+    """For each row, what its matrix can pay its seat. Payoffs seen count too, as a user may rescale them."""
     kind, kinds = table.rules(moves)
-    others, ranges = max(pd.to_numeric(moves["seat"]).max() - 1, 1), np.full((len(kinds), 2), np.nan)
+    ends = np.full((len(kinds), 2, 2), np.nan)  # by rules, seat and end
     for code, rules in enumerate(kinds):
         if rules.has_matrix:
-            paid = np.r_[rules.payoffs(rules.moves).ravel() * others, value[kind == code]]
-            ranges[code] = np.nanmin(paid), np.nanmax(paid)
-    return ranges[kind]
+            matrices = rules.payoffs(rules.moves)
+            ends[code] = np.c_[matrices.min(axis=(1, 2)), matrices.max(axis=(1, 2))]
+    if np.isnan(ends).all():
+        return ends[0, 0]
+    seat = pd.to_numeric(moves["seat"], errors="coerce").to_numpy(float, na_value=1)
+    opponents = (largest(seat, codes_of(moves, "condition")) - 1).clip(min=1)
+    side = (seat > 1).astype(int)
+    least, most = ends[kind, side].T * opponents
+    lowest, highest = -largest(-value, 2 * kind + side), largest(value, 2 * kind + side)
+    return np.c_[np.where(lowest < least, lowest, least), np.where(highest > most, highest, most)]
 
 
 def _range(legal: Any) -> Limits:
@@ -204,11 +249,11 @@ def _range(legal: Any) -> Limits:
     return numbers.min(), numbers.max()
 
 
-def _checked(limits: Any) -> Limits:
+def checked_limits(limits: Any) -> np.ndarray:
     ends = list(limits) if isinstance(limits, tuple | list | np.ndarray) else []
     if len(ends) != 2 or not all(map(_is_number, ends)) or not ends[0] < ends[1]:
         raise StudyError(f"limits must be two finite numbers, the lower first, such as (0, 100), not {limits!r}.")
-    return float(ends[0]), float(ends[1])
+    return np.array(ends, float)
 
 
 def _is_number(value: Any) -> bool:

@@ -1,120 +1,263 @@
-"""Averages of what is not a count of moves, and where an interval lies."""
+"""Means of amounts, the table of whole matches, and where an interval lies."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from llmgames.codes import Columns, codes_of, count, firsts, joint, means_by, taken
-from llmgames.stats.answers import Limits, amounts, completed, range_of
-from llmgames.stats.design import By, columns_of, labels_of, people, strangers_apart
-from llmgames.stats.groups import MISSING, Play, Row, framed, labelled, split, tabulate, with_seat
-from llmgames.stats.uncertainty import UNKNOWN, Interval, Mean, Spread, exact_bounds, mean, tail_of, widest
-from llmgames.table import MATCH, asked, copies, first_copies, independent, match_codes, named_apart
-
-__all__ = ["average", "net_wins", "sides"]
-
-NO_SPREAD = 1e-7  # the rounding of a probability in single precision
+from llmgames import table as moves_table
+from llmgames.codes import Columns, codes_of, count, firsts, joint, largest, taken, varies
+from llmgames.stats import design, intervals
+from llmgames.stats.answers import Limits, amounts, completed, known_range
+from llmgames.stats.design import By, columns_of
+from llmgames.stats.groups import counted_from, framed, labelled, split
+from llmgames.stats.intervals import Interval
+from llmgames.stats.means import Sample
+from llmgames.stats.methods import PLAIN_T, described, is_plain
 
 
 def average(
-    table: pd.DataFrame, column: str, by: By | None = None, *, over: By | None = None, strata: By = (),
-    limits: Limits | None = None, level: float = 0.95,
-) -> pd.DataFrame:  # fmt: skip
-    """The mean of a `column` of numbers, such as an offer, in its own units, with `low`, `high` and `n` units.
+    table: pd.DataFrame,
+    column: str,
+    by: By | None = None,
+    *,
+    over: By | None = None,
+    strata: By = (),
+    limits: Limits | None = None,
+    method: str | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The mean of a column of numbers, such as an offer, or of Booleans.
 
-    A row per group of `by`. The independent units, which weigh the same, are the matches of `table`, or its rows if it
-    has no `match`. `over` names other units: use `over="wording"` to speak of wordings in general. The values of
-    `strata` get equal weight, however many units each has. The interval, at the confidence `level`, leaves room for
-    values that are too rare to have been seen. It needs two units in each stratum, unless all are at the range's ends.
+    Every answer weighs the same, and the match is the unit of error. Where a void cut matches short, each round is
+    weighted by the inverse of the share of its condition's matches that no void had yet ended (Kaplan and Meier's).
 
-    That room is the range of the asks, or `limits`, or 0 to 1 for a column of probabilities. With no range and no
-    variation there is no interval. Seats that were not asked are left out, and `missing` counts asks with no answer.
+    The interval is the Bayesian bootstrap (Rubin, 1981) of the matches, with half a match added at each end of the
+    range, which leaves room for a kind of match that was not seen. Its quantiles come from a saddlepoint
+    approximation, so nothing is random. With one Boolean a match it is Jeffreys' interval. Otherwise each
+    bound reaches at least Student's one-sided bound, which matters for steady values near an end of the range. With no
+    range it is Student's, clustered by match, and a column that never varies gets none. Nor does a single match.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A moves table, or any table. With no column `match`, each row is a unit.
+    column : str
+        The column of numbers. Seats that were not asked for it are left out.
+    by : str or list of str, optional
+        Columns whose groups are kept apart, or [] to pool the table. By default, conditions and unlike seats are.
+    over : str or list of str, optional
+        Other units, which then weigh the same. Use "wording" to speak of wordings in general.
+    strata : str or list of str, optional
+        Columns whose values get equal weight, however many answers each has.
+    limits : (float, float), optional
+        The least and the most that the amount could be, where no ask gives them.
+    method : {None, "t"}
+        "t" gives the plain interval: Student's, with statsmodels' cluster-robust standard error. It leaves no room
+        for values that were not seen, so it covers too seldom when a few matches differ from the rest.
+    level : float
+        The confidence of the intervals.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group: the mean under the name `column`, `low`, `high` and `n` units. For a column that a game
+        asked for, `missing` counts the asks with no answer.
+        For a game that is a function, `cut_short` counts the matches that a void cut short.
+
+    Examples
+    --------
+    >>> gifts = pd.DataFrame({"gift": [50] * 40})
+    >>> lg.stats.average(gifts, "gift", limits=(0, 100)).round(1)
+       gift   low  high   n
+    0  50.0  47.3  52.7  40
     """
-    tail_of(level)
-    had_conditions, was_asked = "condition" in table, column in asked(table)
+    intervals.tail_of(level)
+    plain = is_plain(method)
+    had_conditions, was_asked = "condition" in table, column in moves_table.asked(table)
+    of_functions = design.has_functions(table)
     table = completed(table)
-    values = amounts(table, column, limits)
-    table, values = named_apart(table[values["counted"]]), taken(values, values["counted"])
-    labels, match, draw = labels_of(table, by), codes_of(table, *MATCH), copies(table)
+    rows = amounts(table, column, limits)
+    match = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
+    rows["cut"], rows["weight"] = design.censoring(table, match)
+    if not (counted := rows["counted"]).all():
+        table, rows, match = table[counted], taken(rows, counted), match[counted]
+    table = moves_table.named_apart(table)
+    labels = design.labels_of(table, by)
     labels = labels if had_conditions else labels.drop(columns="condition", errors="ignore")
-    group, values["stratum"] = codes_of(labels), codes_of(columns_of(table, strata))
-    units = table.filter(["match"]) if over is None else columns_of(table, over)
-    if "match" in units:
-        units["match"] = independent(match_codes(table), draw)
-    values["unit"] = codes_of(units) if len(units.columns) else np.arange(len(table))
-    if over is None and {"match", "player"} <= {*table} and (person := people(table, match)) is not None:
-        values["person"] = strangers_apart(person, match)
-    kept = np.ones(len(table), bool)
-    if draw is not None:  # a table in long form has several rows for a draw, which differ in some other column
-        alike = joint(group, draw, pd.factorize(values["value"])[0] + 1, values["stratum"])
-        new = ~pd.Series(codes_of(table)).duplicated()
-        place = new.groupby(joint(alike, match)).cumsum().to_numpy()
-        kept = new.to_numpy() & first_copies(match, alike, place)
-    rows = []
+    group, draw = codes_of(labels), moves_table.copies(table)
+    rows["match"], rows["stratum"] = moves_table.independent(match, draw), codes_of(columns_of(table, strata))
+    rows["unit"] = rows["match"]
+    if over is not None:
+        units = columns_of(table, over)
+        rows["unit"] = codes_of(units.assign(match=rows["match"]) if "match" in units else units)
+    elif {"match", "player"} <= {*table} and (person := design.people(table, joint(match))) is not None:
+        rows["person"] = person[:, None]
+    kept = np.ones(len(table), bool) if draw is None else _without_copies(rows, match, joint(group, draw))
+
+    found = []
     for label, at in split(labels, group):
-        own = taken(values, at[kept[at]])
-        kinds = ["unit", "person"] if "person" in own and np.ptp(own["person"]) else ["unit"]
-        interval, n = widest([_over(own, kind, level) for kind in kinds])
-        missing = {"missing": int(np.isnan(own["value"]).sum())} if was_asked else {}
-        rows.append(labelled(label, interval.named(column) | {"n": n} | missing))
-    found = framed(rows)
-    found.attrs["amounts"] = [] if values["probability"].any() else [column]
+        own = taken(rows, at[kept[at]])
+        interval, n = _estimate(own, over is not None, plain, level)
+        row = interval.named(column) | {"n": n}
+        if was_asked:
+            row["missing"] = int(np.isnan(own["value"]).sum())
+        found.append(labelled(label, row | {"cut_short": count(own["match"][own["cut"]])}))
+    result = described(design.counting_cuts(framed(found), of_functions), PLAIN_T if plain else "average")
+    is_share = rows["probability"].any()
+    result.attrs |= {"amounts": [] if is_share else [column], "shares": [column] if is_share else []}
+    return result
+
+
+def _without_copies(rows: Columns, match: np.ndarray, draw: np.ndarray) -> np.ndarray:
+    """Which rows to keep, so that a draw counts once in its group."""
+    value = pd.factorize(rows["value"])[0] + 1
+    alike = joint(draw, value, rows["stratum"])
+    if not varies(value, joint(draw, match)).any():
+        return moves_table.first_copies(match, alike)
+    # In long form a draw has several values in one match, some of which may be equal.
+    place = pd.Series(alike).groupby(joint(alike, match)).cumcount().to_numpy()
+    return moves_table.first_copies(match, alike, place)
+
+
+def _estimate(rows: Columns, equal_units: bool, plain: bool, level: float) -> tuple[Interval, int]:
+    """One group's interval, and the number of units that it rests on."""
+    strata = count(rows["stratum"])
+    if (missing := np.isnan(rows["value"])).any():
+        rows = taken(rows, ~missing)
+    if count(rows["stratum"]) < strata:
+        return intervals.UNKNOWN, count(rows["unit"])
+    weights = design.balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
+    sample = Sample(weights, rows["stratum"], rows["unit"], rows.get("person"))
+    mean = sample.mean(rows["value"])
+    if mean.matches == 1:
+        return Interval(mean.value), 1
+    if plain:
+        return intervals.clustered_t([(sample, rows["value"])], level).interval._replace(value=mean.value), mean.matches
+    return intervals.amount(mean, known_range(rows), level), min(len(each.clusters) for each in mean.spreads.values())
+
+
+def by_match(moves: pd.DataFrame) -> pd.DataFrame:
+    """A row for each seat in each match, for questions about whole matches. The statistics take it as it is.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        A moves table, as `lg.play` and `lg.read_moves` return.
+
+    Returns
+    -------
+    DataFrame
+        The columns of `moves`, each with the last value that the seat had, but for these. `round` is 1. `rounds` counts
+        the rounds played. `payoff` is the total, which is missing if a void ended a function's match. `void` says
+        whether any round was void. A column of `moves` that was called `rounds` is now `planned_rounds`.
+
+    Examples
+    --------
+    >>> whole = lg.stats.by_match(dilemma)
+    >>> len(whole), whole["rounds"].unique().tolist()
+    (8, [30])
+    >>> totals = lg.stats.average(whole, "payoff")
+    """
+    moves = moves_table.checked(completed(moves)).reset_index(drop=True)
+    number, match = counted_from(moves, "round", 0), moves_table.match_codes(moves)
+    seat = joint(match, codes_of(moves, "seat"))
+    cut, total, ends = (
+        design.censoring(moves, match)[0],
+        match_totals(moves),
+        amounts(moves, "payoff", None, every=True),
+    )
+    once = firsts(joint(seat, number))  # without copies
+    rows = once[np.lexsort((number[once], seat[once]))]
+    seat = seat[rows]
+    last = rows[np.r_[firsts(seat)[1:], len(rows)] - 1]
+
+    whole = moves.iloc[rows].groupby(seat).last().rename(columns={"rounds": "planned_rounds"})
+    rounds = np.bincount(seat)
+    whole = whole.assign(round=1, payoff=total[last], void=np.bincount(seat, _void(moves)[rows]) > 0)
+    whole.insert(list(whole).index("round") + 1, "rounds", rounds)
+    # The range of a total is written as if it had been asked for, since the matrix gives only that of a round.
+    totals = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
+    legal = _legal_answers(moves.iloc[rows], seat)
+    legal = legal.assign(least=totals[0], most=totals[1])
+    kind = codes_of(legal)
+    cells = [_cell(*row) for row in legal.iloc[firsts(kind)].itertuples(index=False)]
+    whole = whole.assign(legal_answers=pd.Categorical(np.array(cells, object)[kind]))
+    if cut.any():
+        whole = design.with_cuts(whole, cut[last])
+    if "rounds" in moves and moves_table.FACTOR_NAMES in whole:
+        names = whole[moves_table.FACTOR_NAMES].astype("str")
+        whole[moves_table.FACTOR_NAMES] = names.str.replace('"rounds"', '"planned_rounds"')
+    return whole.drop(columns="game_payoffs", errors="ignore").reset_index(drop=True)
+
+
+def match_totals(moves: pd.DataFrame) -> np.ndarray:
+    """Each seat's total payoff, on its last row of a match and missing on the others.
+
+    A function's match that ended in a void round has no total, nor has a seat that was not scored.
+    """
+    number = counted_from(moves, "round", 0)
+    seat = joint(moves_table.match_codes(moves), codes_of(moves, "seat"))
+    once = firsts(joint(seat, number))  # without copies
+    paid = pd.Series(moves_table.paid(moves)[once]).groupby(seat[once]).sum(min_count=1).to_numpy()
+    unfinished = _void(moves) & moves_table.filled(moves, "legal_answers")
+    return np.where((number == largest(number, seat)) & ~unfinished, paid[seat], np.nan)
+
+
+def _void(moves: pd.DataFrame) -> np.ndarray:
+    """For each row: was its round void? In a table that never pays, only the column `void` can say so."""
+    flagged = moves_table.holds(moves, "void", True)
+    return flagged if "void" in moves or "legal_answers" in moves else moves_table.voided(moves)
+
+
+def _legal_answers(moves: pd.DataFrame, seat: np.ndarray) -> pd.DataFrame:
+    """For each seat, whose rows are in order: the legal answers of each name when it was last asked, as JSON."""
+    kind, texts = pd.factorize(moves.get("legal_answers", pd.Series([None] * len(moves))), use_na_sentinel=False)
+    asks = [moves_table.asks(text) for text in texts]
+    found = pd.DataFrame(index=range(seat.max() + 1))
+    for name in dict.fromkeys(name for each in asks for name in each):
+        offered = [
+            json.dumps({name: each[name]}) if name in each and not moves_table.why_empty(text, name) else None
+            for text, each in zip(texts, asks, strict=True)
+        ]
+        found[f"_{len(found.columns)}"] = pd.Series(pd.Categorical(offered)[kind]).groupby(seat).last()
     return found
 
 
-def _over(rows: Columns, kind: str, level: float) -> tuple[Interval, int]:
-    """The interval with this column's values as the units, and their number."""
-    strata, rows = count(rows["stratum"]), taken(rows, ~np.isnan(rows["value"]))
-    stratum, (unit, found) = joint(rows["stratum"]), pd.factorize(rows[kind])
-    cell, n = joint(stratum, unit), len(found)
-    units, place = means_by(rows["value"], cell), stratum[firsts(cell)]  # a unit has a mean in each of its strata
-    if len(sizes := np.bincount(place)) < strata:
-        return UNKNOWN, n
-    centres, draws = means_by(units, place), min(strata / (1 / sizes).mean(), n)
-    value, (least, most, known) = centres.mean(), range_of(rows)
-    if known and np.isin(units, [least, most]).all():
-        bounds = exact_bounds(np.clip((value - least) / (most - least), 0, 1), draws, tail_of(level))
-        return Interval(value, *(least + (most - least) * bound for bound in bounds)), n
-    if sizes.min() < 2:
-        return Interval(value, np.nan, np.nan), n
-    deviations = units - centres[place]
-    errors = np.bincount(unit[firsts(cell)], deviations / np.sqrt(sizes * (sizes - 1))[place] / strata)
-    # Amounts can vary in every match and fall to nothing in a rare one, so there a unit stays one draw.
-    spread, ceiling = Spread((errors**2).sum(), sizes.min() - 1), draws
-    if rows["probability"].any():
-        deviations = rows["value"] - means_by(rows["value"], stratum)[stratum]
-        if spread.variance >= NO_SPREAD**2:  # rows that cancel in every unit, as two locked seats may, are no draws
-            # A unit may be worth several draws: up to the root of its rows, and less if they show little of the range.
-            ceiling = min(np.sqrt(len(cell) * draws), draws + 2 * ((deviations - np.median(deviations)) ** 2).sum())
-    return Mean(value, len(cell), n, (spread,), ceiling, deviations).within(least, most, level, known=known), n
-
-
-def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
-    """Wins minus losses a round, from -1 to 1, in a game of two players. A win is a higher payoff than the other's.
-
-    A row per group of `by` and `seat`, with `net`, `low` and `high`, the `rounds` scored, `void` rounds and `matches`.
-    """
-
-    def rows(play: Play) -> Iterator[Row]:
-        play.require_opponent()
-        lead = np.sign(play.payoffs - play.payoffs[:, ::-1])
-        # With a tie as half a win, the mean is a share, and has a share's interval.
-        halves = mean(play, (lead + 1) / 2, play.own & ~np.isnan(lead))
-        net = Interval(*(2 * bound - 1 for bound in halves.as_share(level)))
-        void = int(play.own[(play.void | (play.source == MISSING)).any(axis=1)].sum())
-        yield net.named("net") | {"rounds": halves.n, "void": void, "matches": halves.matches}
-
-    return tabulate(moves, with_seat(by), rows, of_payoffs=True)
+def _cell(*asked_and_range: object) -> str:
+    *asked, least, most = asked_and_range
+    legal = {name: answers for text in asked if isinstance(text, str) for name, answers in json.loads(text).items()}
+    if isinstance(least, float) and not np.isnan(least):
+        legal["payoff"] = {"low": least, "high": most}
+    return moves_table.legal_answers(legal)
 
 
 def sides(
     table: pd.DataFrame, of: float = 0, margin: float = 0, words: Sequence[str] = ("above", "below", "near")
 ) -> pd.Series:
-    """For each row of `table`, a word for where its interval, from `low` to `high`, lies against the value `of`.
+    """A word for where each interval of a result lies.
 
-    `words` are for above it, below it and, if there is a `margin`, wholly within that distance of it, which comes
-    first. Any other interval, or none, is "cannot tell".
+    Parameters
+    ----------
+    table : DataFrame
+        Any result with the columns `low` and `high`.
+    of : float
+        The value to set each interval against.
+    margin : float
+        An interval that lies wholly within this distance of `of` is near it, even if it is also above or below.
+    words : sequence of str
+        The words for above, below and near.
+
+    Returns
+    -------
+    Series
+        A word for each row. Any other interval, or none, is "cannot tell".
+
+    Examples
+    --------
+    >>> lg.stats.sides(pd.DataFrame({"low": [0.6, 0.3], "high": [0.9, 0.7]}), of=0.5).tolist()
+    ['above', 'cannot tell']
     """
     low, high = table["low"] - of, table["high"] - of
     found = pd.Series("cannot tell", table.index)

@@ -1,5 +1,6 @@
-"""What a table's rows say of its design: who played, which seats differ, and what else was varied."""
+"""What a table's rows say of its design: who played, which seats differ, what was varied, and how matches ended."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -7,16 +8,12 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, varies
+from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, largest, members, varies
 from llmgames.errors import StudyError, unknown
 
 By = str | Sequence[str]
 OTHERS = "(others)"
 NOBODY = -1
-# The columns that record play, or only tell one sample from the next.
-_NO_FACTORS = {
-    *table.COLUMNS, *table.ORIGIN, *table.OF_GAME, "legal_answers", "quoted_move", "number", "legal", "seed", "sample",
-}  # fmt: skip
 
 
 def names(by: By | None) -> list[str]:
@@ -66,26 +63,33 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
     return labels
 
 
-def other_factors(moves: pd.DataFrame, named: list[str], measured: str = "move") -> Columns:
-    """Codes for all but the `named` columns that set conditions apart, and for each row's player and opponents."""
+def other_factors(moves: pd.DataFrame, named: list[str], strata: By = ()) -> Columns:
+    """Codes for all that the design varied but the `named` columns.
+
+    That is the factors which the table records, the `strata`, the game, the prompt, each row's player and opponents,
+    and the condition. No other column counts, so adding one changes no result.
+    """
     match = table.match_codes(moves)
-    condition, seat = codes_of(moves, "condition"), codes_of(moves, "condition", "seat")
-    play = ["move", "other_move", "payoff", measured, *table.asked(moves)]
-    columns = [name for name in moves if name not in {*_NO_FACTORS, *play} and not str(name).startswith("p_")]
-    found = {name: codes_of(moves, name) for name in ["game", *columns] if name not in named}
-    found = {name: codes for name, codes in found.items() if codes.any() and not varies(codes, seat).any()}
+    columns = ["game", *recorded_factors(moves), *columns_of(moves, strata)]
+    found = {name: codes_of(moves, name) for name in columns}
+    prompt = codes_of(moves, "prompt")
+    if prompt.any() and not varies(prompt, codes_of(moves, "condition", "seat")).any():  # a file may have one a match
+        found["prompt"] = prompt
     player = codes_of(_players(moves, match).to_frame())
-    seating = {"player": player, "other players": company(player, joint(match, player), match)}
-    # Where play never varies, a column that was worked out from it looks like a factor, and would hide every effect.
-    # It is known by this: the play gives its value, and so does the rest of the design.
-    for name in reversed([name for name in found if name != "game"]):
-        if not varies(found[name], codes_of(moves, *play)).any():
-            sample = codes_of(moves, "seed", "sample")
-            rest = found | seating | {name: sample * varies(condition, sample)}  # unless it only names a condition
-            if not varies(found[name], joint(codes_of(moves, *named, "seat"), *rest.values())).any():
-                del found[name]
-    found |= seating | ({} if "condition" in named else {"condition": condition})
-    return {name: codes for name, codes in found.items() if codes.any()}
+    found.setdefault("player", player)
+    found["other players"] = company(player, joint(match, player), match)
+    found["condition"] = codes_of(moves, "condition")
+    return {name: codes for name, codes in found.items() if name not in named and codes.any()}
+
+
+def recorded_factors(moves: pd.DataFrame) -> list[str]:
+    """The columns that the experiments named as their factors. A seed or a sample only tells one run from the next."""
+    texts = moves[table.FACTOR_NAMES].dropna().unique() if table.FACTOR_NAMES in moves else []
+    try:
+        recorded = [name for text in texts for name in json.loads(text)]
+    except (TypeError, ValueError):
+        raise StudyError(f"{table.FACTOR_NAMES} was edited. Restore it, or drop it and pass strata=.") from None
+    return [name for name in names(recorded) if name in moves and name not in ("seed", "sample")]
 
 
 def crossed(factors: Columns, side: np.ndarray) -> list[str]:
@@ -180,3 +184,73 @@ def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
 def unnamed(moves: pd.DataFrame) -> np.ndarray:
     codes, found = pd.factorize(moves["player"])
     return np.r_[found.astype(str).str.startswith(table.UNNAMED), True][codes]
+
+
+def has_functions(moves: pd.DataFrame) -> bool:
+    """Whether some rows are of a game that is a function, whose matches a void can end."""
+    return isinstance(moves, pd.DataFrame) and bool(table.filled(moves, "legal_answers").any())
+
+
+def censoring(moves: pd.DataFrame, match: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row: did a void cut its match short, and what weight makes up for the matches that were?
+
+    The weight is the inverse of Kaplan and Meier's estimate, within the condition, of the share of matches that no
+    void had ended before the row's round. Without it, voids would shift the mix of rounds towards the early ones.
+    """
+    cut, weights = table.holds(moves, table.MATCH_ENDING, table.BY_VOID), np.ones(len(moves))
+    unrecorded = table.holds(moves, "void", True) & ~table.filled(moves, table.MATCH_ENDING)
+    if not {"match", "round"} <= {*moves} or not (cut.any() or unrecorded.any()):
+        return cut, weights
+    number, condition = _rounds(moves), codes_of(moves, "condition")
+    last = largest(number, match)
+    # A table that does not record it shows it: the match's last round is void, and others went on.
+    cut = cut | np.isin(match, match[unrecorded & (number == last) & (last < largest(number, condition))])
+    for rows in members(condition):
+        if cut[rows].any():
+            matches = rows[firsts(joint(match[rows]))]
+            times, ended = np.unique(last[matches[cut[matches]]], return_counts=True)
+            at_risk = len(matches) - np.searchsorted(np.sort(last[matches]), times)
+            surviving = np.r_[1, np.cumprod(1 - ended / at_risk)]
+            weights[rows] = 1 / surviving[np.searchsorted(times, number[rows])]
+    return cut, weights
+
+
+def with_cuts(moves: pd.DataFrame, cut: np.ndarray | None = None) -> pd.DataFrame:
+    """The table with each match that a void cut short recorded as such, so that dropping rows cannot hide it."""
+    cut = censoring(moves, table.match_codes(moves))[0] if cut is None else cut
+    if not cut.any():
+        return moves
+    ending = moves.reindex(columns=[table.MATCH_ENDING]).to_numpy(object).ravel()
+    return moves.assign(**{table.MATCH_ENDING: pd.Categorical(np.where(cut, table.BY_VOID, ending))})
+
+
+def counting_cuts(result: pd.DataFrame, of_functions: bool) -> pd.DataFrame:
+    """A result without its column `cut_short`, unless its games are such that a void can end a match."""
+    return result if of_functions or result["cut_short"].any() else result.drop(columns="cut_short")
+
+
+def open_ended(moves: pd.DataFrame) -> bool:
+    """Whether play decided the length of these matches.
+
+    Where the table does not record that, matches of unequal length are taken to show it, unless their game is a matrix.
+    """
+    if table.holds(moves, table.MATCH_ENDING, table.BY_GAME).any():
+        return True
+    unrecorded = table.filled(moves, "legal_answers") & ~table.filled(moves, table.MATCH_ENDING)
+    if not unrecorded.any():
+        return False
+    match = table.match_codes(moves)
+    last = largest(_rounds(moves), match)[unrecorded & ~censoring(moves, match)[0]]
+    return bool(len(last) and np.ptp(last))
+
+
+def balanced(weights: np.ndarray, strata: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
+    """These weights, scaled so that each stratum has the same total, and so has each of the `units` within one."""
+    if units is not None:
+        cell = joint(strata, units)
+        weights = weights / np.bincount(cell, weights)[cell]
+    return weights / np.bincount(strata, weights)[strata]
+
+
+def _rounds(moves: pd.DataFrame) -> np.ndarray:
+    return pd.to_numeric(moves["round"], errors="coerce").to_numpy(float, na_value=0)

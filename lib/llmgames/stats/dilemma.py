@@ -13,9 +13,9 @@ from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
 from llmgames.stats.design import NOBODY, By
 from llmgames.stats.groups import MISSING, Play, Row, tabulate
-from llmgames.stats.uncertainty import exact_bounds, mean, share_row
-
-__all__ = ["cooperation", "strategies"]
+from llmgames.stats.intervals import exact, share_row
+from llmgames.stats.means import mean
+from llmgames.stats.methods import described
 
 STATES = ("CC", "CD", "DC", "DD")  # own move first
 NEW_MATCH = len(STATES)
@@ -32,10 +32,27 @@ DECISIVE_RATIO = 20  # a strategy is ruled out for a player when another makes t
 
 
 def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
-    """How often players cooperate. A row per group and `state`: `share`, `low`, `high`, `n` and `matches`.
+    """How often players of the dilemma cooperate after each outcome, with the interval of `shares`.
 
-    The states are "first" (no history yet) and the last round from the player's own view: "CD" is after it cooperated
-    and the other defected. A state never visited has a missing share.
+    Parameters
+    ----------
+    moves : DataFrame
+        A moves table, as `lg.play` and `lg.read_moves` return.
+    by : str or list of str, optional
+        Columns whose groups are kept apart, or [] to pool the table. By default, conditions and unlike seats are.
+    level : float
+        The confidence of the intervals.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group and `state`: `share`, `low`, `high`, `n` and `matches`. The states are "first", and the
+        last round from the player's own view: "CD" is after it cooperated and the other defected.
+
+    Examples
+    --------
+    >>> lg.stats.cooperation(dilemma)["state"].tolist()
+    ['first', 'CC', 'CD', 'DC', 'DD']
     """
 
     def rows(play: Play) -> Iterator[Row]:
@@ -45,17 +62,41 @@ def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
         for state, visited in visits.items():
             yield {"state": state} | share_row(mean(play, play.moves == 0, play.played & visited), level)
 
-    return tabulate(moves, by, rows)
+    return described(tabulate(moves, by, rows), "cooperation")
 
 
 def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By | None = None) -> pd.DataFrame:
-    """Dal Bó and Fréchette's strategy frequency estimation, for both seats or for one `seat`.
+    """The share of players who follow each strategy: Dal Bó and Fréchette's (2011) strategy frequency estimation.
 
-    Each seat of a match follows one strategy, or with `unit="player"` each person does. A row per group and `strategy`
-    (ALLD, ALLC, GRIM, TFT, WSLS, T2): `share`, `low`, `high`, and `same_as`, which names the strategies that these
-    data cannot tell from it. How those split their joint share is no finding. `error_rate` is how
-    often a move departs from its strategy (near 0.5, none fits), `gamma` is that on the authors' scale, and `n` counts
-    the units. One-shot play gives missing shares.
+    Each unit follows one strategy and slips at a common rate, and the shares maximise the likelihood. The strategies
+    are ALLD, ALLC, GRIM (C until either defects), TFT (C, then the other's last move), WSLS (C at first, and after CC
+    or DD) and T2 (as GRIM, but D only twice). The shares sum to 1 even if none fits, so read `error_rate` first.
+
+    The interval is our own cautious rule. A strategy is ruled out for a unit when another makes its moves 20 times
+    likelier. `low` is the exact binomial lower bound on the units that have only this strategy left, and `high` the
+    upper bound on those for which it is not ruled out.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        Whole matches of a game with the moves C and D. One-shot play gives missing shares.
+    seat : {None, 1, 2}
+        The one seat to fit, or None for both.
+    unit : {"match", "player"}
+        What follows one strategy: a seat of a match, or a person.
+    by : str or list of str, optional
+        Columns whose groups are kept apart, or [] to pool the table. By default, conditions and unlike seats are.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group and `strategy`: `share`, `low`, `high`, and `same_as`, which names the strategies that the
+        data cannot tell from it. How those split their joint share means nothing. `error_rate` is how often a move
+        departs from its strategy, `gamma` is that on the authors' scale, and `n` counts the units.
+
+    Examples
+    --------
+    >>> fit = lg.stats.strategies(dilemma)
     """
     if unit not in ("match", "player"):
         raise unknown("unit", unit, ("match", "player"))
@@ -80,7 +121,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
             draws = min(draws, len(people))  # and so may one person's matches
         return _strategy_rows(mistakes, np.bincount(units), draws)
 
-    return tabulate(moves, "condition" if by is None and seat else by, rows)
+    return described(tabulate(moves, "condition" if by is None and seat else by, rows), "strategies")
 
 
 def _last_states(play: Play) -> np.ndarray:
@@ -128,8 +169,8 @@ def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Ite
         yield {
             "strategy": name,
             "share": shares[column],
-            "low": np.fmin(shares[column], exact_bounds(certain[:, column].mean(), draws, 0.025)[0]),
-            "high": np.fmax(shares[column], exact_bounds(plausible[:, column].mean(), draws, 0.025)[1]),
+            "low": np.fmin(shares[column], exact(certain[:, column].mean(), draws, 0.025).low),
+            "high": np.fmax(shares[column], exact(plausible[:, column].mean(), draws, 0.025).high),
             "same_as": ", ".join(compress(STRATEGIES, alike)),
             "error_rate": error,
             "gamma": np.inf if error == 0.5 else -1 / special.logit(error),

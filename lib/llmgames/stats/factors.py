@@ -1,177 +1,318 @@
-"""Crossed designs: what each factor does to a share or an amount."""
+"""Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show that."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from numbers import Real
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import special
 
-from llmgames.codes import Columns, codes_of, count, firsts, joint, means_by, taken, varies
-from llmgames.errors import StudyError, warn
-from llmgames.stats import design
-from llmgames.stats.answers import Limits
+from llmgames import table
+from llmgames.codes import Columns, codes_of, count, firsts, joint, taken, varies
+from llmgames.errors import StudyError, unknown, warn
+from llmgames.stats import design, intervals
+from llmgames.stats.answers import Limits, Range, amounts, as_moves, completed, known_range, names_amounts
 from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import Row, groups, labelled, of_games, records
-from llmgames.stats.uncertainty import UNKNOWN, Interval, Spread, t_arm, tail_of, unseen, widest, wilson, with_holm
-from llmgames.stats.units import amounts_in, joined_range, match_means, measured, merged, most_draws_of
-
-__all__ = ["effects"]
-
-FURTHEST = 8  # standard errors, beyond which a p-value is given as 1e-15
-Bounds = Callable[[float], tuple[float, float]]  # an interval, by its number of standard errors
+from llmgames.stats.groups import Play, as_one_group, groups, labelled, of_games, records
+from llmgames.stats.intervals import Difference, Interval
+from llmgames.stats.means import Mean, Sample
+from llmgames.stats.methods import PLAIN_T, described, is_plain
 
 
 def effects(
-    moves: pd.DataFrame, move: str, factors: By, *, column: str = "move", over: str | None = None,
-    by: By | None = None, limits: Limits | None = None, level: float = 0.95,
-) -> pd.DataFrame:  # fmt: skip
-    """How each of `factors`, which are columns, changes the share of `move`, averaged over all the other factors.
+    moves: pd.DataFrame,
+    move: str,
+    factors: By,
+    *,
+    column: str = "move",
+    over: str | None = None,
+    by: By | None = None,
+    strata: By = (),
+    limits: Limits | None = None,
+    method: str | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """How each factor changes the share of a move, or the mean of an amount.
 
-    `move` is one of the choices in `column`. Or it names a column of numbers, and the effect is then the change in
-    that column's mean, in its own units. The result then has `amount` in place of `move`.
+    An effect is the mean at a level less that at the factor's baseline, which is the level that comes first in the
+    table. Every answer weighs the same, so with one factor it is the difference of what `shares` or `average` gives.
+    With other factors it is the plain mean of those differences over their cells. The other factors are those named,
+    those that the table records, the game, the prompt and the players. A cell with answers at only one of the two
+    levels is left out, with a warning. Matches that a void cut short are weighted as in `average`.
 
-    A row for each `factor` and `level` but its `baseline`, which is the level that comes first in the table: `move`,
-    `effect`, `low`, `high`, `p_holm` (corrected for all rows) and `units`. The independent units are matches. With
-    `over="wording"` they are that column's values, and the interval speaks of wordings in general, not only of those
-    tried. A level with one unit is untested, and has no `p_holm`.
+    The variance is clustered by match within cells, with Bell and McCaffrey's (2002) correction, and a match that is
+    at both levels is paired. A share gets Newcombe's (1998) hybrid score interval at each level's effective sample
+    size. An amount gets Welch's interval with moderated variances (Smyth, 2004): each level has one more match, whose
+    standard deviation is a quarter of the range. With no range it is Welch's. The test inverts the interval.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        A moves table, as `lg.play` and `lg.read_moves` return.
+    move : str
+        One of the choices in `column`, or the name of a column of numbers.
+    factors : str or list of str
+        The columns whose effects are wanted.
+    column : str
+        The column of choices.
+    over : str, optional
+        A column whose values are the units, and weigh the same. With "wording", the interval speaks of wordings in
+        general and not only of those tried, so more wordings narrow it and more matches hardly do.
+    by : str or list of str, optional
+        Columns whose groups are kept apart. By default, seats that differ in player or role are.
+    strata : str or list of str, optional
+        Further columns to balance, such as the factors of a table that records none.
+    limits : (float, float), optional
+        The least and the most that the amount could be, where no ask gives them.
+    method : {None, "t"}
+        "t" gives the plain interval: Student's, with statsmodels' cluster-robust standard error. It leaves no room
+        for values that were not seen, so it covers too seldom when a few matches differ from the rest.
+    level : float
+        The confidence of the intervals.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `factor` and `level` but its `baseline`: `move` or `amount`, `effect`, `low`, `high`, `p_holm`
+        (corrected for all rows) and `units`. A level with one unit is untested.
+        For a game that is a function, `cut_short` counts the matches that a void cut short.
+
+    Examples
+    --------
+    >>> def make(opponent):
+    ...     return lg.Experiment("pd", ["tit-for-tat", opponent], rounds=10, matches=5)
+    >>> played = lg.play_all(lg.cross(make, opponent=["always-cooperate", "always-defect"]))
+    >>> lg.stats.effects(played.query("seat == 1"), "C", "opponent")["effect"].round(2).tolist()
+    [-0.9]
     """
-    factors, tail = names(factors), tail_of(level)
+    intervals.tail_of(level)
+    factors, plain = names(factors), is_plain(method)
     columns = factors + names(over)
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
-    moves, given = measured(moves, move, column, limits)
+    of_functions = design.has_functions(moves)
+    moves, given = _measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, by)
     named = columns_of(moves, columns)
-    codes = design.other_factors(moves, columns, "move" if given is None else move)
-    codes |= {name: codes_of(named, name) for name in factors}
+    codes = design.other_factors(moves, columns, strata) | {name: codes_of(named, name) for name in factors}
     levels = {name: named[name].iloc[firsts(codes[name])].tolist() for name in factors}
     for factor in factors:
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
     cells, group = joint(*codes.values()), codes_of(labels)
     grid = taken(codes, firsts(cells))
-    chosen = {} if over is None else {"unit": codes_of(named, *names(over))}
+    units = None if over in (None, "match") else codes_of(named, *names(over))
 
     # Each level is read apart, so that a draw which two of them share is in both.
     parts, games, rows = defaultdict(list), [], []
-    subject = {"move" if given is None else "amount": str(move)}
     apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
-    for label, play in groups(moves, apart, any_seats=True, values=amounts_in(given)):
+    for label, play in groups(moves, apart, any_seats=True, values=None if given is None else given["value"]):
         games.append((play.game, play.legal))
-        parts[label["group"]].append(match_means(play, move, given, cell=cells, **chosen))
+        answers = _answers(play, move, given)
+        answers["unit"] = answers["match"] if units is None else units[answers["row"]]
+        parts[label["group"]].append(answers | {"cell": cells[answers["row"]]})
+
+    subject = {"move" if given is None else "amount": str(move)}
     for label, own in zip(records(labels, group), parts.values(), strict=True):
-        means = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        answers = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for factor in factors:
             for code in range(1, len(levels[factor])):
-                pair = _comparable(means, grid, factor, code, factors)
-                kinds = ["unit"] if over else ["match", "person"] if count(pair["person"]) > 1 else ["match"]
-                effect, test = widest([_difference(pair | {"unit": pair[unit]}, tail) for unit in kinds])
-                about = {"factor": factor, "level": code, "baseline": 0}
-                rows.append(labelled(label, about | subject | effect.named("effect") | test))
-    found = of_games(pd.DataFrame(rows), games)
-    for factor, estimates in found.groupby("factor", sort=False)["effect"]:
+                pair = _comparable(answers, grid, factor, code, [*factors, *names(strata)], over is not None)
+                found = _difference(pair, given, over is not None, plain, level)
+                row = {"factor": factor, "level": code, "baseline": 0} | subject | found.interval.named("effect")
+                row |= {"p_value": found.p_value(), "units": found.units}
+                rows.append(labelled(label, row | {"cut_short": count(pair["match"][pair["cut"]])}))
+    result = of_games(pd.DataFrame(rows), games)
+    for factor, estimates in result.groupby("factor", sort=False)["effect"]:
         if estimates.isna().all():
             raise StudyError(
                 f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
                 "If it is confounded with one of those, leave that one out, or play the cells that are missing."
             )
     for name in ("level", "baseline"):
-        values = [levels[factor][code] for factor, code in zip(found["factor"], found[name], strict=True)]
-        found[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
-    return with_holm(found).drop(columns="p_value")
+        values = [levels[factor][code] for factor, code in zip(result["factor"], result[name], strict=True)]
+        result[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
+    result = design.counting_cuts(intervals.with_holm(result).drop(columns="p_value"), of_functions)
+    return described(result, PLAIN_T if plain else "effects")
 
 
-def _comparable(means: Columns, grid: Columns, factor: str, code: int, named: list[str]) -> Columns:
-    """The rows of two levels that have a counterpart at the other level, so that nothing else differs between them.
+def _measured(
+    moves: pd.DataFrame, move: str, column: str, limits: Limits | None
+) -> tuple[pd.DataFrame, Columns | None]:
+    """The checked rows that were asked, and their amounts if `move` names a column."""
+    if not names_amounts(moves, move, column):
+        return table.checked(as_moves(moves, column)), None
+    moves = table.checked(completed(moves))
+    given = amounts(moves, move, limits)
+    if given["counted"].all():
+        return moves, given
+    return design.with_cuts(moves)[given["counted"]], taken(given, given["counted"])
 
-    Each lies on the `side` of its level, and in the `stratum` of the other factors.
+
+def _answers(play: Play, move: str, given: Columns | None) -> Columns:
+    """Each answer's `value`, which is 1 or 0 for a move, with its `row` of the table and what a Sample needs."""
+    if given is None and str(move) not in play.legal:
+        raise unknown("move", move, play.legal)
+    counted = play.played if given is None else play.own & ~np.isnan(play.payoffs)
+    rounds = np.nonzero(counted)[0]
+    values = play.moves[counted] == play.legal.index(str(move)) if given is None else play.payoffs[counted]
+    return {
+        "value": values.astype(float),
+        "row": play.source[counted],
+        "round": play.source.max(axis=1)[rounds],
+        "match": play.unit[rounds],
+        "person": play.person[counted],
+        "weight": play.weight[rounds],
+        "cut": play.cut[rounds],
+    }
+
+
+def _comparable(answers: Columns, grid: Columns, factor: str, code: int, named: list[str], over: bool) -> Columns:
+    """The answers at two levels that have a counterpart at the other level, so that nothing else differs.
+
+    Each lies on the `side` of its level, and in the `stratum` of the other factors. `grid` has each cell's levels.
     """
-    pair = taken(means, np.isin(grid[factor][means["cell"]], [0, code]))
-    levels = taken(grid, pair["cell"])
-    side = (levels[factor] == code).astype(int)
-    others = [levels[name] for name in names([*named, *design.crossed(levels, side)]) if name != factor]
-    stratum = joint(np.zeros_like(side), *others)
-    paired = "unit" in pair and varies(side, pair["unit"]).any()
+    chosen = np.isin(grid[factor], [0, code])[answers["cell"]]
+    pair = answers if chosen.all() else taken(answers, chosen)
+    cell, cells = pd.factorize(pair["cell"])
+    levels = taken(grid, cells)
+    sides = (levels[factor] == code).astype(int)
+    others = [name for name in names([*named, *design.crossed(levels, sides)]) if name != factor and name in levels]
+    side, stratum = sides[cell], joint(np.zeros_like(sides), *(levels[name] for name in others))[cell]
+    paired = over and varies(side, pair["unit"]).any()
     kept = varies(side, joint(stratum, pair["unit"]) if paired else stratum)
-    if kept.any() and not kept.all():
+    pair = pair | {"side": side, "stratum": stratum}
+    if kept.all():
+        return pair
+    if kept.any():
         warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
-    return taken(pair | {"side": side, "stratum": stratum}, kept)
+    return taken(pair, kept)
 
 
-def _difference(rows: Columns, tail: float) -> tuple[Interval, Row]:
-    """The second side's mean less the first's, and the test that its interval inverts."""
-    pair = merged(rows, "side", "stratum", "unit")
-    side, unit, cell = pair["side"], pd.factorize(pair["unit"])[0], joint(pair["side"], pair["stratum"])
-    test, of_shares = {"p_value": np.nan, "units": count(unit)}, "hits" in pair
-    if not len(side):
-        return UNKNOWN, test
-    size, strata = np.bincount(cell)[cell], count(pair["stratum"])
-    cell_means = means_by(pair["mean"], cell)
-    means = means_by(cell_means, side[firsts(cell)])
-    means = means.round(12) if of_shares else means
-    effect, units = means[1] - means[0], np.bincount(side[firsts(joint(side, unit))])
-    if units.min() < 2:
-        return Interval(effect, *((-1, 1) if of_shares else (np.nan, np.nan))), test
+def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: bool, level: float) -> Difference:
+    if not len(pair["side"]):
+        return Difference(intervals.UNKNOWN, 0)
+    sides = [taken(pair, pair["side"] == side) for side in (0, 1)]
+    samples = [_sample(rows, of_shares=given is None, equal_units=equal_units) for rows in sides]
+    values = [rows["value"] for rows in sides]
+    first, second = map(Sample.mean, samples, values)
+    if min(first.matches, second.matches) < 2:
+        bounds = (-1, 1) if given is None else ()
+        return Difference(Interval(second.value - first.value, *bounds), count(pair["unit"]))
+    if plain:
+        return intervals.clustered_t(list(zip(samples, values, strict=True)), level)
+    if given is None:
+        return intervals.share_difference(first, second, level)
+    whole = known_range(given, pair["row"])
+    ranges = (known_range(given, sides[0]["row"]), known_range(given, sides[1]["row"]))
+    return intervals.amount_difference(first, second, ranges if whole.stated else (whole, whole), level)
 
-    # A cell of one unit has no spread of its own, so it is measured against the other cells of its side.
-    centre = np.where(size > 1, cell_means[cell], means[side])
-    cell_freedom = np.where(size > 1, size - 1, 1 - 1 / strata)
-    errors = (2 * side - 1) * (pair["mean"] - centre) / np.sqrt(size * cell_freedom) / strata
-    by_unit = np.bincount(unit, errors)  # summing first pairs a unit that is on both sides
-    # Satterthwaite's degrees of freedom, as Bell and McCaffrey take them: from the design alone.
-    freedom = (1 / size**2).sum() ** 2 / (1 / size**3 / cell_freedom).sum()
-    spread = Spread((by_unit**2).sum(), min(freedom, len(by_unit) - 1, units.sum() - 2))
-    if of_shares:
-        bounds = _share_bounds(pair, means, units, spread)
+
+def _sample(rows: Columns, *, of_shares: bool, equal_units: bool) -> Sample:
+    weights = design.balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
+    people = None if equal_units else rows["person"][:, None]
+    rounds = joint(rows["round"], rows["stratum"]) if of_shares else None
+    return Sample(weights, rows["stratum"], rows["unit"], people, rounds)
+
+
+def matches_needed(
+    moves: pd.DataFrame,
+    move: str,
+    effect: float = 0.1,
+    power: float = 0.8,
+    *,
+    column: str = "move",
+    limits: Limits | None = None,
+    level: float = 0.95,
+) -> int:
+    """How many matches each of two conditions needs, for `effects` to find a change.
+
+    This is the least n at which the effect exceeds the margin of its interval by t(power) standard errors, the usual
+    approximation for a two-sample t test (Cochran and Cox, 1957). The variance of a match is the pilot's, within its
+    conditions. For a share, that gives the draws that a match is worth, which are taken to hold at the changed share.
+    If either share is 0 or 1, a match is one draw. For an amount, the margin is moderated as in `effects`.
+
+    Parameters
+    ----------
+    moves : DataFrame
+        A pilot, with matches as long as those planned. A small one gives a rough answer.
+    move : str
+        One of the choices in `column`, or the name of a column of numbers.
+    effect : float
+        The change to find, such as 0.1 for a rise of ten points, or in the units of an amount. Its sign matters: from
+        a share of 80%, a fall takes more matches to show than a rise.
+    power : float
+        The chance that the interval then excludes 0.
+    column : str
+        The column of choices.
+    limits : (float, float), optional
+        The least and the most that the amount could be, where no ask gives them.
+    level : float
+        The confidence of the intervals.
+
+    Returns
+    -------
+    int
+        The matches for each condition, with the wordings that were played. No pilot tells how many wordings you need.
+
+    Examples
+    --------
+    >>> needed = lg.stats.matches_needed(dilemma, "C", effect=0.1)
+    """
+    tail = intervals.tail_of(level)
+    if not isinstance(power, Real) or not 2 * tail < power < 1:
+        raise StudyError(f"power must be above {2 * tail:.2g} and below 1, such as 0.8, not {power!r}.")
+    moves, given = _measured(moves, move, column, limits)
+    if given is None and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
+        raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
+    if unlike := list(design.roles_of(moves, [])):
+        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
+    rows = _answers(as_one_group(moves, any_seats=True, values=None if given is None else given["value"]), move, given)
+    if not len(rows["match"]) or not np.ptp(rows["match"]):
+        raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
+    condition = codes_of(moves, "condition")[rows["row"]]
+    sample = Sample(rows["weight"], condition, rows["match"], rounds=rows["round"] if given is None else None)
+    pilot = sample.mean(rows["value"])
+    variance, prior, fewest = pilot.spreads["units"].variance * pilot.matches, None, 2
+    if given is None:
+        variance, fewest = _at_changed_share(pilot, sample, rows["value"], effect, tail)
     else:
-        if (parts := np.bincount(side, errors**2)).any():  # Welch's, since one side may hardly vary
-            spread = spread._replace(freedom=min(spread.freedom, 1 / ((parts / parts.sum()) ** 2 / (units - 1)).sum()))
-        draws = np.minimum(strata**2 / np.bincount(side, 1 / size**2), units)
-        sides = [taken(pair, side == own) for own in (0, 1)]
-        ranges = np.array([joined_range(own) for own in sides])
-        if not ranges[:, 2].all() and all(own["highest"].max() == own["lowest"].min() for own in sides):
-            return Interval(effect, np.nan, np.nan), test
-        # Two sides that each have rare low values lean opposite ways, and do not cancel unless their units are paired.
-        apart = [by_unit] if len(by_unit) < units.sum() else [errors[side == own] for own in (0, 1)]
-        bounds = _amount_bounds(means, draws, spread, np.array([own.max() + own.min() for own in apart]), ranges)
+        within = known_range(given, rows["row"])
+        _check_effect(effect, within if within.least < within.most else Range(*np.sort(rows["value"])[[0, -1]], False))
+        prior = intervals.prior_variance(within) if within.least < within.most else None
 
-    def clearance(z: float) -> float:
-        return bounds(z)[0] if effect > 0 else -bounds(z)[1]
+    def is_enough(n: int) -> bool:
+        assumed, freedom = (variance, 2 * n - 2) if prior is None else (((n - 1) * variance + prior) / n, 2 * n)
+        margin = -special.stdtrit(freedom, tail) * np.sqrt(2 * assumed / n)
+        return abs(effect) > margin + special.stdtrit(freedom, power) * np.sqrt(2 * variance / n)
 
-    if clearance(FURTHEST) >= 0:
-        z = FURTHEST
-    else:
-        z = scipy.optimize.brentq(clearance, 1e-6, FURTHEST, xtol=1e-7) if clearance(1e-6) > 0 else 0
-    return Interval(effect, *bounds(-special.ndtri(tail))), test | {"p_value": 2 * special.ndtr(-z)}
+    return bisect_left(range(10**9), True, fewest, key=is_enough)
 
 
-def _share_bounds(pair: Columns, shares: np.ndarray, units: np.ndarray, spread: Spread) -> Bounds:
-    """Newcombe's interval, at the two sides' effective sample sizes."""
-    ceiling = most_draws_of(np.bincount(pair["side"], pair["hits"]), np.bincount(pair["side"], pair["n"]), units)
-    binomial = (shares * (1 - shares) / units).sum()
-    effective = units * binomial / spread.variance if binomial and spread.variance else np.inf
+def _at_changed_share(pilot: Mean, sample: Sample, values: np.ndarray, effect: float, tail: float) -> tuple[float, int]:
+    """The mean variance of a match in the two conditions, and the fewest matches that could show the effect."""
+    shares = sample.centres(values)[1]
 
-    def bounds(z: float) -> tuple[float, float]:
-        draws = np.minimum(ceiling, effective) * (z / special.stdtrit(spread.freedom, special.ndtr(-z))) ** 2
-        return wilson(shares[1], draws[1], z).minus(wilson(shares[0], draws[0], z))[1:]
+    def binomial(shares: np.ndarray) -> float:
+        return sample.stratum_weights @ (shares * (1 - shares))
 
-    return bounds
+    draws = min(pilot.most_draws, pilot.n)
+    if variance := pilot.spreads["units"].variance:
+        draws = min(draws, binomial(shares) / variance)
+    before = shares.clip(max(0, -effect), min(1, 1 - effect))
+    arms = binomial(before), binomial(before + effect)
+    worth = draws / pilot.matches if min(arms) > 1e-9 and draws else 1
+    # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
+    fewest = int(special.ndtri(tail) ** 2 / worth / abs(effect)) + 1
+    return sum(arms) / 2 / worth, max(2, fewest)
 
 
-def _amount_bounds(
-    means: np.ndarray, draws: np.ndarray, spread: Spread, leans: np.ndarray, ranges: np.ndarray
-) -> Bounds:
-    """A t interval, with room for values that were not seen. The two sides' rooms add as in Newcombe's."""
-    (least, most, known), effect = ranges.T, means[1] - means[0]
-    floor, ceiling = (least[1] - most[0], most[1] - least[0]) if known.all() else (-np.inf, np.inf)
-
-    def bounds(z: float) -> tuple[float, float]:
-        tail = special.ndtr(-z)
-        below, above = np.array([means - least, most - means]) * unseen(draws, tail)
-        down = max(t_arm(*spread, -leans.min(), tail), np.hypot(below[1], above[0]))
-        up = max(t_arm(*spread, leans.max(), tail), np.hypot(above[1], below[0]))
-        return max(effect - down, floor), min(effect + up, ceiling)
-
-    return bounds
+def _check_effect(effect: float, within: Range) -> None:
+    least, most, stated = within
+    if least == most:
+        raise StudyError("Nothing varies in the pilot, and its range is not known. Give that as limits=(low, high).")
+    if not isinstance(effect, Real) or not 1e-4 <= abs(float(effect)) / (most - least) <= (1 if stated else 1e4):
+        raise StudyError(
+            f"effect must be a change in the amount, which runs from {least:g} to {most:g}, not {effect!r}."
+        )

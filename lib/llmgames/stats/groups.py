@@ -33,6 +33,7 @@ class Play:
     unit: np.ndarray  # the same, but one for all the matches that share a draw
     stratum: np.ndarray  # a code for what the design fixed, so that matches are measured against their like
     weight: np.ndarray
+    cut: np.ndarray  # did a void cut this match short?
     round: np.ndarray
     source: np.ndarray  # grid of positions in the table, or MISSING
     moves: np.ndarray  # grid of positions in `legal`, or MISSING
@@ -47,10 +48,19 @@ class Play:
         arrays: Row = {name: value[rounds] for name, value in given.items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
-    def codes(self, of_rows: np.ndarray) -> np.ndarray:
-        """For each round, the entry of the group's first seat in an array with an entry a row of the table."""
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """For each round, the position in the table of the group's first seat."""
         seat = np.where(self.own.any(axis=1), self.own.argmax(axis=1), (self.source != MISSING).argmax(axis=1))
-        return of_rows[self.source[np.arange(len(seat)), seat]]
+        return self.source[np.arange(len(seat)), seat]
+
+    @cached_property
+    def open_ended(self) -> bool:
+        """Whether play decided the length of these matches."""
+        if not any(rules.is_function for rules in self.rules):
+            return False
+        needed = [*table.ROUND, "void", "legal_answers", table.MATCH_ENDING]
+        return design.open_ended(self.table.filter(needed).iloc[self.first_rows])
 
     @property
     def game(self) -> str:
@@ -69,6 +79,10 @@ class Play:
     def complete(self) -> np.ndarray:
         """The group's rounds in which every seat's move is known."""
         return (self.moves != MISSING).all(axis=1) & self.own.any(axis=1)
+
+    @cached_property
+    def tied(self) -> np.ndarray:
+        return self.complete & (self.moves == self.moves[:, :1]).all(axis=1)
 
     @cached_property
     def has_opponent(self) -> bool:
@@ -152,7 +166,7 @@ def groups(
     move_codes, move_names = pd.factorize(moves["move"])
     payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan) if values is None else values
     draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
-    unit = table.independent(match, draw)
+    unit, (cut, weight) = table.independent(match, draw), design.censoring(moves, match)
     own = drawn = np.ones(len(moves), bool)
     if draw is not None:
         met = joint(*np.where(source == MISSING, 0, draw[source] + 1).T)[round_of]
@@ -183,7 +197,8 @@ def groups(
             match=match[some_row],
             unit=unit[some_row],
             stratum=lineup[some_row],
-            weight=np.ones(len(used)),
+            weight=weight[some_row],
+            cut=cut[some_row],
             round=number[some_row],
             source=grid,
             moves=played,
@@ -217,9 +232,13 @@ def _seating(match: np.ndarray, number: np.ndarray, seat: np.ndarray, any_seats:
 
 
 def tabulate(
-    moves: pd.DataFrame, by: By | None, rows: Callable[[Play], Iterable[Row]], *, any_seats: bool = False,
+    moves: pd.DataFrame,
+    by: By | None,
+    rows: Callable[[Play], Iterable[Row]],
+    *,
+    any_seats: bool = False,
     of_payoffs: bool = False,
-) -> pd.DataFrame:  # fmt: skip
+) -> pd.DataFrame:
     """The rows of every group, each under its group's labels."""
     moves, found, games = table.checked(moves), [], []
     values = table.paid(moves) if of_payoffs else None

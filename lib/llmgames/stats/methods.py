@@ -1,3 +1,78 @@
-"""The method behind each statistic, as a sentence for a paper's methods."""
+"""The method behind each statistic, in sentences for a paper. Each result carries its own as `attrs["method"]`."""
 
-METHODS = {"shares": "Shares have Korn and Graubard's (1998) interval, clustered by match."}
+import pandas as pd
+
+from llmgames.errors import unknown
+
+_SHARES = (
+    "Intervals of shares are Korn and Graubard's (1998), clustered by match, with an effective sample size of at most "
+    "the number of matches times one more than the number of rounds that departed from the commonest play."
+)
+_ONE_MATCH = (
+    "Within a single match, the variance is the larger of the equal-weighted cosine estimate (Lazarus, Lewis, Stock "
+    "and Watson, 2018) and that of a Markov chain."
+)
+_AMOUNTS = (
+    "Intervals of means are from the Bayesian bootstrap (Rubin, 1981) of matches, or of the units stated, with half a "
+    "unit added at each end of the range, and reach at least Student's one-sided bounds. Where the range is "
+    "unknown, they are Student's."
+)
+_DIFFERENCES = (
+    "Differences of shares have Newcombe's (1998) hybrid score interval at Korn and Graubard's (1998) effective sample "
+    "sizes, clustered by match or by the units stated."
+)
+_WELCH = (
+    "Differences of means have Welch's interval, clustered by match or by the units stated. Where the range is known, "
+    "the variances are moderated (Smyth, 2004) by one more unit whose standard deviation is a quarter of the range."
+)
+_HOLM = "P-values have Holm's (1979) correction for the tests of their table."
+
+METHODS = {
+    "average": _AMOUNTS,
+    "change": f"{_DIFFERENCES} {_ONE_MATCH}",
+    "compare": _DIFFERENCES,
+    "cooperation": f"{_SHARES} {_ONE_MATCH}",
+    "dependence": f"Dependence on the last round was tested by permuting rounds within matches. {_HOLM}",
+    "effects": f"{_DIFFERENCES} {_WELCH} {_HOLM}",
+    "exploitability": f"{_SHARES} {_ONE_MATCH}",
+    "fidelity": (
+        "Draws were tested against their stored probabilities by Monte Carlo, and their shares have Clopper and "
+        f"Pearson's interval. {_HOLM}"
+    ),
+    "leaderboard": _AMOUNTS,
+    "net_wins": f"{_SHARES} {_ONE_MATCH}",
+    "outcomes": f"{_SHARES} {_ONE_MATCH}",
+    "randomness": f"Sequences were tested against independent, even draws by binomial, run and Pearson tests. {_HOLM}",
+    "reactions": f"{_SHARES} {_ONE_MATCH}",
+    "scores": f"{_AMOUNTS} {_ONE_MATCH}",
+    "shares": f"{_SHARES} {_ONE_MATCH}",
+    "slowing": f"{_DIFFERENCES} {_ONE_MATCH}",
+    "strategies": (
+        "Strategies were fitted by the strategy frequency estimation of Dal Bó and Fréchette (2011), with exact "
+        "binomial bounds on the players for whom a strategy was certain, and for whom it was possible."
+    ),
+    "ties": f"{_SHARES} {_ONE_MATCH}",
+    "uniformity": (
+        "Uniformity was tested by Pearson's statistic, with Rao and Scott's (1984) corrections unless the draws were "
+        f"independent by construction. {_HOLM}"
+    ),
+}
+PLAIN_T = "Intervals are Student's, with cluster-robust standard errors from statsmodels."
+_CENSORING = "Each round was weighted by the inverse of the share of matches that no void round had yet ended."
+
+
+def described(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
+    """Note on a result the `methods` that gave it: each is the name of a statistic, or a text. No sentence repeats."""
+    texts = [METHODS.get(method, method) for method in methods]
+    if "cut_short" in result and result["cut_short"].any():
+        texts.append(_CENSORING)
+    sentences = " ".join(texts).removesuffix(".").split(". ")
+    result.attrs["method"] = ". ".join(dict.fromkeys(sentences)) + "."
+    return result
+
+
+def is_plain(method: str | None) -> bool:
+    """Whether a `method=` asks for the plain t interval."""
+    if method not in (None, "t"):
+        raise unknown("method", method, ["t"])
+    return method == "t"
