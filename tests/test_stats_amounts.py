@@ -268,7 +268,7 @@ def test_a_column_worked_out_from_play_that_never_varies_is_no_factor(tmp_path, 
 def test_a_plain_table_is_balanced_on_the_strata_that_are_named():
     cell = np.repeat(range(4), [100, 20, 20, 100])
     moves = plain(50 * (cell % 2), condition=cell, seed=cell, who=cell // 2, wording=cell % 2)
-    assert stats.effects(moves, "gift", "who", strata="wording")["effect"].item() == 0
+    assert stats.effects(moves, "gift", "who", strata="wording")["effect"].item() == pytest.approx(0)
 
 
 def test_each_game_of_a_plain_table_has_its_own_choices():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy.stats import binomtest
+from scipy.stats import beta, binomtest
 
 import llmgames as lg
 from llmgames import Game, StudyError, stats
@@ -160,7 +160,7 @@ def test_scores_know_what_a_round_can_pay_each_seat_from_a_short_text(size):
     first, second = np.ones((size, size)), np.ones((size, size))
     first[-1, 0], second[0, -1] = -100, 50
     moves = moves_table(np.zeros((20, 1, 2), int), Game("own", [f"m{n}" for n in range(size)], first, second))
-    unseen = binomtest(0, 20).proportion_ci().high
+    unseen = beta.ppf(0.975, 0.5, 20.5)
     stata = io.BytesIO()
     moves.to_stata(stata, write_index=False)
     for table in moves, through_csv(moves), through_parquet(moves), pd.read_stata(io.BytesIO(stata.getvalue())):

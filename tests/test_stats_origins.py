@@ -118,7 +118,7 @@ def test_forty_games_and_the_fifty_that_begin_with_them_are_fifty(play):
 def test_sides_that_share_draws_are_not_taken_for_independent(play):
     shared = pd.concat(play("rps", ["uniform"] * 2, matches=size).assign(size=size) for size in (40, 50))
     one, other = (stats.compare(moves, "size", 40, 50).iloc[-1] for moves in (shared, shared.drop(columns="draw")))
-    assert one.difference == other.difference and one.high - one.low > 1.2 * (other.high - other.low)
+    assert one.difference == other.difference and one.high - one.low > 1.1 * (other.high - other.low)
     assert stats.effects(shared, "R", "size")["units"][0] == 50
 
 

@@ -328,7 +328,7 @@ def _of_difference(first: Spread, second: Spread) -> Spread:
     if len(clusters) == len(cluster):
         return apart
     errors = np.bincount(cluster, np.r_[-first.errors, second.errors])
-    return Spread(errors @ errors, min(apart.freedom, max(first.freedom, second.freedom)), clusters)
+    return Spread(float(errors @ errors), min(apart.freedom, max(first.freedom, second.freedom)), clusters)
 
 
 def _moderated(spread: Spread, prior: float) -> Spread:

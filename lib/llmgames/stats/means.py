@@ -56,7 +56,7 @@ class Clustering:
         self.cell_weights = np.bincount(self.cell, weights)
         shares = self.cell_weights / self.cell_weights.sum()
         self.weights = np.bincount(self.cluster, shares)
-        self.size = 1 / (self.weights @ self.weights)  # Kish's effective number of clusters
+        self.size = float(1 / (self.weights @ self.weights))  # Kish's effective number of clusters
 
         totals, lone = np.bincount(self.stratum, shares), np.bincount(self.stratum) == 1
         self.lone = lone[self.stratum]
@@ -73,7 +73,7 @@ class Clustering:
         if self.lone.any():
             cells += self.lone * offsets[self.stratum] * self.cell_weights
         errors = np.bincount(self.cluster, cells * self.correction)
-        return Spread(errors @ errors, self.freedom, self.clusters, self.weights, errors)
+        return Spread(float(errors @ errors), self.freedom, self.clusters, self.weights, errors)
 
 
 class Sample:
@@ -92,6 +92,7 @@ class Sample:
         rounds: np.ndarray | None = None,
     ) -> None:
         self.weights, self.strata, self.units = weights / weights.sum(), joint(strata), units
+        self.relative = weights / weights.max()  # all 1 if they are equal, so that equal counts give equal shares
         self.rounds = None if rounds is None else joint(rounds)
         self.stratum_weights = np.bincount(self.strata, self.weights)
         # A match with nobody of a file in it has one code in both clusterings.
@@ -106,8 +107,8 @@ class Sample:
 
     def centres(self, values: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean of all, and of each stratum. That of equal values is exact, so what never varies is seen not to."""
-        centres = means_by(values, self.strata, self.weights)
-        return float(centres[0] + (centres - centres[0]) @ self.stratum_weights), centres
+        value = np.clip(self.relative @ values / self.relative.sum(), values.min(), values.max())
+        return float(value), means_by(values, self.strata, self.weights) if self.strata.any() else np.array([value])
 
     def mean(self, values: np.ndarray) -> Mean:
         values = values.astype(float)
