@@ -117,7 +117,7 @@ def _refuse_blanks(columns: Columns) -> None:
                 nothing = _NOTHING
             else:
                 nothing = f"{_NOTHING}|none"
-            blank = cells.str.fullmatch(nothing, case=False)
+            blank = cells.drop_duplicates().str.fullmatch(nothing, case=False)
             if blank.any():
                 row = blank.idxmax()
                 raise StudyError(f"Row {row} has no {name}: {heading!r} is {cells[row]!r}. Fill it in, or delete it.")
@@ -127,9 +127,10 @@ def check_spellings(columns: Columns) -> None:
     """Refuse two spellings of a condition's or a match's name, which would split it in two without a sign."""
     for name in "condition", "match":
         for heading, cells in columns.get(name, {}).items():
-            if name == "match" and not whole_numbers(cells).hasnans:
+            distinct = cells.drop_duplicates()
+            if name == "match" and not whole_numbers(distinct).hasnans:
                 continue  # they are read as numbers, however they are spelt
-            plain = cells.drop_duplicates().str.normalize("NFKC").str.lower()
+            plain = distinct.str.normalize("NFKC").str.lower()
             plain = plain.str.replace(_EASILY_MISSED, "", regex=True)
             if not plain.is_unique:
                 row = plain.duplicated().idxmax()

@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
-from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -332,31 +331,41 @@ def _from_rows(rows: Iterator[list[str]], header: _Header, wanted: Collection[st
     """The wanted columns of the rows below the header."""
     positions = _positions(header.cells, wanted)
     headings = [cell.strip() for cell in header.cells]
-    body = _body(rows, header, positions)
+    if not positions:
+        return Sheet(headings, pd.DataFrame())
     parts = []
-    while positions and (batch := dict(islice(body, ROWS_AT_ONCE))):
-        parts.append(pd.DataFrame(list(batch.values()), np.fromiter(batch, "int64"), positions, dtype="str"))
-    if not parts:
-        return Sheet(headings, pd.DataFrame(columns=positions, dtype="str"))
+    for numbers, cells in _batches(rows, header):
+        columns = {at: pa.array(cells[at :: len(headings)], pa.large_string()) for at in positions}
+        part = pd.DataFrame({at: pd.array(column, dtype="str") for at, column in columns.items()})
+        parts.append(part.set_axis(pd.Index(numbers, dtype="int64")))
     return Sheet(headings, pd.concat(parts).apply(lambda cells: cells.str.strip()))
 
 
-def _body(rows: Iterator[list[str]], header: _Header, positions: list[int]) -> Iterator[tuple[int, object]]:
-    """The number of each row of data, and its cells at these positions."""
-    wanted_cells = itemgetter(*positions)
-    width = len(header.cells)
+def _batches(rows: Iterator[list[str]], header: _Header) -> Iterator[tuple[list[int], list[str]]]:
+    """The rows of data, a batch at a time: their numbers, and their cells end to end.
+
+    Keeping a list for each row would make Python's garbage collector the slowest step.
+    """
+    headings, width = header.cells, len(header.cells)
     above = header.row + header.further_rows
+    numbers: list[int] = []
+    cells: list[str] = []
     number = 0
     try:
         for number, row in enumerate(rows, 1):
             # Files joined end to end repeat their header. A lone "" is how CSV writes a blank in its only column.
-            if number > above and row != header.cells and (any(row) or row == [""]):
-                yield number, wanted_cells(row if len(row) == width else _fitted(row, width, number))
+            if number > above and row != headings and (any(row) or row == [""]):
+                numbers.append(number)
+                cells.extend(row if len(row) == width else _fitted(row, width, number))
+                if len(numbers) == ROWS_AT_ONCE:
+                    yield numbers, cells
+                    numbers, cells = [], []
     except csv.Error as error:
         raise StudyError(
             f"Row {number + 1} has a quotation mark out of place ({error}). "
             "Put quotes around the whole cell, and double any inside it."
         ) from error
+    yield numbers, cells
 
 
 def _fitted(row: list[str], width: int, number: int) -> list[str]:
