@@ -305,7 +305,8 @@ def test_a_missing_interval_is_not_drawn(moves):
 def test_no_pdf_has_a_type_3_font(tmp_path):
     plots.shares(shares()).savefig(tmp_path / "ours.pdf")
     pickle.loads(pickle.dumps(plots.shares(shares(), ax=pyplot.subplots()[1]))).savefig(tmp_path / "axes.pdf")
-    lg.Study({"model": "m", "root": tmp_path, "out": tmp_path}).figure("theirs", pyplot.subplots()[0], "Empty.")
-    for name in "ours", "axes", "theirs":
+    study = lg.Study({"model": "m", "root": tmp_path, "out": tmp_path / "out"})
+    study.figure("theirs", pyplot.subplots()[0], "Empty.")
+    for name in "ours", "axes", "out/theirs":
         content = (tmp_path / f"{name}.pdf").read_bytes()
         assert b"/Type3" not in content and b"/FontFile2" in content
