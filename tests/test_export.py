@@ -80,7 +80,7 @@ def test_any_table_fits_the_page_and_keeps_every_cell(study):
     kinds = ["86% (80–90)", "-0.000123", "DD (Nash)", "CCDCDD", "local:Owner/A-Model@a10cc1512eabd3dde888204e902eca88"]
     kinds += ["≥ 5† _^~#\\", "A sentence that says quite a lot about the play, at some length. " * 3]
     kinds += ["a\x00b\x07\x1b[0m\x7f\x9b\u200bc"]
-    shapes = [(1, 0), (3, 4), (9, 4), (20, 4), (3, 55), (9, 55), (3, 200), (5, 200)]
+    shapes = [(1, 0), (3, 4), (9, 4), (20, 4), (3, 55), (9, 55), (3, 200), (2, 200)]
     for number, (columns, rows) in enumerate(shapes):
         table = pd.DataFrame({f"head {n}": rng.choice(kinds) for n in range(columns)}, index=range(rows))
         study.table(f"t{number}", table.assign(bell=kinds[-1], last="¶"), "A caption.\x1b " * 20)

@@ -40,8 +40,7 @@ OWN_CELLS = [
     "replies.head(1).style",
     "counts.plot.bar()",
     "counts.plot.barh().figure",
-    "figure = counts.plot.area().figure",
-    'study.figure("area", figure, "The number of moves for each order.")',
+    'study.figure("area", counts.plot.area(), "The number of moves for each order.")',
 ]
 
 

@@ -10,8 +10,6 @@ from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.models.model import Model
 
 MODEL = "gpt-4o-mini-2024-07-18"
-NOTEBOOKS = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
-COMPARISON = "09_model_comparison"
 
 
 class PaperPart(NamedTuple):

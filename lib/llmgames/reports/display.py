@@ -18,7 +18,7 @@ import pandas as pd
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.experiment import Experiment
 from llmgames.phrases import UNDECIDED, formatted, percent
-from llmgames.reports.played import FORCED, Played, result_of, rounds_of
+from llmgames.reports.played import FORCED, Played, credit, result_of
 from llmgames.storage.replay import ExperimentState
 from llmgames.storage.transcripts import transcript_of
 
@@ -79,7 +79,8 @@ def finding(
     if moves.empty:
         raise StudyError("These numbers were not computed from these moves. Run the cells again, in order.")
     answer = UNDECIDED if answer == "cannot tell" else answer
-    legal = played.legal_shares(moves)
+    rows = played.rows_among(moves)
+    legal = rows[rows["held"].eq(True)].set_index("condition")["legal"].astype(float).dropna()
     forced = legal.groupby(level=0).median() < FORCED
     caveat = ""
     if (median := legal.median()) < FORCED:
@@ -95,7 +96,7 @@ def finding(
             "probability on legal moves."
         )
     evidence = f"{_filled(evidence, row)} {caveat}".strip()
-    parts = {"question": question, "answer": answer, "evidence": evidence, "credit": played.credit(moves)}
+    parts = {"question": question, "answer": answer, "evidence": evidence, "credit": credit(moves, rows)}
     text = " ".join(filter(None, parts.values())) + "."
     show(str(_macros().finding(parts)), text, parts | {"role": "finding", "text": text})
 
@@ -145,7 +146,7 @@ def _names(group: Sequence[Experiment]) -> str:
 
 def one_round(state: ExperimentState, number: int) -> None:
     """Show a round of the first match: the messages that are new in it, and how it ended."""
-    number = min(number, len(rounds_of(state)))
+    number = min(number, len(state.matches[0].rounds))
     said = transcript_of(state, 1, range(number, number + 1))
     result = f"Round {number}: {result_of(state, number)}."
     plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]

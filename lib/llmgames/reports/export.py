@@ -100,9 +100,9 @@ def _csv_cell(value: Any) -> Any:
 def _latex(name: str, caption: str, head: list[str], rows: list[list[str]]) -> str:
     """A table whose cells wrap. LaTeX shrinks one that is still too large, and breaks a long one over pages."""
     caption, label = _escaped(re.sub(r"^Table \d+\. ", "", caption)), f"tab:{name}"  # LaTeX numbers it
-    widths = _widths(list(zip(head, *rows, strict=True)))
-    styled = pd.DataFrame(rows, columns=head).style.hide().format(_latex_cell).format_index(_latex_cell, axis="columns")
     is_long = len(rows) > _MOST_ROWS
+    widths = _widths(list(zip(head, *rows, strict=True)), can_shrink=not is_long)
+    styled = pd.DataFrame(rows, columns=head).style.hide().format(_latex_cell).format_index(_latex_cell, axis="columns")
     page = max(_PAGE_WIDTH, sum(widths)) if is_long else _PAGE_WIDTH
     layout = "".join(rf"p{{\dimexpr {width / page - 0.0005:.3f}\linewidth-2\tabcolsep\relax}}" for width in widths)
     if is_long:
@@ -112,12 +112,12 @@ def _latex(name: str, caption: str, head: list[str], rows: list[list[str]]) -> s
     return _LATEX_FLOAT % {"caption": caption, "label": label, "tabular": tabular}
 
 
-def _widths(columns: Sequence[Sequence[str]]) -> list[float]:
+def _widths(columns: Sequence[Sequence[str]], can_shrink: bool) -> list[float]:
     """Each column gets room for its longest word, and what is left of the page goes to those with longer cells."""
     longest_words = [max(map(_length, " ".join(column).split()), default=0) for column in columns]
     least = [2 + min(length, _LONGEST_WORD) for length in longest_words]
     wanted = [2 + max(map(_length, column)) - width for column, width in zip(columns, least, strict=True)]
-    room = max(_PAGE_WIDTH - sum(least), _PAGE_WIDTH / 4)  # better smaller than a word a line
+    room = max(_PAGE_WIDTH - sum(least), _PAGE_WIDTH / 4 if can_shrink else 0)  # better smaller than a word a line
     share = min(1, room / (sum(wanted) or 1))
     return [width + share * more for width, more in zip(least, wanted, strict=True)]
 

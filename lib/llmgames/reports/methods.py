@@ -81,8 +81,9 @@ def _counts(played: Played) -> pd.DataFrame:
     counts = rounds.agg(matches=("match", "nunique"), rounds=("void", "size"), void=("void", "sum"))
     counts["title"] = [title_of(state) for state in played.states]
     counts["shortened"] = counts["rounds"] < counts["matches"] * [one.rounds for one in played.design]
-    counts["legal"] = played.rows.groupby("experiment")["legal"].median()
-    counts["forced"] = (counts["legal"] < FORCED) & counts.index.isin(played.seats.query("held")["experiment"])
+    rows = played.rows.groupby("experiment")
+    counts["legal"] = rows["legal"].median()
+    counts["forced"] = rows["held"].any() & (counts["legal"] < FORCED)
     return counts
 
 

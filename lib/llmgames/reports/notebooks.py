@@ -14,6 +14,7 @@ from llmgames.errors import StudyError, unknown
 from llmgames.reports.parameters import INJECTED, SETTINGS, assignments
 from llmgames.storage.store import working_root, writing_to
 
+OF_PAPER = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/*.json", "data/reference/*.parquet")
 _OF_COMMAND = ("root", "offline", "budget")  # they hold whether or not a notebook lists them
 

@@ -22,7 +22,6 @@ from pygments.formatters import HtmlFormatter
 from turbohtml.clean import Policy, Sanitizer
 
 from llmgames.errors import StudyError
-from llmgames.paper import design as paper
 from llmgames.reports import folder, notebooks
 
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
@@ -63,7 +62,7 @@ class Page:
 
     @property
     def part(self) -> str:
-        if self.name in (*paper.NOTEBOOKS, paper.COMPARISON):
+        if self.name in (*notebooks.OF_PAPER, "09_model_comparison"):
             return _PAPER
         is_shipped = (notebooks.starter() / "notebooks" / f"{self.name}.ipynb").exists()
         return _FURTHER if is_shipped and self.name != "05_your_own_data" else _OWN

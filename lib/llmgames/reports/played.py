@@ -20,7 +20,7 @@ from llmgames.storage.tables import moves_of, settings_by_seat
 from llmgames.storage.transcripts import HEADINGS, transcript_of
 
 FORCED = 0.1  # with less probability than this on legal answers, the grammar made the move
-PLACE = ["condition", "match", "round", "seat"]
+_PLACE = ["condition", "match", "round", "seat"]
 _MOST_REPLIES = 2_000  # in a transcript: the paper's longest match
 _OWN_ROLES = ("assistant", "reasoning", "bot")
 _LEAST_OMITTED = 60  # characters
@@ -46,45 +46,31 @@ class Played:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """For each row of `moves`: its `experiment`, as a place in `design`, and the probability on `legal` answers."""
-        places = [place for place, state in enumerate(self.states) for _ in state.lines]
-        shares = [legal_share(line) for state in self.states for line in state.lines]
-        columns = [*PLACE, "player_id", "player", "attempts", "void", "draw"]
-        return self.moves[columns].assign(experiment=places, legal=shares)
+        """More about each row of `moves`.
 
-    @cached_property
-    def seats(self) -> pd.DataFrame:
-        """A row for each seat that a model took: its `precision`, the game's `seats`, and if a grammar `held` it."""
-        about = []
+        `experiment` is its place in `design`, and `seats` that game's number. A model's row has the `model`, its
+        `precision`, whether a grammar `held` it, and its probability on `legal` answers.
+        """
+        seats = []
         for state, seat, settings in settings_by_seat(self.states):
             model = state.experiment.models.get(seat)
             precision = variant_of(model.identity, settings).get("precision") if model and settings else None
             held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
-            about.append((model and str(model), precision, len(state.experiment.players), held))
-        first_rows = self.rows.drop_duplicates(["experiment", "seat"], ignore_index=True)
-        seats = first_rows[["experiment", "condition", "seat", "player_id"]]
-        return seats.join(pd.DataFrame(about, columns=["model", "precision", "seats", "held"])).dropna(subset="model")
+            seats.append((state, seat, len(state.experiment.players), model and str(model), precision, held))
+        about = pd.DataFrame(seats, columns=["experiment", "seat", "seats", "model", "precision", "held"])
+        about["experiment"] = pd.factorize(about["experiment"])[0]
+        rows = self.moves[[*_PLACE, "player_id", "player", "attempts", "void", "draw"]].assign(
+            experiment=[place for place, state in enumerate(self.states) for _ in state.lines],
+            legal=[legal_share(line) for state in self.states for line in state.lines],
+        )
+        return rows.merge(about)
 
-    def legal_shares(self, moves: pd.DataFrame) -> pd.Series:
-        """For each of these rows that a grammar held, by condition: how much probability was on legal answers."""
-        if not self.models:
-            return pd.Series(dtype=float)
-        keys = ["draw"] if "draw" in moves else [name for name in [*PLACE, "player_id"] if name in moves]
-        held = self.rows.merge(self.seats.query("held")[["experiment", "seat"]])
-        theirs = held.merge(moves[keys].drop_duplicates()) if keys else held[:0]
-        return theirs.set_index("condition")["legal"].dropna()
-
-    def credit(self, moves: pd.DataFrame) -> str:
-        """Who played these rows: each model, with its precision and its seat, or else the file that they are from."""
-        keys = ["player_id", "condition", "seat"]
-        if self.models and {*keys} <= {*moves}:
-            seats = self.seats.merge(moves[keys].dropna().drop_duplicates().astype(self.seats[keys].dtypes))
-            if len(seats) and {*_model_rows(moves)["player_id"]} <= {*seats["player_id"]}:
-                return "; ".join(_described(model, own) for model, own in seats.groupby("model", sort=False))
-        if models := _model_rows(moves)["player"].unique().tolist():
-            return joined(models)
-        others = map(str, moves["file" if "file" in moves else "player"].dropna().unique()[:5])
-        return f"The play {'in' if 'file' in moves else 'of'} {joined(others)}"
+    def rows_among(self, moves: pd.DataFrame) -> pd.DataFrame:
+        """The `rows` of models that are in a moves table, or in any part of one."""
+        keys = ["draw"] if "draw" in moves else [name for name in [*_PLACE, "player_id"] if name in moves]
+        if not (self.models and keys):
+            return pd.DataFrame(columns=["condition", "player_id", "held", "legal"])
+        return self.rows.dropna(subset="model").merge(moves[keys].drop_duplicates().astype(self.rows[keys].dtypes))
 
     def model_of(self, table: pd.DataFrame) -> str | None:
         """The one model that a table's rows name, or else the one that this run played. None if there are several."""
@@ -142,6 +128,18 @@ def _model_rows(moves: pd.DataFrame) -> pd.DataFrame:
     return rows.dropna(subset=["player", "attempts"])
 
 
+def credit(moves: pd.DataFrame, rows: pd.DataFrame) -> str:
+    """Who played some moves: the models, or else their file. Their `rows` in this run add precisions and seats."""
+    models = _model_rows(moves)
+    if len(rows) and {*models["player_id"]} <= {*rows["player_id"]}:
+        seats = rows.drop_duplicates(["experiment", "seat"])
+        return "; ".join(_described(model, own) for model, own in seats.groupby("model", sort=False))
+    if len(models):
+        return joined(models["player"].unique())
+    others = map(str, moves["file" if "file" in moves else "player"].dropna().unique()[:5])
+    return f"The play {'in' if 'file' in moves else 'of'} {joined(others)}"
+
+
 def _described(model: str, seats: pd.DataFrame) -> str:
     """A model with its precision, and with its seat if that is the same in all its games of several players."""
     parts = [model, *(precision for precision in seats["precision"].dropna().unique() if precision not in model)]
@@ -154,14 +152,9 @@ def _described(model: str, seats: pd.DataFrame) -> str:
     return ", ".join(parts)
 
 
-def rounds_of(state: ExperimentState) -> Sequence[Any]:
-    """The rounds of an experiment's first match."""
-    return state.matches[0].rounds
-
-
 def result_of(state: ExperimentState, number: int) -> str:
     """How a round of the first match ended, such as "R v P pays 0 to 1"."""
-    lines, void = rounds_of(state)[number - 1]
+    lines, void = state.matches[0].rounds[number - 1]
     if void:
         return "void"
     if state.experiment.matrix:
@@ -175,7 +168,7 @@ def result_of(state: ExperimentState, number: int) -> str:
 
 def first_match(state: ExperimentState) -> dict[str, Any]:
     """An experiment's first match, as data for the page of transcripts."""
-    experiment, played = state.experiment, rounds_of(state)
+    experiment, played = state.experiment, state.matches[0].rounds
     replies = accumulate(sum(len(line.replies) for line in lines) for lines, _ in played)
     shown = range(1, 1 + max(1, sum(count <= _MOST_REPLIES for count in replies)))
     rounds: dict[int, Any] = {number: {"result": result_of(state, number), "messages": []} for number in shown}

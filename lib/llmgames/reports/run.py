@@ -16,8 +16,6 @@ from typing import Any
 import nbformat
 
 from llmgames.errors import StudyError, amount
-from llmgames.paper.design import NOTEBOOKS
-from llmgames.playing.estimates import require_consent
 from llmgames.reports import folder, notebooks, pages
 from llmgames.reports.kernel import Kernel, fresh_kernel, passing_on_interrupts
 from llmgames.reports.notebooks import Notebook
@@ -47,7 +45,7 @@ class Run:
     @classmethod
     def of(cls, names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> "Run":
         """The named notebooks, or else the paper's, with the chosen parameters."""
-        paths = [notebooks.find(name, root) for name in names or NOTEBOOKS]
+        paths = [notebooks.find(name, root) for name in names or notebooks.OF_PAPER]
         given = Parameters(chosen)
         budget = None if given.number("budget") is None else amount("budget", given.number("budget"))
         return cls(notebooks.with_parameters(paths, chosen), root, budget, given.flag("offline"))
@@ -85,6 +83,8 @@ def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dic
 
     A sweep names its runs, and runs so many `jobs` at once. Returns why each of its runs that failed did so.
     """
+    from llmgames.playing.estimates import require_consent  # slow to load, and not needed offline
+
     first, failures = next(iter(runs.values())), {}
     with passing_on_interrupts(), fresh_kernel(first.root, first.rebuilding) as kernel:
         for name, run in runs.items():
