@@ -19,7 +19,7 @@ import llmgames as lg
 from llmgames import phrases
 
 # The public names that start with one of these are checked. "" checks them all.
-CHECKED = ("lg.Study.", "lg.Game", "lg.plots.", "lg.read_moves")
+CHECKED = ("lg.stats.", "lg.verdicts.", "lg.paper.", "phrases.", "lg.Study.", "lg.Game", "lg.plots.", "lg.read_moves")
 
 
 def given_to_a_game():

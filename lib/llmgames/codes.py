@@ -19,6 +19,8 @@ def codes_of(table: pd.DataFrame, *columns: Hashable) -> np.ndarray:
 
 
 def _numbered(cells: pd.Series) -> np.ndarray:
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.cat.codes.to_numpy(int) + 1
     if cells.dtype == "int64" and (numbers := cells.to_numpy()).view("uint64").max(initial=0) <= len(numbers):
         return numbers  # as unsigned, a negative one is too large
     return pd.factorize((cells.astype(str) if cells.dtype == "O" else cells).array)[0] + 1  # a level may be a list
@@ -26,17 +28,24 @@ def _numbered(cells: pd.Series) -> np.ndarray:
 
 def joint(*codes: np.ndarray) -> np.ndarray:
     """A number for each combination of these codes, none of which is negative, from 0 in order of appearance."""
-    combined, size = codes[0].astype(int), int(codes[0].max(initial=0)) + 1
-    for more in codes[1:]:
-        levels = int(more.max(initial=0)) + 1
+    combined, size = np.zeros(len(codes[0]), int), 1
+    for more in codes:
+        if (levels := int(more.max(initial=0)) + 1) == 1:
+            continue
         if size * levels > 2**62:
             combined, size = pd.factorize(combined)[0], len(combined)
-        combined, size = combined * levels + more, size * levels
+        combined *= levels
+        combined += more
+        size *= levels
+    if size == 1:
+        return combined
     if size > 4 * len(combined):
         return pd.factorize(combined)[0]
     # A table of all the possible codes is several times quicker than hashing them.
     rows, first = np.arange(len(combined)), np.full(size, len(combined))
     np.minimum.at(first, combined, rows)
+    if size < len(combined) / 100:
+        return first.argsort().argsort()[combined]
     first = first[combined]
     return (np.cumsum(first == rows) - 1)[first]
 
@@ -44,6 +53,15 @@ def joint(*codes: np.ndarray) -> np.ndarray:
 def firsts(codes: np.ndarray) -> np.ndarray:
     """Where each code first stands, if they count from 0 in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and each one's position among them. Rows of play need no sorting."""
+    steps = np.diff(values, prepend=values[:1] - 1)
+    if (steps < 0).any():
+        return np.unique(values, return_inverse=True)
+    is_new = steps > 0
+    return values[is_new], np.cumsum(is_new) - 1
 
 
 def varies(codes: np.ndarray, within: np.ndarray) -> np.ndarray:

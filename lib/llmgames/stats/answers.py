@@ -13,7 +13,7 @@ from llmgames import table
 from llmgames.codes import Columns, codes_of, distinct, joint, largest
 from llmgames.errors import StudyError
 from llmgames.games import GAMES
-from llmgames.stats.design import columns_of, with_cuts
+from llmgames.stats.design import columns_of, with_censoring
 
 Limits = tuple[float, float]
 MOST_CHOICES = 10_000
@@ -70,7 +70,7 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
     if not kept.any():
         raise table.no_moves(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
     move, legal = (pd.Categorical(each)[kind[kept]] for each in zip(*read, strict=True))
-    moves = moves if kept.all() else with_cuts(moves)[kept]
+    moves = moves if kept.all() else with_censoring(moves)[kept]
     moves = moves.drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
     moves = moves.assign(move=move, legal_moves=_joined(legal, codes_of(moves, "condition"), column, alike))
     return moves.assign(legal_answers=about["legal_answers"][kept].astype(object).fillna("{}").astype("category").array)

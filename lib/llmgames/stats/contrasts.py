@@ -74,7 +74,7 @@ def compare(
         raise StudyError(f"Compare two different values of {column!r}, and leave that column out of by=.")
     # Whole matches are kept, so that a side which is one player still sees its opponent.
     kept = compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any").to_numpy()
-    moves = moves if kept.all() else design.with_cuts(moves)[kept]
+    moves = moves if kept.all() else design.with_censoring(moves)[kept]
     labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, by)
     labels = labels.drop(columns=column, errors="ignore")
     others, group = design.other_factors(moves, [column], strata), codes_of(labels)

@@ -14,6 +14,7 @@ from llmgames.errors import StudyError, unknown
 By = str | Sequence[str]
 OTHERS = "(others)"
 NOBODY = -1
+_WEIGHT = "(censoring weight)"  # a column that no result shows
 
 
 def names(by: By | None) -> list[str]:
@@ -198,6 +199,8 @@ def censoring(moves: pd.DataFrame, match: np.ndarray) -> tuple[np.ndarray, np.nd
     void had ended before the row's round. Without it, voids would shift the mix of rounds towards the early ones.
     """
     cut, weights = table.holds(moves, table.MATCH_ENDING, table.BY_VOID), np.ones(len(moves))
+    if _WEIGHT in moves:
+        return cut, moves[_WEIGHT].to_numpy()
     unrecorded = table.holds(moves, "void", True) & ~table.filled(moves, table.MATCH_ENDING)
     if not {"match", "round"} <= {*moves} or not (cut.any() or unrecorded.any()):
         return cut, weights
@@ -215,11 +218,14 @@ def censoring(moves: pd.DataFrame, match: np.ndarray) -> tuple[np.ndarray, np.nd
     return cut, weights
 
 
-def with_cuts(moves: pd.DataFrame, cut: np.ndarray | None = None) -> pd.DataFrame:
-    """The table with each match that a void cut short recorded as such, so that dropping rows cannot hide it."""
-    cut = censoring(moves, table.match_codes(moves))[0] if cut is None else cut
-    if not cut.any():
-        return moves
+def with_censoring(moves: pd.DataFrame) -> pd.DataFrame:
+    """The table with its `censoring` written into it, so that dropping rows cannot change that."""
+    cut, weights = censoring(moves, table.match_codes(moves))
+    return with_cuts(moves, cut).assign(**{_WEIGHT: weights}) if cut.any() else moves
+
+
+def with_cuts(moves: pd.DataFrame, cut: np.ndarray) -> pd.DataFrame:
+    """The table, recording that a void cut short the matches of these rows."""
     ending = moves.reindex(columns=[table.MATCH_ENDING]).to_numpy(object).ravel()
     return moves.assign(**{table.MATCH_ENDING: pd.Categorical(np.where(cut, table.BY_VOID, ending))})
 

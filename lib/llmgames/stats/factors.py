@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from functools import reduce
 from numbers import Real
 
 import numpy as np
@@ -147,7 +148,7 @@ def _measured(
     given = amounts(moves, move, limits)
     if given["counted"].all():
         return moves, given
-    return design.with_cuts(moves)[given["counted"]], taken(given, given["counted"])
+    return design.with_censoring(moves)[given["counted"]], taken(given, given["counted"])
 
 
 def _answers(play: Play, move: str, given: Columns | None) -> Columns:
@@ -160,7 +161,7 @@ def _answers(play: Play, move: str, given: Columns | None) -> Columns:
     return {
         "value": values.astype(float),
         "row": play.source[counted],
-        "round": play.source.max(axis=1)[rounds],
+        "round": reduce(np.maximum, play.source.T)[rounds],
         "match": play.unit[rounds],
         "person": play.person[counted],
         "weight": play.weight[rounds],

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import codes_of, firsts, joint, members
+from llmgames.codes import codes_of, firsts, joint, members, ranked
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game
 from llmgames.stats import design
@@ -178,12 +178,12 @@ def groups(
     for code, (label, rows) in enumerate(split(labels, group)):
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
             rows = rows[np.isin(match[rows], match[rows[own[rows]]])]
-        used, position = np.unique(round_of[rows], return_inverse=True)
+        used, position = ranked(round_of[rows])
         grid, counted = source[used], own[rows]
         grid[position[counted], seat[rows[counted]]] = rows[counted]
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
-        absent, some_row = grid == MISSING, grid.max(axis=1)
-        seen = tuple(np.unique(kind[grid[~absent]]))
+        absent, some_row = grid == MISSING, reduce(np.maximum, grid.T)  # far quicker than max(axis=1)
+        seen = tuple(np.unique(kind[grid[~absent]])) if len(kinds) > 1 else (0,)
         legal, written = legal_in(seen), np.where(absent, MISSING, move_codes[grid])
         played = recoded(legal)[written]
         if legal and len(strays := written[(played == MISSING) & (written != MISSING)]):
@@ -223,7 +223,7 @@ def _seating(match: np.ndarray, number: np.ndarray, seat: np.ndarray, any_seats:
             "This statistic is for two players, and the table has a third seat. "
             "Leave those matches out, or use shares, uniformity, randomness, ties, scores, average or effects."
         )
-    rounds, round_of = np.unique(match * (number.max() + 1) + number, return_inverse=True)
+    rounds, round_of = ranked(match * (number.max() + 1) + number)
     if seats > 100 and len(rounds) * (seats - 1) > 100 * len(seat):
         raise StudyError(f"The table has a seat {seats:,}. Count each match's seats from 1, and name people in player.")
     source = np.full((len(rounds), max(2, seats)), MISSING)

@@ -72,7 +72,8 @@ class Clustering:
         cells = np.bincount(self.cell, residuals[self.rows])
         if self.lone.any():
             cells += self.lone * offsets[self.stratum] * self.cell_weights
-        errors = np.bincount(self.cluster, cells * self.correction)
+        cells *= self.correction
+        errors = np.bincount(self.cluster, cells) if len(cells) > len(self.clusters) else cells
         return Spread(float(errors @ errors), self.freedom, self.clusters, self.weights, errors)
 
 
@@ -94,6 +95,8 @@ class Sample:
         self.weights, self.strata, self.units = weights / weights.sum(), joint(strata), units
         self.relative = weights / weights.max()  # all 1 if they are equal, so that equal counts give equal shares
         self.rounds = None if rounds is None else joint(rounds)
+        if self.rounds is not None:
+            self.round_sizes, self.round_strata = np.bincount(self.rounds), self.strata[firsts(self.rounds)]
         self.stratum_weights = np.bincount(self.strata, self.weights)
         # A match with nobody of a file in it has one code in both clusterings.
         anonymous = strangers_apart(np.full(len(units), NOBODY), units)
@@ -115,7 +118,7 @@ class Sample:
         value, centres = self.centres(values)
         if self.matches == 1:
             return Mean(value, len(values), 1)
-        residuals = self.weights * (values - centres[self.strata])
+        residuals = self.weights * (values - (centres[self.strata] if len(centres) > 1 else value))
         spreads = {name: each.spread(residuals, centres - value) for name, each in self.clusterings.items()}
         if self.rounds is None:
             return Mean(value, len(values), self.matches, spreads)
@@ -126,7 +129,7 @@ class Sample:
         assert self.rounds is not None
         # Play that hardly varies cannot show how dependent it is: with no exception, a match is one draw.
         clusters = min(each.size for each in self.clusterings.values())
-        exceptions = _exceptions(means_by(values, self.rounds), self.strata[firsts(self.rounds)])
+        exceptions = _exceptions(np.bincount(self.rounds, values) / self.round_sizes, self.round_strata)
         answers = 1 / (self.weights @ self.weights)
         draws = min(answers, clusters * (1 + exceptions))
         # Values that vary less within their strata than a share does are worth more. As in Agresti and Caffo's (2000)
@@ -206,7 +209,9 @@ def _sample(play: Play, counted: np.ndarray) -> Sample | OneMatch:
 def _exceptions(values: np.ndarray, strata: np.ndarray) -> int:
     """How many values differ from the commonest of their stratum."""
     value = pd.factorize(values.round(12))[0]
-    alike = joint(strata, value) if strata.any() else value
+    if not strata.any():
+        return len(values) - np.bincount(value).max()
+    alike = joint(strata, value)
     commonest = np.zeros(strata.max() + 1, int)
     np.maximum.at(commonest, strata[firsts(alike)], np.bincount(alike))
     return len(values) - commonest.sum()

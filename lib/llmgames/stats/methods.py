@@ -25,6 +25,7 @@ _WELCH = (
     "Differences of means have Welch's interval, clustered by match or by the units stated. Where the range is known, "
     "the variances are moderated (Smyth, 2004) by one more unit whose standard deviation is a quarter of the range."
 )
+_LEVEL = "Intervals are at 95% unless stated."
 _HOLM = "P-values have Holm's (1979) correction for the tests of their table."
 
 METHODS = {
@@ -57,7 +58,9 @@ METHODS = {
         f"independent by construction. {_HOLM}"
     ),
 }
-PLAIN_T = "Intervals are Student's, with cluster-robust standard errors from statsmodels."
+_TESTS_ALONE = ("dependence", "randomness")
+METHODS = {name: text if name in _TESTS_ALONE else f"{_LEVEL} {text}" for name, text in METHODS.items()}
+PLAIN_T = f"{_LEVEL} Plain intervals are Student's, with cluster-robust standard errors from statsmodels."
 _CENSORING = "Each round was weighted by the inverse of the share of matches that no void round had yet ended."
 
 

@@ -149,7 +149,7 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list
     # A seat that is never scored, such as one that only summarises, is nobody's opponent.
     competes = (np.bincount(seat, ~np.isnan(paid["value"])) > 0)[seat] | np.isnan(paid["value"]).all()
     if not competes.all():
-        return _standings(design.with_cuts(moves)[competes], limits, level)
+        return _standings(design.with_censoring(moves)[competes], limits, level)
     opponents, alone = design.company(player, joint(match, seat), match), ~varies(player, match)
     met_others = np.bincount(player, ~alone) > 0
     counted = ~alone | ~met_others[player] | np.bincount(player, alone).all()
