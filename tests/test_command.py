@@ -234,7 +234,7 @@ def test_an_estimate_sends_nothing_even_if_a_cell_above_the_design_plays(server,
 @pytest.mark.slow
 def test_a_command_with_no_budget_spends_a_dollar_in_all(server, tmp_path):
     # Each call costs 40 cents, and none is in the design.
-    plays = "for n in 0, 1:\n lg.play('rps', [study.model, 'cycle'], 'P1', matches=40, seed=FIRST + n, concurrency=1)"
+    plays = "for n in 0, 1:\n lg.play('rps', [study.model, 'cycle'], 'P1', matches=40, seed=FIRST + n)"
     for first in "0", "2":
         write_notebook(tmp_path / f"{first}.ipynb", PARAMETERS, STUDY + "design = []", plays.replace("FIRST", first))
     price = ["-p", "price", '{"input": 0, "output": 10000}']

@@ -167,7 +167,9 @@ def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
     print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
     exports.mkdir(parents=True)
     terms = {"run": run.id, "budget": run.budget, "account": run.account, "offline": run.offline}
-    terms["approved"] = notebook.name in run.approved
+    # Where the designs were all stored, nothing was approved, and any other play must speak for itself.
+    terms["approved"] = notebook.name in run.approved and not run.all_stored
+    terms["lock"] = str(exports.with_name(".lock"))
     notebook.inject(notebook.chosen | {"root": str(run.root), "out": str(exports)})
     with fresh_kernel(run.root, run.rebuilding) as kernel:
         kernel.call("begin", folder=Path.cwd(), terms=terms, out=exports)
