@@ -215,6 +215,11 @@ def test_without_a_follow_up_the_game_asks_its_own_second_question(play, server,
     assert_rebuilt(server, tmp_path)
 
 
+def test_with_no_history_a_question_that_got_an_empty_reply_is_forgotten_too(play, server):
+    play(asking(range(9), follow_up=False), "", rounds=2, history="none")
+    assert list(map(contents, server.requests)) == [["Well?"]] * 2
+
+
 def test_replies_that_stand_unread_do_not_stop_the_model(play, server):
     moves = play(asking(range(9), follow_up=False), "No.", matches=60)
     assert set(moves["given"]) == {"None"} and not moves["void"].any() and server.count == 60

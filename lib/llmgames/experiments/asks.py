@@ -163,16 +163,28 @@ class Conversation:
     def __init__(self) -> None:
         self.last: Link | None = None
         self.told: list[str] = []
+        self.unanswered: list[str] = []  # a question whose reply was empty
         self._links: dict[tuple[Link | None, str, str], Link] = {}  # of the lists that the game wrote
+        self._latest: list[Message] = []  # a copy of the last of those
+        self._latest_link: Link | None = None
+
+    def restart(self) -> None:
+        """Forget all but what is yet to be told."""
+        self.last, self.unanswered = None, []
 
     def chain(self, messages: Sequence[Any]) -> Link:
         """Copy a list of messages, sharing the start that it has in common with any earlier list."""
-        link: Any = None
-        for message in messages:
+        # Most games only append, and comparing two lists is far quicker than following the chain.
+        if list(messages[: len(self._latest)]) != self._latest:
+            self._latest, self._latest_link = [], None
+        link: Any = self._latest_link
+        for message in messages[len(self._latest) :]:
             try:
                 link = self._links[link, message["role"], message["content"]]
             except (LookupError, TypeError):
                 link = self._add(link, message)
+            self._latest.append(dict(message))
+            self._latest_link = link
         return link
 
     def _add(self, before: Link | None, message: Any) -> Link:
@@ -225,10 +237,11 @@ class TextAsk(_ChainedAsk):
     conversation: Conversation
 
     def begin(self) -> None:
-        before, told = self.conversation.last, self.conversation.told
-        self.last = Link(before, "user", "\n\n".join([*told, self.text]), before.digest if before else "")
+        conversation, before = self.conversation, self.conversation.last
+        text = "\n\n".join([*conversation.unanswered, *conversation.told, self.text])
+        self.last = Link(before, "user", text, before.digest if before else "")
         self.past = digest(self.last.digest, self.last.content, self.reader.answers.as_json)
-        told.clear()
+        conversation.unanswered, conversation.told = [], []
 
     def to_store(self) -> Row:
         return super().to_store() | {"text": self.last.content, "past_before": self.last.digest}
@@ -237,7 +250,7 @@ class TextAsk(_ChainedAsk):
         whole = self.reader.keeps_reply or answer.value is None
         said = answer.reply if whole else self.reader.answers.written(answer.value)
         if answer.value is None and not said.strip():  # services refuse an empty turn, so the question joins the next
-            self.conversation.told.append(self.last.content)
+            self.conversation.unanswered = [self.last.content]
             return
         heard = after_exchange(self.last.digest, self.last.content, said)
         self.conversation.last = Link(self.last, "assistant", said, heard)

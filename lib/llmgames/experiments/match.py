@@ -78,11 +78,29 @@ class Match:
         return random.Random(digest("match", self._setup.key, self.sheet.match))
 
     def end(self) -> None:
-        """Make this round the last."""
+        """Make this round the last.
+
+        Examples
+        --------
+        >>> def quitting(match):
+        ...     if (yield match.seats[0].ask("choice", "Stay or quit?", ["stay", "quit"])) == "quit":
+        ...         match.end()
+        >>> len(lg.play(quitting, [lambda ask, rng: "quit"], rounds=10))
+        1
+        """
         self._ended = True
 
     def void(self) -> None:
-        """Make this round void and unpaid, whatever the function returns, and make it the last."""
+        """Make this round void and unpaid, whatever the function returns, and make it the last.
+
+        Examples
+        --------
+        >>> def checked(match):
+        ...     if (yield match.seats[0].ask("sum", "What is 2 + 2?", range(10))) != 4:
+        ...         match.void()
+        >>> lg.play(checked, [lambda ask, rng: 5], rounds=10)["void"].tolist()
+        [True]
+        """
         self._ended = self._void = True
 
 
@@ -178,14 +196,42 @@ class Seat:
         return ask
 
     def tell(self, text: str) -> None:
-        """Put `text` before the next question of this seat's conversation, in the same message."""
+        """Put text before the next question of this seat's conversation, in the same message.
+
+        Parameters
+        ----------
+        text : str
+            It needs no yield and costs no request. An ask that gives its own list of messages does not send it.
+
+        Examples
+        --------
+        >>> def game(match):
+        ...     match.seats[0].tell("They defected.")
+        ...     yield match.seats[0].ask("move", "C or D?", "pd")
+        >>> lg.preview(lg.Experiment(game, [model]))["text"][0].splitlines()
+        ['They defected.', '', 'C or D?']
+        """
         if not isinstance(text, str):
             raise StudyError(f"seat.tell takes text, not {text!r:.80}.")
         if text:
             self._conversation.told.append(encodable(text))
 
     def note(self, **columns: Any) -> None:
-        """Add `columns` to this seat's row for the round."""
+        """Add columns to this seat's row of the moves table, for this round. No player sees them.
+
+        Parameters
+        ----------
+        **columns
+            Their names and values.
+
+        Examples
+        --------
+        >>> def game(match):
+        ...     bid = yield match.seats[0].ask("bid", "It is worth 7. Your bid?", range(10))
+        ...     match.seats[0].note(overbid=bid - 7)
+        >>> lg.play(game, [lambda ask, rng: 9])["overbid"].tolist()
+        [2]
+        """
         self._refuse_taken(columns)
         line = self._match.sheet.lines[self.number - 1]
         for name, value in columns.items():
@@ -318,7 +364,7 @@ class MatchState:
         for seat in match.seats:
             seat._steps = 0
             if not self._setup.remembers:
-                seat._conversation.last = None
+                seat._conversation.restart()
         running = self._setup.game(match)
         if not isinstance(running, Generator):
             raise StudyError(f"The game's function has no yield. Ask with: {_YIELD}")

@@ -148,7 +148,7 @@ def _with_answers(played: pd.DataFrame, lines: list[Line], seats: int) -> pd.Dat
             columns[name] = column.astype(kinds.pop())
         else:
             columns[name] = column.astype("str") if column.isna().all() else _inferred(column)
-    played = played.assign(**columns)
+    played = pd.concat([played.assign(move=columns.pop("move")), pd.DataFrame(columns)], axis=1)
     played["legal_answers"] = pd.Categorical([_legal_answers(line) for line in lines])
     return _with_game(played, asked, seats)
 
