@@ -271,3 +271,11 @@ def test_concurrency_changes_nothing_and_every_prompt_can_be_rebuilt(
     stored = {json.loads(r["settings"])["seed"]: lg.rebuild_prompt(r, root) for _, r in lg.responses(root).iterrows()}
     assert stored == {request.body["seed"]: request.prompt for request in server.requests}
     assert len(stored) == len(server.requests)
+
+
+def test_a_journal_that_holds_a_lone_surrogate_opens(server, tmp_path):
+    moves = play(server, tmp_path)
+    journal = back_to_journal(tmp_path)
+    journal.write_text(journal.read_text().replace('"text": null', '"text": "Half \\ud83d"'))
+    pd.testing.assert_frame_equal(play(server, tmp_path), moves)
+    assert set(lg.responses(tmp_path)["text"]) == {"Half \\ud83d"} and not journal.exists()

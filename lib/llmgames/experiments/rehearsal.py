@@ -28,7 +28,7 @@ class StandIn:
     """Invents an answer for any seat. Free text takes `words`, and a matrix game's history may be the `longest`."""
 
     def __init__(self, seed: int = 0, words: int = 3, longest: bool = False) -> None:
-        self._rng, self._words, self._longest = random.Random(seed), max(words, 2), longest
+        self._rng, self._words, self._longest = random.Random(seed), max(words, 1), longest
         self.asks: list[Ask] = []
 
     def answer(self, ask: Ask) -> Answer:
