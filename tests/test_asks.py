@@ -13,7 +13,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import llmgames as lg
-from llmgames import table
 from llmgames.models.question import BLOCKED
 from llmgames.storage.replay import replay, wanted
 from server import answer, failure, in_turn, tokens
@@ -145,7 +144,7 @@ def test_read_gets_every_reply_without_a_templates_thinking(play, server):
 def test_a_field_that_read_leaves_none_does_not_apply(play):
     moves = play(asking(TURN, read=json.loads), '{"why": "No.", "price": null}', '{"why": "", "price": 3}', rounds=2)
     assert moves["price"].tolist() == [pd.NA, 3] and not moves["void"].any()
-    assert [table.why_empty(cell, "price") for cell in moves["legal_answers"]] == [table.INAPPLICABLE, None]
+    assert lg.stats.average(moves, "price")[["n", "missing"]].iloc[0].tolist() == [1, 0]
 
 
 def test_mending_read_pays_only_for_the_asks_that_change(play, server, tmp_path):
