@@ -9,7 +9,17 @@ from numbers import Integral, Real
 
 
 class StudyError(Exception):
-    """Its message names the cause and the fix."""
+    """A failure that you can mend. Its message names the cause and the fix.
+
+    An exception in your own game, bot or reader keeps its own type and traceback.
+
+    Examples
+    --------
+    >>> try:
+    ...     lg.play("pd", [model, "grim"], "PD1", offline=True)
+    ... except lg.StudyError as error:
+    ...     print(error)
+    """
 
     def _render_traceback_(self) -> list[str]:
         # IPython's hook: a notebook shows the message, and not the frames of the package.
