@@ -105,7 +105,7 @@ def play_all(
     Examples
     --------
     >>> design = [lg.Experiment("pd", [model, bot], "PD1", rounds=3) for bot in ("grim", "always-defect")]
-    >>> lg.play_all(design, budget=2)["condition"].nunique()
+    >>> lg.play_all(design, concurrency=8)["condition"].nunique()
     2
     """
     return moves_of(complete(design, find_root(root), offline, concurrency, budget))
@@ -144,7 +144,8 @@ def complete(
             announce(estimate, root, concurrency, budget)
             if budget is None:
                 require_consent(estimate.unpriced().requests, estimate.unpriced().tokens)
-        _draw(unfinished, needed, Ledger(root, budget, needed.values()), concurrency, estimate.requests)
+        with terms.turn():
+            _draw(unfinished, needed, Ledger(root, budget, needed.values()), concurrency, estimate.requests)
     terms.played += states
     return states
 
