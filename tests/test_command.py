@@ -329,3 +329,12 @@ def test_much_play_at_an_unknown_price_is_asked_about_once(server, tmp_path, mon
     path = write_notebook(tmp_path / "own.ipynb", PARAMETERS, design, "study.play(design)")
     assert main(["run", str(path), "--root", str(tmp_path), "--model", "m", "--base-url", server.url, *more]) == 1
     assert (capsys.readouterr().err.count("[y/N]"), server.count > 0) == (asked, True)
+
+
+@pytest.mark.slow
+def test_notebook_05_refuses_a_misspelt_line_that_would_invert_its_result(study, capsys):
+    path = study / "notebooks/05_your_own_data.ipynb"
+    path.write_text(path.read_text("utf-8").replace("labels = None", "lables = {'C': 'D', 'D': 'C'}"), "utf-8")
+    (study / "play.csv").write_text("round,move1,move2\n1,C,C\n")
+    assert main(["run", "05", "--offline", "-p", "file", "play.csv", "-p", "game", "pd"]) == 1
+    assert "Unknown parameter 'lables'. Did you mean 'labels'?" in capsys.readouterr().err

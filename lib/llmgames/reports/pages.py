@@ -131,7 +131,8 @@ def write(pages: Sequence[Page], draft: Path) -> None:
     templates = _templates()
     templates.filters["quoted"] = shlex.quote
     templates.globals |= {"cited": cited, "embedded": embedded, "holds": lambda name: (draft / name).exists()}
-    pages = sorted(pages, key=lambda page: _PARTS.index(page.part))
+    players = [page.record["models"] for page in pages]
+    pages = sorted(pages, key=lambda page: (_PARTS.index(page.part), players.index(page.record["models"])))
     shared = {"pages": pages, "style": HtmlFormatter().get_style_defs(".highlight")}
 
     def render(template: str, file: str, **values: Any) -> None:
