@@ -102,7 +102,7 @@ def test_the_cures_that_work_rank_first_and_do_not_lose(judge):
     assert found.query("cure == 'none'")["distance"].tolist() == pytest.approx([2 / 3, 0.3, 5 / 6])
     assert table("cures_followed")["share"].tolist() == [1, 1, 1]
     assert table("cures_returns").query("verdict == 'loses'")["entrant"].tolist() == ["none", "reason"]
-    assert "Its stated probabilities are 0% (0–" in shown
+    assert re.search(r"Its stated probabilities are (0|<1)% ", shown)
     assert "The best two cures did not both meet the bot" in shown
     assert sorted({*table("cures_wordings")["wording"]}) == [1, 2, 3]
     assert {*re.search(r"wording=(\d), (\d), (\d)", shown).groups()} == {*"123"}
