@@ -344,6 +344,13 @@ def pooled(random, trials):
     names = np.tile(np.array([["p0", f"p{n // 3 + 1}"] for n in range(9)]).repeat(20, axis=0).ravel(), trials)
     moves = moves_table(play.astype(int), PD, 9, player=names, player_id=names)
     yield covers("scores against three fixed opponents", stats.scores(moves).query("seat == 1"), mean_payoff(PD, 0.5))
+    row = np.arange(trials * 48)
+    hits = pd.DataFrame(
+        {"condition": row // 48, "kind": row % 6, "hit": (row % 6 == 0) & (random.random(len(row)) < 0.75)}
+    )
+    yield both(
+        "average, only one of six strata ever hits", partial(stats.average, hits, "hit", strata="kind"), 0.75 / 6
+    )
     habits = random.beta(1, 1, trials * 12).repeat(10)
     play = (random.random(len(habits)) >= habits).astype(int).reshape(-1, 1, 1)
     moves = moves_table(play, Game("coin", ["H", "T"]), 120, player=np.arange(len(habits)) // 10)
@@ -464,7 +471,9 @@ def amounts(random, trials):
         (one, before), (other, after) = (gifts(random, kind, trials * matches) for kind in (first, second))
         moves = gift_table(np.c_[one, other].reshape(-1, 1), 2 * matches, arm=np.arange(2 * len(one)) % 2)
         effect = partial(stats.effects, moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
-        yield both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
+        figure = both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
+        # A limit, with no target: one more match of moderate spread cannot stand for unseen ones at the far end.
+        yield figure._replace(least=0) if first == "0, and 10% give all" else figure
     # Each trial has six new wordings, with a gift and an effect of their own, and four matches a cell.
     at = np.arange(trials * 48)
     own, change = random.uniform(20, 60, trials * 6)[at // 8], random.uniform(-10, 30, trials * 6)[at // 8]

@@ -290,3 +290,15 @@ def test_every_result_with_an_interval_or_a_test_names_its_method():
     }
     for name in "shares", "uniformity", "ties", "outcomes", "net_wins", "cooperation", "randomness", "slowing":
         assert getattr(stats, name)(moves).query("condition == 0").attrs["method"] == stats.METHODS[name]
+
+
+def test_a_stratum_far_from_the_others_keeps_its_own_uncertainty():
+    rows = pd.DataFrame({"kind": np.arange(48) // 8, "hit": np.arange(48) < 7})
+    alone = stats.average(rows.head(8), "hit")["low"].item()
+    assert stats.average(rows, "hit", strata="kind")["low"].item() == approx(alone / 6, abs=0.02)
+
+
+def test_an_effect_on_a_boolean_is_that_on_a_share():
+    moves = crossed(np.random.default_rng(0), np.array([[[0.0], [0.2]]]), 10, rounds=2)
+    found = [stats.effects(moves.assign(kind=moves["move"] == "C"), name, "order") for name in ("kind", "C")]
+    pd.testing.assert_frame_equal(found[0].drop(columns="amount"), found[1].drop(columns="move"))

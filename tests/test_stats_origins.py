@@ -196,7 +196,7 @@ def test_opponents_that_the_design_fixed_are_no_noise_in_a_score(play):
         play("pd", ["uniform", bot], rounds=20, matches=10) for bot in ("always-cooperate", "always-defect")
     )
     row = stats.scores(moves, by="player").iloc[0]
-    assert row.low < 3.5 < row.high and row.high - row.low < 1.2
+    assert row.low < 3.5 < row.high and row.high - row.low < 2
 
 
 @pytest.mark.parametrize(("wording", "means"), [("You {role}.", [20, 80]), ("Your value is {value}.", [50])])

@@ -43,9 +43,10 @@ def effects(
     levels is left out, with a warning. Matches that a void cut short are weighted as in `average`.
 
     The variance is clustered by match within cells, with Bell and McCaffrey's (2002) correction, and a match that is
-    at both levels is paired. A share gets Newcombe's (1998) hybrid score interval at each level's effective sample
-    size. An amount gets Welch's interval with moderated variances (Smyth, 2004): each level has one more match, whose
-    standard deviation is a quarter of the range. With no range it is Welch's. The test inverts the interval.
+    at both levels is paired. A share or a Boolean gets Newcombe's (1998) hybrid score interval at each level's
+    effective sample size. An amount gets Welch's interval with moderated variances (Smyth, 2004): each level has one
+    more match, whose standard deviation is a quarter of the range. With no range it is Welch's. The test inverts the
+    interval.
 
     Parameters
     ----------
@@ -195,7 +196,8 @@ def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: 
     if not len(pair["side"]):
         return Difference(intervals.UNKNOWN, 0)
     sides = [taken(pair, pair["side"] == side) for side in (0, 1)]
-    samples = [_sample(rows, of_shares=given is None, equal_units=equal_units) for rows in sides]
+    of_shares = given is None or bool(given["probability"].any() and np.isin(pair["value"], (0, 1)).all())
+    samples = [_sample(rows, of_shares=of_shares, equal_units=equal_units) for rows in sides]
     values = [rows["value"] for rows in sides]
     first, second = map(Sample.mean, samples, values)
     if min(first.matches, second.matches) < 2:
@@ -203,7 +205,7 @@ def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: 
         return Difference(Interval(second.value - first.value, *bounds), count(pair["unit"]))
     if plain:
         return intervals.clustered_t(list(zip(samples, values, strict=True)), level)
-    if given is None:
+    if given is None or of_shares:
         return intervals.share_difference(first, second, level)
     whole = known_range(given, pair["row"])
     ranges = (known_range(given, sides[0]["row"]), known_range(given, sides[1]["row"]))

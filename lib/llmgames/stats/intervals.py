@@ -87,7 +87,7 @@ def amount(mean: Mean, within: Range, level: float) -> Interval:
     bounds = []
     for spread in mean.spreads.values():
         if within.least < within.most:
-            bounds.append(_bayesian_bootstrap(mean.value, spread, within, tail))
+            bounds.append(_bayesian_bootstrap(mean, spread, within, tail))
         if not within.stated and spread.variance**0.5 > 1e-12 * abs(mean.value):
             bounds.append(_student(mean.value, spread.variance, spread.freedom, tail))
     return _enclosing(bounds) if bounds else Interval(mean.value)
@@ -163,9 +163,8 @@ def clustered_t(sides: list[tuple[Sample, np.ndarray]], level: float) -> Differe
     columns, absorbed = [], 0
     for side, (sample, values) in enumerate(sides):
         value, centres = sample.centres(values)
-        shared = np.bincount(sample.clusterings["units"].stratum) > 1  # a stratum of one unit has no mean of its own
-        absorbed += max(shared.sum() - shared.all(), 0)
-        outcome = values - (shared * (centres - value))[sample.strata]
+        absorbed += sample.replicated.sum() - sample.replicated.all()
+        outcome = values - (sample.replicated * (centres - value))[sample.strata]
         columns.append((outcome, np.full(len(values), side), sample.weights * len(values), sample.units))
     outcome, second, weights, units = map(np.concatenate, zip(*columns, strict=True))
     units = joint(units - units.min())
@@ -239,27 +238,27 @@ def _draws(mean: Mean, z: float) -> float:
     return min([mean.most_draws, *sizes])
 
 
-def _bayesian_bootstrap(value: float, spread: Spread, within: Range, tail: float) -> Interval:
+def _bayesian_bootstrap(mean: Mean, spread: Spread, within: Range, tail: float) -> Interval:
     """Quantiles of the clusters' weighted mean, when each weight is multiplied by a Dirichlet variate (Rubin, 1981).
 
     Each cluster has the parameter 1. Each end of the range has 1/2, with the weight of the average answer's cluster.
+    Strata are first moved to a common mean, and each end is moved with the stratum that is furthest from it.
     """
-    length = within.most - within.least
-    means = value + spread.errors * np.sqrt(1 - spread.weights) / spread.weights
-    scaled = ((means - within.least) / length).clip(0, 1).round(12)
+    least, most = within.least - mean.offsets[1], within.most - mean.offsets[0]
+    means = mean.value + spread.errors * np.sqrt(1 - spread.weights) / spread.weights
+    scaled = ((means - least) / (most - least)).clip(0, 1).round(12)
     alike = joint(pd.factorize(scaled)[0], pd.factorize(spread.weights.round(15))[0])
     first, typical = firsts(alike), spread.weights @ spread.weights
     values = np.r_[scaled[first], 0, 1]
     weights = np.r_[spread.weights[first], typical, typical]
     shapes = np.r_[np.bincount(alike), 0.5, 0.5]
-    low = within.most - length * _upper_quantile(1 - values, weights, shapes, tail)
-    high = within.least + length * _upper_quantile(values, weights, shapes, tail)
-    if np.isin(scaled, (0, 1)).all():
-        return Interval(value, min(low, value), max(high, value))
+    low = most - (most - least) * _upper_quantile(1 - values, weights, shapes, tail)
+    high = least + (most - least) * _upper_quantile(values, weights, shapes, tail)
     # Steady values near one end are pulled away from it by the half match at the other, and would be covered only 81%
     # of the time. So each bound reaches at least Student's one-sided bound.
-    student = _student(value, spread.variance, spread.freedom, 2 * tail)
-    return Interval(value, min(low, max(student.low, within.least)), max(high, min(student.high, within.most)))
+    variance = 0 if np.isin(scaled, (0, 1)).all() else spread.variance
+    student = _student(mean.value, variance, spread.freedom, 2 * tail)
+    return Interval(mean.value, max(min(low, student.low), within.least), min(max(high, student.high), within.most))
 
 
 def _upper_quantile(values: np.ndarray, weights: np.ndarray, shapes: np.ndarray, tail: float) -> float:

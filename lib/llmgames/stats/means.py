@@ -36,6 +36,7 @@ class Mean:
     matches: int
     spreads: dict[str, Spread] = field(default_factory=dict)
     most_draws: float = 1  # the largest effective sample size that it may be given as a share
+    offsets: tuple[float, float] = (0, 0)  # the lowest and the highest mean of a stratum, less the mean of all
     scatter: float = 0  # in one match, the variance of the answers
     lean: float = 0  # and how much further they reach above the mean than below it
 
@@ -106,6 +107,7 @@ class Sample:
             if np.ptp(persons):
                 rows = np.arange(len(units)).repeat(people.shape[1])
                 self.clusterings["people"] = Clustering(persons, rows, self.weights, self.strata)
+        self.replicated = np.bincount(self.clusterings["units"].stratum) > 1  # or a stratum has no mean of its own
         self.matches = len(self.clusterings["units"].clusters)
 
     def centres(self, values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -120,9 +122,9 @@ class Sample:
             return Mean(value, len(values), 1)
         residuals = self.weights * (values - (centres[self.strata] if len(centres) > 1 else value))
         spreads = {name: each.spread(residuals, centres - value) for name, each in self.clusterings.items()}
-        if self.rounds is None:
-            return Mean(value, len(values), self.matches, spreads)
-        return Mean(value, len(values), self.matches, spreads, self._most_draws(values, value, residuals))
+        most_draws = 1 if self.rounds is None else self._most_draws(values, value, residuals)
+        offsets = np.r_[centres[self.replicated] - value, 0]
+        return Mean(value, len(values), self.matches, spreads, most_draws, (offsets.min(), offsets.max()))
 
     def _most_draws(self, values: np.ndarray, value: float, residuals: np.ndarray) -> float:
         """The largest effective sample size that these values may have as a share."""
@@ -161,7 +163,8 @@ class OneMatch:
         # One streak of exceptions may have been short by luck, and many cannot, so pairs of them count.
         streaks = _changes(errors * n, self.counted) / 2
         most_draws = min(n, self.fresh_draws * (1 + max(streaks * (streaks - 1), 0)))
-        return Mean(value, n, 1, spreads, most_draws, deviations.var(), deviations.max() + deviations.min())
+        lean = deviations.max() + deviations.min()
+        return Mean(value, n, 1, spreads, most_draws, scatter=deviations.var(), lean=lean)
 
     def _cosines(self, errors: np.ndarray) -> Spread:
         """The equal-weighted cosine estimate of long-run variance (Lazarus, Lewis, Stock and Watson, 2018)."""
