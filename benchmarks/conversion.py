@@ -15,8 +15,8 @@ import pandas as pd
 
 import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
-from llmgames.models.local.convert import convert
 from llmgames.models.local.engine import DATE, engine_for
+from llmgames.models.local.weights import convert
 
 try:
     import torch

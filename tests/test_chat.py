@@ -239,7 +239,7 @@ def test_an_edited_function_is_refused_and_a_commented_one_is_not(tmp_path, chat
     play(first, tmp_path, matches=2)
     play(defined("# Mine.\n" + AGENT.replace("    global", '    "It moves."\n\n    global'), chat), tmp_path)
     for edit in [('WORD = "Paper"', 'WORD = "Rock"'), ("upper", "lower"), (" in {", " not in {"), ('x=""', 'x="."')]:
-        with pytest.raises(lg.StudyError, match="its code was edited.*another name"):
+        with pytest.raises(lg.StudyError, match="its code or prompt was edited.*another name"):
             play(defined(AGENT.replace(*edit), chat), tmp_path)
 
 
@@ -273,7 +273,7 @@ def test_a_chains_edited_prompt_is_refused(server, tmp_path):
         return ChatPromptTemplate([("system", persona), MessagesPlaceholder("all")]) | langchain(server)
 
     play({"all": RunnablePassthrough()} | chain("Be bold."), tmp_path)
-    with pytest.raises(lg.StudyError, match="its prompt was edited"):
+    with pytest.raises(lg.StudyError, match="its code or prompt was edited"):
         play({"all": RunnablePassthrough()} | chain("Be meek."), tmp_path)
 
 

@@ -365,6 +365,18 @@ def test_a_dear_ask_after_a_cheap_one_overshoots_by_one_reply_and_is_reported_tr
     assert f"spent ${spent:.4f}" in str(error.value)
 
 
+def test_dear_asks_of_many_names_keep_the_budget_too(server, tmp_path):
+    def essays(match):
+        yield match.seats[0].ask("move", "Choose R, P or S.", "rps")
+        yield [seat.ask(f"essay_{seat.number}", "Explain at length.", str) for seat in match.seats]
+
+    server.latency = 0.05
+    server.script = lambda r: answer(r, "R", usage={"completion_tokens": 30_000 if "Explain" in r.prompt else 1})
+    with pytest.raises(lg.StudyError, match="budget"):
+        lg.play(essays, [server.model(price={"input": 0, "output": 1})] * 20, root=tmp_path, budget=0.25)
+    assert lg.responses(tmp_path)["cost"].sum() <= 0.25 + 0.03
+
+
 def test_a_dear_experiment_after_a_cheap_one_keeps_the_budget_too(server, tmp_path):
     server.latency = 0.02
     server.script = lambda r: answer(r, "R", usage={"completion_tokens": 5000 if "Think" in r.prompt else 1})

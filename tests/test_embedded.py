@@ -13,8 +13,8 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import weights
-from llmgames.models.local.convert import convert
 from llmgames.models.local.engine import engine_for
+from llmgames.models.local.weights import convert
 from tiny import tiny_files, write
 
 NAME = "local:HuggingFaceTB/SmolLM2-135M-Instruct"

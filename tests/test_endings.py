@@ -55,9 +55,12 @@ def test_the_usual_spellings_of_a_normal_stop_are_whole(server, tmp_path, model_
     assert server.count == 1
 
 
-@pytest.mark.parametrize("key", ["stop_reason", "stopReason", "done_reason"])
-def test_each_of_langchains_names_for_an_ending_is_read(tmp_path, key):
-    replies = iter([AIMessage("4", response_metadata={key: "max_tokens"}), "45"])
+@pytest.mark.parametrize(
+    "metadata",
+    [*({key: "max_tokens"} for key in ("stop_reason", "stopReason", "done_reason")), {"status": "incomplete"}],
+)
+def test_each_of_langchains_names_for_an_ending_is_read(tmp_path, metadata):
+    replies = iter([AIMessage("4", response_metadata=metadata), "45"])
     assert offered(lg.Model("agent", chat=lambda _: next(replies)), tmp_path) == [45]
 
 
@@ -111,6 +114,14 @@ def test_a_message_that_trips_a_content_filter_voids_its_round(server, tmp_path,
         assert moves.groupby("match")["void"].all().tolist() == [True, False, False]
     assert server.count == 6
     assert "content filter refused, which have no answer: 1." in capsys.readouterr().err
+
+
+def test_an_objects_error_that_only_mentions_a_filter_voids_no_round(server, tmp_path):
+    server.script = lambda request: failure(503, "The content filter is unavailable.")
+    for chat in (langchain(server), lambda messages: {}["content_filter_results"]):
+        with pytest.raises(lg.StudyError, match="its chat object failed"):
+            offered(lg.Model("agent", chat=chat), tmp_path)
+    assert lg.responses(tmp_path).empty
 
 
 def test_a_prompt_that_is_always_filtered_stops_play(server, tmp_path):

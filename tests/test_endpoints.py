@@ -37,6 +37,9 @@ def play(model, root, **changes):
         Raw(200, {"choices": [{"message": {"content": "R"}, "finish_reason": "network_error"}]}),
         failure(429, "Allocated quota exceeded, see error-code#token-limit", type="insufficient_quota"),
         failure(500, "Context size has been exceeded."),
+        failure(500, "The content filter is unavailable."),
+        failure(429, "Too many calls to the content filter."),
+        failure(429, "Too many tokens this minute, for a model of this context length."),
     ],
 )
 def test_a_passing_failure_is_tried_again_and_is_no_answer(server, tmp_path, fault):
@@ -58,9 +61,9 @@ def test_retry_after_is_honoured(server, tmp_path):
     server.script = in_turn(failure(429, headers={"retry-after": "1"}), "P")
     play(server.model(), tmp_path)
     assert server.requests[1].time - server.requests[0].time >= 1
-    assert 50 < diagnose(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, "", [], {}).wait <= 60
-    assert diagnose(429, {"retry-after-ms": "250", "retry-after": "1"}, "", [], {}).wait == 0.25
-    assert diagnose(429, {"retry-after": "soon"}, "", [], {}).wait == 0
+    assert 50 < diagnose(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, "", []).wait <= 60
+    assert diagnose(429, {"retry-after-ms": "250", "retry-after": "1"}, "", []).wait == 0.25
+    assert diagnose(429, {"retry-after": "soon"}, "", []).wait == 0
 
 
 def test_under_a_rate_limit_play_slows_down_and_finishes(server, tmp_path):

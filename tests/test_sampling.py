@@ -288,13 +288,6 @@ def test_an_answer_that_is_only_in_the_reasoning_field_is_named(server, tmp_path
     assert reported(design, tmp_path)[0]["Empty replies drawn again"] == "2"
 
 
-def test_logprobs_set_after_play_is_pointed_out(server, tmp_path, capsys):
-    lg.play_all([cell(server.model())], tmp_path)
-    for seed in (0, 1):
-        lg.play_all([cell(server.model(logprobs=True), seed=seed)], tmp_path)
-        assert ("before logprobs=True was set" in capsys.readouterr().err) == (seed == 0)
-
-
 def test_a_token_with_no_candidates_is_no_certainty(server, tmp_path):
     placeholder = {"content": [{"token": "R", "logprob": 0.0, "top_logprobs": []}]}
     server.script = lambda request: answer(request, "R", logprobs=placeholder)

@@ -6,8 +6,7 @@ import random
 import pytest
 
 import llmgames as lg
-from llmgames.models import completions
-from llmgames.models.client import client_for
+from llmgames.models.client import client_for, refused_fields
 from llmgames.models.services import NEUTRAL
 from server import Raw, answer, failure, in_turn, refusing, seeded_move, tokens
 
@@ -100,7 +99,7 @@ def test_a_refused_default_is_dropped_and_stays_so_for_its_design(server, tmp_pa
     assert capsys.readouterr().err.count("refused our default") == 1
     for settings in lg.responses(tmp_path)["settings"].map(json.loads):
         assert settings.keys() - NEUTRAL.keys() == {"temperature", "top_p", "seed"} - set(dropped)
-        assert completions.refused_fields(server.model().identity, settings) == dropped
+        assert refused_fields(server.model().identity, settings) == dropped
 
     lg.play_all(design(server.model(), seed=1), tmp_path)  # another design learns it again, for nothing
     assert server.count == 50 + 2 * len(dropped)
@@ -234,18 +233,18 @@ def google_quota(quota, delay):
 
 
 @pytest.mark.parametrize(
-    ("fault", "endpoint", "when"),
+    ("fault", "when"),
     [
-        (google_quota("PerDay", "1s"), HOSTED["google"][0], "at midnight Pacific time"),
-        (google_quota("PerDay", "7200s"), None, r"in 120 minutes, after \d\d:\d\d UTC"),
-        (failure(429, "Rate limit reached on tokens per day (TPD)", {"retry-after": "600"}), None, "in 10 minutes"),
-        (failure(429, "Rate limit exceeded: free-models-per-day"), None, "when it resets"),
+        (google_quota("PerDay", "1s"), "midnight Pacific time"),
+        (google_quota("PerDay", "7200s"), "wait of 7,200 s"),
+        (failure(429, "Rate limit reached on tokens per day (TPD)", {"retry-after": "600"}), "wait of 600 s"),
+        (failure(429, "Rate limit exceeded: free-models-per-day"), "Resume when it resets"),
     ],
 )
-def test_a_spent_daily_quota_stops_at_once_and_says_when_to_resume(server, tmp_path, fault, endpoint, when):
+def test_a_spent_daily_quota_stops_at_once_and_says_when_to_resume(server, tmp_path, fault, when):
     server.script = in_turn(fault, failure(402))
-    with pytest.raises(lg.StudyError, match=f"daily quota is spent.*Resume {when}"):
-        lg.play_all(design(server.model(endpoint=endpoint)), tmp_path)
+    with pytest.raises(lg.StudyError, match=f"daily quota is spent.*{when}"):
+        lg.play_all(design(server.model()), tmp_path)
     assert server.count == 1
 
 

@@ -12,7 +12,7 @@ import huggingface_hub
 import pytest
 
 import llmgames as lg
-from llmgames.models.local import convert, engine, weights
+from llmgames.models.local import engine, weights
 from tiny import BYTE_LEVEL, HEADS, TEMPLATE, WIDTH, Hub, tiny_files, write
 
 pytestmark = pytest.mark.slow
@@ -42,7 +42,7 @@ def as_gguf(folder, parts=1, **settings):
     write(folder, tiny_files(**settings))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gguf, "GGUFWriter", partial(gguf.GGUFWriter, split_max_tensors=-(-11 // parts)))
-        convert.convert(folder, folder / "tiny.gguf", "Q8_0")
+        weights.convert(folder, folder / "tiny.gguf", "Q8_0")
     return {file.name: file.read_bytes() for file in sorted(folder.glob("*.gguf"))}
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from llmgames.errors import StudyError
 from llmgames.experiments.identity import digest
 from llmgames.games import GAMES, Game, as_game
-from llmgames.models.grammars import numbers_between
+from llmgames.models.question import numbers_between
 
 MOST_CHOICES = 10_000
 _NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"

@@ -1,27 +1,40 @@
-"""The client for a Python object: a LangChain chat model or runnable, or a function of the messages."""
+"""The client for a Python object, which is a LangChain chat model or runnable, or a function of the messages."""
 
 import inspect
+import json
+import os
+import re
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from langchain_core.caches import BaseCache, InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.globals import get_llm_cache, set_llm_cache
-from langchain_core.language_models import BaseLanguageModel
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableLambda, RunnableSequence
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import SecretStr
 
 from llmgames.errors import StudyError
-from llmgames.models import completions, failures, services
-from llmgames.models.client import Client, Connections
-from llmgames.models.model import Model
+from llmgames.models import failures, functions, services
+from llmgames.models.client import CAPS, Client, Connections, for_reading, read_usage
+from llmgames.models.model import Model, schema_order
 from llmgames.models.question import Question, Row
-from llmgames.models.signature import Signature
 
 # Where LangChain's classes say why a reply ended.
 _ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+
+# Some classes leave these out of the parameters that they declare.
+_USUAL_SETTINGS = ("model", "temperature", "top_p", "top_k", "seed", "num_predict")
+# Secrets, and what cannot change an answer.
+_NOT_KEPT = re.compile(
+    r"key|secret|passw|auth|credential|header|default_query|(^|_)token$|url|_base$|stream|timeout|retries", re.I
+)
+_PLUMBING = re.compile(r"client|proxy|organi[sz]ation|keep_alive|validate|^logprobs|^top_logprobs|_version$")
 
 
 class ChatClient(Client):
@@ -32,7 +45,7 @@ class ChatClient(Client):
         chat = model.chat
         if isinstance(getattr(chat, "__self__", None), Runnable) and chat.__name__ in ("invoke", "ainvoke"):
             chat = chat.__self__
-        self._signature = Signature(chat)
+        self._signature = _Signature(chat)
         self._runnable = chat
         if not isinstance(chat, Runnable):
             function = getattr(chat, "invoke", chat)
@@ -40,7 +53,7 @@ class ChatClient(Client):
         lambdas = [part for part in self._signature.parts if isinstance(part, RunnableLambda)]
         self._has_function = bool(lambdas) or self._runnable is not chat
         self._is_async = any(not hasattr(part, "func") for part in lambdas)
-        self._capped = any(chosen.keys() & completions.CAPS for chosen in self._signature.chosen_anywhere())
+        self._capped = any(chosen.keys() & CAPS for chosen in self._signature.chosen_anywhere())
         self.may_cut_prompts = self._signature.is_bare  # only then are the counts those of our prompt
 
     @property
@@ -98,14 +111,14 @@ class ChatClient(Client):
 
     @cached_property
     def _reader(self) -> Runnable:
-        return _for_reading(self._runnable)
+        return _as_reader(self._runnable)
 
     def _call(self, runnable: Runnable, question: Question) -> Row:
         calls, started = _Calls(), time.perf_counter()
-        settings = (self._signature if runnable is self._runnable else Signature(runnable)).settings
+        settings = (self._signature if runnable is self._runnable else _Signature(runnable)).settings
         invoke = runnable.ainvoke if self._is_async else runnable.invoke
         try:
-            reply = self._awaited(invoke(completions.messages_for(self.model, question), {"callbacks": [calls]}))
+            reply = self._awaited(invoke(self._messages(question), {"callbacks": [calls]}))
             if self._has_function:  # a model that it keeps out of sight shows its cap only when it is called
                 self._capped |= calls.capped or not calls.messages
             if not isinstance(reply, str | BaseMessage):
@@ -115,8 +128,8 @@ class ChatClient(Client):
         except Exception as error:
             if calls.messages:
                 self._connections.bill(self.model, self._billed(_total_usage(calls.messages)))
-            if failures.is_filtered(f"{error} {getattr(error, 'code', '')}"):
-                return self._blocked_row(question, settings, started)
+            if _is_filtered(error):
+                return self._blocked_row(question, settings)
             said = services.without_secrets(str(error), list(self._signature.secrets()))[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
@@ -131,6 +144,8 @@ class ChatClient(Client):
         message = last if reply == last.text else returned
         metadata = last.response_metadata
         endings = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _ENDINGS)]
+        if metadata.get("status") in ("incomplete", "failed"):  # the Responses API need not give a reason
+            endings.append(metadata["status"])
         choice = {
             "message": {**message.additional_kwargs, "content": message.content or ""},
             "finish_reason": next(filter(None, endings), "stop"),
@@ -149,7 +164,7 @@ class _Calls(BaseCallbackHandler):
 
     def on_chat_model_start(self, *_: Any, **details: Any) -> None:
         self.capped |= bool((details.get("metadata") or {}).get("ls_max_tokens"))
-        self.capped |= any(map((details.get("invocation_params") or {}).get, completions.CAPS))
+        self.capped |= any(map((details.get("invocation_params") or {}).get, CAPS))
 
     def on_llm_end(self, response: Any, **_: Any) -> None:
         self.messages += [first.message for first, *_ in response.generations if hasattr(first, "message")]
@@ -160,9 +175,17 @@ class _NoCache(InMemoryCache):
         """Keep nothing."""
 
 
+def _is_filtered(error: Exception) -> bool:
+    """Whether an object's error says that a content filter refused the prompt."""
+    if isinstance(error, NameError | LookupError | AttributeError):  # a slip in code that reads a filter's results
+        return False
+    status = getattr(error, "status_code", None) or 400
+    return failures.kind_of(status, f"{error} {getattr(error, 'code', '')}") == "filter"
+
+
 def _total_usage(messages: list[Any]) -> Row:
     """The store's token counts, summed over some calls. The cost is known only if each call reported its own."""
-    usages = [completions.read_usage(_usage_of(message)) for message in messages]
+    usages = [read_usage(_usage_of(message)) for message in messages]
     known = {name: [usage[name] for usage in usages if usage[name] is not None] for name in usages[0]}
     total = {name: sum(values) if values else None for name, values in known.items()}
     return total if len(known["cost"]) == len(usages) else total | {"cost": None}
@@ -191,12 +214,12 @@ def _usage_of(message: Any) -> dict[str, Any]:
     return converted | {name: value for name, value in dict(reported).items() if value is not None}
 
 
-def _for_reading(part: Any) -> Any:
+def _as_reader(part: Any) -> Any:
     """A copy of a runnable at temperature 0 and with no constraint, as far as its models can be reached."""
     if isinstance(part, RunnableSequence):
-        return RunnableSequence(*map(_for_reading, part.steps))
+        return RunnableSequence(*map(_as_reader, part.steps))
     if isinstance(part, RunnableBindingBase):
-        return part.model_copy(update={"bound": _for_reading(part.bound), "kwargs": _at_zero({**part.kwargs})})
+        return part.model_copy(update={"bound": _as_reader(part.bound), "kwargs": _at_zero({**part.kwargs})})
     if isinstance(part, BaseLanguageModel):
         fields = {name: getattr(part, name) for name in type(part).model_fields}
         freed = dict.fromkeys(fields) | _at_zero(fields)
@@ -207,4 +230,129 @@ def _for_reading(part: Any) -> Any:
 def _at_zero(fields: dict[str, Any]) -> dict[str, Any]:
     nested = {name: _at_zero(fields[name]) for name in ("model_kwargs", "extra_body") if fields.get(name)}
     cold = {"temperature": 0} if "temperature" in fields else {}
-    return completions.for_reading(fields) | nested | cold
+    return for_reading(fields) | nested | cold
+
+
+class _Signature:
+    """The settings, code and prompt templates of a runnable or a function.
+
+    `parts` are the runnables that it is made of, and `visible` adds those that its functions name. `settings` is
+    stored with each reply, and enters no key.
+    """
+
+    def __init__(self, chat: Any) -> None:
+        self.parts = list(_parts_of(chat))
+        self.is_bare = bool(self.parts) and all(map(_has_settings, self.parts))  # a chain may change the prompt
+        self._declared: dict[str, Any] = {}  # by each class, whether or not the user set them
+        self._chosen: dict[str, Any] = {}
+        for place, part in enumerate(filter(_has_settings, reversed(self.parts))):
+            prefix = f"{place + 1}." if place and not self.is_bare else ""
+            self._declared |= {prefix + name: value for name, value in _declared(part).items()}
+            self._chosen |= {prefix + name: value for name, value in _chosen(part).items()}
+        for part in self.parts:
+            if isinstance(config := getattr(part, "config", None), dict):
+                configured = _as_json(config.get("configurable", {}))
+                self._declared |= configured
+                self._chosen |= configured
+
+        code = (*_functions(self.parts), *_templates(self.parts)) if self.parts else chat
+        named = list(functions.reachable(code, _constants))
+        self.visible = self.parts + [part for _, value in named for part in _parts_of(value)]
+        public = [value for name, value in named if callable(value) or not _NOT_KEPT.search(name)]
+        signature = {"chosen": sorted(self._chosen), "source": functions.source_digest(public)}
+        self.settings = self._chosen | self._declared | {"signature": signature}
+
+    def chosen_anywhere(self) -> Iterator[dict[str, Any]]:
+        """What the user set on each model that can be seen, with the fields of any nested dict."""
+        for chosen in [self._chosen, *map(_chosen, filter(_has_settings, self.visible))]:
+            nested = (value for value in chosen.values() if isinstance(value, dict))
+            yield chosen | {name: item for value in nested for name, item in value.items()}
+
+    def secrets(self) -> Iterator[str]:
+        """What an error must not repeat. The key of a model that cannot be seen most likely is in the environment."""
+        yield from (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name))
+        for part in self.visible:
+            yield from (value.get_secret_value() for value in vars(part).values() if isinstance(value, SecretStr))
+            for name in "default_headers", "default_query":
+                yield from map(str, (getattr(part, name, None) or {}).values())
+
+    def changes_since(self, stored: dict[str, Any]) -> list[str]:
+        """How this object differs from the one whose settings are `stored`, in words.
+
+        A setting that only one side has is a change if a user chose it, and otherwise a library's upgrade. Older
+        replies have another kind of digest, which is not compared.
+        """
+        now, then = self.settings, stored.get("signature", {})
+        if then:
+            compared = {*then["chosen"], *self._chosen, *(stored.keys() & now.keys())} - {"signature"}
+        else:  # such replies hold only what the classes declared
+            compared = stored.keys() | (self._chosen.keys() & self._declared.keys())
+        changes = [
+            f"{name} was {stored.get(name)!r}, and is {now.get(name)!r}"
+            for name in sorted(compared)
+            if stored.get(name) != now.get(name) or schema_order(stored.get(name)) != schema_order(now.get(name))
+        ]
+        if "source" in then and then["source"] != now["signature"]["source"]:
+            changes.append("its code or prompt was edited")
+        return changes
+
+
+def _parts_of(value: object) -> Iterator[Runnable]:
+    """A runnable, and those that it is made of. A function is one part, whatever it calls."""
+    if isinstance(value, Runnable):
+        yield value
+        value = {} if isinstance(value, RunnableLambda) else vars(value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts_of(item)
+
+
+def _has_settings(part: object) -> bool:
+    return isinstance(part, BaseLanguageModel | RunnableBinding)
+
+
+def _declared(part: Any) -> dict[str, Any]:
+    if isinstance(part, RunnableBinding):
+        return _as_json(part.kwargs)
+    usual = {name: getattr(part, name, None) for name in _USUAL_SETTINGS}
+    declared = part.asdict() if hasattr(part, "asdict") else {}
+    return _as_json(usual | declared | {"_type": None})
+
+
+def _chosen(part: Any) -> dict[str, Any]:
+    """The settings that the user gave, other than at their defaults. Some classes declare none of theirs."""
+    if isinstance(part, RunnableBinding):
+        return _as_json(part.kwargs)
+    fields = type(part).model_fields
+    own = sorted(part.model_fields_set & fields.keys() - BaseChatModel.model_fields.keys())
+    given = {name: getattr(part, name) for name in own if not _PLUMBING.search(name) and not name.startswith("_")}
+    return _as_json({name: value for name, value in given.items() if value != fields[name].get_default()})
+
+
+def _as_json(settings: Any) -> dict[str, Any]:
+    """Settings as JSON values, without secrets. What is unset is left out, so that a class may gain settings."""
+
+    def public(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value not in (None, {}, []) and not _NOT_KEPT.search(name)}
+
+    return json.loads(json.dumps(dict(settings), default=lambda _: None, skipkeys=True), object_pairs_hook=public)
+
+
+def _templates(parts: list[Runnable]) -> list[str]:
+    prompts = (part for part in parts if isinstance(part, BasePromptTemplate))
+    messages = (message for prompt in prompts for message in getattr(prompt, "messages", [prompt]))
+    templates = (getattr(message, "prompt", message) for message in messages)
+    return [str(getattr(template, "template", None) or getattr(template, "content", "")) for template in templates]
+
+
+def _functions(parts: list[Runnable]) -> list[Any]:
+    return [getattr(part, "func", None) or part.afunc for part in parts if isinstance(part, RunnableLambda)]
+
+
+def _constants(value: object) -> dict[str, Any]:
+    """As `functions.constants`. Those of a runnable are its functions, settings and prompt templates."""
+    if not isinstance(value, Runnable):
+        return functions.constants(value)
+    parts = list(_parts_of(value))
+    settings = [json.dumps(_chosen(part)) for part in parts if _has_settings(part)]
+    return functions.contents([*_functions(parts), *settings, *_templates(parts)])

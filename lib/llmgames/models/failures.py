@@ -1,12 +1,10 @@
 """Failed requests: which are worth another try, when, and what to tell the user about the rest."""
 
-import math
 import re
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from random import SystemRandom
 from threading import Event
@@ -15,33 +13,23 @@ from typing import Any
 from tqdm import tqdm
 
 from llmgames.errors import StudyError
-from llmgames.models.completions import CAPS
+from llmgames.models.client import CAPS
 from llmgames.models.question import Row
 from llmgames.models.services import DIALECTS, FAILURES
 
 CONTEXT_FIX: str = FAILURES["context"]["fix"]
-_TRIES = {"throttled": math.inf, "failed": 10, "timed out": 3, "unreachable": 3}  # a time-out may be billed
 _MOST_WAITING, _LONGEST_BACKOFF, _WORTH_SAYING = 3600, 30, 3  # seconds
 
 
-class Passing(StudyError):
-    """A failure that may pass. Its `kind` sets the number of tries, and the server asked for `wait` seconds."""
+class Failure(StudyError):
+    """A request that gave no reply.
 
-    def __init__(self, message: str, kind: str = "failed", wait: float = 0) -> None:
+    `kind` names its row in services.toml. The server asked for `wait` seconds, and pointed to these `fields`.
+    """
+
+    def __init__(self, message: str, kind: str, wait: float = 0, fields: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.kind, self.wait = kind, wait
-
-
-class Refused(StudyError):
-    """The server refused the request, and points to these of its `fields`, if to any."""
-
-    def __init__(self, message: str, fields: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.fields = fields
-
-
-class Blocked(StudyError):
-    """The service's content filter refused the prompt."""
+        self.kind, self.wait, self.fields = kind, wait, fields
 
 
 class Retries:
@@ -59,15 +47,15 @@ class Retries:
         while True:
             try:
                 row = request()
-            except Passing as failure:
+            except Failure as failure:
                 self._reached |= failure.kind != "unreachable"
                 restarting = failure.kind == "unreachable" and self._reached
-                kind = "failed" if restarting else failure.kind
+                kind = "server" if restarting else failure.kind
                 failed[kind] += 1
                 backoff = min(_LONGEST_BACKOFF, 2 ** min(failed.total(), 10) / 8)
                 wait = failure.wait + SystemRandom().uniform(0, backoff)
                 waited += wait
-                if failed[kind] >= _TRIES[kind] or waited > _MOST_WAITING:
+                if failed[kind] >= FAILURES[kind].get("tries", 1) or waited > _MOST_WAITING:
                     raise
                 self._tell(failure, wait)
                 if self._stopping.wait(wait):
@@ -76,7 +64,7 @@ class Retries:
                 self._reached = True
                 return row
 
-    def _tell(self, failure: Passing, wait: float) -> None:
+    def _tell(self, failure: Failure, wait: float) -> None:
         """Many requests wait out one limit together, and the first speaks for them."""
         now = time.monotonic()
         if wait > _WORTH_SAYING and now + wait / 2 > self._quiet_until:
@@ -84,15 +72,8 @@ class Retries:
             tqdm.write(f"Waiting {wait:,.0f} s for {self._name}: {failure}", sys.stderr)
 
 
-def is_filtered(words: str) -> bool:
-    """Whether an error's words say that a content filter refused the prompt."""
-    return bool(re.search(FAILURES["filter"]["words"], words, re.IGNORECASE))
-
-
-def diagnose(
-    status: int, headers: Mapping[str, str], body: Any, sent: Collection[str], service: Mapping[str, Any]
-) -> StudyError:
-    """The error for a response that holds no reply. `body` is its JSON or its text, and `sent` names our fields."""
+def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collection[str]) -> Failure:
+    """The failure of a response that holds no reply. `body` is its JSON or its text, and `sent` names our fields."""
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
@@ -100,37 +81,28 @@ def diagnose(
         status = error["code"]  # some gateways put the real status in the body
     words = " ".join(" / ".join(_texts(error)).split())
     is_empty = status == 200 and isinstance(body, str)  # whatever its words, it reports no error
-    failure = _known_failure(status, "" if is_empty else words)
-    said = f"HTTP {status}: {words[:400]}"
+    kind = kind_of(status, "" if is_empty else words)
+    known = FAILURES[kind]
+
+    fields = [name for name in CAPS if name in sent and known.get("cap_counts")]
+    if kind == "request" and (fields := _fields_named(words, sent)):
+        known = FAILURES["setting"]
+    cause = known["cause"].format(fields=" or ".join(fields))
     wait = _wait_asked(headers, error)
-
-    if failure is FAILURES["rate"] and re.search(DIALECTS["daily_quota"], words, re.IGNORECASE):
-        when = service.get("quota_resets") or _reset_time(wait)
-        return StudyError(f"the daily quota is spent ({said}). Resume {when}, or raise the quota.")
-    if "passes" in failure:
-        asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
-        return Passing(f"{failure['cause']}{asks} ({said}). {failure['fix']}", failure["passes"], wait)
-    message = f"{failure['cause']} ({said}). {failure['fix']}"
-    if failure is FAILURES["filter"]:
-        return Blocked(message)
-    if failure is FAILURES["request"]:
-        if named := _fields_named(words, sent):
-            fix = "Change it, or leave it out by setting it to None, which for logprobs is False."
-            message = f"the server rejected a setting, {' or '.join(named)} ({said}). {fix}"
-        return Refused(message, named)
-    caps = [name for name in CAPS if name in sent]
-    return Refused(message, caps) if caps and failure.get("cap_counts") else StudyError(message)
+    asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
+    return Failure(f"{cause}{asks} (HTTP {status}: {words[:400]}). {known['fix']}", kind, wait, fields)
 
 
-def _known_failure(status: int, words: str) -> dict[str, Any]:
+def kind_of(status: int, words: str) -> str:
     """The first row of services.toml whose words the server says, or else whose status it gives."""
-    for failure in FAILURES.values():
-        if "words" in failure and re.search(failure["words"], words, re.IGNORECASE):
-            return failure
-    for failure in FAILURES.values():
-        if status in failure.get("statuses", []):
-            return failure
-    return FAILURES["server" if status >= 500 else "redirect" if status < 400 else "other"]
+    rows = {kind: row for kind, row in FAILURES.items() if status not in row.get("never_at", [])}
+    for kind, row in rows.items():
+        if "words" in row and re.search(row["words"], words, re.IGNORECASE):
+            return kind
+    for kind, row in rows.items():
+        if status in row.get("statuses", []):
+            return kind
+    return "server" if status >= 500 else "redirect" if status < 400 else "other"
 
 
 def _texts(error: Any) -> Iterator[str]:
@@ -162,10 +134,3 @@ def _wait_asked(headers: Mapping[str, str], error: Any) -> float:
         return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
     except ValueError:
         return 0
-
-
-def _reset_time(wait: float) -> str:
-    """A wait of seconds is the server's stock answer, and tells nothing of a day's quota."""
-    if not 60 <= wait <= 86_400:
-        return "when it resets, by this time tomorrow"
-    return f"in {wait / 60:,.0f} minutes, after {datetime.now(UTC) + timedelta(seconds=wait + 60):%H:%M} UTC"

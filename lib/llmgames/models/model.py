@@ -60,7 +60,7 @@ class Model:
     extra_body : dict, optional
         More fields for the request, such as `{"reasoning_effort": "low"}`. None as a value removes a field.
     logprobs : bool
-        Ask for log-probabilities, for `lg.policy`.
+        Ask for log-probabilities, for `lg.policy`. Set it before play, since a stored reply is never asked for again.
     api_key_env : str, optional
         The name of the environment variable that holds the key.
     endpoint : str, optional

@@ -5,19 +5,18 @@ import json
 import time
 from collections.abc import Sequence
 from functools import partial
-from threading import Lock
 from typing import Any
 from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError
-from llmgames.models import completions, failures, services
-from llmgames.models.client import Client, Connections
+from llmgames.models import services
+from llmgames.models.client import CAPS, Client, Connections, NoReply, for_reading, read_usage, unchosen_fields
+from llmgames.models.failures import Failure, Retries, diagnose
 from llmgames.models.model import Model, schema_order, variant_of
 from llmgames.models.question import Question, Row
 from llmgames.models.services import NEUTRAL
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
-_opening = Lock()
 
 
 class ServerClient(Client):
@@ -50,13 +49,13 @@ class ServerClient(Client):
             stored = dict.fromkeys(NEUTRAL)
         self._refused = [name for name in settings.get("refused", []) if name in self._overrides]
         # A higher cap changes no reply that was whole, so the lack of one is followed only if ours was refused.
-        if chosen.isdisjoint(completions.CAPS) and self._cap_field in (*settings, *self._refused):
+        if chosen.isdisjoint(CAPS) and self._cap_field in (*settings, *self._refused):
             stored[self._cap_field] = settings.get(self._cap_field)
         self._changes |= {name: value for name, value in stored.items() if name in self._overrides}
         self._accepted = True
         if played == self.model:
             self._require_same_schema(settings)
-            unchosen = completions.unchosen_fields(played.identity)
+            unchosen = unchosen_fields(played.identity)
             self._changes |= {name: None for name in unchosen if name not in settings}
 
     def _require_same_schema(self, settings: dict[str, Any]) -> None:
@@ -93,7 +92,12 @@ class ServerClient(Client):
     def connect(self, connections: Connections) -> None:
         super().connect(connections)
         self._secrets = self.secrets()
-        self._retries = failures.Retries(self.model, connections.stopping)
+        self._retries = Retries(self.model, connections.stopping)
+        shared_by = self._url, *self._secrets.items()
+        if shared_by not in connections.sdk_clients:
+            sdk = connections.sdk_clients[shared_by] = _sdk_client(self._url, self._secrets)
+            connections.callback(lambda: connections.wait_for(sdk.close()))
+        self._sdk = connections.sdk_clients[shared_by]
 
     def fields(self, question: Question, seed: int) -> dict[str, Any]:
         """Every field of the request but the model's name and the messages. One that is None is not sent."""
@@ -108,7 +112,7 @@ class ServerClient(Client):
             **(model.extra_body or {}),
             **self._changes,
         }
-        return completions.for_reading(fields) if question.reading else fields
+        return for_reading(fields) if question.reading else fields
 
     def ask(self, question: Question, seed: int) -> Row:
         fields, at_zero = self.fields(question, seed), question.reading and self._reads_at_zero
@@ -124,12 +128,14 @@ class ServerClient(Client):
             try:
                 row = self._retries.call(partial(self._request, question, sent, settings))
                 break
-            except failures.Blocked:
-                return self._blocked_row(question, settings, time.perf_counter())
-            except failures.Refused as refusal:
-                if cooled and ("temperature" in refusal.fields or not refusal.fields):
+            except Failure as failure:
+                if failure.kind == "filter":
+                    return self._blocked_row(question, settings)
+                if not failure.fields and failure.kind != "request":
+                    raise
+                if cooled and ("temperature" in failure.fields or not failure.fields):
                     at_zero = False
-                elif concession := self._concession(sent, refusal.fields):
+                elif concession := self._concession(sent, failure.fields):
                     concessions |= concession
                 else:
                     raise
@@ -147,7 +153,7 @@ class ServerClient(Client):
                 return {name: values[values.index(sent[name]) + 1]}
         if not named and not self._accepted:  # a strict server need not say which field it does not know
             return {name: None for name in self._overrides if name in sent}
-        unchosen = [name for name in completions.unchosen_fields(self.model.identity) if name in named]
+        unchosen = [name for name in unchosen_fields(self.model.identity) if name in named]
         return dict.fromkeys(unchosen[:1])
 
     def _keep(self, concessions: dict[str, Any], refused: list[str]) -> None:
@@ -161,9 +167,9 @@ class ServerClient(Client):
             )
 
     def _request(self, question: Question, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
-        """One try. A failure raises the error that `failures.diagnose` gives it."""
+        """One try. A failure raises the error that `diagnose` gives it."""
         started = time.perf_counter()
-        body = {"messages": completions.messages_for(self.model, question), "model": self.model.bare_name}
+        body = {"messages": self._messages(question), "model": self.model.bare_name}
         status, headers, text = self._post(body | {"stream": False} | sent)
         text = services.without_secrets(text, [value.removeprefix("Bearer ") for value in self._secrets.values()])
         try:
@@ -171,14 +177,14 @@ class ServerClient(Client):
         except ValueError:
             response = text
         if status != 200 or not isinstance(response, dict) or response.get("error"):
-            raise failures.diagnose(status, headers, response, sent, self._service)
-        usage = completions.read_usage(response.get("usage"))
+            raise diagnose(status, headers, response, sent)
+        usage = read_usage(response.get("usage"))
         try:
             return self._row(response, usage, question, settings, started)
-        except completions.NoReply as error:
+        except NoReply as error:
             if usage["prompt_tokens"] or usage["cost"]:
                 self._connections.bill(self.model, self._billed(usage))
-            raise failures.diagnose(status, headers, error.args[0], sent, self._service) from None
+            raise diagnose(status, headers, error.args[0], sent) from None
 
     @property
     def _url(self) -> str:
@@ -188,34 +194,25 @@ class ServerClient(Client):
         """The response's status, its headers if it is a failure, and its text."""
         import openai  # a replay never pays for this import
 
-        sdk, seconds = _sdk_client(self._connections, self._url, self._secrets), self.model.timeout
+        seconds = self.model.timeout
         # Not LangChain's `invoke`, which renames or drops fields for some models and loses the reasoning.
-        posting = sdk.post("/chat/completions", body=body, cast_to=str)
+        posting = self._sdk.post(f"{self._url}/chat/completions", body=body, cast_to=str)
         try:
             # The SDK's own time-out starts again with every byte.
             return 200, {}, self._connections.wait_for(asyncio.wait_for(posting, seconds))
         except openai.APIStatusError as error:
             return error.status_code, error.response.headers, error.response.text
         except TimeoutError:
-            raise failures.Passing(f"no whole answer came within {seconds:g} s. Raise timeout.", "timed out") from None
+            raise Failure(f"no whole answer came within {seconds:g} s. Raise timeout.", "timeout") from None
         except openai.APIConnectionError as error:
             if type(error.__cause__).__name__.startswith("Connect"):
                 message = f"cannot connect to {self.model.address}. Check base_url, and that the server is running."
-                raise failures.Passing(message, "unreachable") from None
-            raise failures.Passing("the server keeps dropping the connection. Check the server.") from None
+                raise Failure(message, "unreachable") from None
+            raise Failure("the server keeps dropping the connection. Check the server.", "server") from None
 
 
-def _sdk_client(connections: Connections, url: str, secrets: dict[str, str]) -> Any:
-    """OpenAI's async client, as langchain-openai makes it. All models with this address and these secrets share it."""
-    key = url, *secrets.items()
-    with _opening:
-        if key not in connections.sdk_clients:
-            sdk = connections.sdk_clients[key] = _open(url, secrets)
-            connections.callback(lambda: connections.wait_for(sdk.close()))
-        return connections.sdk_clients[key]
-
-
-def _open(url: str, secrets: dict[str, str]) -> Any:
+def _sdk_client(url: str, secrets: dict[str, str]) -> Any:
+    """OpenAI's async client, as langchain-openai makes it, with no retries, no redirects and only these secrets."""
     import httpx2
     import openai
     from langchain_openai import ChatOpenAI

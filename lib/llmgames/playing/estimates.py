@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -235,28 +236,21 @@ def _mean_replies(clients: dict[Model, Client], states: Sequence[ExperimentState
         efforts = {seat: _effort(model.identity) for seat, model in state.experiment.models.items()}
         for row in state.recording.rows.values():
             rows[efforts.get(row["seat"], "")].append(row)
-    # The search is slow, and only a cost needs it.
-    lacking = {_effort(model.identity) for model, client in clients.items() if not client.pricing.free} - rows.keys()
-    if lacking:
-        rows.update(_replies_elsewhere(lacking, states[0].recording.files))
-    means = {effort: _MeanReply(rows[effort]) for effort in {_effort(model.identity) for model in clients}}
-    return {model: means[_effort(model.identity)] for model in clients}
+    for model, client in clients.items():
+        effort = _effort(model.identity)
+        if effort not in rows and not client.pricing.free:  # the search is slow, and only a cost needs it
+            rows[effort] += _replies_elsewhere(effort, states[0].recording.files)
+    means = {effort: _MeanReply(own) for effort, own in rows.items()}
+    return {model: means.get(_effort(model.identity), _MeanReply([])) for model in clients}
 
 
-def _replies_elsewhere(efforts: set[str], files: Files) -> dict[str, list[Row]]:
-    """For each of these efforts, the replies in the first few files that have it."""
-    stems = [folder / copies[0] for folder, by_key in files.items() for copies in by_key.values()]
-    holding: dict[str, list[Path]] = defaultdict(list)
-    for stem in stems:
-        for effort in efforts.intersection(_efforts_in(stem).values()):
-            holding[effort].append(stem)
-    rows: dict[str, list[Row]] = defaultdict(list)
-    for effort, own in holding.items():
-        for stem in own[:_MOST_FILES]:
-            with suppress(StudyError):  # a damaged file is named when its own experiment is played
-                stored = store.read(stem.parent, stem.name).values()
-                rows[effort] += [row for row in stored if _efforts_in(stem)[row["seat"]] == effort]
-    return rows
+def _replies_elsewhere(effort: str, files: Files) -> Iterator[Row]:
+    """The replies at this effort in the first few files that have any."""
+    stems = (folder / copies[0] for folder, by_key in files.items() for copies in by_key.values())
+    for stem in islice((stem for stem in stems if effort in _efforts_in(stem).values()), _MOST_FILES):
+        with suppress(StudyError):  # a damaged file is named when its own experiment is played
+            stored = store.read(stem.parent, stem.name).values()
+            yield from (row for row in stored if _efforts_in(stem)[row["seat"]] == effort)
 
 
 def _effort(identity: dict[str, Any]) -> str:

@@ -1,27 +1,36 @@
 """A model in live play: each draw is asked, checked, billed and stored here."""
 
-from collections import deque
-from collections.abc import Iterable
+import re
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.identity import number
+from llmgames.experiments.markup import without_thinking
 from llmgames.models.client import Client
+from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.question import BLOCKED, Question, Row
 from llmgames.models.services import DIALECTS
 from llmgames.playing.ledger import Ledger
-from llmgames.playing.truncation import TruncationCheck
 from llmgames.storage.draws import Request
 from llmgames.storage.replay import ExperimentState
 from llmgames.storage.store import Draw
 
 _SEEDS = 2**31  # some servers take no larger one
 _LONG_REPLY = 8192  # tokens for which the budget keeps room, until a reply shows what an ask costs
+_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives answers
 _RECENT, _FEWEST_READ = 50, 5
 
 # Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
 unstored: dict[tuple[Path, Draw], Row] = {}
+
+_SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
+# Tokenizers seldom merge across these: a word, a number, or a run of signs. So each takes a token at least.
+_PIECES = re.compile(r"\d+|[!-/:-@\[-`{-~]?(?:[^\s!-@\[-`{-~]+['.-]?)+|[!-/:-@\[-`{-~]+")
 
 
 class LiveModel:
@@ -29,12 +38,12 @@ class LiveModel:
 
     def __init__(self, client: Client, ledger: Ledger) -> None:
         self.client, self.model, self._ledger = client, client.model, ledger
-        self._truncation = TruncationCheck(self._ask_aside, self.model.system or "")
+        self._truncation = _TruncationCheck(self._ask_aside, self.model.system or "")
         self._served: dict[str, str] = {}  # by experiment: the model that its replies came from
-        self.replies = 0
+        self._replies = 0
         self.last_unread: Row | None = None
         self._read: deque[bool] = deque(maxlen=_RECENT)  # whether each recent reply held an answer
-        self._names_answered: set[str] = set()
+        self._answered: set[object] = set()  # the marks of the asks that have had a reply
         self._dearest: dict[tuple[str, str], float] = {}  # the highest cost so far, by experiment and ask
         self._long_reply_cost = client.pricing.dollars(0, 0, self.model.max_tokens or _LONG_REPLY, 0) or 0.0
 
@@ -99,10 +108,10 @@ class LiveModel:
 
     def learn_from(self, request: Request, row: Row) -> None:
         """Note what a reply cost and whether it was read. Raises if too few of the recent ones were."""
-        self.replies += 1
+        self._replies += 1
         if row["finish_reason"] != BLOCKED:
             ask, cost = (request.experiment.key, request.name), row.get("cost") or 0.0
-            self._names_answered.add(request.name)
+            self._answered |= _marks(request)
             self._dearest[ask] = max(cost, self._dearest.get(ask, 0.0))
             tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
             at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
@@ -115,18 +124,27 @@ class LiveModel:
         if unread and len(self._read) == _RECENT and sum(self._read) < _FEWEST_READ:
             raise StudyError(f"Only {sum(self._read)} of the last {_RECENT} replies were moves. {advice_on(row)}")
 
-    @property
-    def gives_answers(self) -> bool:
-        """Whether enough replies were read, or needed no reading, to send many requests at once."""
-        return sum(self._read) >= _FEWEST_READ or (self.replies >= _FEWEST_READ and all(self._read))
-
-    def may_cost_anything(self, request: Request) -> bool:
-        """Whether this model is paid, and has not yet answered an ask of this name."""
-        return self._long_reply_cost > 0 and request.name not in self._names_answered
+    def must_wait(self, request: Request, in_flight: Sequence[Request]) -> bool:
+        """Whether one of this model's requests in flight must first show what such a request does or costs."""
+        if not self._replies:  # the first goes alone, so that a mistake costs one
+            return bool(in_flight)
+        gives_answers = sum(self._read) >= _FEWEST_READ or (self._replies >= _FEWEST_READ and all(self._read))
+        if len(in_flight) >= _TRIAL_WIDTH and not gives_answers:
+            return True
+        if not self._long_reply_cost or request.name in self._answered:
+            return False
+        # An ask of a new name may cost anything.
+        untried = _marks(request) - self._answered
+        return any(untried & _marks(other) for other in in_flight)
 
     def room_for(self, request: Request) -> float:
         """The dollars to keep free while a request is in flight: the most that its ask has cost in its experiment."""
         return self._dearest.get((request.experiment.key, request.name), self._long_reply_cost)
+
+
+def _marks(request: Request) -> set[object]:
+    """What asks of a like cost have in common: a name, or the point of the match at which they are made."""
+    return {request.name, (request.experiment.key, request.ask.turn)}
 
 
 def advice_on(row: Row) -> str:
@@ -157,3 +175,95 @@ def repeated_ids(response_ids: Iterable[object]) -> int:
     """How many replies bear an earlier one's id, as those from a response cache do."""
     long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > DIALECTS["longest_chance_id"]]
     return len(long_ids) - len(set(long_ids))
+
+
+class _TruncationCheck:
+    """Finds out, from the tokens that a server counts, whether it silently cut a long prompt.
+
+    `ask` sends the model a question that is no draw, and `system` is its system prompt.
+    """
+
+    def __init__(self, ask: Callable[[Question], Row], system: str) -> None:
+        self._ask, self._system = ask, system
+        self._confirming = threading.Lock()
+        self._whole_up_to = 0.0  # characters
+        self._cuts = False
+
+    def require_whole(self, request: Request, question: Question, row: Row) -> None:
+        """Raise if the server read too few tokens for this question, by itself or beside the seat's earlier ones."""
+        tokens = row["prompt_tokens"] or 0
+        if tokens < _SMALLEST_CONTEXT:
+            return
+        latest = request.seat.firsts[-3:]
+        if step := _steady_step(latest, row):
+            too_few = tokens - latest[-1]["prompt_tokens"] < 0.9 * step - 1
+        else:
+            pieces = _pieces(question)
+            if pieces.total() > 1.3 * tokens:
+                raise _cut(tokens)
+            too_few = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
+            too_few |= any(_grew_too_little(old.question(), was, pieces, row) for old, was in request.seat.yardsticks())
+        if too_few:
+            self._confirm(question, tokens)
+
+    def _confirm(self, question: Question, tokens: int) -> None:
+        """A gateway's providers count one prompt differently. Only a full context stops a longer one's count too."""
+        size = len(question.text)
+        with self._confirming:
+            if size > self._whole_up_to and not self._cuts:
+                growth = self._growth(question, tokens)
+                self._cuts = growth < 1.15
+                if not self._cuts:
+                    self._whole_up_to = size * min(growth, 1.5)
+            if self._cuts and size > self._whole_up_to:
+                raise _cut(tokens)
+
+    def _growth(self, question: Question, tokens: int) -> float:
+        """The factor by which the count grows, when the prompt is made half as long again."""
+        *before, last = question.messages
+        text = self._system + question.text
+        longer = [*before, last | {"content": f"{last['content']}\n{text[len(text) // 2 :]}"}]
+        try:
+            return (self._ask(question._replace(messages=longer))["prompt_tokens"] or 0) / tokens
+        except StudyError as error:
+            if CONTEXT_FIX in str(error):  # a server that refuses a long prompt does not cut it
+                return 1.5
+            raise
+
+
+def _steady_step(earlier: Sequence[Row], row: Row) -> int:
+    """The tokens that a round adds, if the last three prompts and this one grew by equal steps. Otherwise 0."""
+    rows = [*earlier, row]
+    if len(rows) < 4 or not all(each["prompt_tokens"] and each["provider"] == row["provider"] for each in rows):
+        return 0
+    characters = [new["prompt_characters"] - old["prompt_characters"] for old, new in pairwise(rows)]
+    tokens = [new["prompt_tokens"] - old["prompt_tokens"] for old, new in pairwise(earlier)]
+    is_steady = min(characters) > 0 and max(characters) - min(characters) <= 1 and max(tokens) - min(tokens) <= 1
+    return max(0, min(tokens)) if is_steady else 0
+
+
+def _grew_too_little(old_question: Question, old_row: Row, pieces: Counter[str], row: Row) -> bool:
+    """A prompt may change in any way. But a piece added takes a token, and one removed frees at most its bytes."""
+    if not old_row["prompt_tokens"] or old_row["provider"] != row["provider"]:
+        return False
+    old_pieces = _pieces(old_question)
+    freed = sum((len(piece.encode(errors="replace")) + 2) * count for piece, count in (old_pieces - pieces).items())
+    least = (pieces - old_pieces).total() - freed
+    return least >= 2 and row["prompt_tokens"] - old_row["prompt_tokens"] < 0.75 * least - 1
+
+
+def _pieces(question: Question) -> Counter[str]:
+    pieces: Counter[str] = Counter()
+    for message in question.messages:
+        text = message["content"]
+        if message["role"] == "assistant":  # chat templates drop the thinking from earlier replies
+            text = without_thinking(text) or ""
+        pieces.update(_PIECES.findall(text))
+    return pieces
+
+
+def _cut(tokens: int) -> StudyError:
+    return StudyError(
+        f"the server silently cuts long prompts: it read only {tokens:,} tokens of one, so the model's context is "
+        f"too small. {CONTEXT_FIX} For Ollama, set OLLAMA_CONTEXT_LENGTH."
+    )

@@ -1,9 +1,13 @@
-"""Play a design: replay what the store holds, draw the rest, and return the moves table."""
+"""Play a design: replay what the store holds, draw the rest, and return the moves table.
+
+A model that has stored replies in a design goes on as it was played, in all of that design.
+"""
 
 import builtins
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -15,9 +19,9 @@ from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.client import Client, Connections, client_for
-from llmgames.models.model import Model
+from llmgames.models.model import Model, variant_of
 from llmgames.models.question import BLOCKED
-from llmgames.playing import command, resuming
+from llmgames.playing import command
 from llmgames.playing.estimates import Estimate, announce, require_consent
 from llmgames.playing.ledger import Ledger, LimitReached, require_budget
 from llmgames.playing.live import LiveModel, advice_on, repeated_ids, unstored
@@ -28,6 +32,8 @@ from llmgames.storage.tables import moves_of
 
 MOST_CONCURRENCY = 1000  # each request in flight has a thread and a connection
 RESUME = "Every reply so far is stored: run the same command again to resume."
+
+_UNTOLD = "with no seat told which player of the history it is, where new studies tell it"
 
 
 def play(
@@ -121,8 +127,7 @@ def complete(
     budget = min(budgets, default=None)
 
     states = replay(design, root)
-    clients = resuming.clients_for(states)
-    _point_out_missing_logprobs(states)
+    clients = clients_for(states)
     if offline or terms.offline or reference_only():
         terms.played += states  # even if unfinished, so that a command's estimate counts them
         for state in states:
@@ -137,8 +142,8 @@ def complete(
         estimate = Estimate.of(states)
         require_budget(estimate.dollars, budget)
         require_keys(unfinished)
-        resuming.require_one_variant(states, needed)
-        for sentence in resuming.departures(states, needed):
+        _require_one_variant(states, needed)
+        for sentence in departures(states, needed):
             _say(f"{sentence} To start afresh, give every experiment of the design a new seed or sample.")
         if not terms.approved:
             announce(estimate, root, concurrency, budget)
@@ -239,21 +244,64 @@ def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[L
         )
 
 
-def _point_out_missing_logprobs(states: Sequence[ExperimentState]) -> None:
-    lacking = {
-        str(model): None
-        for state in states
-        for seat, model in state.experiment.models.items()
-        if model.logprobs and not model.is_local and model.chat is None
-        for row in state.recording.rows.values()
-        if row["seat"] == seat and not row["logprobs"] and "logprobs" not in json.loads(row["settings"] or "{}")
-    }
-    if lacking:
-        _say(
-            f"Stored replies of {', '.join(lacking)} were drawn before logprobs=True was set, and are not asked for "
-            "again, so they have no probabilities. To draw new ones, choose a new seed or sample."
-        )
-
-
 def _say(sentence: str) -> None:
     print(sentence, file=sys.stderr)
+
+
+def clients_for(states: Sequence[ExperimentState]) -> dict[Model, Client]:
+    """A client for each model of a design, set as its stored replies were drawn. Another player's are refused."""
+    models = dict.fromkeys(model for state in states for model in state.experiment.models.values())
+    clients = {model: client_for(model) for model in models}
+    first_at: dict[tuple[str, str], Client] = {}
+    for model, client in clients.items():
+        client.require_same_player(first_at.setdefault(model.place, client))
+    stored = [(model, settings) for state in states for model, settings in _latest_settings(state)]
+    for model, settings in stored:
+        clients[model].follow(model, settings)
+    # A model with no replies of its own follows its namesake at another temperature, so that the two are comparable.
+    latest_at = {model.place: (model, settings) for model, settings in stored}
+    for model in clients.keys() - dict(stored).keys():
+        if model.place in latest_at:
+            clients[model].follow(*latest_at[model.place])
+    return clients
+
+
+def _require_one_variant(states: Sequence[ExperimentState], models: Collection[Model]) -> None:
+    """Refuse to play more of a model that this design holds at two precisions, or with two kinds of sampler."""
+    variants: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)  # each with an experiment that was played so
+    for state in states:
+        for model, settings in _latest_settings(state):
+            variants[model.place].setdefault(_in_words(variant_of(model.identity, settings)), state.experiment.title)
+    for model in models:
+        if len(variants[model.place]) > 1:
+            ways = " and ".join(f"{variant} in {title!r}" for variant, title in variants[model.place].items())
+            raise StudyError(
+                f"{model} was played {ways}, so its new replies cannot match all of this design. "
+                "Play those as two designs, or give every experiment a new seed or sample."
+            )
+
+
+def departures(states: Sequence[ExperimentState], clients: dict[Model, Client]) -> list[str]:
+    """A sentence for each of these clients' models that is not played as it would be in a new study."""
+    untold = {model for state in states if not state.told_seat for model in state.experiment.models.values()}
+    sentences = []
+    for model, client in clients.items():
+        differences = client.departures() + ([_UNTOLD] if model in untold else [])
+        if differences:
+            sentences.append(f"{model} is played as its stored replies were: {', and '.join(differences)}.")
+    return list(dict.fromkeys(sentences))
+
+
+def _latest_settings(state: ExperimentState) -> Iterator[tuple[Model, dict[str, Any]]]:
+    """The settings of each seat's latest draw. A follow-up question that only reads a reply has settings of its own."""
+    draws = (row for row in state.recording.rows.values() if not row["reading"] and row["finish_reason"] != BLOCKED)
+    latest = {row["seat"]: row["settings"] for row in draws}
+    for seat, model in state.experiment.models.items():
+        if seat in latest:
+            yield model, json.loads(latest[seat] or "{}")
+
+
+def _in_words(variant: dict[str, Any]) -> str:
+    if "precision" in variant:
+        return f"at {variant['precision']}"
+    return "with neutral samplers" if "neutral_samplers" in variant else "with the server's own samplers"

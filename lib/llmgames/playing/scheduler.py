@@ -25,7 +25,6 @@ from llmgames.storage.replay import ExperimentState
 from llmgames.storage.store import Draw
 
 _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
-_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives answers
 _POLL = 0.2  # seconds
 
 
@@ -58,9 +57,7 @@ class Scheduler:
         self._models, self._ledger, self._concurrency = models, ledger, concurrency
         self._stopping, self._on_answer = stopping, on_answer
         self._rank: dict[ExperimentState, int] = {}
-        self._open: dict[
-            ExperimentState, set[MatchState]
-        ] = {}  # the unfinished matches of each locked one
+        self._open: dict[ExperimentState, set[MatchState]] = {}  # the unfinished matches of each locked one
         self._wanted: set[tuple[ExperimentState, Draw]] = set()  # queued or in flight
         self._queues: dict[LiveModel, list[_Job]] = defaultdict(list)  # heaps
         self._in_flight: set[_Job] = set()
@@ -136,16 +133,9 @@ class Scheduler:
         at_endpoint = [other for other in self._in_flight if other.live.model.address == address]
         if len(at_endpoint) >= (live.client.slots or self._concurrency):
             return False
-        own = [other for other in at_endpoint if other.live is live]
-        if own and not live.replies:  # the first request goes alone, so that a mistake costs one
+        if live.must_wait(job.request, [other.request for other in at_endpoint if other.live is live]):
             return False
-        if len(own) >= _TRIAL_WIDTH and not live.gives_answers:
-            return False
-        if live.client.pricing.free:
-            return True
-        if live.may_cost_anything(job.request) and any(other.request.name == job.request.name for other in own):
-            return False
-        return sum(other.reserved for other in self._in_flight) < dollars_left
+        return live.client.pricing.free or sum(other.reserved for other in self._in_flight) < dollars_left
 
     def _work(self) -> None:
         while (job := self._outbox.get()) and not self._stopping.is_set():

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from llmgames.codes import distinct
-from llmgames.models import completions
+from llmgames.models.client import refused_fields
 from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, variant_of
 from llmgames.models.services import SERVICES
 from llmgames.paper import design as paper
 from llmgames.playing.live import repeated_ids
-from llmgames.playing.resuming import clients_for, departures
+from llmgames.playing.runner import clients_for, departures
 from llmgames.reports.played import Played
 
 _PACKAGES = ("llmgames", "langchain-openai", "xllamacpp", "pandas", "numpy", "scipy", "statsmodels", "matplotlib")
@@ -104,7 +104,7 @@ class Usage:
         """The fields that were not sent, since the server refused them."""
         missing: Counter[str] = Counter()
         for batch in self._batches:
-            missing.update(dict.fromkeys(completions.refused_fields(batch.identity, batch.settings), batch.replies))
+            missing.update(dict.fromkeys(refused_fields(batch.identity, batch.settings), batch.replies))
         draws = sum(batch.replies for batch in self._batches)
         return ", ".join(name if n == draws else f"{name} ({n:,} of the replies)" for name, n in missing.items())
 
