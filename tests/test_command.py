@@ -338,3 +338,12 @@ def test_notebook_05_refuses_a_misspelt_line_that_would_invert_its_result(study,
     (study / "play.csv").write_text("round,move1,move2\n1,C,C\n")
     assert main(["run", "05", "--offline", "-p", "file", "play.csv", "-p", "game", "pd"]) == 1
     assert "Unknown parameter 'lables'. Did you mean 'labels'?" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_accepted_estimate_approves_no_play_that_it_did_not_count(server, tmp_path):
+    design = STUDY + 'design = [lg.Experiment("pd", [study.model] * 2, "PD1")]'
+    more = 'lg.play("rps", [study.model] * 2, "P1", matches=600)'
+    write_notebook(tmp_path / "own.ipynb", PARAMETERS, design, "study.play(design)", more)
+    result = llmgames("run", "own.ipynb", "--model", "m", "--base-url", server.url, cwd=tmp_path, succeeds=False)
+    assert "unknown cost" in result.stderr and server.count == 2

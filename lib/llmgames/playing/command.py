@@ -1,5 +1,6 @@
 """What `llmgames run` asks of all the play in its kernels, and what they have played."""
 
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from llmgames.storage.replay import ExperimentState
+
+
+def name_of(state: ExperimentState) -> str:
+    """An experiment at its size, in a form that every kernel gives it."""
+    experiment = state.experiment
+    return f"{experiment.key} {experiment.matches}x{experiment.rounds}"
 
 
 @dataclass
@@ -17,10 +24,14 @@ class Command:
     budget: float | None = None  # a call's own budget counts too, if it is lower
     account: str | None = None  # a sweep's cell, whose budget counts only its own spending
     offline: bool = False
-    approved: bool = False  # the user has seen the estimate, so play does not ask again
+    approved: Collection[str] = ()  # what the accepted estimate counted, by `name_of`
     out: Path | None = None  # where a study writes its tables and figures
     lock: str | None = None  # a file that its kernels share
     played: list[ExperimentState] = field(default_factory=list)
+
+    def covers(self, states: Iterable[ExperimentState]) -> bool:
+        """Whether the user has accepted an estimate of these experiments, so that play need not ask again."""
+        return all(name_of(state) in self.approved for state in states)
 
     def turn(self) -> AbstractContextManager[object]:
         """Hold this while drawing. Kernels that drew at once would each count on all of the money that is left."""

@@ -145,7 +145,7 @@ def complete(
         _require_one_variant(states, needed)
         for sentence in departures(states, needed):
             _say(f"{sentence} To start afresh, give every experiment of the design a new seed or sample.")
-        if not terms.approved:
+        if not terms.covers(unfinished):
             announce(estimate, root, concurrency, budget)
             if budget is None:
                 require_consent(estimate.unpriced().requests, estimate.unpriced().tokens)

@@ -74,7 +74,7 @@ def count(name: str, failed: bool = False) -> str:
 def _shared_as(state: ExperimentState) -> object:
     """A key holds only the name of a user's function, and its namesake in another notebook may ask other things."""
     one = state.experiment
-    return state if any(map(callable, [one.game, *one.players])) else (one.key, one.rounds, one.matches)
+    return state if any(map(callable, [one.game, *one.players])) else command.name_of(state)
 
 
 def _terms(root: str, jobs: int | None) -> tuple[Path, int, float | None]:
@@ -99,8 +99,8 @@ def estimate(root: str, jobs: int | None) -> str:
     return "\n".join([table, whole.in_words(*_terms(root, jobs)), ASSUMPTIONS])
 
 
-def propose(root: str, jobs: int | None) -> dict[str, int]:
-    """Say what play will take, or refuse it. Returns the requests in all, and the play that needs the user's word."""
+def propose(root: str, jobs: int | None) -> dict[str, Any]:
+    """Say what play will take, or refuse it. Returns what is `unfinished`, and the play that needs a yes."""
     paying = [(study, rest) for _, study, rest in _COUNTED if not (study and study.offline)]
     whole = Estimate.joined(rest for _, rest in paying)
     unbudgeted = Estimate.joined(rest for study, rest in paying if not study or study.budget is None)
@@ -109,7 +109,8 @@ def propose(root: str, jobs: int | None) -> dict[str, int]:
     require_budget(unbudgeted.dollars, None)
     announce(whole, *_terms(root, jobs))
     unpriced = unbudgeted.unpriced()
-    return {"all": whole.requests, "requests": unpriced.requests, "tokens": unpriced.tokens}
+    unfinished = [command.name_of(state) for state in whole.states if not state.finished]
+    return {"unfinished": unfinished, "requests": unpriced.requests, "tokens": unpriced.tokens}
 
 
 def finish(name: str, out: str) -> dict[str, Any]:

@@ -39,8 +39,7 @@ class Run:
     rebuilding: bool = False  # then `root` is a report
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # with no budget, one id may spend $1
     account: str | None = None  # a sweep's cell
-    approved: set[str] = field(default_factory=set)  # the notebooks whose estimate was accepted
-    all_stored: bool = False
+    approved: list[str] | None = None  # the unfinished experiments, once their estimate is accepted
 
     @classmethod
     def of(cls, names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> "Run":
@@ -73,6 +72,11 @@ class Run:
         return cls([notebook for (notebook,) in found], report.resolve(), offline=True, rebuilding=True)
 
     @property
+    def only_replays(self) -> bool:
+        """Whether it is offline, or the store holds all of its designs."""
+        return self.offline or self.approved == []
+
+    @property
     def needs_approval(self) -> bool:
         """Whether it may pay, with no budget to stop it."""
         return self.budget is None and not self.offline
@@ -101,7 +105,7 @@ def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dic
         return failures
     require_consent(result["requests"], result["tokens"])
     for run in runs.values():
-        run.all_stored = not result["all"] and len(run.approved) == len(run.notebooks)
+        run.approved = result["unfinished"]
     return failures
 
 
@@ -119,9 +123,7 @@ def _count(kernel: Kernel, run: Run, notebook: Notebook, name: str) -> None:
             raise
     else:
         outcome = kernel.call("count", name=name)
-    if outcome == "whole":
-        run.approved.add(notebook.name)
-    else:
+    if outcome in _UNCOUNTED:
         print(_UNCOUNTED[outcome].format(notebook.name), file=sys.stderr)
 
 
@@ -132,8 +134,8 @@ def report(run: Run, out: Path | None, reports: Path | None = None) -> Path:
     """
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
-        # Notebooks that play take turns, since they may share experiments, a server or every core.
-        at_once = min(os.cpu_count() or 1, _MOST_KERNELS) if run.offline or run.all_stored else 1
+        # Notebooks that play run one by one, so that a failure stops the spending.
+        at_once = min(os.cpu_count() or 1, _MOST_KERNELS) if run.only_replays else 1
         failed: list[Notebook] = []
 
         def execute(notebook: Notebook) -> pages.Page | None:
@@ -166,10 +168,8 @@ def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
     """Run a notebook from the top. It plays, and writes its files into `exports`."""
     print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
     exports.mkdir(parents=True)
-    terms = {"run": run.id, "budget": run.budget, "account": run.account, "offline": run.offline}
-    # Where the designs were all stored, nothing was approved, and any other play must speak for itself.
-    terms["approved"] = notebook.name in run.approved and not run.all_stored
-    terms["lock"] = str(exports.with_name(".lock"))
+    terms: dict[str, Any] = {"run": run.id, "budget": run.budget, "account": run.account, "offline": run.offline}
+    terms |= {"approved": run.approved or [], "lock": str(exports.with_name(".lock"))}
     notebook.inject(notebook.chosen | {"root": str(run.root), "out": str(exports)})
     with fresh_kernel(run.root, run.rebuilding) as kernel:
         kernel.call("begin", folder=Path.cwd(), terms=terms, out=exports)
@@ -179,7 +179,7 @@ def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
     notebook.inject(parameters)  # with no path of this computer
     nbformat.write(notebook.document, exports / f"{notebook.name}.ipynb")
     page = pages.Page(notebook.name, notebook.document, parameters, record)
-    if not (run.offline or run.all_stored or run.account):  # a first result, while other notebooks still play
+    if not (run.only_replays or run.account):  # a first result, while other notebooks still play
         for mark in page.marks("finding"):
             print(mark["text"], flush=True)
     return page
