@@ -101,7 +101,7 @@ def contents(value: Any) -> dict[str, Any]:
     if isinstance(value, _COLLECTIONS):
         ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
         return {str(index): item for index, item in enumerate(ordered)}
-    return _attributes(value) if _is_own_object(value) else {}
+    return _methods(value) | _attributes(value) if _is_own_object(value) else {}
 
 
 def constants(value: Any) -> dict[str, Any]:
@@ -182,14 +182,18 @@ def _variables(function: FunctionType) -> dict[str, Any]:
     return defaults | dict(inspect.getclosurevars(function).nonlocals) | _globals_of(function)
 
 
+def _members(value: Any) -> dict[str, Any]:
+    """What an object's class and its parents define."""
+    return {name: member for kind in reversed(type(value).__mro__) for name, member in vars(kind).items()}
+
+
 def _methods(value: Any) -> dict[str, FunctionType]:
-    members = (pair for kind in reversed(type(value).__mro__) for pair in vars(kind).items())
-    return {name: member for name, member in members if _is_own(member)}
+    return {name: member for name, member in _members(value).items() if _is_own(member)}
 
 
 def _attributes(value: Any) -> dict[str, Any]:
     """An object's attributes. A list in the body of its class is a memory too."""
-    of_class = {name: item for name, item in vars(type(value)).items() if not name.startswith("__")}
+    of_class = {name: item for name, item in _members(value).items() if not name.startswith("__")}
     return {name: item for name, item in of_class.items() if isinstance(item, list | dict | set)} | vars(value)
 
 
@@ -202,9 +206,10 @@ def _is_own_object(value: Any) -> bool:
     return hasattr(value, "__dict__") and bool(_methods(value))
 
 
-def renewer(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
+def renewer(function: Any) -> Callable[[], Callable[..., Any]]:
     """A maker of copies of a bot that share no memory with it or with each other, so that matches are independent."""
-    values = [value for _, value in reachable(function, contents) if not isinstance(value, _PLAIN)]
+    bot = function.__call__ if _is_own_object(function) else function
+    values = [value for _, value in reachable(bot, contents) if not isinstance(value, _PLAIN)]
     if any(isinstance(value, GeneratorType) for value in values):
         raise StudyError(
             f"{name_of(function)} holds a generator, whose place cannot be reset for each match. "
@@ -212,7 +217,8 @@ def renewer(function: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
         )
     shared = {id(value): value for value in values if _is_shared(value)}
     functions = {value: list(_globals_of(value)) for value in values if _is_own(value)}
-    return partial(_fresh_copy, function, functions, list(filter(_is_own_object, values)), shared)
+    methods = [value for value in values if isinstance(value, MethodType) and _is_own(value.__func__)]
+    return partial(_fresh_copy, bot, functions, methods, list(filter(_is_own_object, values)), shared)
 
 
 def _is_shared(value: Any) -> bool:
@@ -227,7 +233,9 @@ def _is_shared(value: Any) -> bool:
         return True
 
 
-def _fresh_copy(bot: Any, functions: dict[Any, list[str]], objects: list[Any], shared: dict[int, Any]) -> Any:
+def _fresh_copy(
+    bot: Any, functions: dict[Any, list[str]], methods: list[MethodType], objects: list[Any], shared: dict[int, Any]
+) -> Any:
     """deepcopy passes functions by, so each is made anew here, and then filled with copies of what it held."""
     copies = dict(shared)  # deepcopy's memo
     modules: dict[int, dict[str, Any]] = {}
@@ -236,6 +244,8 @@ def _fresh_copy(bot: Any, functions: dict[Any, list[str]], objects: list[Any], s
         module = modules.setdefault(id(old.__globals__), dict(old.__globals__))
         closure = tuple(cells.setdefault(id(cell), CellType()) for cell in old.__closure__ or ())
         copies[id(old)] = FunctionType(old.__code__, module, old.__name__, None, closure)
+    for method in methods:
+        copies[id(method)] = MethodType(copies[id(method.__func__)], copy.deepcopy(method.__self__, copies))
     for old, global_names in functions.items():
         new = copies[id(old)]
         new.__defaults__, new.__kwdefaults__ = copy.deepcopy((old.__defaults__, old.__kwdefaults__), copies)
@@ -245,5 +255,7 @@ def _fresh_copy(bot: Any, functions: dict[Any, list[str]], objects: list[Any], s
         for cell in old.__closure__ or ():
             cells[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, copies)
     for value in objects:
-        vars(copy.deepcopy(value, copies)).update(copy.deepcopy(_attributes(value), copies))
+        if (new := copy.deepcopy(value, copies)) is not value:  # an enum's member is its own copy
+            vars(new).update({name: MethodType(copies[id(old)], new) for name, old in _methods(value).items()})
+            vars(new).update(copy.deepcopy(_attributes(value), copies))
     return copy.deepcopy(bot, copies)
