@@ -106,7 +106,9 @@ def test_a_pilot_is_not_counted_beside_the_run_that_holds_it(tmp_path):
 
 
 def test_with_no_play_only_the_analysis_is_described_and_each_method_once():
-    (text,) = methods.paragraphs(Played([]), ["Shares have A's (1998). Means have B's.", "", "Means have B's."])
+    (text,) = methods.paragraphs(
+        Played([]), ["Shares have A's (1998). Means have B's.", "", "Means have B's. Shares have A's (1998)."]
+    )
     assert text.startswith("We used llmgames") and text.endswith(". Shares have A's (1998). Means have B's.")
 
 

@@ -36,8 +36,7 @@ def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
         usage = Usage(played.replies)
         models = [sentence for name, own in usage.by_model() for sentence in _model(name, own)]
         parts.append([*models, *_reading(usage), *_losses(counts)])
-    # A sentence ends before a capital, but not after an initial.
-    sentences = (sentence for text in statistics for sentence in re.split(r"(?<=[\w)]{2}\.) (?=[A-Z])", text))
+    sentences = (sentence for text in statistics for sentence in re.split(r"(?<=\.) ", text))
     parts.append([f"We used llmgames {version('llmgames')}.", *dict.fromkeys(filter(None, sentences))])
     return [" ".join(part) for part in parts]
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ import pandas as pd
 from IPython import get_ipython
 from IPython.display import display
 
-from llmgames import stats
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.playing import command
 from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce
@@ -135,11 +133,10 @@ def finish(name: str, out: str) -> dict[str, Any]:
 
 
 def _statistics(studies: list[Study]) -> list[str]:
-    """The methods of what was shown, and of the statistics that the cells call, since a merge drops a table's."""
+    """The methods of the tables that were shown, and of those that the notebook holds, as for a figure or a merge."""
+    held = [value for value in get_ipython().user_ns.values() if isinstance(value, pd.DataFrame)]
     shown = [method for study in studies for method in study.statistics_used]
-    code = "\n".join(get_ipython().user_ns["In"])
-    called = [] if re.search(r"method=.t\b", code) else re.findall(r"\bstats\.(\w+)\(", code)
-    return shown + [stats.METHODS.get(name, "") for name in called]
+    return shown + [table.attrs.get("method", "") for table in held]
 
 
 def _survives_json(value: object) -> bool:
