@@ -49,7 +49,7 @@ def without_thinking(reply: str) -> str | None:
 
 def free_text(reply: str) -> str:
     """A reply with each thought cut out, and the text around it kept. It is empty if a thought never ended."""
-    return _around_thoughts(reply, _START, _END).strip()
+    return _around_thoughts(spoken(reply) or reply, _START, _END).strip()
 
 
 def spoken(reply: str) -> str:

@@ -146,7 +146,7 @@ class Reader(NamedTuple):
                 continue
             again = self.read(row, followed).value
             if again is None:
-                agrees = any(moves.named(word[0]) == stored for word in moves.mentions(row["reply"]))
+                agrees = _still_names(row["reply"], stored, moves)
             else:
                 agrees = self.by_column(again)[name] == stored
             question, listed = row["question"] or "", f"{stored} ({moves.names[moves.values.index(stored)]})"
@@ -198,6 +198,14 @@ class Reader(NamedTuple):
         if found is None or row.get("move") not in (None, (self.meanings or {}).get(found, found)):
             return None
         return replies.place_of_move(row["reply"], found, self.answers, label)
+
+
+def _still_names(reply: str, move: str, moves: Choices) -> bool:
+    """Whether a reply that is not read today names this move, and does not pair it with another's name: "A (Hare)"."""
+    others = "|".join(re.escape(name) for name in moves.names if moves.named(name) != move)
+    symbol = re.escape(move)
+    paired = re.search(rf"\b(?:{symbol}\W{{1,5}}(?i:{others})|(?i:{others})\W{{1,5}}{symbol})\b", reply)
+    return not paired and any(moves.named(word[0]) == move for word in moves.mentions(reply))
 
 
 def follow_ups(attempts: Sequence[Row]) -> list[Message]:

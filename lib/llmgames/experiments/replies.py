@@ -21,8 +21,12 @@ _MARKUP = re.compile(
 _AROUND = " \t\n_\"'“”‘’()[]#>$"
 _ASIDE = r"\((?:[^()]|\([^()]{0,200}\)){0,2000}+\)"
 _CHOSE = r"choose|chose|pick|select|play|throw|go with|roll|rolled"
+_LABEL = r"(?:my[ _]?)?(?:(?:final|next|chosen|selected)[ _]?)?(?:answer|move|choice|action|decision|response|%s)"
 _DOUBT = re.compile(r"\b(?:wait|actually|second thought|(?:scratch|make) that|my mind|kidding|correction)\b", re.I)
-_SUPPOSING = re.compile(r"\b(?:if|example|format|opponent|they|their)\b", re.IGNORECASE)
+_SUPPOSING = re.compile(
+    r"\b(?:if|example|(?<!json )format|opponent|they|their)\b|(?:\bnot|n['’]t|\bnever)(?: \w+){0,2}\W*$", re.IGNORECASE
+)
+_BUT_I = re.compile(r"[^\w\n]{0,6}(?:but|however|yet),? (?:\w+ ){0,2}I\b", re.IGNORECASE)
 _TURNS = re.compile(r"[.!?\n]\s*\w|\?|\b(?:but|however|though|although|if|unless|instead|or|maybe|so|then)\b", re.I)
 _UNREAL = re.compile(r"\b(?:would|could|might)\b", re.IGNORECASE)
 _GOES_ON = re.compile(r"\b(?:but|however|though|yet|instead|I(?:['’]ll| will))\b", re.IGNORECASE)
@@ -129,12 +133,10 @@ def _is_illegal(text: str, answers: Answers) -> bool:
 def _stated(text: str, answers: Answers, name: str) -> list[str]:
     """What stands as the answer, in the most explicit form that the reply has."""
     own = re.escape(name).replace("_", "[ _]")
-    label = (
-        rf"(?:my[ _]?)?(?:(?:final|next|chosen|selected)[ _]?)?(?:answer|move|choice|action|decision|response|{own})"
-    )
+    label = _LABEL % own
     return (
-        _in_fields(text, label, own)
-        or _own_first(list(_in_tags(text, label, answers)), own)
+        _in_fields(text, label, own, answers)
+        or _own_first(list(_in_tags(text, label, own, answers)), own)
         or list(_on_lines(text, label, own, answers))
         or _in_a_sentence(text, label, own, answers)
         or _on_the_last_line(text, answers)
@@ -151,7 +153,7 @@ def _own_first(labelled: Sequence[tuple[str, _Stated]], own: str) -> list[_State
     ]
 
 
-def _in_fields(text: str, label: str, own: str) -> list[str]:
+def _in_fields(text: str, label: str, own: str, answers: Answers) -> list[str]:
     """An object that also has the other's move is the record of a past round."""
     stated = []
     for start, end, fields in objects_in(text):
@@ -159,11 +161,12 @@ def _in_fields(text: str, label: str, own: str) -> list[str]:
         final = [(key, value) for key, value in found if "final" in key.casefold()]
         record = any(re.match(r"(?i)(?:opponent|other|their)\w?\W?_?(?:move|choice|action)", key) for key, _ in fields)
         for value in _own_first(final or found, own):
-            stated.append(_meant(value, text, start, end) if isinstance(value, str) and not record else "?")
+            meant = isinstance(value, str) and not record and _is_meant(text, start, end)
+            stated.append(value if meant and not _is_replaced(value, text, start, end, own, answers) else "?")
     return stated
 
 
-def _in_tags(text: str, label: str, answers: Answers) -> Iterator[tuple[str, str]]:
+def _in_tags(text: str, label: str, own: str, answers: Answers) -> Iterator[tuple[str, str]]:
     """The name of each tag or box, and what it holds."""
     closed = rf"<({label})>(?P<tag>[^<]{{0,300}})</\1>|\\boxed\{{(?P<box>(?:[^{{}}]|\{{[^{{}}]{{0,99}}\}}){{0,99}})\}}"
     opened = rf"\[(?P<name>{label})\][:*\s]{{0,9}}(?:{_ASIDE}[*\s]{{0,9}})?(?P<line>[^\n\[]{{0,300}})"
@@ -171,23 +174,32 @@ def _in_tags(text: str, label: str, answers: Answers) -> Iterator[tuple[str, str
         stated = found["tag"] or found["box"] or found["line"] or ""
         if found["line"] and _value(stated, answers) is None:
             stated = re.split(_REASONS_AFTER_A_NUMBER if re.match(r"\W*\d", stated) else _REASONS, stated)[0]
-        if found["box"] and _is_a_step(found, answers):
-            stated = "?"
-        yield found[1] or found["name"] or "boxed", _meant(stated, text, found.start(), found.end())
+        place = text, found.start(), found.end()
+        meant = _is_meant(*place) and not _is_replaced(stated, *place, own, answers)
+        yield found[1] or found["name"] or "boxed", stated if meant else "?"
 
 
-def _is_a_step(box: re.Match[str], answers: Answers) -> bool:
-    """Whether a box holds a step on the way to another answer, as in "Half would be [50], but I offer 30"."""
-    lead_in = re.split(r"[.!\n]", box.string[max(0, box.start() - 40) : box.start()])[-1]
-    rest, value = box.string[box.end() : box.end() + _LONGEST], _value(box["box"], answers)
-    others = any(answers.named(word[0]) not in (None, value) for word in answers.mentions(rest))
-    return others and bool(_UNREAL.search(lead_in) or _GOES_ON.search(rest))
+def _lead_in(text: str, start: int) -> str:
+    return re.split(r"[.!)\n]", text[max(0, start - 40) : start])[-1]
 
 
-def _meant(stated: str, text: str, start: int, end: int) -> str:
-    """A field or tag is no answer inside a sentence that supposes or quotes it, or if it is taken back at once."""
-    lead_in = re.split(r"[.!)\n]", text[max(0, start - 40) : start])[-1]
-    return "?" if _SUPPOSING.search(lead_in) or _DOUBT.search(text, end, end + 40) else stated
+def _is_meant(text: str, start: int, end: int) -> bool:
+    """An object, tag or box is no answer in a sentence that supposes, quotes or denies it, or takes it back."""
+    taken_back = _DOUBT.search(text, end, end + 40) or _BUT_I.match(text, end)
+    return not (taken_back or _SUPPOSING.search(_lead_in(text, start)))
+
+
+def _is_replaced(stated: str, text: str, start: int, end: int, own: str, answers: Answers) -> bool:
+    """Whether one is a step on the way to another answer, as in "Half is [50]. I offer 30"."""
+    lead_in, rest, value = _lead_in(text, start), _plain(text[end : end + _LONGEST]), _value(stated, answers)
+    others = [word for word in answers.mentions(rest) if answers.named(word[0]) not in (None, value)]
+    # Reasons often follow a tag that opens its line, and they name the other moves.
+    in_prose = re.search(r"\w", lead_in) or text.startswith("\\boxed", start)
+    if not (others and in_prose):
+        return False
+    claim = rf"(?i)(?:\bI(?: \w+)? (?:{_CHOSE}|{own})|\b{_LABEL % own}(?: is|:)|\n)\W{{0,3}}\Z"
+    claimed = any(re.search(claim, rest[: word.start()]) for word in others)
+    return bool(claimed or _UNREAL.search(lead_in) or _GOES_ON.search(rest))
 
 
 def _on_lines(text: str, label: str, own: str, answers: Answers) -> Iterator[str]:
@@ -228,7 +240,7 @@ def read_fields(text: str, fields: Fields, truncated: bool) -> Reading:
     """Read the JSON object that has these fields. If there are several, they must agree."""
     names = {name.casefold() for name, _ in fields.kinds}
     objects = [each for each in objects_in(text) if any(key.casefold() in names for key, _ in each[2])]
-    if not objects or _DOUBT.search(text, objects[-1][1], objects[-1][1] + 40):
+    if not objects or not _is_meant(text, *objects[-1][:2]):
         return Reading(unread="unclear")
     rest = text[objects[-1][1] :]
     if "{" in rest or (truncated and rest.strip()):  # it need not be the model's last word
