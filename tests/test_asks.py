@@ -270,6 +270,12 @@ def test_an_ask_that_cannot_be_is_refused(play, server, game, advice):
         (">50", range(101)),
         ("Offer: > 50", range(101)),
         (r"An even split would be \boxed{50}, but I will offer 30.", range(101)),
+        (r"An even split would be \boxed{50}, but I will offer less.", range(101)),
+        (r"Half is \boxed{50}. I offer 30.", range(101)),
+        ("Half is \\boxed{50}.\nOffer: 30", range(101)),
+        (r"I won't offer \boxed{50}.", range(101)),
+        ("An even split would be <offer>50</offer>. I prefer 30.", range(101)),
+        ('Half is {"offer": 50}. My offer is 30.', range(101)),
         ("What might they give?\n50", range(101)),
         ("They gave this:\n50", range(101)),
     ],
@@ -285,6 +291,8 @@ def test_a_doubtful_number_is_asked_about(play, server, reply, answers):
         ("1.250", lg.Number(0, 5), 1.25),
         ("25,000", range(100_001), 25_000),
         (r"So I give \boxed{30} out of 100.", range(101), 30),
+        (r"\boxed{30}. That leaves me 70.", range(101), 30),
+        ("<target>p2</target>\nI chose p1 last time, but I will vary it.", ["p1", "p2"], "p2"),
         ("They gave 20, and 50 is too much.\n\n**30**", range(101), 30),
         ('{"action": "shoot", "target": "p2"}', ["p1", "p2"], "p2"),
         ("<action>shoot</action> <target>p2</target>", ["p1", "p2"], "p2"),
@@ -310,6 +318,61 @@ def test_a_game_whose_names_were_edited_is_refused(play, server, replies, edit):
     assert play(hunt)["gift"].item() == "A" and server.count == len(replies)
 
 
+def test_swapped_names_are_refused_if_the_reply_gave_symbol_and_name(play):
+    play(asking(lg.Game("hunt", {"A": "Stag", "B": "Hare"})), "A (Stag)")
+    with pytest.raises(lg.StudyError, match="were edited"):
+        play(asking(lg.Game("hunt", {"A": "Hare", "B": "Stag"})))
+
+
+@pytest.mark.parametrize(
+    ("reply", "price"),
+    [
+        ("For example, %s would be a reply. I will not haggle.", 2),
+        ("They wrote %s. Let me think.", 2),
+        ("%s but I will ask for more.", 2),
+        ("Here it is in JSON format: %s", 1),
+    ],
+)
+def test_fields_that_are_only_quoted_are_asked_for_again(play, reply, price):
+    first, second = (f'{{"why": "x", "price": {number}}}' for number in (1, 2))
+    assert play(asking(TURN), reply % first, second)["price"].item() == price
+
+
+def test_a_list_is_sent_as_it_stands_however_the_game_edits_it(tmp_path):
+    expected, sent = [], []
+
+    def game(match):
+        talk, rng = match.state.setdefault("talk", user("Start.")), match.rng
+        edit = rng.choice(["append", "append", "append", "drop", "overwrite", "aside"])
+        if edit == "append":
+            talk += user(f"Round {match.round}.")
+        elif edit == "drop" and len(talk) > 1:
+            del talk[rng.randrange(len(talk))]
+        elif edit == "overwrite":
+            rng.choice(talk)["content"] += "!"
+        messages = talk + user("By the way?") if edit == "aside" else talk
+        expected.append([dict(message) for message in messages])
+        yield match.seats[0].ask("gift", messages, range(9))
+
+    def scribbler(messages):
+        sent.append([dict(message) for message in messages])
+        messages[0]["content"] = "Scribbled."
+        return "1"
+
+    lg.play(game, [lg.Model("m", chat=scribbler)], rounds=40, root=tmp_path)
+    assert sent == expected[-40:]
+    assert [lg.rebuild_prompt(row, tmp_path, messages=True) for _, row in lg.responses(tmp_path).iterrows()] == sent
+
+
+def test_a_closure_keeps_its_condition_while_it_logs():
+    seen = []
+
+    def game(match):
+        seen.append((yield match.seats[0].ask("gift", "Well?", range(9))))
+
+    assert lg.play(game, ["uniform"])["condition"].item() == lg.play(game, ["uniform"])["condition"].item()
+
+
 @pytest.mark.parametrize(
     ("reply", "text"),
     [
@@ -317,6 +380,7 @@ def test_a_game_whose_names_were_edited_is_refused(play, server, replies, edit):
         ("A<thinking>x</thinking>B<reasoning>y</reasoning>C", "ABC"),
         ("You asked. Here is my response: no.", "You asked. Here is my response: no."),
         ("Here is my thought process: Lie. Here is my response: I will share.", "I will share."),
+        ("Lie, in <reasoning>tags</reasoning>.</think>I will share.", "I will share."),
         ("Here is my response: no, lie.</think>I will share.", "I will share."),
         ("<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Hi<|return|>", "Hi"),
     ],

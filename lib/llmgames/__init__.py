@@ -12,7 +12,7 @@ _NAMES = {
     "tune": "models.local.tuning",
     "Prompt": "experiments.prompts",
     "Experiment": "experiments.experiment",
-    "cross": "experiments.design",
+    "cross": "experiments.experiment",
     "estimate": "playing.estimates",
     "play": "playing.runner",
     "play_all": "playing.runner",

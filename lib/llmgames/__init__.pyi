@@ -4,8 +4,8 @@ from llmgames import stats as stats
 from llmgames import verdicts as verdicts
 from llmgames.errors import StudyError as StudyError
 from llmgames.experiments.answers import Number as Number
-from llmgames.experiments.design import cross as cross
 from llmgames.experiments.experiment import Experiment as Experiment
+from llmgames.experiments.experiment import cross as cross
 from llmgames.experiments.prompts import Prompt as Prompt
 from llmgames.experiments.replies import parse_move as parse_move
 from llmgames.games import Game as Game

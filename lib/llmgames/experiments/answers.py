@@ -14,25 +14,12 @@ from typing import Any
 
 from llmgames.errors import StudyError
 from llmgames.experiments.identity import digest
+from llmgames.experiments.markup import NUMBER, as_thousands, encodable, number_in
 from llmgames.games import GAMES, Game, as_game
 from llmgames.models.question import numbers_between
 
 MOST_CHOICES = 10_000
-_NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
-_AMOUNT = re.compile(rf"([-−+]?)[$€£]?({_NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
-_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
-
-
-def number_in(text: str) -> Decimal | None:
-    """The number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
-    found = _AMOUNT.fullmatch(text)
-    return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
-
-
-def encodable(text: str) -> str:
-    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 class Answers(ABC):
@@ -66,16 +53,16 @@ class Answers(ABC):
         """A Python value in its proper type, or None if it is not legal."""
 
     @abstractmethod
-    def named(self, text: str) -> Any:
-        """The legal value that all of `text` names, or None."""
-
-    @abstractmethod
     def pick(self, rng: random.Random, text: str = "") -> Any:
         """An even draw, or `text` for free text. Only `rng.random()` gives the same stream in every Python."""
 
     @abstractmethod
     def listed(self, seed: str) -> str:
         """In words, for a follow-up question."""
+
+    def named(self, text: str) -> Any:
+        """The legal value that all of `text` names, or None."""
+        return None if self.may_be_thousands(text) else self.checked(number_in(text))
 
     def written(self, value: Any) -> str:
         """As the store and a seat's conversation keep a value."""
@@ -92,17 +79,14 @@ class Answers(ABC):
 
     def may_be_thousands(self, text: str) -> bool:
         """Whether `text` is a number such as "25.000", which is also legal if its dot separates thousands."""
-        found = _AMOUNT.fullmatch(text)
-        if not (found and _DOTTED_THOUSANDS.fullmatch(found[2])):
-            return False
-        return self._reaches(Decimal(found[1].replace("−", "-") + found[2].replace(".", "")))
+        return (number := as_thousands(text)) is not None and self._reaches(number)
 
     def _reaches(self, number: Decimal) -> bool:
         return False
 
     def mentions(self, text: str) -> Iterator[re.Match[str]]:
         """The places in `text` that may name a value."""
-        return re.finditer(rf"-?{_NUMBER}", text)
+        return re.finditer(rf"-?{NUMBER}", text)
 
     def could_go_on(self, text: str) -> bool:
         """Whether `text` may be the start of a longer legal answer."""
@@ -214,9 +198,6 @@ class Whole(Answers):
         whole = _is_number(value) and value == int(value)
         return int(value) if whole and int(value) in self.values else None
 
-    def named(self, text: str) -> int | None:
-        return None if self.may_be_thousands(text) else self.checked(number_in(text))
-
     def _reaches(self, number: Decimal) -> bool:
         return self.values[0] <= number <= self.values[-1]
 
@@ -281,9 +262,6 @@ class Number(Answers):
     def checked(self, value: Any) -> float | None:
         return float(value) if _is_number(value) and self.low <= float(value) <= self.high else None
 
-    def named(self, text: str) -> float | None:
-        return None if self.may_be_thousands(text) else self.checked(number_in(text))
-
     def restored(self, written: str) -> float:
         return float(written)
 
@@ -344,9 +322,6 @@ class Fields(Answers):
         fields = {name: None if value[name] is None else kind.accepted(value[name]) for name, kind in self.kinds}
         legal = all(fields[name] is not None or value[name] is None for name in fields)
         return fields if legal else None
-
-    def named(self, text: str) -> None:
-        return None
 
     def pick(self, rng: random.Random, text: str = "") -> dict[str, Any]:
         return {name: kind.pick(rng, text) for name, kind in self.kinds}

@@ -1,15 +1,18 @@
 """An ask is messages and a reader. This holds the asks of a game's function, and the sheet that takes their answers."""
 
 import json
+import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import encodable
 from llmgames.experiments.identity import digest
+from llmgames.experiments.markup import encodable
 from llmgames.experiments.reader import Reader
 from llmgames.models.question import Message, Question, Row
 
@@ -36,6 +39,24 @@ class Line:
     unanswered: tuple[str, ...] = ()  # the columns that follow_up=False left empty
     inapplicable: tuple[str, ...] = ()  # the fields that did not apply
 
+    def open(self, reader: Reader) -> None:
+        """Add an ask's columns, empty. Only one that went unanswered may be asked again."""
+        for name, column in reader.columns().items():
+            if name in self.values:
+                if name not in self.unanswered:
+                    raise StudyError(f"A seat already has {name!r}. Give each ask its own name, or its own round.")
+                self.unanswered = tuple(other for other in self.unanswered if other != name)
+            self.readers[name], self.values[name] = column, None
+
+    def fill(self, reader: Reader, value: Any) -> None:
+        """Put an ask's answer in its columns."""
+        if value is None:
+            self.unanswered += tuple(reader.columns())
+        else:
+            values = reader.by_column(value)
+            self.values |= values
+            self.inapplicable += tuple(name for name in values if values[name] is None)
+
 
 class Round(NamedTuple):
     """A round that has ended, with a line for each seat."""
@@ -53,6 +74,20 @@ class ScoreSheet:
         self.moves: list[tuple[Any, ...]] = []
         self.lines: list[Line] = []
         self._digests = [""]
+
+    def pay(self, payoffs: Any) -> None:
+        """Enter what the game's function returned for the round in play."""
+        seats = len(self.lines)
+        each = payoffs.tolist() if hasattr(payoffs, "tolist") else payoffs
+        each = list(each) if isinstance(each, list | tuple | Generator) else [each] * (seats == 1)
+        scored = [payoff for payoff in each if payoff is not None]
+        if len(each) != seats or not all(isinstance(payoff, Real) and math.isfinite(payoff) for payoff in scored):
+            raise StudyError(
+                f"The round must return None, or {seats} payoff{'s' * (seats > 1)}: a number for each seat, in order, "
+                f"or None for one that is not scored. It returned {payoffs!r:.80}."
+            )
+        for line, payoff in zip(self.lines, each, strict=True):
+            line.payoff = None if payoff is None else float(payoff)
 
     def end_round(self, void: bool) -> None:
         self.rounds.append(Round(self.lines, void))
@@ -141,14 +176,13 @@ class Link:
     """One message in a chain. Asks share the chain, so a long match takes room in step with its length."""
 
     before: "Link | None"
-    role: str
-    content: str
+    message: Message
     digest: str  # of the chain up to here
     stored: bool = False
 
     @property
-    def message(self) -> Message:
-        return {"role": self.role, "content": self.content}
+    def content(self) -> str:
+        return self.message["content"]
 
     def backwards(self) -> Iterator["Link"]:
         link: Link | None = self
@@ -165,29 +199,28 @@ class Conversation:
         self.told: list[str] = []
         self.unanswered: list[str] = []  # a question whose reply was empty
         self._links: dict[tuple[Link | None, str, str], Link] = {}  # of the lists that the game wrote
-        self._latest: list[Message] = []  # a copy of the last of those
-        self._latest_link: Link | None = None
+        self._longest: list[Message] = []  # a copy of the longest of those, and its links
+        self._longest_links: list[Link] = []
 
     def restart(self) -> None:
         """Forget all but what is yet to be told."""
         self.last, self.unanswered = None, []
 
-    def chain(self, messages: Sequence[Any]) -> Link:
+    def chain(self, messages: list[Any]) -> Link:
         """Copy a list of messages, sharing the start that it has in common with any earlier list."""
-        # Most games only append, and comparing two lists is far quicker than following the chain.
-        if list(messages[: len(self._latest)]) != self._latest:
-            self._latest, self._latest_link = [], None
-        link: Any = self._latest_link
-        for message in messages[len(self._latest) :]:
-            try:
-                link = self._links[link, message["role"], message["content"]]
-            except (LookupError, TypeError):
-                link = self._add(link, message)
-            self._latest.append(dict(message))
-            self._latest_link = link
+        # Most games change only the end of a list, and comparing two is far quicker than following the chain.
+        shared, step = min(len(messages), len(self._longest)), 1
+        while messages[:shared] != self._longest[:shared]:
+            shared, step = max(shared - step, 0), step * 2
+        link: Any = self._longest_links[shared - 1] if shared else None
+        new = [link := self._link(link, message) for message in messages[shared:]]
+        if len(messages) >= len(self._longest):
+            self._longest[shared:], self._longest_links[shared:] = [each.message for each in new], new
         return link
 
-    def _add(self, before: Link | None, message: Any) -> Link:
+    def _link(self, before: Link | None, message: Any) -> Link:
+        with suppress(LookupError, TypeError):
+            return self._links[before, message["role"], message["content"]]
         shaped = isinstance(message, Mapping) and message.keys() == {"role", "content"}
         if not (shaped and message["role"] in _ROLES and isinstance(message["content"], str)):
             raise StudyError(
@@ -195,8 +228,8 @@ class Conversation:
                 f"{message!r:.80}."
             )
         role, content = message["role"], encodable(message["content"])
-        link = Link(before, role, content, after_message(before.digest if before else "", role, content))
-        self._links[before, role, message["content"]] = link
+        heard = after_message(before.digest if before else "", role, content)
+        link = self._links[before, role, message["content"]] = Link(before, {"role": role, "content": content}, heard)
         return link
 
 
@@ -239,7 +272,7 @@ class TextAsk(_ChainedAsk):
     def begin(self) -> None:
         conversation, before = self.conversation, self.conversation.last
         text = "\n\n".join([*conversation.unanswered, *conversation.told, self.text])
-        self.last = Link(before, "user", text, before.digest if before else "")
+        self.last = Link(before, {"role": "user", "content": text}, before.digest if before else "")
         self.past = digest(self.last.digest, self.last.content, self.reader.answers.as_json)
         conversation.unanswered, conversation.told = [], []
 
@@ -253,7 +286,7 @@ class TextAsk(_ChainedAsk):
             self.conversation.unanswered = [self.last.content]
             return
         heard = after_exchange(self.last.digest, self.last.content, said)
-        self.conversation.last = Link(self.last, "assistant", said, heard)
+        self.conversation.last = Link(self.last, {"role": "assistant", "content": said}, heard)
 
 
 class MessagesAsk(_ChainedAsk):

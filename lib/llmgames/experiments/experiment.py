@@ -1,11 +1,13 @@
-"""An experiment: who plays what, for how long. Making one checks it, and plays nothing."""
+"""An experiment, which is who plays what for how long, and a design, which is a list of them. Neither plays."""
 
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,6 +24,7 @@ from llmgames.models.model import Model
 
 AnyPrompt = str | Path | Prompt | None
 MOST_MATCHES, MOST_ROWS = 250_000, 2_000_000  # an experiment is replayed in memory
+MOST_CELLS = 100_000
 TAKEN_COLUMNS = {
     *table.COLUMNS,
     *table.ORIGIN,
@@ -117,7 +120,7 @@ class Experiment:
     def _checked_factors(self) -> dict[str, Any]:
         if not isinstance(self.factors, Mapping):
             raise StudyError("factors must be a dict such as {'order': 'CD'}. lg.cross sets them for a whole design.")
-        factors = {str(name): label_of(level) for name, level in self.factors.items()}
+        factors = {str(name): _label_of(level) for name, level in self.factors.items()}
         for name, level in factors.items():
             if name in TAKEN_COLUMNS and (name, level) != ("game", self.game_name):
                 raise StudyError(f"The moves table has a column {name!r} of its own. Give the factor another name.")
@@ -213,23 +216,23 @@ class Experiment:
         return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 
 
-def label_of(level: object) -> str | Real:
+def _label_of(level: object) -> str | Real:
     """A factor's level as one cell of a table. None would be a missing value, whose rows pandas drops."""
     if isinstance(level, str | Real):
         return level
     if isinstance(level, list | tuple):
-        return " ".join(str(label_of(item)) for item in level)
+        return " ".join(str(_label_of(item)) for item in level)
     if isinstance(level, Prompt):
         return str(level.text)
     if isinstance(level, Game):
         return level.name
     if isinstance(level, partial):
-        given = ", ".join(f"{name}={label_of(value)}" for name, value in level.keywords.items())
-        return f"{label_of(level.func)}({given})"
+        given = ", ".join(f"{name}={_label_of(value)}" for name, value in level.keywords.items())
+        return f"{_label_of(level.func)}({given})"
     return "none" if level is None else getattr(level, "__name__", str(level))
 
 
-def known_by_name(experiment: Experiment) -> str:
+def _known_by_name(experiment: Experiment) -> str:
     """Why two experiments that differ only inside a function have one key."""
     game = " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
     bot = " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
@@ -246,10 +249,66 @@ def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment
         if experiment.key in keys:
             raise StudyError(
                 f"{experiment.title!r} would repeat the draws of an earlier experiment in the list. "
-                "Remove it, or give it its own sample= or seed=." + known_by_name(experiment)
+                "Remove it, or give it its own sample= or seed=." + _known_by_name(experiment)
             )
         if experiment.title in titles:
             raise StudyError(f"Two experiments have the condition {experiment.title!r}. Give each its own.")
         keys.add(experiment.key)
         titles.add(experiment.title)
     return design
+
+
+def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[Experiment]:
+    """Make an experiment for each combination of the factors' levels.
+
+    Parameters
+    ----------
+    make : callable
+        Called with one level of each factor, by name. It returns that cell's lg.Experiment.
+    **factors
+        The levels of each factor, as in `order=["CD", "DC"]`. The first is the baseline of `lg.stats.effects`.
+
+    Returns
+    -------
+    list of Experiment
+        To pass to `lg.play_all`. Their rows get a column for each factor, and a `condition` such as "order=CD".
+
+    Examples
+    --------
+    >>> design = lg.cross(lambda rival: lg.Experiment("pd", [model, rival], "PD1"), rival=["grim", "uniform"])
+    >>> [cell.condition for cell in design]
+    ['rival=grim', 'rival=uniform']
+    """
+    if not callable(make) or not factors:
+        raise StudyError("Give a function and at least one factor, as in lg.cross(make, order=['CD', 'DC']).")
+    levels = {name: _levels(name, given) for name, given in factors.items()}
+    if math.prod(map(len, levels.values())) > MOST_CELLS:
+        raise StudyError(f"A crossed design may have {MOST_CELLS:,} cells. Use fewer factors or levels.")
+    # A column of numbers and text together, as from [0.5, None], could be neither sorted nor saved as parquet.
+    as_text = {name for name, given in levels.items() if any(isinstance(_label_of(level), str) for level in given)}
+    cells: dict[str, Experiment] = {}
+    for combination in product(*levels.values()):
+        chosen = dict(zip(levels, combination, strict=True))
+        made = make(**chosen)
+        if not isinstance(made, Experiment):
+            raise StudyError(f"make must return one lg.Experiment, and it returned a {type(made).__name__}.")
+        named = [f"{name}={_label_of(level)}" for name, level in chosen.items()]
+        condition = ", ".join(named if made.condition is None else [made.title, *named])
+        labels = {name: str(_label_of(level)) if name in as_text else level for name, level in chosen.items()}
+        cell = replace(made, factors={**made.factors, **labels}, condition=condition)
+        if twin := cells.get(cell.key):
+            raise StudyError(
+                f"The cells {twin.title!r} and {cell.title!r} are the same experiment, and would share their draws. "
+                "Use every factor in make: in the prompt, a player or the game. More rounds or matches only extend an "
+                "experiment, so give such cells each a sample= of its own." + _known_by_name(cell)
+            )
+        cells[cell.key] = cell
+    return as_design(list(cells.values()))
+
+
+def _levels(name: str, given: object) -> list[Any]:
+    # A set has no first level, and text would be taken apart into letters.
+    levels = list(given) if isinstance(given, Iterable) and not isinstance(given, str | set | frozenset) else []
+    if not levels:
+        raise StudyError(f"Give the levels of {name} as a list of at least one, such as {name}=['a', 'b'].")
+    return levels

@@ -58,14 +58,14 @@ def player_identity(player: Player) -> dict[str, Any]:
     return {"function" if callable(player) else "bot": name_of(player)}
 
 
-def _id_of(player: Player, manner: Mapping[str, Any]) -> str:
-    """A digest of all that makes the player what it is. A model's stored replies give its `manner`."""
-    return "p" + digest(player_identity(player), functions.fingerprint(player) if callable(player) else manner)
+def _id_of(player: Player, variant: Mapping[str, Any]) -> str:
+    """A digest of all that makes the player what it is. A model's stored replies give its `variant`."""
+    return "p" + digest(player_identity(player), functions.fingerprint(player) if callable(player) else variant)
 
 
 def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
-    """The id and name of each player in its manner. Namesakes add how they differ, as in "m (temperature=0.5)"."""
-    plain = [(_id_of(player, manner), name_of(player)) for player, manner in seated]
+    """The id and name of each player and its variant. Namesakes add how they differ, as in "m (temperature=0.5)"."""
+    plain = [(_id_of(player, variant), name_of(player)) for player, variant in seated]
     namesakes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for (player_id, name), seat in dict(zip(plain, seated, strict=True)).items():
         namesakes[name][player_id] = _traits(*seat)
@@ -79,8 +79,8 @@ def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple
     return [(each[0], names[each] + f" [{each[0][1:7]}]" * (taken[names[each]] > 1)) for each in plain]
 
 
-def _traits(player: Player, manner: Mapping[str, Any]) -> dict[str, str]:
-    traits = player_identity(player) | dict(manner)
+def _traits(player: Player, variant: Mapping[str, Any]) -> dict[str, str]:
+    traits = player_identity(player) | dict(variant)
     if isinstance(player, partial):
         given = player.keywords | ({"arguments": player.args} if player.args else {})
         traits |= {"function": player.func} | given

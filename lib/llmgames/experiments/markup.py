@@ -1,9 +1,10 @@
-"""The markup in a reply: thinking that a server left in it, and JSON objects."""
+"""How things are written in a reply: thinking that a server left in it, numbers, and JSON objects."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 Pairs = tuple[tuple[str, Any], ...]  # a JSON object. A dict would hide a field that is given twice
@@ -29,9 +30,29 @@ _OWN_START = re.compile(_TEMPLATE_START, re.IGNORECASE)
 _OWN_END = re.compile(f"{_TEMPLATE_END}|{_ORDINARY_END}", re.IGNORECASE)
 _CONTROL = re.compile(r"<\|\w{1,30}\|>|<turn\|>|<end_of_turn>|\[end final response\]", re.IGNORECASE)
 
+NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
+_AMOUNT = re.compile(rf"([-−+]?)[$€£]?({NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
+_DOTTED_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?!\d)")
+
 _OPENING = re.compile(r"\{\s*[\"']")
 _TOKEN = re.compile(r"""[{}]|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|\w+|,\s*+\}|.""", re.DOTALL)
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
+
+
+def encodable(text: str) -> str:
+    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def number_in(text: str) -> Decimal | None:
+    """The number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
+    found = _AMOUNT.fullmatch(text)
+    return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
+
+
+def as_thousands(text: str) -> Decimal | None:
+    """The number that a text such as "25.000" is if its dot separates thousands."""
+    return number_in(text.replace(".", ",")) if _DOTTED_THOUSANDS.search(text) else None
 
 
 def after_thinking(reply: str) -> str:

@@ -1,20 +1,19 @@
 """A match: what a game's function is given, and how that function is run over whatever answers its asks."""
 
 import copy
-import math
 import random
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import answers_of, encodable
+from llmgames.experiments.answers import answers_of
 from llmgames.experiments.asks import Answer, Ask, Conversation, Line, MessagesAsk, ScoreSheet, TextAsk
 from llmgames.experiments.identity import digest
+from llmgames.experiments.markup import encodable
 from llmgames.experiments.reader import Reader
 from llmgames.models.question import Message
 
@@ -185,7 +184,7 @@ class Seat:
             ask = TextAsk(match.sheet, self.number, reader, encodable(text), facts, self._memory)
             ask.conversation = self._conversation
         elif isinstance(text, list | tuple) and text:
-            last = self._conversation.chain(text)
+            last = self._conversation.chain(text if isinstance(text, list) else list(text))
             ask = MessagesAsk(match.sheet, self.number, reader, last.content, facts, self._memory)
             ask.last = last
         else:
@@ -307,33 +306,18 @@ class MatchState:
         return ask.answer
 
     def _begin(self, ask: Ask) -> None:
-        line, columns = ask.line, {} if ask.reader.passes_on else ask.reader.columns()
-        for name, reader in columns.items():
-            if name in line.values and name not in line.unanswered:
-                raise StudyError(
-                    f"Seat {ask.seat} already has {name!r} in this round. Give each ask its own name, or let each "
-                    "be a round."
-                )
-            line.readers[name], line.values[name] = reader, None
-        if line.unanswered:
-            line.unanswered = tuple(name for name in line.unanswered if name not in columns)
+        ask.line.open(ask.reader)
         if not ask.independent:
             ask.begin()
         ask.begun = True
-        line.pasts += ask.past
+        ask.line.pasts += ask.past
         if self._log is not None:
             self._log.append(ask)
 
     def _enter(self, ask: Ask, answer: Answer) -> None:
         ask.remember(answer)
+        ask.line.fill(ask.reader, answer.value)
         self._match.seats[ask.seat - 1]._reply = answer.reply
-        if answer.value is None:
-            ask.line.unanswered += tuple(ask.reader.columns())
-        elif not ask.reader.passes_on:
-            for name, value in ask.reader.by_column(answer.value).items():
-                ask.line.values[name] = value
-                if value is None:
-                    ask.line.inapplicable += (name,)
 
     def _resume(self) -> None:
         if self._running is not None and self._void:
@@ -398,22 +382,9 @@ class MatchState:
 
     def _end_round(self, payoffs: Any, void: bool) -> None:
         if payoffs is not None and not void:
-            for line, payoff in zip(self._sheet.lines, _checked(payoffs, len(self.answerers)), strict=True):
-                line.payoff = payoff
+            self._sheet.pay(payoffs)
         self._sheet.end_round(void)
         self._running, self._yielded, self._void = None, [], False
         if self._match._ended or self._match.round == self._setup.rounds:
             self.finished, self.answerers = True, ()
             del self._match  # with its conversations and bots, which a large experiment has no room to keep
-
-
-def _checked(payoffs: Any, seats: int) -> list[float | None]:
-    each = payoffs.tolist() if hasattr(payoffs, "tolist") else payoffs
-    each = list(each) if isinstance(each, list | tuple | Generator) else [each] * (seats == 1)
-    scored = [payoff for payoff in each if payoff is not None]
-    if len(each) != seats or not all(isinstance(payoff, Real) and math.isfinite(payoff) for payoff in scored):
-        raise StudyError(
-            f"The round must return None, or {seats} payoff{'s' * (seats > 1)}: a number for each seat, in order, or "
-            f"None for one that is not scored. It returned {payoffs!r:.80}."
-        )
-    return [None if payoff is None else float(payoff) for payoff in each]

@@ -3,7 +3,7 @@
 import json
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from llmgames.errors import StudyError, whole_number
 from llmgames.experiments import prompter, prompts
 from llmgames.experiments.answers import Text, choices_of
 from llmgames.experiments.asks import Answer, Ask
-from llmgames.experiments.identity import game_identity
+from llmgames.experiments.identity import digest, game_identity
 from llmgames.experiments.match import Match
 from llmgames.experiments.prompter import Prompter, Script
 from llmgames.experiments.prompts import Prompt
@@ -114,7 +114,7 @@ class MatrixProcedure(Procedure):
         templates = [Prompt(**each) for each in kept if isinstance(each, dict)]
         plain = not templates or any(isinstance(each, str) for each in kept)
         history = experiment.history if plain or experiment.history != "compact" else "paper"  # a template has its own
-        states_rounds = any("rounds" in prompter.variables_of(each) for each in templates)
+        states_rounds = any("rounds" in prompts.variables_of(each) for each in templates)
         return {
             "game": {name: value for name, value in vars(self.matrix).items() if value is not None},
             "prompt": kept[0] if all(each == kept[0] for each in kept) else kept,
@@ -133,6 +133,13 @@ class MatrixProcedure(Procedure):
     def longest_round(self) -> tuple[str, ...] | None:
         """The moves that take most room in a history."""
         return next((script.longest_round for script in self.scripts.values()), None)
+
+    def fingerprints(self, matches: int, salt: str) -> Iterator[Hashable]:
+        """The rules, and then a digest of each request of some invented matches."""
+        yield self.matrix.moves, self.matrix.payoffs, self.matrix.payoffs2
+        for script in self.scripts.values():
+            for messages in prompter.invented_requests(script, self._experiment.rounds, matches, salt):
+                yield digest(script.prompt.pattern, script.prompt.stated, messages)
 
     def function(self, told_seat: bool) -> Callable[[Match], Any]:
         game, bots_reader = self.matrix, Reader(choices_of(self.matrix))

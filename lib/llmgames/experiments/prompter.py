@@ -10,7 +10,7 @@ from typing import Any
 
 from llmgames.errors import StudyError
 from llmgames.experiments.identity import number
-from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, window
+from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, render, sources_of, variables_of, window
 from llmgames.games import Game, payoffs_of
 from llmgames.models.question import Message
 
@@ -35,17 +35,6 @@ def needs_telling(identity: dict[str, Any]) -> bool:
     own = isinstance(identity.get("prompt"), str) and name_of(identity["prompt"]) not in PAPER_PROMPTS
     named = identity.get("history") not in (None, "none") and len(identity["players"]) > 1
     return own and named and not _seats_differ(identity)
-
-
-def _sources_of(prompt: Prompt) -> list[str]:
-    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
-
-
-def variables_of(prompt: Prompt) -> set[str]:
-    """The names that a prompt's templates take from outside."""
-    from llmgames.experiments import templates  # plain prompts never pay for this import
-
-    return {name for source in _sources_of(prompt) for name in templates.variables(source)}
 
 
 def script_of(identity: dict[str, Any], seat: int, game: Game | None = None) -> "Script":
@@ -110,8 +99,6 @@ class Script:
         return given | {"payoffs": _payoffs(self.game, tuple(self.labels.values()), self.seat == 2)}
 
     def text(self, template: str, prompter: "Prompter", round_number: int, **given: Any) -> str:
-        from llmgames.experiments.templates import render
-
         return render(template, {**self.variables(prompter, round_number), **self.prompt.values, **given})
 
     def _score(self, moves: Sequence[str]) -> list[float]:
@@ -226,7 +213,7 @@ def check_braces(script: Script) -> None:
     if script.steady:
         return
     known = {*script.variables(Prompter(script, 1), 1), *script.prompt.values} - {"number"}
-    for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(_sources_of(script.prompt))):
+    for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(sources_of(script.prompt))):
         if name in known - script.uses:
             raise StudyError(
                 f"A template would send {{{name}}} as it stands. Write {{{{ {name} }}}} for its value, or "

@@ -1,13 +1,19 @@
-"""A prompt as a user gives it, and as an experiment's identity keeps it."""
+"""A prompt as a user gives it and as an experiment's identity keeps it, and the sandbox that renders its templates."""
 
 import json
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache, wraps
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+import jinja2
+from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from llmgames.errors import StudyError, unknown
 from llmgames.experiments.identity import digest
@@ -171,3 +177,78 @@ def window(history: str) -> int | None:
     if isinstance(history, str) and re.fullmatch(r"last-[1-9][0-9]*", history):
         return int(history.removeprefix("last-"))
     raise unknown("history", history, ["paper", "compact", "none", "last-5"])
+
+
+class _Undefined(jinja2.StrictUndefined):
+    """Fails inside a printed list too, as after a misspelt `map(attribute=...)`."""
+
+    __repr__ = jinja2.StrictUndefined._fail_with_undefined_error
+
+
+def _listing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As text, the iterator that a filter such as `map` gives is its address in memory."""
+
+    @wraps(function)
+    def listed(*arguments: Any, **options: Any) -> Any:
+        result = function(*arguments, **options)
+        return list(result) if isinstance(result, Iterator) else result
+
+    return listed
+
+
+def _printable(value: Any) -> Any:
+    if not isinstance(value, jinja2.Undefined) and callable(value):
+        raise TypeError("it prints a function. Add () after it")
+    return value
+
+
+# Templates reach no file and no Python, and give the same text every time.
+_JINJA = ImmutableSandboxedEnvironment(
+    undefined=_Undefined, keep_trailing_newline=True, optimized=False, finalize=_printable
+)
+_JINJA.filters = {name: _listing(function) for name, function in _JINJA.filters.items()}
+del _JINJA.filters["random"], _JINJA.globals["lipsum"]  # a stored prompt must be written again exactly
+
+
+def sources_of(prompt: Prompt) -> list[str]:
+    """The templates of a prompt whose files have been read."""
+    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
+
+
+def variables_of(prompt: Prompt) -> set[str]:
+    """The names that those take from outside."""
+    return {name for source in sources_of(prompt) for name in _variables(source)}
+
+
+@lru_cache(maxsize=1024)
+def _variables(source: str) -> set[str]:
+    try:
+        return meta.find_undeclared_variables(_JINJA.parse(source))
+    except jinja2.TemplateSyntaxError as error:
+        raise _mistake(source, error.lineno, str(error.message)) from None
+
+
+def render(source: str, values: Mapping[str, Any]) -> str:
+    """The template's text. Any failure is an error that gives its line."""
+    try:
+        text = _compiled(source).render(values)
+    except Exception as error:  # a template's expressions can raise whatever Python's can
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((frame.lineno for frame in reversed(frames) if frame.filename == "<template>"), None)
+        cause = str(error)
+        if cause.startswith("'None' has no"):
+            cause += ". There is no last round yet, so put that inside {% if last %}"
+        raise _mistake(source, line or 1, f"in round {values['round']}, {cause}") from None
+    if not text.strip():
+        raise _mistake(source, 1, f"in round {values['round']} it gives no text")
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> jinja2.Template:
+    return _JINJA.from_string(source)
+
+
+def _mistake(source: str, line: int, cause: str) -> StudyError:
+    text = source.split("\n")[line - 1 :][:1]
+    return StudyError(f"Mend line {line} of the template, {''.join(text).strip()[:80]!r}: {cause.rstrip('.')}.")

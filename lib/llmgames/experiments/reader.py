@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from llmgames.errors import StudyError
 from llmgames.experiments import replies
-from llmgames.experiments.answers import Answers, Choices, Fields, Text, encodable
-from llmgames.experiments.markup import free_text, spoken, without_thinking
+from llmgames.experiments.answers import Answers, Choices, Fields, Text
+from llmgames.experiments.markup import encodable, free_text, spoken, without_thinking
 from llmgames.experiments.replies import Reading
 from llmgames.models.question import BLOCKED, Message, Question, Row, is_whole
 
@@ -50,14 +50,14 @@ class Reader(NamedTuple):
         return self.function is not None or isinstance(self.answers, Fields)
 
     def columns(self) -> dict[str, "Reader"]:
-        """The columns that its answer fills: one, or one for each field."""
+        """The columns that its answer fills: one, or one for each field. A step before the move has none."""
         if isinstance(self.answers, Fields):
             return {name: Reader(kind, name) for name, kind in self.answers.kinds}
-        return {self.name: self}
+        return {} if self.passes_on else {self.name: self}
 
     def by_column(self, value: Any) -> dict[str, Any]:
         """An answer as the values of those columns."""
-        return value if isinstance(self.answers, Fields) else {self.name: value}
+        return value if isinstance(self.answers, Fields) else dict.fromkeys(self.columns(), value)
 
     def read(self, row: Row, followed: bool, seed: str = "") -> Reading:
         """Read a reply afresh. A `followed` one answers a follow-up question, and `seed` draws from stated weights."""

@@ -1,7 +1,8 @@
 """Seating an experiment's players, and rehearsing its matches with stand-ins, whose answers never reach a table."""
 
 import random
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ from llmgames.experiments.bots import BotSeat
 from llmgames.experiments.experiment import TAKEN_COLUMNS, Experiment
 from llmgames.experiments.identity import digest
 from llmgames.experiments.match import Answerer, MatchState, Setup
+from llmgames.experiments.procedures import MatrixProcedure
+from llmgames.experiments.prompter import check_braces
 from llmgames.models import functions
 
-_MATCHES_CHECKED = 3
+_MATCHES_CHECKED, _MATCHES_COMPARED = 3, 30
+_SALT = "one for all cells"
 _TAKEN = frozenset({*TAKEN_COLUMNS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
 _FIX = (
     "so it would pay again at every run. Take all chance from match.rng, or in a bot from rng, and keep what changes "
@@ -147,3 +151,40 @@ def _global_states() -> dict[str, object]:
         "the global generator of random": random.getstate(),
         "NumPy's global generator": (np.asarray(key).tobytes(), rest),
     }
+
+
+def refuse_idle_factors(design: Sequence[Experiment], new: Collection[str]) -> None:
+    """Refuse cells that would be sent the same messages, and so be paid for and measure nothing.
+
+    `new` has the keys of the experiments with no stored reply. The others were paid for, and must replay.
+    """
+    played = [experiment for experiment in design if experiment.models]
+    for experiment in played:
+        if experiment.key in new:
+            for script in experiment.scripts.values():
+                check_braces(script)
+    alike = [[(experiment, _fingerprints(experiment)) for experiment in played]]
+    while alike:  # a group is split by each fingerprint in turn, so unlike cells part at once
+        groups = defaultdict(list)
+        for experiment, fingerprints in alike.pop():
+            groups[next(fingerprints, None)].append((experiment, fingerprints))
+        for fingerprint, group in groups.items():
+            if len(group) > 1 and any(experiment.key in new for experiment, _ in group):
+                if fingerprint is None:
+                    raise StudyError(
+                        f"{group[0][0].title!r} and {group[1][0].title!r} have the same players, rules and messages, "
+                        "so any difference between them would be chance. Use every factor in what is sent: in a "
+                        "template, as {{ name }}. To repeat an experiment, give each its own seed= or sample=."
+                    )
+                alike.append(group)
+
+
+def _fingerprints(experiment: Experiment) -> Iterator[Hashable]:
+    """Values that are equal for two experiments that send the same requests: the settings, then invented matches."""
+    identity, procedure = experiment.identity, experiment.procedure
+    settings = experiment.rounds, experiment.seed, identity.get("sample"), identity.get("labels")
+    yield digest(identity["players"], settings)
+    if isinstance(procedure, MatrixProcedure):
+        yield from procedure.fingerprints(_MATCHES_COMPARED, _SALT)
+    else:
+        yield from map(Lineup(experiment, salt=_SALT).fingerprint, range(1, _MATCHES_COMPARED + 1))

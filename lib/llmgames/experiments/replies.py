@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from llmgames.experiments.answers import Answers, Choices, Fields, Text, choices_of, number_in
-from llmgames.experiments.markup import Pairs, after_thinking, objects_in, without_thinking
+from llmgames.experiments.answers import Answers, Choices, Fields, Text, choices_of
+from llmgames.experiments.markup import Pairs, after_thinking, number_in, objects_in, without_thinking
 from llmgames.games import Game, as_game
 
 Unread = Literal["empty", "unclear", "illegal", "declined", "cut", "refused", "blocked"]

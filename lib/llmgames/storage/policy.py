@@ -3,6 +3,7 @@
 import json
 import math
 import string
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -81,9 +82,12 @@ def legal_share(line: Line) -> float:
 
 def _draws_of(line: Line) -> Iterator[tuple[Reader, Row]]:
     """The reply to a follow-up question shows no policy. If it gave no answer, the draw still shows what was legal."""
+    by_name = defaultdict(list)
+    for row in line.replies:
+        if row["endpoint"] != "bot":
+            by_name[row["ask"] or "move"].append(row)
     for name, reader in line.readers.items():
-        own = [row for row in line.replies if row["ask"] in (None, name) and row["endpoint"] != "bot"]
-        if own and isinstance(reader.answers, Choices) and reader.function is None:
+        if (own := by_name[name]) and isinstance(reader.answers, Choices) and reader.function is None:
             attempts = [row for row in own if row["step"] == own[-1]["step"]]
             if not any(row["question"] for row in attempts):
                 yield reader, attempts[-1]

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from llmgames.errors import StudyError
 from llmgames.experiments.asks import Ask, Line
-from llmgames.experiments.design import refuse_idle_factors
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.identity import digest
 from llmgames.experiments.match import MatchState
 from llmgames.experiments.prompter import needs_telling
-from llmgames.experiments.rehearsal import Lineup, StandIn
+from llmgames.experiments.rehearsal import Lineup, StandIn, refuse_idle_factors
 from llmgames.storage.draws import Request, StoredSeat
 from llmgames.storage.recording import Recording, files_under
 from llmgames.storage.store import Row, find_root

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import encodable
+from llmgames.experiments.markup import encodable
 from llmgames.models.question import Row
 
 FORMAT = 4

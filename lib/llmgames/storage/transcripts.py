@@ -146,13 +146,8 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
 
 def transcript_of(state: ExperimentState, match: int, rounds: range | None = None) -> Transcript:
     """The transcript of a replayed experiment's first, second or later `match`, or of some of its `rounds`."""
-    rows = [(state.experiment.title, match, *said) for said in said_in(state, match, rounds)]
-    return Transcript(rows, columns=_COLUMNS)
-
-
-def said_in(state: ExperimentState, match: int, rounds: range | None = None) -> Iterator[_Said]:
-    """The round, seat, role and text of each row of that transcript."""
-    return _said(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
+    said = _said(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
+    return Transcript([(state.experiment.title, match, *message) for message in said], columns=_COLUMNS)
 
 
 def _said(
