@@ -339,7 +339,7 @@ def test_fields_that_are_only_quoted_are_asked_for_again(play, reply, price):
 
 
 def test_a_list_is_sent_as_it_stands_however_the_game_edits_it(tmp_path):
-    expected, sent = [], []
+    sent = []
 
     def game(match):
         talk, rng = match.state.setdefault("talk", user("Start.")), match.rng
@@ -351,7 +351,7 @@ def test_a_list_is_sent_as_it_stands_however_the_game_edits_it(tmp_path):
         elif edit == "overwrite":
             rng.choice(talk)["content"] += "!"
         messages = talk + user("By the way?") if edit == "aside" else talk
-        expected.append([dict(message) for message in messages])
+        match.seats[0].note(meant=json.dumps(messages))
         yield match.seats[0].ask("gift", messages, range(9))
 
     def scribbler(messages):
@@ -359,9 +359,14 @@ def test_a_list_is_sent_as_it_stands_however_the_game_edits_it(tmp_path):
         messages[0]["content"] = "Scribbled."
         return "1"
 
-    lg.play(game, [lg.Model("m", chat=scribbler)], rounds=40, root=tmp_path)
-    assert sent == expected[-40:]
+    moves = lg.play(game, [lg.Model("m", chat=scribbler)], rounds=40, root=tmp_path)
+    assert sent == [json.loads(meant) for meant in moves["meant"]]
     assert [lg.rebuild_prompt(row, tmp_path, messages=True) for _, row in lg.responses(tmp_path).iterrows()] == sent
+
+
+def test_what_read_returns_is_not_free_text_unless_it_is_text(play):
+    moves = play(asking(str, read=partial(re.search, "Hi"), follow_up=False), "Hi")
+    assert moves["gift"].isna().all()
 
 
 def test_a_closure_keeps_its_condition_while_it_logs():

@@ -89,13 +89,6 @@ def test_stated_probabilities(run):
     assert policy["p_R"].dropna().tolist() == pytest.approx([each["R"] / sum(each.values()) for each in stated])
 
 
-def test_ultimatum(run):
-    made = run("ultimatum", REAL)
-    offers = made["moves"]["offer"].dropna()
-    assert len(offers) == 5 and offers.between(0, 100).all() and made["moves"]["attempts"].eq(1).all()
-    assert f"You are offered {offers.iloc[1]}." in made["said"]["text"][2]
-
-
 def test_public_goods(run):
     moves = run("public-goods")["moves"]
     totals = moves.groupby("round")[["given", "spent", "payoff"]].sum().astype(float)

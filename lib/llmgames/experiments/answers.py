@@ -75,7 +75,9 @@ class Answers(ABC):
     def accepted(self, found: Any) -> Any:
         """The legal value that a user's `read` found, or None. It may give a number as text, or the reverse."""
         value = self.checked(found)
-        return self.named(str(found).strip()) if value is None else value
+        if value is None and (isinstance(found, str | bool) or _is_number(found)):
+            return self.named(str(found).strip())
+        return value
 
     def may_be_thousands(self, text: str) -> bool:
         """Whether `text` is a number such as "25.000", which is also legal if its dot separates thousands."""

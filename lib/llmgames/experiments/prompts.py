@@ -28,8 +28,13 @@ FILE_ENDINGS = (".txt", ".md", ".j2")
 class Prompt:
     """A Jinja template for the prompt of a matrix game. Nothing is added to it.
 
-    It can use `seat`, `round`, `rounds`, `moves`, `payoffs[own][other]`, `number` (ten random digits), `history` and
-    `last`. A past round has `round`, `own`, `other`, `own_payoff` and `other_payoff`.
+    These variables are from the seat's own side, in the experiment's labels:
+
+    - `seat`, `round`, `rounds` and `moves`. A match that was told its `rounds` cannot be extended.
+    - `payoffs[own][other]`, a pair: what this seat earns, and what the other does.
+    - `history`, the past rounds that were not void, as far as `history=` allows; and `last`, the latest or None. Each
+      has `round`, `own`, `other`, `own_payoff` and `other_payoff`. Among three players, the other's are lists.
+    - `number`, ten random digits, which also become a column of the moves table.
 
     Parameters
     ----------
@@ -38,11 +43,14 @@ class Prompt:
     values : dict
         Variables of your own: text, numbers, lists and dicts.
     then : list of str or Path
-        Further templates. The model answers each in turn, and only its last reply is the move.
+        Further templates in each round. Only the last reply is the move. An earlier one is free text, and is drawn
+        again only if it is empty.
     turn : str or Path, optional
-        Makes a match one conversation, in which this template opens each round after the first.
+        Makes a match one conversation, in which this template opens each round after the first. `history=` never
+        shortens it. It holds the model's bare moves, or with `pattern` or `stated` its whole replies.
     pattern : str, optional
-        A regular expression with one group. Its last match is the move, and nothing else is read.
+        A regular expression with one group. Its last match is the move, and nothing else is read. A `local:` model
+        then writes freely, and a reply that was cut off is no move.
     stated : bool
         The last reply is JSON with a weight for each move, and the package draws the move from those.
 

@@ -127,7 +127,8 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
         A row for each message when it is first sent, with the columns `condition match round seat role text`. A
         notebook shows it as a conversation. The `role` is "system" or "user" for what is sent, "reasoning" or
         "assistant" for what a model wrote, and "bot" for a bot's answer. It is "remembered" for what a model is sent
-        as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn.
+        as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn. A
+        conversation is not repeated, but a prompt that holds the whole history is shown whole in each round.
 
     Examples
     --------
