@@ -8,8 +8,10 @@ import pytest
 
 from command import CHECKOUT
 
-FINDINGS = re.findall(r"^- \*\*.*?\]\(notebooks/(\S+?)\)", (CHECKOUT / "README.md").read_text("utf-8"), re.S | re.M)
-FIGURE = re.compile(r"[-+]?\d+%? \([-+]?\d+(?:–| to )[-+]?\d+\)|\d+%|all \d+")
+SECTION = (CHECKOUT / "README.md").read_text("utf-8").partition("## Findings")[2].partition("\n## ")[0]
+ENTRIES = re.findall(r"^(?:- .*(?:\n  .*)*|\| \[.*)", SECTION, re.M)  # each bullet, and each row of the table
+FINDINGS = {re.search(r"\(notebooks/(\S+?)\)", entry)[1]: entry for entry in ENTRIES}
+FIGURE = re.compile(r"[-+]?[\d.]+%? \([-+]?[\d.]+(?:–| to )[-+]?[\d.]+\)|\d+%|all \d+")
 
 
 def figures(text):
@@ -18,15 +20,14 @@ def figures(text):
 
 @pytest.mark.parametrize("notebook", FINDINGS)
 def test_each_figure_of_a_finding_is_one_that_its_notebook_concludes(notebook):
-    bullets = re.split(r"^- ", (CHECKOUT / "README.md").read_text("utf-8"), flags=re.M)
-    quoted = figures(next(bullet for bullet in bullets if f"(notebooks/{notebook})" in bullet).partition("\n\n")[0])
+    quoted = figures(FINDINGS[notebook])
     cells = json.loads((CHECKOUT / "notebooks" / notebook).read_bytes())["cells"]
     marks = [output.get("metadata", {}).get("llmgames", {}) for cell in cells for output in cell.get("outputs", [])]
     assert set() < quoted <= figures(" ".join(mark["text"] for mark in marks if mark.get("role") == "finding"))
 
 
-def test_the_readme_has_five_findings_at_most():
-    assert 0 < len(FINDINGS) <= 5
+def test_the_readme_has_a_few_findings_each_from_a_notebook_of_its_own():
+    assert 0 < len(FINDINGS) == len(ENTRIES) <= 9
 
 
 def test_the_list_of_recordings_is_complete_and_the_data_is_small():
