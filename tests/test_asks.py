@@ -369,6 +369,16 @@ def test_what_read_returns_is_not_free_text_unless_it_is_text(play):
     assert moves["gift"].isna().all()
 
 
+def test_cells_that_differ_after_their_rehearsals_stop_are_played(server, tmp_path):
+    def game(match, tone):
+        plan = json.loads((yield match.seats[0].ask("plan", "Your plan, in JSON?", str)))
+        yield match.seats[0].ask("gift", f"{tone} You planned {plan}.", str)
+
+    server.script = in_turn("{}")
+    design = lg.cross(lambda tone: lg.Experiment(partial(game, tone=tone), [server.model()]), tone=["Hi.", "Hey."])
+    assert lg.play_all(design, tmp_path)["gift"].count() == 2
+
+
 def test_a_closure_keeps_its_condition_while_it_logs():
     seen = []
 

@@ -110,11 +110,11 @@ class Lineup:
         return Rehearsal(match, asks, stand_in.play(match))
 
     def fingerprint(self, number: int) -> str:
-        """All that the function does in a rehearsed match."""
-        match, asks, _ = self.rehearse(number)
+        """All that the function does in a rehearsed match. One that stopped may go on unlike any other experiment's."""
+        match, asks, stopped = self.rehearse(number)
         facts = [ask.facts for ask in asks if ask.seat in self._experiment.models]
         lines = [(line.values, line.pasts, line.payoff) for line in match.lines]
-        return functions.without_addresses(repr([facts, lines]))
+        return functions.without_addresses(repr([facts, lines, stopped and self._experiment.key]))
 
     def check(self) -> None:
         """Rehearse a function for its mistakes, and twice for chance that is not its own, before any reply is paid."""
