@@ -171,18 +171,64 @@ class Ask(ABC):
         return Answer(value, self.reader.answers.written(value))
 
 
+@dataclass
+class Conversation:
+    """What a seat has been asked and told, and what it answered. `messages` only grows, so its asks share it."""
+
+    told: list[str] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)  # a question whose reply was empty
+    messages: list[Message] = field(default_factory=list)
+    digest: str = ""
+
+
+class TextAsk(Ask):
+    """The next question in a seat's own conversation. Its draws are named by that, and by its legal answers."""
+
+    conversation: Conversation
+
+    def begin(self) -> None:
+        conversation = self.conversation
+        self._sent = "\n\n".join([*conversation.unanswered, *conversation.told, self.text])
+        self._before, self._length = conversation.digest, len(conversation.messages)
+        self.past = digest(self._before, self._sent, self.reader.answers.as_json)
+        conversation.unanswered, conversation.told = [], []
+
+    def messages(self, row: Row | None = None) -> list[Message]:
+        return [*self.conversation.messages[: self._length], {"role": "user", "content": self._sent}]
+
+    def new_messages(self, shown: set[object]) -> list[Message]:
+        place = id(self.conversation), self._length
+        last_answer = [] if place in shown else self.conversation.messages[self._length - 1 : self._length]
+        shown.add(place)
+        return [*last_answer, {"role": "user", "content": self._sent}]
+
+    def to_store(self) -> Row:
+        return _named(self.reader) | {"text": self._sent, "past_before": self._before}
+
+    def remember(self, answer: Answer) -> None:
+        conversation = self.conversation
+        whole = self.reader.keeps_reply or answer.value is None
+        said = answer.reply if whole else self.reader.answers.written(answer.value)
+        if answer.value is None and not said.strip():  # services refuse an empty turn, so the question joins the next
+            conversation.unanswered = [self._sent]
+        else:
+            conversation.messages += [{"role": "user", "content": self._sent}, {"role": "assistant", "content": said}]
+            conversation.digest = after_exchange(self._before, self._sent, said)
+
+
+def after_exchange(before: str, text: str, answer: str) -> str:
+    """The digest of a seat's conversation, from that of all but its last question and answer."""
+    return digest(before, text, answer)
+
+
 @dataclass(slots=True, eq=False)
 class Link:
-    """One message in a chain. Asks share the chain, so a long match takes room in step with its length."""
+    """The last message of a list. Lists share their starts, so a long match takes room in step with its length."""
 
     before: "Link | None"
     message: Message
-    digest: str  # of the chain up to here
+    digest: str  # of the list
     stored: bool = False
-
-    @property
-    def content(self) -> str:
-        return self.message["content"]
 
     def backwards(self) -> Iterator["Link"]:
         link: Link | None = self
@@ -191,24 +237,17 @@ class Link:
             link = link.before
 
 
-class Conversation:
-    """What a seat has been asked and told, and what it answered."""
+class MessageTree:
+    """All the lists of messages that a game has written for one seat."""
 
     def __init__(self) -> None:
-        self.last: Link | None = None
-        self.told: list[str] = []
-        self.unanswered: list[str] = []  # a question whose reply was empty
-        self._links: dict[tuple[Link | None, str, str], Link] = {}  # of the lists that the game wrote
-        self._longest: list[Message] = []  # a copy of the longest of those, and its links
+        self._links: dict[tuple[Link | None, str, str], Link] = {}
+        self._longest: list[Message] = []  # a copy of the longest list, and its links
         self._longest_links: list[Link] = []
 
-    def restart(self) -> None:
-        """Forget all but what is yet to be told."""
-        self.last, self.unanswered = None, []
-
-    def chain(self, messages: list[Any]) -> Link:
+    def add(self, messages: list[Any]) -> Link:
         """Copy a list of messages, sharing the start that it has in common with any earlier list."""
-        # Most games change only the end of a list, and comparing two is far quicker than following the chain.
+        # Most games change only the end of a list, and comparing two is far quicker than following the links.
         shared, step = min(len(messages), len(self._longest)), 1
         while messages[:shared] != self._longest[:shared]:
             shared, step = max(shared - step, 0), step * 2
@@ -238,15 +277,14 @@ def after_message(before: str, role: str, content: str) -> str:
     return digest("message", before, role, content)
 
 
-def after_exchange(before: str, text: str, answer: str) -> str:
-    """The digest of a seat's conversation, from that of all but its last question and answer."""
-    return digest(before, text, answer)
+class MessagesAsk(Ask):
+    """A list of messages that the game wrote. Its draws are named by those, and by its legal answers."""
 
-
-class _ChainedAsk(Ask):
-    """An ask of a game's function. Its draws are named by its messages and its legal answers."""
-
+    independent = True
     last: Link
+
+    def begin(self) -> None:
+        self.past = digest(self.last.digest, self.reader.answers.as_json)
 
     def messages(self, row: Row | None = None) -> list[Message]:
         return [link.message for link in self.last.backwards()][::-1]
@@ -261,46 +299,9 @@ class _ChainedAsk(Ask):
         return new[::-1]
 
     def to_store(self) -> Row:
-        return {"ask": self.name, "answers": json.dumps(self.reader.answers.as_json, ensure_ascii=False)}
-
-
-class TextAsk(_ChainedAsk):
-    """The next question in a seat's own conversation."""
-
-    conversation: Conversation
-
-    def begin(self) -> None:
-        conversation, before = self.conversation, self.conversation.last
-        text = "\n\n".join([*conversation.unanswered, *conversation.told, self.text])
-        self.last = Link(before, {"role": "user", "content": text}, before.digest if before else "")
-        self.past = digest(self.last.digest, self.last.content, self.reader.answers.as_json)
-        conversation.unanswered, conversation.told = [], []
-
-    def to_store(self) -> Row:
-        return super().to_store() | {"text": self.last.content, "past_before": self.last.digest}
-
-    def remember(self, answer: Answer) -> None:
-        whole = self.reader.keeps_reply or answer.value is None
-        said = answer.reply if whole else self.reader.answers.written(answer.value)
-        if answer.value is None and not said.strip():  # services refuse an empty turn, so the question joins the next
-            self.conversation.unanswered = [self.last.content]
-            return
-        heard = after_exchange(self.last.digest, self.last.content, said)
-        self.conversation.last = Link(self.last, {"role": "assistant", "content": said}, heard)
-
-
-class MessagesAsk(_ChainedAsk):
-    """A list of messages that the game wrote, outside the seat's conversation."""
-
-    independent = True
-
-    def begin(self) -> None:
-        self.past = digest(self.last.digest, self.reader.answers.as_json)
-
-    def to_store(self) -> Row:
         new, shared = self._unstored()
         messages = json.dumps([link.message for link in reversed(new)], ensure_ascii=False)
-        return super().to_store() | {"messages": messages, "past_before": shared}
+        return _named(self.reader) | {"messages": messages, "past_before": shared}
 
     def add_reply(self, row: Row) -> None:
         super().add_reply(row)
@@ -318,3 +319,7 @@ class MessagesAsk(_ChainedAsk):
                 return new, link.digest
             new.append(link)
         return new, ""
+
+
+def _named(reader: Reader) -> Row:
+    return {"ask": reader.name, "answers": json.dumps(reader.answers.as_json, ensure_ascii=False)}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from llmgames.errors import StudyError
 from llmgames.experiments.answers import answers_of
-from llmgames.experiments.asks import Answer, Ask, Conversation, Line, MessagesAsk, ScoreSheet, TextAsk
+from llmgames.experiments.asks import Answer, Ask, Conversation, Line, MessagesAsk, MessageTree, ScoreSheet, TextAsk
 from llmgames.experiments.identity import digest
 from llmgames.experiments.markup import encodable
 from llmgames.experiments.reader import Reader
@@ -108,7 +108,7 @@ class Seat:
 
     def __init__(self, match: Match, number: int) -> None:
         self._match, self.number = match, number
-        self._conversation = Conversation()
+        self._conversation, self._lists = Conversation(), MessageTree()
         self._memory: dict[Any, Any] = {}
         self._reply: str | None = None
         self._steps = 0
@@ -184,8 +184,8 @@ class Seat:
             ask = TextAsk(match.sheet, self.number, reader, encodable(text), facts, self._memory)
             ask.conversation = self._conversation
         elif isinstance(text, list | tuple) and text:
-            last = self._conversation.chain(text if isinstance(text, list) else list(text))
-            ask = MessagesAsk(match.sheet, self.number, reader, last.content, facts, self._memory)
+            last = self._lists.add(text if isinstance(text, list) else list(text))
+            ask = MessagesAsk(match.sheet, self.number, reader, last.message["content"], facts, self._memory)
             ask.last = last
         else:
             raise StudyError(f"The text of the ask {name!r} must be text or a list of messages, not {text!r:.80}.")
@@ -348,7 +348,7 @@ class MatchState:
         for seat in match.seats:
             seat._steps = 0
             if not self._setup.remembers:
-                seat._conversation.restart()
+                seat._conversation = Conversation(told=seat._conversation.told)
         running = self._setup.game(match)
         if not isinstance(running, Generator):
             raise StudyError(f"The game's function has no yield. Ask with: {_YIELD}")
