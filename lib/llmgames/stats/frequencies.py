@@ -20,6 +20,8 @@ from llmgames.stats.intervals import UNKNOWN, Interval, share_row, tail_of, with
 from llmgames.stats.means import Mean, mean, shares_of
 from llmgames.stats.methods import described
 
+MANY_MOVES = 10
+
 
 def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", level: float = 0.95) -> pd.DataFrame:
     """How often each move, or each choice of any column, is given.
@@ -82,7 +84,8 @@ def uniformity(
     The test is Pearson's, with half a step's correction for continuity, or the binomial test for two moves. The first
     moves of a matrix game that was played here are independent by construction. Any others get Rao and Scott's (1984)
     second-order correction and an F distribution, from the variances and the cap on the sample size that `shares` uses.
-    A large p-value does not show that play meets the target. A small `high` does.
+    With over ten moves that p-value is doubled, since it would raise 9% of false alarms where matches favour half of
+    them. A large p-value does not show that play meets the target. A small `high` does.
 
     Parameters
     ----------
@@ -320,7 +323,8 @@ def _pearson_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
         variance, freedom = np.array([each[code].spreads[name][:2] for code in tested]).T
         if variance.any():
             p_values.append(p_at(binomial / (variance / aims).sum(), np.average(freedom, weights=variance)))
-    return max(p_values)
+    # With many moves, a few that matches favour together give a heavier tail than the correction allows for.
+    return min(max(p_values) * (2 if each[0].spreads and len(aims) > MANY_MOVES else 1), 1.0)
 
 
 def _directions(play: Play, some: Mean, tested: np.ndarray, shares: np.ndarray, aims: np.ndarray) -> float:
