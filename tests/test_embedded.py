@@ -112,7 +112,9 @@ def test_a_model_that_cannot_be_downloaded_gets_a_short_message(server, tmp_path
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path)}
     result = subprocess.run(command, env=os.environ | hub, cwd=CHECKOUT, capture_output=True, text=True)
     assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].startswith("llmgames: Could not download nobody/nothing")
+    said = result.stderr.splitlines()[-1]
+    assert said.startswith("llmgames: 04_prisoners_dilemma failed in cell")
+    assert ". Could not download nobody/nothing" in said
     assert "Traceback" not in result.stderr
 
 

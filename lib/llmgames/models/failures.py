@@ -89,8 +89,8 @@ def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collectio
         known = FAILURES["setting"]
     cause = known["cause"].format(fields=" or ".join(fields))
     wait = _wait_asked(headers, error)
-    asks = f", and asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
-    return Failure(f"{cause}{asks} (HTTP {status}: {words[:400]}). {known['fix']}", kind, wait, fields)
+    asks = f", which asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
+    return Failure(f"{cause} (HTTP {status}{asks}: {words[:400]}). {known['fix']}", kind, wait, fields)
 
 
 def kind_of(status: int, words: str) -> str:
