@@ -62,7 +62,8 @@ def judge(
     question : str
         It should say what the legal answers are, since nothing is added to it.
     answers : list, range, Number, str or dict
-        The legal answers, as for `seat.ask`. A dict asks for several fields in one JSON object.
+        The legal answers, as for `seat.ask`. A dict asks for several fields in one JSON object. As in any game, no
+        field may take the name of a column of the moves table: write "mentions_payoff", and not "payoff".
     root, offline, concurrency, budget
         As for `lg.play_all`.
 
