@@ -11,7 +11,7 @@ from simulated import written
 @pytest.mark.slow
 @pytest.mark.parametrize("section", ["sticky 0.95", "unbalanced", "tiny, one-shot", "rare values"])
 def test_meets_its_targets(section):
-    figures = calibration.measure(section, 30)
+    figures = calibration.measure(section, 60 if section == "rare values" else 30)
     assert figures and [figure for figure in figures if not figure.met()] == []
 
 

@@ -15,6 +15,7 @@ import designs
 import llmgames as lg
 from llmgames import phrases, stats, table
 from llmgames.games import PD
+from llmgames.stats import methods
 from simulated import crossed, moves_table
 
 
@@ -302,3 +303,11 @@ def test_an_effect_on_a_boolean_is_that_on_a_share():
     moves = crossed(np.random.default_rng(0), np.array([[[0.0], [0.2]]]), 10, rounds=2)
     found = [stats.effects(moves.assign(kind=moves["move"] == "C"), name, "order") for name in ("kind", "C")]
     pd.testing.assert_frame_equal(found[0].drop(columns="amount"), found[1].drop(columns="move"))
+
+
+def test_a_report_is_told_of_the_method_for_one_match_only_if_it_ran(monkeypatch):
+    monkeypatch.setattr(methods, "USED", {})
+    for matches, told in (3, False), (1, True):
+        stats.shares(moves_table(np.zeros((matches, 10, 2), int), PD))
+        assert any("Graubard" in sentence for sentence in methods.USED)
+        assert any("single match" in sentence for sentence in methods.USED) == told

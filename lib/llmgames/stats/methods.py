@@ -62,6 +62,7 @@ _TESTS_ALONE = ("dependence", "randomness")
 METHODS = {name: text if name in _TESTS_ALONE else f"{_LEVEL} {text}" for name, text in METHODS.items()}
 PLAIN_T = f"{_LEVEL} Plain intervals are Student's, with cluster-robust standard errors from statsmodels."
 _CENSORING = "Each round was weighted by the inverse of the share of matches that no void round had yet ended."
+USED: dict[str, None] = {}  # each sentence that applied to some result in this process, for a report's methods
 
 
 def described(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
@@ -71,6 +72,8 @@ def described(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
         texts.append(_CENSORING)
     sentences = " ".join(texts).removesuffix(".").split(". ")
     result.attrs["method"] = ". ".join(dict.fromkeys(sentences)) + "."
+    several = "matches" in result and not (result["matches"] == 1).any()
+    USED.update({f"{sentence}.": None for sentence in sentences if not (several and f"{sentence}." == _ONE_MATCH)})
     return result
 
 
