@@ -6,7 +6,8 @@ import random
 import pytest
 
 import llmgames as lg
-from llmgames.models.client import client_for, refused_fields
+from llmgames.models.client import client_for
+from llmgames.models.completions import refused_fields
 from llmgames.models.services import NEUTRAL
 from server import Raw, answer, failure, in_turn, refusing, seeded_move, tokens
 

@@ -21,7 +21,8 @@ from pydantic import SecretStr
 
 from llmgames.errors import StudyError
 from llmgames.models import failures, functions, services
-from llmgames.models.client import CAPS, Client, Connections, for_reading, read_usage
+from llmgames.models.client import Client, Connections
+from llmgames.models.completions import CAPS, for_reading, read_usage
 from llmgames.models.model import Model, schema_order
 from llmgames.models.question import Question, Row
 

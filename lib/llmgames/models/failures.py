@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from llmgames.errors import StudyError
-from llmgames.models.client import CAPS
+from llmgames.models.completions import CAPS
 from llmgames.models.question import Row
 from llmgames.models.services import DIALECTS, FAILURES
 

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError
 from llmgames.models import services
-from llmgames.models.client import CAPS, Client, Connections, NoReply, for_reading, read_usage, unchosen_fields
+from llmgames.models.client import Client, Connections
+from llmgames.models.completions import CAPS, NoReply, for_reading, read_usage, unchosen_fields
 from llmgames.models.failures import Failure, Retries, diagnose
 from llmgames.models.model import Model, schema_order, variant_of
 from llmgames.models.question import Question, Row

@@ -11,7 +11,8 @@ from uuid import uuid4
 from filelock import FileLock
 
 from llmgames.errors import StudyError
-from llmgames.models.client import PRICED_TOKENS, Client
+from llmgames.models.client import Client
+from llmgames.models.completions import PRICED_TOKENS
 from llmgames.models.model import Model
 from llmgames.models.question import Row
 from llmgames.playing import command

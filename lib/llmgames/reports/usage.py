@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from llmgames.codes import distinct
-from llmgames.models.client import refused_fields
+from llmgames.models.completions import refused_fields
 from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, variant_of
 from llmgames.models.services import SERVICES
 from llmgames.paper import design as paper

@@ -19,7 +19,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 
 from llmgames.errors import StudyError
-from llmgames.models.client import Connections, for_reading
+from llmgames.models.client import Connections
+from llmgames.models.completions import for_reading
 from llmgames.models.failures import CONTEXT_FIX
 from llmgames.models.model import ROUNDED, TUNED, Model, path_of, split_precision, tuning_in, variant_of
 from llmgames.models.question import Question, Row, grammar_for
