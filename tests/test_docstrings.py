@@ -8,7 +8,6 @@ a file or much time ends with `# doctest: +SKIP`, and is only compiled.
 import doctest
 import inspect
 import re
-import tempfile
 
 import numpy as np
 import pandas as pd
@@ -17,40 +16,7 @@ from matplotlib import pyplot
 
 import llmgames as lg
 from llmgames import phrases
-
-# The public names that start with one of these are checked. "" checks them all.
-CHECKED = ("lg.stats.", "lg.verdicts.", "lg.paper.", "phrases.", "lg.Study.", "lg.Game", "lg.plots.", "lg.read_moves")
-
-
-def given_to_a_game():
-    """The classes of the match and the seat that a game's function gets."""
-    classes = {}
-
-    def game(match):
-        classes.update(match=type(match), seat=type(match.seats[0]))
-        yield match.seats[0].ask("side", "Heads or tails?", ["H", "T"])
-        return [0]
-
-    with tempfile.TemporaryDirectory() as root:
-        lg.play(game, ["uniform"], root=root)
-    return classes
-
-
-def public_objects():
-    found = {f"phrases.{name}": getattr(phrases, name) for name in phrases.__all__}
-    for name in lg.__all__:
-        member = getattr(lg, name)
-        if inspect.ismodule(member):
-            found |= {f"lg.{name}.{each}": getattr(member, each) for each in member.__all__}
-        else:
-            found[f"lg.{name}"] = member
-    for owner, kind in ({"lg.Game": lg.Game, "lg.Study": lg.Study} | given_to_a_game()).items():
-        methods = inspect.getmembers(kind, inspect.isroutine)
-        found |= {f"{owner}.{name}": method for name, method in methods if not name.startswith("_")}
-    return {name: member for name, member in found.items() if callable(member)}
-
-
-PUBLIC = {name: member for name, member in public_objects().items() if name.startswith(CHECKED)}
+from public import PUBLIC
 
 
 def sections(member):
@@ -63,10 +29,6 @@ def arguments(member):
     if inspect.isclass(member) and issubclass(member, Exception):
         return []
     return [name for name in inspect.signature(member).parameters if name != "self" and not name.startswith("_")]
-
-
-def test_each_prefix_selects_something():
-    assert [prefix for prefix in CHECKED if not any(name.startswith(prefix) for name in PUBLIC)] == []
 
 
 @pytest.mark.parametrize("name", PUBLIC)

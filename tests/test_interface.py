@@ -3,20 +3,16 @@
 import argparse
 import inspect
 import re
-from operator import attrgetter
 
 import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames import cli, phrases
+from llmgames import cli
 from llmgames.reports.notebooks import Notebook
+from public import PUBLIC
 
 PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
-METHODS = {
-    kind.__name__: [name for name in dir(kind) if not name.startswith("_") and callable(getattr(kind, name))]
-    for kind in (lg.Game, lg.Study)
-}
 
 
 def pinned(heading):
@@ -29,17 +25,6 @@ def signature(name, function):
     parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
     parameters = [parameter for parameter in parameters if not parameter.name.startswith("_")]
     return f"{name}{inspect.Signature([p for p in parameters if p.name != 'self'])}"
-
-
-def functions():
-    for name in lg.__all__:
-        member = getattr(lg, name)
-        if inspect.ismodule(member):
-            yield from (signature(f"lg.{name}.{each}", getattr(member, each)) for each in member.__all__)
-        elif member is not lg.StudyError:
-            yield signature(f"lg.{name}", member)
-            yield from (signature(f"lg.{name}.{each}", getattr(member, each)) for each in METHODS.get(name, []))
-    yield from (signature(f"llmgames.phrases.{name}", getattr(phrases, name)) for name in phrases.__all__)
 
 
 def columns(root):
@@ -79,28 +64,26 @@ def commands():
 
 @pytest.mark.parametrize(
     ("heading", "offered"),
-    [("Functions", functions), ("Notebook parameters", notebook_parameters), ("Commands", commands)],
+    [("Notebook parameters", notebook_parameters), ("Commands", commands)],
 )
 def test_the_page_lists_what_is_offered(heading, offered):
     assert list(offered()) == pinned(heading)
+
+
+def test_the_page_lists_the_first_line_of_each_docstring():
+    listed = dict(re.findall(r"^- `(\S+)`: (.*)", PAGE, re.MULTILINE))
+    assert listed == {name: inspect.getdoc(member).partition("\n")[0] for name, member in PUBLIC.items()}
+
+
+def test_signatures_are_as_released():
+    offered = [signature(name, member) for name, member in PUBLIC.items() if member is not lg.StudyError]
+    assert offered == (CHECKOUT / "tests/signatures.txt").read_text("utf-8").splitlines()
 
 
 def test_editors_are_told_of_every_name():
     stub = (CHECKOUT / "lib/llmgames/__init__.pyi").read_text("utf-8")
     exec(stub, imported := {})
     assert {name: imported[name] for name in lg.__all__} == {name: getattr(lg, name) for name in lg.__all__}
-
-
-def test_shift_tab_names_every_argument():
-    unexplained = {}
-    for line in functions():
-        name = line.removeprefix("llmgames.").removeprefix("lg.").partition("(")[0]
-        function = attrgetter(name)(lg) if not name.startswith("phrases") else getattr(phrases, name.split(".")[1])
-        words = re.findall(r"\w+", f"self {inspect.getdoc(function)}".lower())
-        arguments = [argument for argument in inspect.signature(function).parameters if not argument.startswith("_")]
-        if lacking := [argument for argument in arguments if argument not in words]:
-            unexplained[name] = lacking
-    assert unexplained == {}
 
 
 @pytest.mark.filterwarnings("ignore:.*pool different players")
