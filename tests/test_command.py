@@ -111,7 +111,7 @@ def test_a_report_holds_only_the_columns_that_were_read_and_rebuilds(tmp_path):
     write_notebook(
         tmp_path / "notebooks/10_lab.ipynb", parameters, design, read, "study.table('t', moves, source.name)"
     )
-    llmgames("run", "10", "--offline", "--out", "sent", cwd=tmp_path)
+    llmgames("run", "10", "--offline", "--out", "sent", "-p", "file", tmp_path / "lab.xlsx", cwd=tmp_path)
     copy = pd.read_excel(tmp_path / "sent/inputs/10_lab/file/lab.xlsx", sheet_name=None)
     assert {name: list(sheet) for name, sheet in copy.items()} == {"play": ["round", "a", "b", "arm"]}
     assert not [name for name, content in contents(tmp_path / "sent").items() if str(tmp_path).encode() in content]
@@ -188,14 +188,21 @@ def test_each_run_keeps_its_own_report_and_the_list_has_the_newest_first(server,
     def run(*more):
         return Path(llmgames(*arguments, *more, cwd=study).stdout.splitlines()[-1].removeprefix("Report: ")).parent
 
+    earlier = {"notebooks": {"10": {}}, "versions": {"llmgames": "0.2.0"}, "files": ["index.html"]}
+    (study / "reports").mkdir()
+    (study / "reports/run.json").write_text(json.dumps(earlier))
+    (study / "reports/index.html").write_text("an earlier release's report")
     first = run()
+    (moved,) = study.glob("reports/runs/earlier-*")
+    assert (moved / "index.html").read_text() == "an earlier release's report"
     assert run("-p", "concurrency", 1) == first
     shutil.rmtree(study / "data")  # so the same parameters get other replies
     second = run()
     assert {path.name for path in study.glob("reports/*")} == {"index.html", "runs"}
-    assert {*study.glob("reports/runs/*")} == {first, second} and first != second
+    assert {*study.glob("reports/runs/*")} == {moved, first, second} and first != second
     listed = (study / "reports/index.html").read_text("utf-8")
     assert listed.index(f"runs/{second.name}/index.html") < listed.index(f"runs/{first.name}/index.html")
+    assert moved.name in listed
 
 
 @pytest.mark.slow

@@ -67,6 +67,18 @@ def test_rows_pick_their_model_from_a_run_of_two(study):
     assert label(study, lg.stats.shares(moves, by="player").set_index("player").loc[["rocky"]]) == "rocky"
 
 
+def test_a_table_or_figure_from_a_run_of_two_models_names_both_and_is_credited_to_neither(study, monkeypatch):
+    shares = lg.stats.shares(study.play(design(ROCKY) + design(PAPERY)), by="prompt")
+    assert label(study, shares) is None
+    assert "A table. From a study of rocky and papery." in (study.out / "t.tex").read_text()
+    assert label(study, shares.assign(model="rocky")) == "rocky"
+
+    drawn = []
+    monkeypatch.setattr("llmgames.plots.canvas.supply_letters", lambda texts: drawn.extend(texts))
+    study.figure("f", Figure(), "Nothing.")
+    assert drawn[0].get_text() == "From a study of rocky and papery"
+
+
 def test_a_condition_that_two_models_share_keeps_both_in_the_run(study):
     for model in ROCKY, PAPERY:
         study.play(design(model, condition="same"))
@@ -80,7 +92,7 @@ def test_any_table_fits_the_page_and_keeps_every_cell(study):
     kinds = ["86% (80–90)", "-0.000123", "DD (Nash)", "CCDCDD", "local:Owner/A-Model@a10cc1512eabd3dde888204e902eca88"]
     kinds += ["≥ 5† _^~#\\", "A sentence that says quite a lot about the play, at some length. " * 3]
     kinds += ["a\x00b\x07\x1b[0m\x7f\x9b\u200bc"]
-    shapes = [(1, 0), (3, 4), (9, 4), (20, 4), (3, 55), (9, 55), (3, 200), (2, 200)]
+    shapes = [(1, 0), (3, 4), (9, 4), (20, 4), (3, 55), (9, 55), (3, 200), (2, 200), (14, 70), (30, 70)]
     for number, (columns, rows) in enumerate(shapes):
         table = pd.DataFrame({f"head {n}": rng.choice(kinds) for n in range(columns)}, index=range(rows))
         study.table(f"t{number}", table.assign(bell=kinds[-1], last="¶"), "A caption.\x1b " * 20)

@@ -119,6 +119,6 @@ def test_a_judge_is_described_as_one_and_its_calls_count_each_text_once(tmp_path
     for texts in ["a", "b"], ["a", "b", "c"]:
         lg.judge(texts, judge, "Is it kind?", ["yes", "no"], root=tmp_path)
     played = Played(terms.played)
-    design, models, _ = methods.paragraphs(played)
+    design, _, of_judge, _ = methods.paragraphs(played)
     assert "1 condition: 1 one-shot game" in design and "j judged 3 texts, asked of each: “Is it kind?”" in design
-    assert "gave 3 replies" in models and played.models == [player]
+    assert "gave 3 replies" in of_judge and played.models == [player]

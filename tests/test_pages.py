@@ -8,7 +8,6 @@ import llmgames as lg
 from llmgames.reports import pages, played
 from llmgames.storage.replay import replay
 
-YES, NO, OPEN = "holds", "does not hold", "cannot tell"
 FINDING = {"role": "finding", "question": "Is it so?", "answer": "Yes.", "evidence": "", "credit": "m"}
 
 
@@ -24,13 +23,6 @@ def written(folder, *made):
     pages.write(made, folder)
     names = ["index", *(each.name for each in made)]
     return [" ".join((folder / f"{name}.html").read_text("utf-8").partition("<body>")[2].split()) for name in names]
-
-
-def test_the_first_page_counts_the_verdicts(tmp_path):
-    rows = [[str(number), verdict] for number, verdict in enumerate([YES, YES, NO, OPEN, OPEN, OPEN])]
-    mark = {"role": "verdicts", "caption": "", "head": ["Claim", "Verdict"], "rows": rows, "files": []}
-    index, _ = written(tmp_path, page("n", mark))
-    assert re.findall(r": (\d)\.", index.partition("Claims of the paper")[2])[:3] == ["2", "1", "3"]
 
 
 def test_a_report_of_one_notebook_takes_its_title(tmp_path):

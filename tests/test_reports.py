@@ -213,10 +213,11 @@ def test_the_first_screen_warns_names_the_model_and_leads_to_a_raw_reply(study, 
     claim = tab.locator("details.rule").first
     claim.locator("summary").click()
     assert pd.read_csv(study / "reports/verdicts1.csv")["rule"][0] in claim.inner_text()
-    claim.get_by_role("link", name="P2, one-shot", exact=True).click()
-    tab.wait_for_url("**/01_one_shot_rps.prompts.html#condition-2")
+    claim.get_by_role("link", name="Transcripts").click()
+    tab.wait_for_url("**/01_one_shot_rps.prompts.html")
+    tab.get_by_text("P2, one-shot", exact=True).click()
     first = lg.responses(study).query("prompt == 'P2' and sample == 'table-1'").iloc[0]
-    said = tab.locator("#condition-2 ~ div pre:visible").all_text_contents()
+    said = tab.locator(".talk:nth-of-type(2) pre:visible").all_text_contents()
     assert lg.rebuild_prompt(first, study) in said and first["reply"] in said
 
 

@@ -185,6 +185,13 @@ def test_in_its_own_folder_a_study_replaces_files_by_name(server, tmp_path):
     assert set(lg.responses(tmp_path / "out")["model"]) == {"one", "two"}
 
 
+def test_papermill_may_save_its_notebook_in_the_folder(server, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/ran.ipynb").write_text("{}")
+    played(server, tmp_path).table("ran", TABLE, "A table.")
+    assert exported(tmp_path / "out") == {"ran.ipynb", "ran.csv", "ran.tex"}
+
+
 @pytest.mark.parametrize("name", ["a.tex", "run.json", ".exports.json"])
 def test_a_folder_that_holds_anything_else_is_refused_before_play(server, tmp_path, name):
     (tmp_path / "out").mkdir()

@@ -95,8 +95,11 @@ def _run(options: argparse.Namespace) -> None:
     if run.needs_approval:
         estimate({"": run}, jobs=None, only_print=False)
     written = report(run, out, reports)
-    if not out and not pages.write_list(reports):
-        print(f"{reports / 'index.html'} is an earlier page, and was left. Move it away to get a list of the reports.")
+    if not out:
+        if earlier := folder.retire(reports):
+            print(f"The report that was in {reports} is now in {earlier}.")
+        if not pages.write_list(reports):
+            print(f"{reports / 'index.html'} is your own page, and was left. Move it to get a list of the reports.")
     print(f"Report: {written / 'index.html'}")
 
 

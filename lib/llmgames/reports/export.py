@@ -8,12 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from llmgames.errors import StudyError
-from llmgames.reports.folder import file_name, is_clutter
+from llmgames.reports.folder import file_name
 from llmgames.storage import store
 from llmgames.storage.replay import ExperimentState
 
-_OURS = ".llmgames"  # marks a folder in which a notebook may replace files
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PAGE_WIDTH, _LONGEST_WORD = 81, 16  # in digits of \footnotesize, in the article class
 _MOST_ROWS = 60  # more would shrink past reading
@@ -36,16 +34,6 @@ _LATEX_FLOAT = r"""\ifinner\def\tableend{}\else\def\tableend{\end{table}}
 \usebox0}
 \tableend
 """
-
-
-def claim(out: Path) -> Path:
-    """Mark a new or empty folder as one in which notebooks may replace files. Any other is refused."""
-    if not (out / _OURS).exists():
-        if out.is_dir() and not all(is_clutter(path.name) for path in out.iterdir()):
-            raise StudyError(f"{out} holds files that this notebook could replace. Set out to a new or empty folder.")
-        with store.writing_to(out / _OURS):
-            (out / _OURS).touch()
-    return out
 
 
 def save_replies(folder: Path, states: Sequence[ExperimentState]) -> None:
@@ -81,9 +69,9 @@ def _cell(value: Any) -> str:
 
 
 def save_table(folder: Path, name: str, data: pd.DataFrame, shown: dict[str, Any]) -> list[str]:
-    """Write `data` as CSV, and the `caption`, `head` and `rows` of `shown` as LaTeX. Returns the files' names."""
+    """Write `data`, which is `flat`, as CSV, and the text in `shown` as LaTeX. Returns the files' names."""
     name = file_name(name)
-    cells = flat(data).astype(object).map(_csv_cell).rename(columns=_csv_cell)
+    cells = data.astype(object).map(_csv_cell).rename(columns=_csv_cell)
     with store.writing_to(folder / f"{name}.csv"):
         cells.to_csv(folder / f"{name}.csv", index=False, lineterminator="\n")
         (folder / f"{name}.tex").write_text(_latex(name, shown["caption"], shown["head"], shown["rows"]), "utf-8")
@@ -101,23 +89,33 @@ def _latex(name: str, caption: str, head: list[str], rows: list[list[str]]) -> s
     """A table whose cells wrap. LaTeX shrinks one that is still too large, and breaks a long one over pages."""
     caption, label = _escaped(re.sub(r"^Table \d+\. ", "", caption)), f"tab:{name}"  # LaTeX numbers it
     is_long = len(rows) > _MOST_ROWS
-    widths = _widths(list(zip(head, *rows, strict=True)), can_shrink=not is_long)
-    styled = pd.DataFrame(rows, columns=head).style.hide().format(_latex_cell).format_index(_latex_cell, axis="columns")
-    page = max(_PAGE_WIDTH, sum(widths)) if is_long else _PAGE_WIDTH
-    layout = "".join(rf"p{{\dimexpr {width / page - 0.0005:.3f}\linewidth-2\tabcolsep\relax}}" for width in widths)
+    widths = _widths(list(zip(head, *rows, strict=True)))
+    # A table that runs over pages cannot shrink as a whole, so each of its cells does.
+    excess = max(1, sum(widths) / _PAGE_WIDTH) if is_long else 1
+
+    def cell(text: str) -> str:
+        # Ragged on the right by hand, since LaTeX's own command takes over the one that ends a row.
+        text = rf"\rightskip 0pt plus 1fil\relax {_escaped(text)}"
+        return (
+            rf"\resizebox{{\linewidth}}{{!}}{{\parbox[t]{{{excess:.2f}\linewidth}}{{{text}}}}}" if excess > 1 else text
+        )
+
+    styled = pd.DataFrame(rows, columns=head).style.hide().format(cell).format_index(cell, axis="columns")
+    shares = [width / _PAGE_WIDTH / excess - 0.0005 for width in widths]
+    layout = "".join(rf"p{{\dimexpr {share:.3f}\linewidth-2\tabcolsep\relax}}" for share in shares)
     if is_long:
         body = styled.to_latex(column_format=layout, hrules=True, environment="longtable", caption=caption, label=label)
-        return rf"{{\footnotesize\setlength{{\tabcolsep}}{{3pt}}{body}}}"
+        return rf"{{\footnotesize\setlength{{\tabcolsep}}{{{3 / excess:.2f}pt}}{body}}}"
     tabular = styled.to_latex(column_format=layout, hrules=True).strip()
     return _LATEX_FLOAT % {"caption": caption, "label": label, "tabular": tabular}
 
 
-def _widths(columns: Sequence[Sequence[str]], can_shrink: bool) -> list[float]:
+def _widths(columns: Sequence[Sequence[str]]) -> list[float]:
     """Each column gets room for its longest word, and what is left of the page goes to those with longer cells."""
     longest_words = [max(map(_length, " ".join(column).split()), default=0) for column in columns]
     least = [2 + min(length, _LONGEST_WORD) for length in longest_words]
     wanted = [2 + max(map(_length, column)) - width for column, width in zip(columns, least, strict=True)]
-    room = max(_PAGE_WIDTH - sum(least), _PAGE_WIDTH / 4 if can_shrink else 0)  # better smaller than a word a line
+    room = max(_PAGE_WIDTH - sum(least), _PAGE_WIDTH / 4)  # better smaller than a word a line
     share = min(1, room / (sum(wanted) or 1))
     return [width + share * more for width, more in zip(least, wanted, strict=True)]
 
@@ -126,11 +124,6 @@ def _length(text: str) -> float:
     """Roughly how many digits wide a text is."""
     wide, narrow = re.findall(r"[A-Zmw%&#@+=<>−≤≥≈]", text), re.findall(r"[ijlfrt.,:;()' -]", text)
     return len(text) + 0.6 * len(wide) - 0.25 * len(narrow)
-
-
-def _latex_cell(text: str) -> str:
-    """Ragged on the right, by hand, since LaTeX's own command takes over the one that ends a row."""
-    return rf"\rightskip 0pt plus 1fil\relax {_escaped(text)}"
 
 
 def _escaped(text: str) -> str:
@@ -150,18 +143,18 @@ def picture_of(figure: Any) -> bytes:
     return png.getvalue()
 
 
-def save_figure(folder: Path, name: str, figure: Any, model: str | None) -> list[str]:
-    """Write a figure as PNG and PDF, with the `model` in a strip above it. Returns the files' names."""
+def save_figure(folder: Path, name: str, figure: Any, line: str) -> list[str]:
+    """Write a figure as PNG and PDF, with any `line` of text in a strip above it. Returns the files' names."""
     from matplotlib.transforms import Bbox
 
     from llmgames.plots.canvas import save_with_fonts, supply_letters
 
     png, pdf = (f"{file_name(name)}.{kind}" for kind in ("png", "pdf"))
-    credit = figure.text(0.99, 1, model and f"Model: {model}", ha="right", va="bottom", size=9, color="#444444")
+    credit = figure.text(0.99, 1, line, ha="right", va="bottom", size=9, color="#444444")
     credit.set_in_layout(False)
     supply_letters([credit])
     _keep_dollars_as_text(figure)
-    area = {"bbox_inches": Bbox([[0, 0], figure.get_size_inches() + (0, 0.2)])} if model else {}
+    area = {"bbox_inches": Bbox([[0, 0], figure.get_size_inches() + (0, 0.2)])} if line else {}
     with store.writing_to(folder / png):
         figure.savefig(folder / png, dpi=200, metadata={"Software": None}, **area)
         figure.set_layout_engine("none")  # it is laid out now, and doing so again is half of each save

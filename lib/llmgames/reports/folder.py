@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,8 +15,9 @@ from llmgames.reports.parameters import deciding
 from llmgames.storage import store
 
 MANIFEST = "run.json"
+_OURS = ".llmgames"  # marks a folder in which a notebook may replace files
 # What a file browser, JupyterLab or an earlier release leaves in any folder.
-_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".report.lock", ".llmgames"}
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".report.lock", _OURS}
 
 
 def file_name(text: str) -> str:
@@ -23,15 +25,23 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)[:80].strip("-") or "unnamed"
 
 
-def is_clutter(name: str) -> bool:
-    return not _CLUTTER.isdisjoint(name.split("/"))
-
-
 def files_in(folder: Path) -> list[str]:
     """Each file and link below a folder, as a path from it."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     names = (path.relative_to(folder).as_posix() for path in paths)
-    return sorted(name for name in names if not is_clutter(name))
+    return sorted(name for name in names if _CLUTTER.isdisjoint(name.split("/")))
+
+
+def claim(out: Path) -> None:
+    """Mark a new or empty folder as one in which notebooks may replace files. Any other is refused.
+
+    Notebooks do not count, since papermill saves its own before the first cell runs, and a study writes none.
+    """
+    if not (out / _OURS).exists():
+        if not all(name.endswith(".ipynb") for name in files_in(out)):
+            raise StudyError(f"{out} holds files that this notebook could replace. Set out to a new or empty folder.")
+        with store.writing_to(out / _OURS):
+            (out / _OURS).touch()
 
 
 def read_manifest(report: Path) -> dict[str, Any]:
@@ -104,3 +114,19 @@ def publish(draft: Path, out: Path) -> None:
         if out.exists():
             out.rename(Path(beside, "old"))
         Path(new).rename(out)
+
+
+def retire(reports: Path) -> Path | None:
+    """Move a report that lies in `reports` itself, as earlier releases left one, to a folder in its `runs`.
+
+    There it could pass for the latest. Only the files that it lists are moved. Returns their new folder.
+    """
+    try:
+        listed = read_manifest(reports)["files"]
+    except StudyError:
+        return None
+    made = datetime.fromtimestamp((reports / MANIFEST).stat().st_mtime)
+    own = reports / "runs" / f"earlier-{made:%Y-%m-%d-%H%M%S}"
+    for name in [*(name for name in files_in(reports) if name in listed), MANIFEST]:
+        os.renames(reports / name, own / name)
+    return own

@@ -14,7 +14,7 @@ from llmgames.games import Game
 from llmgames.models.model import LOCAL, PYTHON, ROUNDED
 from llmgames.phrases import joined, percent
 from llmgames.reports.played import FORCED, Played, judged_question, title_of
-from llmgames.reports.usage import Usage
+from llmgames.reports.usage import Usage, by_model
 
 _GAMES = {"rps": "Rock-Paper-Scissors", "pd": "the Prisoner’s Dilemma"}
 _HISTORIES = {
@@ -30,12 +30,9 @@ def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
     """The design, the models and the analysis. `statistics` holds the sentences that name the intervals' methods."""
     parts = []
     if played.states:
-        counts = _counts(played)
-        parts.append([*_sizes(played.design, counts), *_payoffs(played.design), *_prompts(played.design)])
-    if played.states and len(played.replies):
-        usage = Usage(played.replies)
-        models = [sentence for name, own in usage.by_model() for sentence in _model(name, own)]
-        parts.append([*models, *_reading(usage), *_losses(counts)])
+        design, counts = played.design, _counts(played)
+        parts.append([*_sizes(design, counts), *_payoffs(design), *_prompts(design), *_losses(counts)])
+        parts += [[*_model(name, usage)] for name, usage in by_model(played).items()]
     sentences = (sentence for text in statistics for sentence in re.split(r"(?<=\.) ", text))
     parts.append([f"We used llmgames {version('llmgames')}.", *dict.fromkeys(filter(None, sentences))])
     return [" ".join(part) for part in parts]
@@ -99,7 +96,9 @@ def _sizes(design: Sequence[Experiment], counts: pd.DataFrame) -> Iterator[str]:
         matches, games = own["matches"].sum(), own["game"].unique().tolist()
         what = _some(matches, "one-shot game")
         if length > 1:
-            what = f"{_some(matches, 'match', 'es')} of {'up to ' if own['shortened'].any() else ''}{length:,} rounds"
+            what = (
+                f"{_some(matches, 'match', 'matches')} of {'up to ' if own['shortened'].any() else ''}{length:,} rounds"
+            )
         parts.append(f"{what} of {joined(games) if len(games) <= _MOST_LISTED else f'{len(games)} games'} {rivals}")
     seeds = [str(seed) for seed in sorted({one.seed for one in design})]
     if parts:
@@ -174,7 +173,8 @@ def _history(experiment: Experiment) -> str | None:
 
 
 def _model(name: str, usage: Usage) -> Iterator[str]:
-    served, hidden = usage.served_as.rpartition("@")[2], _PLUMBING
+    """How one model was asked, and how its replies were read."""
+    replies, served, hidden = usage.replies, usage.served_as.rpartition("@")[2], _PLUMBING
     if usage.is_local:
         name = name.removeprefix(LOCAL).removesuffix(f":{ROUNDED}")
         place = f"ran in llama.cpp at the precision {usage.precision} (revision {served[:7]})"
@@ -182,8 +182,9 @@ def _model(name: str, usage: Usage) -> Iterator[str]:
     else:
         place = "answered " + ("through Python" if usage.endpoint == PYTHON else f"at {usage.endpoint}")
         place += f" as {served}" if served not in (name, "") else ""
-    yield f"{name} {place}, and gave {_some(len(usage.replies), 'repl', 'ies', 'y')} ({usage.dates})."
-    if chosen := [f"{key} {_brief(' or '.join(values))}" for key, values in usage.sent.items() if key not in hidden]:
+    yield f"{name} {place}, and gave {_some(len(replies), 'reply', 'replies')} ({usage.dates})."
+    yield "Each reply was a request of its own."
+    if chosen := [f"{key} {_brief(values)}" for key, values in usage.sent.items() if key not in hidden]:
         yield f"Its settings were {joined(chosen)}."
     if usage.dropped:
         yield f"The server refused {usage.dropped}, which we therefore did not send."
@@ -191,11 +192,6 @@ def _model(name: str, usage: Usage) -> Iterator[str]:
         yield f"The server's defaults held for {usage.left_to_server}."
     if usage.system_prompts:
         yield f"The system prompt was “{_brief(usage.system_prompts)}”."
-
-
-def _reading(usage: Usage) -> Iterator[str]:
-    replies = usage.replies
-    yield "Each reply was a request of its own."
     if held := usage.constrained:
         which = "every reply" if held == len(replies) else f"{held:,} of the {len(replies):,} replies"
         yield f"A grammar or schema held {which} to the legal answers."
@@ -206,9 +202,9 @@ def _reading(usage: Usage) -> Iterator[str]:
     if usage.followed_up:
         yield f"For {_some(usage.followed_up, 'answer')} that could not be read, we asked a follow-up question."
     if usage.empty:
-        yield f"We drew {_some(usage.empty, 'empty repl', 'ies', 'y')} again."
+        yield f"We drew {_some(usage.empty, 'empty reply', 'empty replies')} again."
     if usage.unread:
-        yield f"We drew {_some(usage.unread, 'unreadable repl', 'ies', 'y')} again, which can bias the shares."
+        yield f"We drew {_some(usage.unread, 'unread reply', 'unread replies')} again, which can bias the shares."
 
 
 def _losses(counts: pd.DataFrame) -> Iterator[str]:
@@ -226,8 +222,8 @@ def _losses(counts: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _some(count: int, noun: str, plural: str = "s", singular: str = "") -> str:
-    return f"{count:,} {noun}{singular if count == 1 else plural}"
+def _some(count: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def _named(noun: str, names: Sequence[str]) -> str:

@@ -1,7 +1,6 @@
 """Finding a study's notebooks, and giving them their parameters."""
 
 import ast
-import json
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any
 import nbformat
 
 from llmgames.errors import StudyError, unknown
-from llmgames.reports.parameters import INJECTED, SETTINGS, assignments
+from llmgames.reports.parameters import INJECTED, SETTINGS, assignments, survives_json
 from llmgames.storage.store import working_root, writing_to
 
 OF_PAPER = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
@@ -99,11 +98,10 @@ class Notebook:
 
     def recorded(self, read: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters that a report keeps. A computed one may be a key, so it is kept only if a study `read` it."""
-        values = {name: value for name, value in read.items() if name in self._defaults}
+        values = dict(read)
         for name, expression in self._defaults.items():
             with suppress(ValueError, TypeError):
-                default = ast.literal_eval(expression)
-                if json.loads(json.dumps(default)) == default:
+                if survives_json(default := ast.literal_eval(expression)):
                     values[name] = default
         values = {name: values[name] for name in self._defaults if name in values} | self.chosen
         return {name: value for name, value in values.items() if name not in ("root", "out")}  # one computer's

@@ -3,7 +3,6 @@
 import base64
 import re
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -78,18 +77,6 @@ class Page:
     def paper_tables(self) -> list[dict[str, Any]]:
         """Its tables that stand beside the paper's Tables 1 to 7, whose names they have."""
         return [mark for mark in self.marks("table") if self.part == _PAPER and re.fullmatch(r"table\d", mark["name"])]
-
-    @property
-    def verdicts(self) -> Counter[str]:
-        """How many claims have each verdict, if they were judged for one model."""
-        marks = [mark for mark in self.marks("verdicts") if "Verdict" in mark["head"]]
-        return Counter(row[mark["head"].index("Verdict")] for mark in marks for row in mark["rows"])
-
-    def transcripts_of(self, row: Sequence[str]) -> dict[int, str]:
-        """The numbers and titles of the transcripts with a prompt that a row of a table names."""
-        words = set(re.findall(r"[\w.-]*\w", " ".join(row)))
-        transcripts = enumerate(self.record["transcripts"], 1)
-        return {number: match["title"] for number, match in transcripts if match["prompt"] in words}
 
     @property
     def methods_text(self) -> str:

@@ -32,6 +32,14 @@ def deciding(parameters: Mapping[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in parameters.items() if name not in _INCIDENTAL and value is not None}
 
 
+def survives_json(value: object) -> bool:
+    """Whether a report can record a value. A tuple, or a dict with numbers for keys, would be changed by a rebuild."""
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False
+
+
 @lru_cache(maxsize=2048)
 def assignments(source: str) -> dict[str, ast.expr]:
     """The names that a cell sets, each with what stands after its equals sign.

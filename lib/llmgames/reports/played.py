@@ -48,16 +48,17 @@ class Played:
     def rows(self) -> pd.DataFrame:
         """More about each row of `moves`.
 
-        `experiment` is its place in `design`, and `seats` that game's number. A model's row has the `model`, its
-        `precision`, whether a grammar `held` it, and its probability on `legal` answers.
+        `experiment` is its place in `design`, with that one's `key` and number of `seats`. A model's row has the
+        `model`, its `precision`, whether a grammar `held` it, and its probability on `legal` answers.
         """
         seats = []
         for state, seat, settings in settings_by_seat(self.states):
-            model = state.experiment.models.get(seat)
+            one = state.experiment
+            model = one.models.get(seat)
             precision = variant_of(model.identity, settings).get("precision") if model and settings else None
             held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
-            seats.append((state, seat, len(state.experiment.players), model and str(model), precision, held))
-        about = pd.DataFrame(seats, columns=["experiment", "seat", "seats", "model", "precision", "held"])
+            seats.append((state, one.key, seat, len(one.players), model and str(model), precision, held))
+        about = pd.DataFrame(seats, columns=["experiment", "key", "seat", "seats", "model", "precision", "held"])
         about["experiment"] = pd.factorize(about["experiment"])[0]
         rows = self.moves[[*_PLACE, "player_id", "player", "attempts", "void", "draw"]].assign(
             experiment=[place for place, state in enumerate(self.states) for _ in state.lines],
@@ -72,22 +73,20 @@ class Played:
             return pd.DataFrame(columns=["condition", "player_id", "held", "legal"])
         return self.rows.dropna(subset="model").merge(moves[keys].drop_duplicates().astype(self.rows[keys].dtypes))
 
-    def model_of(self, table: pd.DataFrame) -> str | None:
-        """The one model that a table's rows name, or else the one that this run played. None if there are several."""
+    def models_of(self, table: pd.DataFrame) -> list[str]:
+        """The models that a table's rows name, or else those that this run played."""
         table = table.loc[:, ~table.columns.duplicated()]
         if {"player", "attempts"} <= {*table}:
-            return _only(_model_rows(table)["player"].unique().tolist())
+            return _model_rows(table)["player"].unique().tolist()
         models = self.models
         conditions = {*table.get("condition", [])}
         if conditions and conditions <= {experiment.title for experiment in self.design}:
             models = [model for one in self.design if one.title in conditions for model in one.models.values()]
-        if "player" in table:
-            # Players with one name are told apart in brackets.
-            players = {str(name).partition(" (")[0] for name in table["player"].dropna()}
-            if not players <= {name.partition(" (")[0] for one in self.design for name in one.player_names}:
-                return None
-            models = [model for model in models if str(model).partition(" (")[0] in players] or models
-        return None if "file" in table else _only(names_of(models))
+        # Players with one name are told apart in brackets.
+        players = {str(name).partition(" (")[0] for name in table.get("player", []) if pd.notna(name)}
+        if "file" in table or players - {name.partition(" (")[0] for one in self.design for name in one.player_names}:
+            return []
+        return names_of([model for model in models if str(model).partition(" (")[0] in players] or models)
 
 
 def judged_question(experiment: Experiment) -> str | None:
@@ -118,8 +117,11 @@ def names_of(models: Sequence[Model]) -> list[str]:
     return [own.pop() if len(own) == 1 else str(Model(*place)) for place, own in labels.items()]
 
 
-def _only(names: list[str]) -> str | None:
-    return names[0] if len(names) == 1 else None
+def model_line(models: Sequence[str]) -> str:
+    """What a table or a figure says of its models. Of several, it may show only some."""
+    if len(models) > 1:
+        return f"From a study of {joined(models) if len(models) <= 3 else f'{len(models)} models'}"
+    return f"Model: {models[0]}" if models else ""
 
 
 def _model_rows(moves: pd.DataFrame) -> pd.DataFrame:
@@ -185,7 +187,6 @@ def first_match(state: ExperimentState) -> dict[str, Any]:
     return {
         "title": title_of(state),
         "players": " v ".join(experiment.player_names),
-        "prompt": experiment.prompt_name,
         "file": f"{experiment.file_stem}.parquet",
         "rounds": list(rounds.values()),
         "more": len(played) - len(shown),

@@ -11,6 +11,7 @@ import pandas as pd
 from IPython import get_ipython
 from IPython.display import display
 
+from llmgames.errors import StudyError
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.playing import command
 from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce
@@ -18,9 +19,11 @@ from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import require_keys
 from llmgames.reading import extracts
 from llmgames.reports import export, methods, usage
+from llmgames.reports.parameters import survives_json
 from llmgames.reports.played import Played, first_match, names_of
 from llmgames.reports.study import Study
 from llmgames.storage.replay import ExperimentState, replay
+from llmgames.storage.store import find_root
 
 _COUNTED: list[tuple[str, Study | None, Estimate]] = []  # what each notebook so far has yet to play
 _SEEN: set[object] = set()  # the experiments that those hold
@@ -52,21 +55,25 @@ def _studies() -> list[Study]:
     return sorted(studies, key=lambda study: study is variables.get("study"))
 
 
-def count(name: str, failed: bool = False) -> str:
-    """Add what the notebook has yet to play to the estimate, under `name`.
-
-    Returns "whole" if that is all of its design, "stopped" if a cell above the design wanted replies, or "no design".
-    """
-    studies, design = _studies(), get_ipython().user_ns.get("design")
-    study = studies[-1] if studies else None
-    states = [state for state in _played() if not state.finished]
-    outcome = "stopped" if states else "whole" if study and design is not None and not failed else "no design"
-    if outcome == "whole" and study and design:
-        states = replay(design, study.root)
+def count(notebook: str, name: str, error: str | None) -> None:
+    """Add what a notebook has yet to play to the estimate, under `name`. It ran to its design, or to an `error`."""
+    design = get_ipython().user_ns.get("design")
+    study = next(reversed(_studies()), None)
+    if states := [state for state in _played() if not state.finished]:
+        _say(f"{notebook} plays above its `design` cell. The estimate has that play, and not what follows it.")
+    elif error:
+        raise StudyError(error)
+    elif design is None:
+        _say(f"{notebook} has no `design`, so its play is not in the estimate.")
+    elif design:
+        states = replay(design, study.root if study else None)
     fresh = [state for state in states if _shared_as(state) not in _SEEN]
     _SEEN.update(map(_shared_as, states))
     _COUNTED.append((name, study, Estimate.of(fresh)))
-    return outcome
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)  # which the command passes on
 
 
 def _shared_as(state: ExperimentState) -> object:
@@ -75,14 +82,14 @@ def _shared_as(state: ExperimentState) -> object:
     return state if any(map(callable, [one.game, *one.players])) else command.name_of(state)
 
 
-def _terms(root: str, jobs: int | None) -> tuple[Path, int, float | None]:
+def _terms(jobs: int | None) -> tuple[Path, int, float | None]:
     """The root, concurrency and budget. A sweep runs so many `jobs` at once, and has no budget for the whole."""
     study = next((study for _, study, _ in _COUNTED if study), None)
     concurrency, budget = (study.concurrency, study.budget) if study else (32, None)
-    return Path(root), concurrency * (jobs or 1), None if jobs else budget
+    return find_root(None), concurrency * (jobs or 1), None if jobs else budget
 
 
-def estimate(root: str, jobs: int | None) -> str:
+def estimate(jobs: int | None) -> str:
     """What is still to play: a row for each name, and then the whole in words."""
     whole = Estimate.joined(rest for _, _, rest in _COUNTED)
     if not whole.requests:
@@ -94,10 +101,10 @@ def estimate(root: str, jobs: int | None) -> str:
         for name, rest in (rests | {"Total": whole}).items()
     }
     table = pd.DataFrame(rows, ["Requests", "Tokens", "Dollars"]).T.to_string()
-    return "\n".join([table, whole.in_words(*_terms(root, jobs)), ASSUMPTIONS])
+    return "\n".join([table, whole.in_words(*_terms(jobs)), ASSUMPTIONS])
 
 
-def propose(root: str, jobs: int | None) -> dict[str, Any]:
+def propose(jobs: int | None) -> dict[str, Any]:
     """Say what play will take, or refuse it. Returns what is `unfinished`, and the play that needs a yes."""
     paying = [(study, rest) for _, study, rest in _COUNTED if not (study and study.offline)]
     whole = Estimate.joined(rest for _, rest in paying)
@@ -105,7 +112,7 @@ def propose(root: str, jobs: int | None) -> dict[str, Any]:
     if not jobs:  # a sweep's workers have their own keys
         require_keys(whole.states)
     require_budget(unbudgeted.dollars, None)
-    announce(whole, *_terms(root, jobs))
+    announce(whole, *_terms(jobs))
     unpriced = unbudgeted.unpriced()
     unfinished = [command.name_of(state) for state in whole.states if not state.finished]
     return {"unfinished": unfinished, "requests": unpriced.requests, "tokens": unpriced.tokens}
@@ -115,7 +122,7 @@ def finish(name: str, out: str) -> dict[str, Any]:
     """Save the replies and the files that the notebook used, and describe its play for the pages."""
     studies, played = _studies(), Played(_played())
     export.save_replies(Path(out), played.states)
-    read = {key: value for study in studies for key, value in study.values_read.items() if _survives_json(value)}
+    read = {key: value for study in studies for key, value in study.values_read.items() if survives_json(value)}
     copies = {
         key: _copied(files, Path(out), f"inputs/{name}/{key}")
         for study in studies
@@ -139,14 +146,6 @@ def _statistics(studies: list[Study]) -> list[str]:
     return shown + [table.attrs.get("method", "") for table in held]
 
 
-def _survives_json(value: object) -> bool:
-    """Any other value, such as a tuple or a dict with numbers for keys, would be changed by a rebuild."""
-    try:
-        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
-    except (TypeError, ValueError):
-        return False
-
-
 def _copied(source: Any, out: Path, folder: str) -> Any:
     """Copy a file, or those in a list of prompts, into the report. Returns the parameter that names the copies."""
     if isinstance(source, list):
@@ -160,5 +159,5 @@ def _copied(source: Any, out: Path, folder: str) -> Any:
     else:
         shutil.copyfile(source, target)
         if not source.name.endswith(FILE_ENDINGS):
-            print(f"The report holds the whole of {source.name}, which lg.read_moves did not read.", file=sys.stderr)
+            _say(f"The report holds the whole of {source.name}, which lg.read_moves did not read.")
     return f"{folder}/{source.name}"

@@ -8,24 +8,19 @@ import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from llmgames.errors import StudyError, amount
+from llmgames.errors import StudyError
 from llmgames.reports import folder, notebooks, pages
 from llmgames.reports.kernel import Kernel, fresh_kernel, passing_on_interrupts
 from llmgames.reports.notebooks import Notebook
 from llmgames.reports.parameters import Parameters
 
 _MOST_KERNELS = 4
-_UNCOUNTED = {
-    "stopped": "{} plays above its `design` cell. The estimate has that play, and not what follows it.",
-    "no design": "{} has no `study` and `design`, so its play is not in the estimate.",
-}
 
 
 @dataclass
@@ -46,8 +41,7 @@ class Run:
         """The named notebooks, or else the paper's, with the chosen parameters."""
         paths = [notebooks.find(name, root) for name in names or notebooks.OF_PAPER]
         given = Parameters(chosen)
-        budget = None if given.number("budget") is None else amount("budget", given.number("budget"))
-        return cls(notebooks.with_parameters(paths, chosen), root, budget, given.flag("offline"))
+        return cls(notebooks.with_parameters(paths, chosen), root, given.number("budget"), given.flag("offline"))
 
     @classmethod
     def of_report(cls, report: Path, trusted: Sequence[str], root: Path, out: Path | None) -> "Run":
@@ -99,7 +93,7 @@ def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dic
                 if not jobs:
                     raise
                 failures[name] = str(error)
-        result = kernel.call("estimate" if only_print else "propose", root=first.root, jobs=jobs)
+        result = kernel.call("estimate" if only_print else "propose", jobs=jobs)
     if only_print:
         print(result)
         return failures
@@ -113,18 +107,12 @@ def _count(kernel: Kernel, run: Run, notebook: Notebook, name: str) -> None:
     """Run a notebook down to its design, and add what that lacks to the kernel's estimate."""
     kernel.call("begin", folder=Path.cwd(), terms={"run": run.id, "offline": True}, out=None)
     notebook.inject(notebook.chosen | {"root": str(run.root), "out": None})
+    error = None
     try:
         kernel.run(notebook.name, notebook.to_design())
-    except StudyError:
-        outcome = None
-        with suppress(StudyError):  # the first error says more
-            outcome = kernel.call("count", name=name, failed=True)
-        if outcome != "stopped":
-            raise
-    else:
-        outcome = kernel.call("count", name=name)
-    if outcome in _UNCOUNTED:
-        print(_UNCOUNTED[outcome].format(notebook.name), file=sys.stderr)
+    except StudyError as failure:  # which is none, if a cell only wanted replies
+        error = str(failure)
+    kernel.call("count", notebook=notebook.name, name=name, error=error)
 
 
 def report(run: Run, out: Path | None, reports: Path | None = None) -> Path:
@@ -134,19 +122,10 @@ def report(run: Run, out: Path | None, reports: Path | None = None) -> Path:
     """
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
-        # Notebooks that play run one by one, so that a failure stops the spending.
-        at_once = min(os.cpu_count() or 1, _MOST_KERNELS) if run.only_replays else 1
-        failed: list[Notebook] = []
-
-        def execute(notebook: Notebook) -> pages.Page | None:
-            try:
-                return None if failed else _execute(run, notebook, scratch / "exports" / notebook.name)
-            except BaseException:
-                failed.append(notebook)  # so that no other starts, and pays
-                raise
-
-        with passing_on_interrupts(), ThreadPoolExecutor(at_once) as threads:
-            executed = list(filter(None, threads.map(execute, run.notebooks)))
+        with passing_on_interrupts(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
+            # Notebooks that play run one by one, so that a failure stops the spending.
+            each: Any = threads.map if run.only_replays else map
+            executed = list(each(lambda one: _execute(run, one, scratch / "exports" / one.name), run.notebooks))
         draft = scratch / "draft"
         for page in executed:
             folder.merge(scratch / "exports" / page.name, draft)

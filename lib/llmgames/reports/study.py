@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from llmgames import phrases
-from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.prompts import FILE_ENDINGS
 from llmgames.models.model import PYTHON, Model
@@ -17,9 +17,9 @@ from llmgames.paper.tables import Table
 from llmgames.playing import command
 from llmgames.playing.estimates import Estimate
 from llmgames.playing.runner import complete
-from llmgames.reports import display, export, usage
+from llmgames.reports import display, export, folder, usage
 from llmgames.reports.parameters import Parameters, deciding, read_model
-from llmgames.reports.played import Played
+from llmgames.reports.played import Played, model_line, names_of
 from llmgames.storage import store
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.tables import moves_of
@@ -53,13 +53,13 @@ class Study(Parameters):
         self.size = _size(self.text("size") or "quick")
         self.seed = self.whole("seed", least=0) or 0
         self.offline = self.flag("offline") or store.reference_only()
-        self.budget = None if self.number("budget") is None else amount("budget", self.number("budget"))
+        self.budget = self.number("budget")
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
         out = self.text("out")
         self.out = command.current.out if command.current else Path(out).expanduser() if out else None
         if self.out:
-            export.claim(self.out)
+            folder.claim(self.out)
         self.files: dict[str, Path | list[str | Path]] = {}  # by parameter, for the report to copy
         self.statistics_used: list[str] = []  # the methods behind what was shown, for the report to name
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
@@ -284,7 +284,7 @@ class Study(Parameters):
         if not command.current:  # which keeps all play itself, and saves its replies at the end
             self._states += states
             if self.out:
-                export.save_replies(export.claim(self.out), states)
+                export.save_replies(self.out, states)
         if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
         return self._so_far().moves.copy() if self._so_far().states == states else moves_of(states)
@@ -309,7 +309,7 @@ class Study(Parameters):
         values = deciding(self.values_read | {"model": self.model, "temperature": self.model.temperature})
         new = [f"{name} = {value}" for name, value in values.items() if name not in self._shown]
         self._shown |= values.keys()
-        if new and self._listed:
+        if new and self._listed and not command.current:  # a report has them, without this computer's paths
             display.paragraph(f"Parameters read: {'; '.join(new)}.", "aside")
 
     def _so_far(self, required: bool = False) -> Played:
@@ -432,11 +432,14 @@ class Study(Parameters):
         mark = {"role": "table", "name": name, "caption": caption, "files": [], **export.as_text(shown), **more}
         if self.out:
             data = export.flat(data)
-            names_itself = "model" in {str(column).casefold() for column in data}
-            if not names_itself and (model := self._so_far().model_of(data)):
-                data = data.assign(model=model)
-                mark["caption"] += f" Model: {model}."
-            mark["files"] = export.save_table(export.claim(self.out), name, data, mark)
+            if own := [column for column in data if str(column).casefold() == "model"]:
+                models = data[own[0]].unique().tolist() if len(data[own].drop_duplicates()) == 1 else []
+            else:
+                models = self._so_far().models_of(data)
+                data = data.assign(model=models[0]) if len(models) == 1 else data
+            if models:
+                mark["caption"] += f" {model_line(models)}."
+            mark["files"] = export.save_table(self.out, name, data, mark)
         display.table(mark)
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
@@ -463,8 +466,7 @@ class Study(Parameters):
             raise StudyError("After the figure's name, study.figure takes a figure or its axes, such as plt.gcf().")
         mark: display.Mark = {"role": "main" if main else "figure", "caption": alt, "files": []}
         if self.out:
-            model = self._so_far().model_of(pd.DataFrame())
-            mark["files"] = export.save_figure(export.claim(self.out), name, whole, model)
+            mark["files"] = export.save_figure(self.out, name, whole, model_line(names_of(self._so_far().models)))
             png = (self.out / mark["files"][0]).read_bytes()
         else:
             png = export.picture_of(whole)

@@ -3,14 +3,11 @@
 import json
 import platform
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple
 
 import pandas as pd
 
-from llmgames.codes import distinct
 from llmgames.models.completions import refused_fields
 from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, variant_of
 from llmgames.models.services import SERVICES
@@ -25,106 +22,63 @@ _NOT_SENT = {"precision", "gpu", "refused", "signature"}  # stored among the set
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
 
 
-class _Batch(NamedTuple):
-    """Draws that were asked for alike."""
-
-    identity: dict[str, Any]  # the model's
-    settings: dict[str, Any]
-    replies: int
-
-
 class Usage:
-    """The facts of some models' stored replies."""
+    """The facts of one model's stored replies."""
 
     def __init__(self, replies: pd.DataFrame) -> None:
         self.replies = replies
-        followed_up, older = replies["question"].notna(), replies["format"] < 3
-        self.followed_up = len(replies[followed_up].drop_duplicates(["key", "match", "round", "seat", "ask"]))
-        redrawn = (replies["attempt"] > 1) & ~followed_up
-        self.empty = (redrawn & ~older).sum()
-        self.unread = (redrawn & older).sum()  # formats 1 and 2 also drew again what they could not read
+        self.endpoint = replies["endpoint"].iloc[0]
+        self.is_local = replies["model"].iloc[0].startswith(LOCAL)
+        self.served_as = ", ".join(replies["served_model"].dropna().unique())
+        self.dates = " to ".join(dict.fromkeys(time[:10] for time in replies["time"].agg(["min", "max"])))
 
-    def by_model(self) -> Iterator[tuple[str, "Usage"]]:
-        groups = list(self.replies.groupby(["model", "endpoint"], sort=False))
-        places = Counter(model for (model, _), _ in groups)
-        for (model, endpoint), own in groups:
-            yield f"{model} at {endpoint}" if places[model] > 1 else model, Usage(own)
+        is_follow_up = replies["question"].notna()
+        self.followed_up = len(replies[is_follow_up].drop_duplicates(["key", "match", "round", "seat", "ask"]))
+        redrawn = replies[(replies["attempt"] > 1) & ~is_follow_up]
+        self.unread = sum(redrawn["format"] < 3)  # formats 1 and 2 also drew again what they could not read
+        self.empty = len(redrawn) - self.unread
 
-    @cached_property
-    def _batches(self) -> list[_Batch]:
-        draws = self.replies[~self.replies["reading"].eq(True)]  # a request that only reads has settings of its own
-        settings = draws["settings"].str.replace(r'"seed": ?-?\d+', '"seed": 0', regex=True)  # each draw has its own
-        codes, kinds = distinct(draws.assign(settings=settings), "design", "seat", "settings")
-        sizes = Counter(codes.tolist())
-        return [
-            _Batch(json.loads(design)["players"][seat - 1], json.loads(sent), sizes[code])
-            for code, (design, seat, sent) in enumerate(kinds)
-        ]
+        draws = replies[~replies["reading"].eq(True)]  # a request that only reads has settings of its own
+        unseeded = draws["settings"].str.replace(r'"seed": ?-?\d+', '"seed": "one per draw"', regex=True)
+        values: dict[str, dict[str, None]] = {}
+        refused: Counter[str] = Counter()
+        systems, precisions, gpus = set(), set(), set()
+        self.constrained = 0  # the draws that a grammar or a schema limited
+        for (design, seat, stored), count in draws.groupby(["design", "seat", unseeded], sort=False).size().items():
+            identity, settings = json.loads(design)["players"][seat - 1], json.loads(stored)
+            for name, value in settings.items():
+                values.setdefault(name, {})[value if isinstance(value, str) else json.dumps(value)] = None
+            refused.update(dict.fromkeys(refused_fields(identity, settings), count))
+            systems.add(identity.get("system", ""))
+            precisions.add(variant_of(identity, settings).get("precision", "the GGUF file's"))
+            gpus.add(settings.get("gpu", "not recorded") or "none")
+            if CONSTRAINTS & settings.keys():
+                self.constrained += count
+        self.sent = {name: " or ".join(own) for name, own in values.items() if name not in _NOT_SENT}
+        if len(values.get("grammar", ())) > 1:
+            self.sent["grammar"] = "for each set of legal answers"
+        self.dropped = ", ".join(  # since the server refused them
+            name if count == len(draws) else f"{name} ({count:,} of the replies)" for name, count in refused.items()
+        )
+        self.system_prompts = " / ".join(sorted(systems - {""}))
+        self.precision = " or ".join(sorted(precisions))
+        self.gpu = " or ".join(sorted(gpus))
 
-    @property
-    def endpoint(self) -> str:
-        return self.replies["endpoint"].iloc[0]
-
-    @property
-    def is_local(self) -> bool:
-        return self.replies["model"].iloc[0].startswith(LOCAL)
-
-    @property
-    def served_as(self) -> str:
-        return ", ".join(self.replies["served_model"].dropna().unique())
-
-    @property
-    def dates(self) -> str:
-        return " to ".join(dict.fromkeys(time[:10] for time in self.replies["time"].agg(["min", "max"])))
-
-    @property
-    def system_prompts(self) -> str:
-        return " / ".join(sorted({batch.identity.get("system", "") for batch in self._batches} - {""}))
-
-    @property
-    def precision(self) -> str:
-        manners = (variant_of(batch.identity, batch.settings) for batch in self._batches)
-        return " or ".join(sorted({manner.get("precision", "the GGUF file's") for manner in manners}))
-
-    @property
-    def gpu(self) -> str:
-        return " or ".join(sorted({batch.settings.get("gpu", "not recorded") or "none" for batch in self._batches}))
-
-    @cached_property
-    def sent(self) -> dict[str, list[str]]:
-        """The values that each setting took."""
-        sent: dict[str, dict[str, None]] = {}
-        for name, value in (setting for batch in self._batches for setting in batch.settings.items()):
-            shown = "one per draw" if name == "seed" else value if isinstance(value, str) else json.dumps(value)
-            sent.setdefault(name, {})[shown] = None
-        return {name: list(values) for name, values in sent.items() if name not in _NOT_SENT}
-
-    @property
-    def dropped(self) -> str:
-        """The fields that were not sent, since the server refused them."""
-        missing: Counter[str] = Counter()
-        for batch in self._batches:
-            missing.update(dict.fromkeys(refused_fields(batch.identity, batch.settings), batch.replies))
-        draws = sum(batch.replies for batch in self._batches)
-        return ", ".join(name if n == draws else f"{name} ({n:,} of the replies)" for name, n in missing.items())
-
-    @property
-    def constrained(self) -> int:
-        """How many draws a grammar or a schema limited."""
-        return sum(batch.replies for batch in self._batches if CONSTRAINTS & batch.settings.keys())
-
-    @cached_property
-    def ignored(self) -> set[str]:
-        """The fields that the server is known to take, and not to use."""
-        marks, endpoints = ({*self.replies[name].dropna().unique()} for name in ("fingerprint", "endpoint"))
-        known = (each for each in SERVICES.values() if each.get("fingerprint") in marks or each["url"] in endpoints)
-        return {name for service in known for name in service.get("ignores", [])}
-
-    @property
-    def left_to_server(self) -> str | None:
-        """The samplers that kept the server's defaults. None if that is not known."""
+        self.ignored = set()  # the fields that the server is known to take, and not to use
+        fingerprints = {*replies["fingerprint"].dropna()}
+        for service in SERVICES.values():
+            if service["url"] == self.endpoint or service.get("fingerprint") in fingerprints:
+                self.ignored.update(service.get("ignores", []))
         heeded = self.sent.keys() - self.ignored
-        return None if self.endpoint == PYTHON else ", ".join(names[0] for names in _SAMPLERS if not heeded & {*names})
+        samplers = ", ".join(names[0] for names in _SAMPLERS if heeded.isdisjoint(names))
+        self.left_to_server = None if self.endpoint == PYTHON else samplers  # None if that is not known
+
+
+def by_model(played: Played) -> dict[str, Usage]:
+    """Each model's usage. A name that answered at two endpoints is two models."""
+    groups = list(played.replies.groupby(["model", "endpoint"], sort=False))
+    places = Counter(model for (model, _), _ in groups)
+    return {f"{model} at {endpoint}" if places[model] > 1 else model: Usage(own) for (model, endpoint), own in groups}
 
 
 def versions() -> dict[str, str]:
@@ -133,25 +87,20 @@ def versions() -> dict[str, str]:
 
 def what_was_run(played: Played) -> pd.DataFrame:
     """A row for each fact, and a column for each model."""
-    rows = played.rows.assign(key=[played.design[place].key for place in played.rows["experiment"]])
-    place = ["key", "match", "round", "seat"]
-    facts = {}
-    for name, usage in Usage(played.replies).by_model():
-        facts[name] = _facts(usage, rows.merge(usage.replies[place]).drop_duplicates(place))
+    facts = {name: _facts(usage, played.rows) for name, usage in by_model(played).items()}
     return pd.DataFrame(facts).rename_axis("Model")
 
 
 def _facts(usage: Usage, rows: pd.DataFrame) -> dict[str, str]:
-    """Of one model, from its replies and its rows of play."""
-    replies, rounds = usage.replies, rows.drop_duplicates(["key", "match", "round"])
-    sent = {name: " or ".join(values) for name, values in usage.sent.items()}
-    if len(usage.sent.get("grammar", ())) > 1:
-        sent["grammar"] = "for each set of legal answers"
+    """Of one model, from its replies and from those of the `rows` of play that it answered."""
+    replies, place = usage.replies, ["key", "match", "round", "seat"]
+    rows = rows.merge(replies[place]).drop_duplicates(place)
+    rounds = rows.drop_duplicates(["key", "match", "round"])
     return {
         "Endpoint": usage.endpoint,
         "Served as": usage.served_as or "not reported",
         **({"Precision": usage.precision, "GPU": usage.gpu} if usage.is_local else {}),
-        "Settings sent": "; ".join(f"{name} {values}" for name, values in sent.items()) or "none",
+        "Settings sent": "; ".join(f"{name} {values}" for name, values in usage.sent.items()) or "none",
         "Left to the server": "not known" if usage.left_to_server is None else usage.left_to_server or "no sampler",
         "System prompt": usage.system_prompts or "none sent",
         "Dates (UTC)": usage.dates,
@@ -185,14 +134,15 @@ def _legal_share(legal: pd.Series) -> str:
 
 def differences(played: Played, resized: Sequence[str] = ()) -> list[str]:
     """How play differs from the paper's, and from what was asked for. `resized` names counts that are not its."""
-    replies, usage = played.replies, Usage(played.replies)
+    replies, usages = played.replies, by_model(played).values()
     others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()
-    notes = paper.differences(played.design, others, usage.constrained > 0, resized)
-    if usage.dropped:
-        notes.append(f"Settings that the server refused, and that were dropped: {usage.dropped}.")
-    if samplers := ", ".join(names[0] for names in _SAMPLERS if names[0] in usage.ignored):
-        notes.append(f"Samplers that no request can set on this server, and that may delete rare moves: {samplers}.")
+    notes = paper.differences(played.design, others, any(usage.constrained for usage in usages), resized)
     notes += departures(played.states, clients_for(played.states))
-    if (replies["endpoint"] == PYTHON).any():
-        notes.append("A Python object played, and what it sent to any model is not recorded.")
-    return notes
+    for usage in usages:
+        if usage.dropped:
+            notes.append(f"Settings that the server refused, and that were dropped: {usage.dropped}.")
+        if unset := ", ".join(names[0] for names in _SAMPLERS if names[0] in usage.ignored):
+            notes.append(f"Samplers that no request can set on this server, and that may delete rare moves: {unset}.")
+        if usage.endpoint == PYTHON:
+            notes.append("A Python object played, and what it sent to any model is not recorded.")
+    return list(dict.fromkeys(notes))
