@@ -432,8 +432,10 @@ class Study(Parameters):
         mark = {"role": "table", "name": name, "caption": caption, "files": [], **export.as_text(shown), **more}
         if self.out:
             data = export.flat(data)
-            if own := [column for column in data if str(column).casefold() == "model"]:
-                models = data[own[0]].unique().tolist() if len(data[own].drop_duplicates()) == 1 else []
+            own = data.loc[:, [str(column).casefold() == "model" for column in data]]
+            if len(own.columns):
+                names = own.iloc[:, 0].dropna().astype(str).unique().tolist()
+                models = names if len(names) == 1 else []
             else:
                 models = self._so_far().models_of(data)
                 data = data.assign(model=models[0]) if len(models) == 1 else data
