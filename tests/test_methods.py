@@ -105,10 +105,8 @@ def test_a_pilot_is_not_counted_beside_the_run_that_holds_it(tmp_path):
     assert "1 condition: 5 one-shot games" in methods.paragraphs(played)[0]
 
 
-def test_with_no_play_only_the_analysis_is_described_and_each_method_once():
-    (text,) = methods.paragraphs(
-        Played([]), ["Shares have A's (1998). Means have B's.", "", "Means have B's. Shares have A's (1998)."]
-    )
+def test_with_no_play_only_the_analysis_is_described():
+    (text,) = methods.paragraphs(Played([]), ["Shares have A's (1998).", "Means have B's."])
     assert text.startswith("We used llmgames") and text.endswith(". Shares have A's (1998). Means have B's.")
 
 

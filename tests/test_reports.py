@@ -129,7 +129,8 @@ def test_the_methods_cover_every_notebook(study):
     assert list(studies) == ["01_one_shot_rps", "02_repeated_rps", "own #1"]
     assert "2 matches of 6 rounds" in studies["02_repeated_rps"]
     assert "gave 12 replies" in studies["own #1"] and "order=down | " in studies["own #1"]
-    assert lg.stats.METHODS["shares"].partition(". ")[0] in studies["01_one_shot_rps"]
+    assert [studies[name].count("Intervals of shares are") for name in studies] == [1, 1, 0]
+    assert "Strategies were fitted" not in methods
 
 
 @pytest.fixture(scope="module")

@@ -33,8 +33,7 @@ def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
         design, counts = played.design, _counts(played)
         parts.append([*_sizes(design, counts), *_payoffs(design), *_prompts(design), *_losses(counts)])
         parts += [[*_model(name, usage)] for name, usage in by_model(played).items()]
-    sentences = (sentence for text in statistics for sentence in re.split(r"(?<=\.) ", text))
-    parts.append([f"We used llmgames {version('llmgames')}.", *dict.fromkeys(filter(None, sentences))])
+    parts.append([f"We used llmgames {version('llmgames')}.", *statistics])
     return [" ".join(part) for part in parts]
 
 

@@ -22,6 +22,7 @@ from llmgames.reports import export, methods, usage
 from llmgames.reports.parameters import survives_json
 from llmgames.reports.played import Played, first_match, names_of
 from llmgames.reports.study import Study
+from llmgames.stats.methods import USED
 from llmgames.storage.replay import ExperimentState, replay
 from llmgames.storage.store import find_root
 
@@ -132,18 +133,11 @@ def finish(name: str, out: str) -> dict[str, Any]:
         "read": read,
         "copies": copies,
         "models": names_of(played.models),
-        "methods": methods.paragraphs(played, _statistics(studies)),
+        "methods": methods.paragraphs(played, USED),
         "conditions": export.as_text(methods.conditions(played)),
         "transcripts": [first_match(state) for state in played.states if state.experiment.models],
         "versions": usage.versions(),
     }
-
-
-def _statistics(studies: list[Study]) -> list[str]:
-    """The methods of the tables that were shown, and of those that the notebook holds, as for a figure or a merge."""
-    held = [value for value in get_ipython().user_ns.values() if isinstance(value, pd.DataFrame)]
-    shown = [method for study in studies for method in study.statistics_used]
-    return shown + [table.attrs.get("method", "") for table in held]
 
 
 def _copied(source: Any, out: Path, folder: str) -> Any:

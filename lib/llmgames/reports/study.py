@@ -61,7 +61,6 @@ class Study(Parameters):
         if self.out:
             folder.claim(self.out)
         self.files: dict[str, Path | list[str | Path]] = {}  # by parameter, for the report to copy
-        self.statistics_used: list[str] = []  # the methods behind what was shown, for the report to name
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._states: list[ExperimentState] = command.current.played if command.current else []
         self._played = 0, Played([])  # of so many of the states
@@ -309,7 +308,8 @@ class Study(Parameters):
         values = deciding(self.values_read | {"model": self.model, "temperature": self.model.temperature})
         new = [f"{name} = {value}" for name, value in values.items() if name not in self._shown]
         self._shown |= values.keys()
-        if new and self._listed and not command.current:  # a report has them, without this computer's paths
+        # A report shows them otherwise, without this computer's paths.
+        if new and "get_ipython" in self._variables and not command.current:
             display.paragraph(f"Parameters read: {'; '.join(new)}.", "aside")
 
     def _so_far(self, required: bool = False) -> Played:
@@ -370,7 +370,6 @@ class Study(Parameters):
         >>> study.finding("Are most moves Rock?", answer, "{share} are.", rock, moves)
         """
         display.finding(question, answer, evidence, numbers, moves, self._so_far())
-        self.statistics_used.append(numbers.attrs.get("method", ""))
 
     def table(
         self, name: str, data: pd.DataFrame | Table, caption: str, shown: pd.DataFrame | None = None,
@@ -428,7 +427,6 @@ class Study(Parameters):
 
     def _table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame, **more: Any) -> None:
         self._show_parameters()
-        self.statistics_used.append(data.attrs.get("method", ""))
         mark = {"role": "table", "name": name, "caption": caption, "files": [], **export.as_text(shown), **more}
         if self.out:
             data = export.flat(data)
