@@ -2,6 +2,7 @@
 
 Each form is played with 500 asks and with 5,000, by a function that answers at once, in a process of its own.
 Ten times the time is linear. A conversation sends all its earlier messages with each request, so its play takes more.
+A game's own list is compared with the last at each ask, to catch edits in place, so its replay takes more too.
 """
 
 import contextlib
