@@ -42,6 +42,11 @@ def test_text_stays_text_in_csv_and_latex(study):
     assert r"{[}a] 5\% of \$x\_1 \& $<$b$>$ \textbackslash{}input\{f\} & " in latex and "n/a" in latex
 
 
+def test_a_models_name_can_be_read_in_the_latex(study):
+    study.table("t", pd.DataFrame({"model": ["SmolLM2-360M-Instruct"]}), "One.")
+    assert (study.out / "t.tex").read_text().count("SmolLM2-360M-Instruct") == 2
+
+
 def test_a_table_that_names_its_models_keeps_them(study):
     study.play(design(ROCKY))
     study.table("t", pd.DataFrame({"model": ["a", "b"]}), "Two.")

@@ -128,11 +128,11 @@ def _length(text: str) -> float:
 
 def _escaped(text: str) -> str:
     """Text as LaTeX, without control characters. A word that is too long for a column may break anywhere."""
-    words = []
-    for word in text.split():
-        joint = r"\allowbreak{}" if _length(word) > _LONGEST_WORD else ""
-        words.append(joint.join(letter.translate(_LATEX_SIGNS) for letter in word if letter.isprintable()))
-    return " ".join(words)
+    parts = []
+    for part in re.split("(?<=[ -])", " ".join(text.split())):  # LaTeX already breaks after a space or a hyphen
+        joint = r"\allowbreak{}" if _length(part.strip()) > _LONGEST_WORD else ""
+        parts.append(joint.join(letter.translate(_LATEX_SIGNS) for letter in part if letter.isprintable()))
+    return "".join(parts)
 
 
 def picture_of(figure: Any) -> bytes:

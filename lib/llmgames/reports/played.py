@@ -24,6 +24,7 @@ _PLACE = ["condition", "match", "round", "seat"]
 _MOST_REPLIES = 2_000  # in a transcript: the paper's longest match
 _OWN_ROLES = ("assistant", "reasoning", "bot")
 _LEAST_OMITTED = 60  # characters
+_LONGEST_NAMES = 80  # characters, which fit above a figure
 
 
 class Played:
@@ -120,7 +121,8 @@ def names_of(models: Sequence[Model]) -> list[str]:
 def model_line(models: Sequence[str]) -> str:
     """What a table or a figure says of its models. Of several, it may show only some."""
     if len(models) > 1:
-        return f"From a study of {joined(models) if len(models) <= 3 else f'{len(models)} models'}"
+        names = joined(models)
+        return f"From a study of {names if len(names) <= _LONGEST_NAMES else f'{len(models)} models'}"
     return f"Model: {models[0]}" if models else ""
 
 
