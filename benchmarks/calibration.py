@@ -471,9 +471,7 @@ def amounts(random, trials):
         (one, before), (other, after) = (gifts(random, kind, trials * matches) for kind in (first, second))
         moves = gift_table(np.c_[one, other].reshape(-1, 1), 2 * matches, arm=np.arange(2 * len(one)) % 2)
         effect = partial(stats.effects, moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
-        figure = both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
-        # A limit, with no target: one more match of moderate spread cannot stand for unseen ones at the far end.
-        yield figure._replace(least=0) if first == "0, and 10% give all" else figure
+        yield both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
     # Each trial has six new wordings, with a gift and an effect of their own, and four matches a cell.
     at = np.arange(trials * 48)
     own, change = random.uniform(20, 60, trials * 6)[at // 8], random.uniform(-10, 30, trials * 6)[at // 8]
@@ -487,6 +485,15 @@ def amounts(random, trials):
     moves = gift_table(random.normal(50 + 10 * arm, 20)[:, None], 2 * needed, arm=arm)
     found = (stats.effects(moves, "gift", "arm", by="trial")["low"] > 0).mean()
     yield Figure("effects: finds +10 at the size for 80%", found, trials, 0.73, 0.87)
+    for matches in 10, 20:
+        given = np.c_[100 * (random.random(trials * matches) < 0.1), np.full(trials * matches, 50)]
+        moves = gift_table(given.reshape(-1, 1), 2 * matches, arm=np.arange(given.size) % 2)
+        effect = partial(stats.effects, move="gift", factors="arm", by="trial", limits=(0, 100))
+        yield both(f"effects, 0, and 10% give all to 50, {matches}", partial(effect, moves), 40)
+        # A limit, with no target. Room for unseen matches at any mean would cost over half of the power.
+        moves = moves.assign(gift=moves["gift"].clip(lower=10))
+        figure = both(f"effects, 10, and 10% give all to 50, {matches}", partial(effect, moves), 31)
+        yield figure._replace(least=0)
 
 
 def real_amounts(random, trials):

@@ -16,8 +16,8 @@ from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, Range, amounts, as_moves, completed, known_range, names_amounts
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import Play, as_one_group, groups, labelled, of_games, records
-from llmgames.stats.intervals import Difference, Interval
-from llmgames.stats.means import Mean, Sample
+from llmgames.stats.intervals import Difference, Interval, Side
+from llmgames.stats.means import Mean, Sample, Spread
 from llmgames.stats.methods import PLAIN_T, described, is_plain
 
 
@@ -45,8 +45,10 @@ def effects(
     The variance is clustered by match within cells, with Bell and McCaffrey's (2002) correction, and a match that is
     at both levels is paired. A share or a Boolean gets Newcombe's (1998) hybrid score interval at each level's
     effective sample size. An amount gets Welch's interval with moderated variances (Smyth, 2004): each level has one
-    more match, whose standard deviation is a quarter of the range. With no range it is Welch's. The test inverts the
-    interval.
+    more match, whose standard deviation is a quarter of the range. Each bound reaches at least that of Newcombe's
+    interval for the two means as shares of the range, at the sample sizes that those variances imply, which are at
+    least the matches. That matters near an end of the range, as when gifts are all or nothing. With no range the
+    interval is Welch's. The test inverts the interval.
 
     Parameters
     ----------
@@ -234,7 +236,7 @@ def matches_needed(
     This is the least n at which the effect exceeds the margin of its interval by t(power) standard errors, the usual
     approximation for a two-sample t test (Cochran and Cox, 1957). The variance of a match is the pilot's, within its
     conditions. For a share, that gives the draws that a match is worth, which are taken to hold at the changed share.
-    If either share is 0 or 1, a match is one draw. For an amount, the margin is moderated as in `effects`.
+    If either share is 0 or 1, a match is one draw. For an amount, the margin is that of `effects`.
 
     Parameters
     ----------
@@ -277,18 +279,23 @@ def matches_needed(
     condition = codes_of(moves, "condition")[rows["row"]]
     sample = Sample(rows["weight"], condition, rows["match"], rounds=rows["round"] if given is None else None)
     pilot = sample.mean(rows["value"])
-    variance, prior, fewest = pilot.spreads["units"].variance * pilot.matches, None, 2
+    variance, within, fewest = pilot.spreads["units"].variance * pilot.matches, Range(np.nan, np.nan, False), 2
     if given is None:
         variance, fewest = _at_changed_share(pilot, sample, rows["value"], effect, tail)
     else:
         within = known_range(given, rows["row"])
         _check_effect(effect, within if within.least < within.most else Range(*np.sort(rows["value"])[[0, -1]], False))
-        prior = intervals.prior_variance(within) if within.least < within.most else None
 
     def is_enough(n: int) -> bool:
-        assumed, freedom = (variance, 2 * n - 2) if prior is None else (((n - 1) * variance + prior) / n, 2 * n)
-        margin = -special.stdtrit(freedom, tail) * np.sqrt(2 * assumed / n)
-        return abs(effect) > margin + special.stdtrit(freedom, power) * np.sqrt(2 * variance / n)
+        error, freedom = np.sqrt(2 * variance / n), 2 * n - 2
+        margin = -special.stdtrit(freedom, tail) * error
+        if within.least < within.most:
+            lower = np.clip(pilot.value + min(effect, 0), within.least, within.most - abs(effect))
+            means = np.clip([lower, lower + abs(effect)], within.least, within.most)
+            sides = [Side(mean, Spread(variance / n, n - 1), n, within) for mean in means]
+            found = intervals.moderated_difference(sides, None, -special.ndtri(tail))
+            margin, freedom = found.value - found.low, 2 * n
+        return abs(effect) > margin + special.stdtrit(freedom, power) * error
 
     return bisect_left(range(10**9), True, fewest, key=is_enough)
 

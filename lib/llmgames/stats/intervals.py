@@ -47,6 +47,15 @@ class Difference(NamedTuple):
     p_value: Callable[[], float] = lambda: np.nan  # called only when wanted, since it may take a search
 
 
+class Side(NamedTuple):
+    """One of two amounts that are compared."""
+
+    value: float
+    spread: Spread
+    clusters: float  # Kish's effective number
+    within: Range
+
+
 UNKNOWN = Interval(np.nan)
 
 
@@ -99,58 +108,69 @@ def share_difference(first: Mean, second: Mean, level: float, correlation: float
     Clusters that are on both sides are paired. A side of one match has no clusters, so `correlation` then stands in.
     """
 
-    def interval(draws: Callable[[float], np.ndarray], z: float) -> Interval:
-        before, after = (_wilson(side.value, size, z) for side, size in zip((first, second), draws(z), strict=True))
-        return after.minus(before, correlation if min(first.matches, second.matches) == 1 else 0)
+    def unpaired(z: float) -> Interval:
+        before, after = (_wilson(side.value, _draws(side, z), z) for side in (first, second))
+        return after.minus(before, correlation)
 
-    def tested(draws: Callable[[float], np.ndarray], units: int) -> Difference:
-        at = partial(interval, draws)
-        return Difference(at(-special.ndtri(tail)), units, partial(_inverted, at))
-
-    def paired_draws(spreads: tuple[Spread, Spread], whole: Spread, z: float) -> np.ndarray:
-        apart = spreads[0].variance + spreads[1].variance
-        pairing = whole.variance / apart if apart else 1
-        pairs = zip((first, second), spreads, strict=True)
-        sizes = [min(_effective_size(side.value, own.variance * pairing), side.most_draws) for side, own in pairs]
-        return np.array(sizes) * _for_freedom(whole.freedom, z)
+    def paired(spreads: tuple[Spread, Spread], whole: Spread, z: float) -> Interval:
+        bounds = []
+        for side, own in zip((first, second), spreads, strict=True):
+            draws = min(_effective_size(side.value, own.variance * _pairing(spreads, whole)), side.most_draws)
+            bounds.append(_wilson(side.value, draws * _for_freedom(whole.freedom, z), z))
+        return bounds[1].minus(bounds[0])
 
     tail = tail_of(level)
     if not (first.n and second.n):
         return Difference(UNKNOWN, first.matches + second.matches)
     if min(first.matches, second.matches) == 1:
-        return tested(lambda z: np.array([_draws(first, z), _draws(second, z)]), first.matches + second.matches)
+        return _tested(unpaired, tail, first.matches + second.matches)
     found = []
     for spreads in _clusterings(first, second):
         whole = _of_difference(*spreads)
-        found.append(tested(partial(paired_draws, spreads, whole), len(whole.clusters)))
+        found.append(_tested(partial(paired, spreads, whole), tail, len(whole.clusters)))
     return _widest(found)
 
 
 def amount_difference(first: Mean, second: Mean, ranges: tuple[Range, Range], level: float) -> Difference:
-    """Welch's interval with moderated variances (Smyth, 2004), and its test. Clusters on both sides are paired.
-
-    Each side gets one more cluster, whose standard deviation is a quarter of its range. With no range it is Welch's.
-    """
+    """Welch's interval and its test, or with ranges the `moderated_difference`. Clusters on both sides are paired."""
     tail, value, found = tail_of(level), second.value - first.value, []
     for spreads in _clusterings(first, second):
         whole = _of_difference(*spreads)
+        units = len(whole.clusters)
         if all(within.least < within.most for within in ranges):
-            priors = [
-                prior_variance(within) * (own.weights @ own.weights)
-                for within, own in zip(ranges, spreads, strict=True)
+            sides = [
+                Side(mean.value, own, 1 / (own.weights @ own.weights), within)
+                for mean, own, within in zip((first, second), spreads, ranges, strict=True)
             ]
-            if len(whole.clusters) < len(spreads[0].clusters) + len(spreads[1].clusters):
-                whole = _moderated(whole, sum(priors))
-            else:
-                whole = _welch(*map(_moderated, spreads, priors))._replace(clusters=whole.clusters)
-        if whole.variance**0.5 <= 1e-12 * max(abs(first.value), abs(second.value)):
-            return Difference(Interval(value), len(whole.clusters))
-        found.append(t_test(value, whole.variance, whole.freedom, tail, len(whole.clusters)))
+            paired = whole if units < sum(len(own.clusters) for own in spreads) else None
+            found.append(_tested(partial(moderated_difference, sides, paired), tail, units))
+        elif whole.variance**0.5 <= 1e-12 * max(abs(first.value), abs(second.value)):
+            return Difference(Interval(value), units)
+        else:
+            found.append(t_test(value, whole.variance, whole.freedom, tail, units))
     return _widest(found)
 
 
-def prior_variance(within: Range) -> float:
-    return ((within.most - within.least) / 4) ** 2
+def moderated_difference(sides: list[Side], paired: Spread | None, z: float) -> Interval:
+    """Welch's interval with moderated variances (Smyth, 2004), widened to Newcombe's (1998) where that reaches further.
+
+    Each side gets one more cluster, whose standard deviation is a quarter of its range. That is too little for a mean
+    at an end of the range, where all that was not seen lies on one side. Newcombe's interval allows for it. It takes
+    each mean as a share of its range, at the sample size that its variance implies, which is at least its clusters.
+    `paired` is the variance of the difference, if the sides share clusters.
+    """
+    priors = [((side.within.most - side.within.least) / 4) ** 2 / side.clusters for side in sides]
+    spreads = [_moderated(side.spread, prior) for side, prior in zip(sides, priors, strict=True)]
+    whole = _welch(*spreads) if paired is None else _moderated(paired, sum(priors))
+    bounds = []
+    for side, own in zip(sides, spreads, strict=True):
+        least, span = side.within.least, side.within.most - side.within.least
+        part = (side.value - least) / span
+        draws = max(part * (1 - part) * span**2 / own.variance * _for_freedom(whole.freedom, z), side.clusters)
+        _, low, high = _wilson(part, draws / _pairing(spreads, whole), z)
+        bounds.append(Interval(side.value, least + span * low, least + span * high))
+    newcombe = bounds[1].minus(bounds[0])
+    return _enclosing([newcombe, _student(newcombe.value, whole.variance, whole.freedom, special.ndtr(-z))])
 
 
 def clustered_t(sides: list[tuple[Sample, np.ndarray]], level: float) -> Difference:
@@ -333,6 +353,16 @@ def _of_difference(first: Spread, second: Spread) -> Spread:
 def _moderated(spread: Spread, prior: float) -> Spread:
     variance = (spread.freedom * spread.variance + prior) / (spread.freedom + 1)
     return spread._replace(variance=variance, freedom=spread.freedom + 1)
+
+
+def _pairing(spreads: Collection[Spread], whole: Spread) -> float:
+    """The variance of a difference, over what it would be if its two sides were independent."""
+    apart = sum(own.variance for own in spreads)
+    return whole.variance / apart if apart else 1
+
+
+def _tested(interval: Callable[[float], Interval], tail: float, units: int) -> Difference:
+    return Difference(interval(-special.ndtri(tail)), units, partial(_inverted, interval))
 
 
 def _inverted(interval: Callable[[float], Interval]) -> float:

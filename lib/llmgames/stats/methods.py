@@ -23,7 +23,8 @@ _DIFFERENCES = (
 )
 _WELCH = (
     "Differences of means have Welch's interval, clustered by match or by the units stated. Where the range is known, "
-    "the variances are moderated (Smyth, 2004) by one more unit whose standard deviation is a quarter of the range."
+    "the variances are moderated (Smyth, 2004) by one more unit whose standard deviation is a quarter of the range, "
+    "and each bound reaches at least Newcombe's (1998) for the means as shares of the range."
 )
 _LEVEL = "Intervals are at 95% unless stated."
 _HOLM = "P-values have Holm's (1979) correction for the tests of their table."
