@@ -203,13 +203,45 @@ def test_mistakes_get_the_cause_and_the_fix(pies, mistake, advice):
         mistake(pies)
 
 
-def test_matches_needed_is_enough_for_amounts_that_never_vary():
+@pytest.mark.parametrize(("start", "effect"), [(50, 5), (0, 10), (100, -10), (5, -5)])
+def test_matches_needed_is_enough_for_amounts_that_never_vary(start, effect):
     def found(n):
-        moves = plain(np.repeat([50, 55], n), arm=np.repeat([0, 1], n))
-        return stats.effects(moves, "gift", "arm", limits=(0, 100))["low"].item() > 0
+        moves = plain(np.repeat([start, start + effect], n), arm=np.repeat([0, 1], n))
+        return stats.effects(moves, "gift", "arm", limits=(0, 100))["p_holm"].item() < 0.05
 
-    needed = stats.matches_needed(plain([50] * 10), "gift", 5, limits=(0, 100))
+    needed = stats.matches_needed(plain([start] * 10), "gift", effect, limits=(0, 100))
     assert found(needed) and not found(needed - 1)
+
+
+def test_a_boolean_needs_as_many_matches_as_the_same_choice(pies):
+    answers = pies.query("seat == 2 and responder == 'any'")
+    answers = answers.assign(accepted=answers["answer"] == "accept")
+    as_choice = stats.matches_needed(answers, "accept", 0.2, column="answer")
+    assert stats.matches_needed(answers, "accepted", 0.2) == as_choice
+
+
+@pytest.mark.parametrize(("matches", "chance"), [(5, 0.2), (10, 0.1), (20, 0.05), (20, 0.1), (40, 0.05)])
+def test_an_effect_covers_when_gifts_are_all_or_nothing_and_all_is_rare(matches, chance):
+    """The coverage is exact: there is a trial for each number of matches that give all."""
+    trial, arm, place = np.indices((matches + 1, 2, matches)).reshape(3, -1)
+    moves = plain(np.where(arm, 50, 100 * (place < trial)), trial=trial, arm=arm)
+    found = stats.effects(moves, "gift", "arm", by="trial", limits=(0, 100))
+    truth = 50 - 100 * chance
+    covered = (found["low"] <= truth) & (truth <= found["high"])
+    assert scipy_stats.binom.pmf(found["trial"], matches, chance) @ covered > 0.95
+
+
+def test_the_test_of_an_effect_near_an_end_inverts_its_interval():
+    moves = plain([0] * 10 + [30, 40] * 5, arm=np.repeat([0, 1], 10))
+    effect = partial(stats.effects, moves, "gift", "arm", limits=(0, 100))
+    assert effect(level=1 - effect()["p_holm"].item())["low"].item() == pytest.approx(0, abs=1e-4)
+
+
+def test_an_effect_names_only_the_method_that_it_used(pies):
+    on_amount = stats.effects(pies, "offer", "pie").attrs["method"]
+    on_choice = stats.effects(pies, "accept", "pie", column="answer").attrs["method"]
+    assert "Welch" in on_amount and "Differences of shares" not in on_amount
+    assert "Differences of shares" in on_choice and "Welch" not in on_choice
 
 
 def test_amounts_are_never_shown_as_percentages():

@@ -544,3 +544,8 @@ def scope(moves: pd.DataFrame) -> str:
     """
     played = count(matches(moves))
     return "in this match" if played == 1 else f"in these {played:,} matches"
+
+
+def __dir__() -> list[str]:
+    """So that Tab offers the public names alone."""
+    return __all__

@@ -382,3 +382,8 @@ def _shift(before: float, after: float, row: Any) -> str:
 def _table(*claims: tuple[str, ...], methods: Sequence[str] = ()) -> pd.DataFrame:
     verdicts = pd.DataFrame(claims, columns=["claim", "verdict", "evidence", "rule"])
     return described(verdicts, "shares", "compare", *methods, _TOGETHER)
+
+
+def __dir__() -> list[str]:
+    """So that Tab offers the public names alone."""
+    return __all__

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table as moves_table
-from llmgames.codes import Columns, codes_of, count, firsts, joint, largest, taken, varies
+from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, largest, taken, varies
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, amounts, completed, known_range
 from llmgames.stats.design import By, columns_of
 from llmgames.stats.groups import counted_from, framed, labelled, split
 from llmgames.stats.intervals import Interval
-from llmgames.stats.means import Sample
+from llmgames.stats.means import sample_of
 from llmgames.stats.methods import PLAIN_T, described, is_plain
 
 
@@ -35,9 +35,11 @@ def average(
 
     The interval is the Bayesian bootstrap (Rubin, 1981) of the matches, with half a match added at each end of the
     range, which leaves room for a kind of match that was not seen. Its quantiles come from a saddlepoint
-    approximation, so nothing is random. With one Boolean a match it is Jeffreys' interval. Otherwise each
-    bound reaches at least Student's one-sided bound, which matters for steady values near an end of the range. With no
-    range it is Student's, clustered by match, and a column that never varies gets none. Nor does a single match.
+    approximation, or a normal one past 5,000 distinct matches, so nothing is random. With one Boolean a match it is
+    Jeffreys' interval. Otherwise each bound reaches at least Student's one-sided bound, which matters for steady values
+    near an end of the range. With no range it is Student's, with Bell and McCaffrey's (2002) clustered variance, and a
+    column that never varies gets none. Nor does a single match. Where a file's people played several matches, the
+    interval also holds the one with each person as a unit.
 
     Parameters
     ----------
@@ -128,8 +130,7 @@ def _estimate(rows: Columns, equal_units: bool, plain: bool, level: float) -> tu
         rows = taken(rows, ~missing)
     if count(rows["stratum"]) < strata:
         return intervals.UNKNOWN, count(rows["unit"])
-    weights = design.balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
-    sample = Sample(weights, rows["stratum"], rows["unit"], rows.get("person"))
+    sample = sample_of(rows, equal_units=equal_units)
     mean = sample.mean(rows["value"])
     if mean.matches == 1:
         return Interval(mean.value), 1
@@ -163,11 +164,7 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     moves = moves_table.checked(completed(moves)).reset_index(drop=True)
     number, match = counted_from(moves, "round", 0), moves_table.match_codes(moves)
     seat = joint(match, codes_of(moves, "seat"))
-    cut, total, ends = (
-        design.censoring(moves, match)[0],
-        match_totals(moves),
-        amounts(moves, "payoff", None, every=True),
-    )
+    cut, ends = design.censoring(moves, match)[0], amounts(moves, "payoff", None, every=True)
     once = firsts(joint(seat, number))  # without copies
     rows = once[np.lexsort((number[once], seat[once]))]
     seat = seat[rows]
@@ -175,15 +172,11 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
 
     whole = moves.iloc[rows].groupby(seat).last().rename(columns={"rounds": "planned_rounds"})
     rounds = np.bincount(seat)
-    whole = whole.assign(round=1, payoff=total[last], void=np.bincount(seat, _void(moves)[rows]) > 0)
+    whole = whole.assign(round=1, payoff=match_totals(moves)[last], void=np.bincount(seat, _void(moves)[rows]) > 0)
     whole.insert(list(whole).index("round") + 1, "rounds", rounds)
     # The range of a total is written as if it had been asked for, since the matrix gives only that of a round.
     totals = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
-    legal = _legal_answers(moves.iloc[rows], seat)
-    legal = legal.assign(least=totals[0], most=totals[1])
-    kind = codes_of(legal)
-    cells = [_cell(*row) for row in legal.iloc[firsts(kind)].itertuples(index=False)]
-    whole = whole.assign(legal_answers=pd.Categorical(np.array(cells, object)[kind]))
+    whole["legal_answers"] = _legal_answers(moves.iloc[rows], seat, *totals)
     if cut.any():
         whole = design.with_cuts(whole, cut[last])
     if "rounds" in moves and moves_table.FACTOR_NAMES in whole:
@@ -211,26 +204,26 @@ def _void(moves: pd.DataFrame) -> np.ndarray:
     return flagged if "void" in moves or "legal_answers" in moves else moves_table.voided(moves)
 
 
-def _legal_answers(moves: pd.DataFrame, seat: np.ndarray) -> pd.DataFrame:
-    """For each seat, whose rows are in order: the legal answers of each name when it was last asked, as JSON."""
-    kind, texts = pd.factorize(moves.get("legal_answers", pd.Series([None] * len(moves))), use_na_sentinel=False)
-    asks = [moves_table.asks(text) for text in texts]
-    found = pd.DataFrame(index=range(seat.max() + 1))
-    for name in dict.fromkeys(name for each in asks for name in each):
-        offered = [
-            json.dumps({name: each[name]}) if name in each and not moves_table.why_empty(text, name) else None
-            for text, each in zip(texts, asks, strict=True)
-        ]
-        found[f"_{len(found.columns)}"] = pd.Series(pd.Categorical(offered)[kind]).groupby(seat).last()
-    return found
-
-
-def _cell(*asked_and_range: object) -> str:
-    *asked, least, most = asked_and_range
-    legal = {name: answers for text in asked if isinstance(text, str) for name, answers in json.loads(text).items()}
-    if isinstance(least, float) and not np.isnan(least):
-        legal["payoff"] = {"low": least, "high": most}
-    return moves_table.legal_answers(legal)
+def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, least: np.ndarray, most: np.ndarray) -> pd.Categorical:
+    """For each seat, whose rows are in order: each name's legal answers when last asked, and the range of its total."""
+    kind, kinds = distinct(moves, "legal_answers")
+    offered = [
+        {
+            name: json.dumps(legal)
+            for name, legal in moves_table.asks(text).items()
+            if not moves_table.why_empty(text, name)
+        }
+        for (text,) in kinds
+    ]
+    latest = pd.DataFrame(offered, dtype="category").iloc[kind].groupby(seat).last()
+    kind = joint(codes_of(latest), codes_of(pd.DataFrame({"least": least, "most": most})))
+    cells = []
+    for row in firsts(kind):
+        legal = {str(name): json.loads(text) for name, text in latest.iloc[row].dropna().items()}
+        if not np.isnan(least[row]):
+            legal["payoff"] = {"low": least[row], "high": most[row]}
+        cells.append(moves_table.legal_answers(legal))
+    return pd.Categorical(cells)[kind]
 
 
 def sides(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmgames import table
-from llmgames.codes import Columns, codes_of, joint, taken
+from llmgames.codes import Columns, codes_of, taken
 from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
@@ -218,9 +218,8 @@ def _balanced(plays: list[Play], factors: Columns, named: list[str], column: str
     if not all(play.played.any() for play in plays):
         return plays
     rows = np.concatenate([play.first_rows for play in plays])
-    levels, second = taken(factors, rows), np.arange(len(rows)) >= len(plays[0].round)
-    crossed = [name for name in names([*named, *design.crossed(levels, second)]) if name in levels]
-    cell = joint(np.zeros_like(rows), *(levels[name] for name in crossed))
+    second = np.arange(len(rows)) >= len(plays[0].round)
+    cell, crossed = design.cells_of(taken(factors, rows), second, named)
     cells = [cell[~second], cell[second]]
     totals = [
         np.bincount(own, play.weight * play.played.sum(axis=1), cell.max() + 1)

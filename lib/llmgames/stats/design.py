@@ -93,9 +93,13 @@ def recorded_factors(moves: pd.DataFrame) -> list[str]:
     return [name for name in names(recorded) if name in moves and name not in ("seed", "sample")]
 
 
-def crossed(factors: Columns, side: np.ndarray) -> list[str]:
-    """The `factors` with a level on both sides. One that changes with the side is part of what is compared."""
-    return [name for name, codes in factors.items() if varies(side, codes).any()]
+def cells_of(factors: Columns, side: np.ndarray, named: list[str]) -> tuple[np.ndarray, list[str]]:
+    """A code for each row's cell of the `factors` that a comparison balances, and their names.
+
+    Those are the `named`, and any with a level on both sides. One that changes with the side is part of the comparison.
+    """
+    crossed = [name for name, codes in factors.items() if name in named or varies(side, codes).any()]
+    return joint(np.zeros(len(side), int), *(factors[name] for name in crossed)), crossed
 
 
 def company(player: np.ndarray, entrant: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.ndarray:

@@ -17,8 +17,8 @@ from llmgames.stats.answers import Limits, Range, amounts, as_moves, completed, 
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import Play, as_one_group, groups, labelled, of_games, records
 from llmgames.stats.intervals import Difference, Interval, Side
-from llmgames.stats.means import Mean, Sample, Spread
-from llmgames.stats.methods import PLAIN_T, described, is_plain
+from llmgames.stats.means import Mean, Sample, Spread, sample_of
+from llmgames.stats.methods import EFFECTS_ON_AMOUNTS, EFFECTS_ON_SHARES, PLAIN_T, described, is_plain
 
 
 def effects(
@@ -39,16 +39,20 @@ def effects(
     An effect is the mean at a level less that at the factor's baseline, which is the level that comes first in the
     table. Every answer weighs the same, so with one factor it is the difference of what `shares` or `average` gives.
     With other factors it is the plain mean of those differences over their cells. The other factors are those named,
-    those that the table records, the game, the prompt and the players. A cell with answers at only one of the two
-    levels is left out, with a warning. Matches that a void cut short are weighted as in `average`.
+    those that the table records, the game, the prompt, the players and the condition. One that you did not name, and
+    that has no value at both levels, is part of what is compared. A cell with answers at only one of the two levels is
+    left out, with a warning. Matches that a void cut short are weighted as in `average`.
 
     The variance is clustered by match within cells, with Bell and McCaffrey's (2002) correction, and a match that is
-    at both levels is paired. A share or a Boolean gets Newcombe's (1998) hybrid score interval at each level's
-    effective sample size. An amount gets Welch's interval with moderated variances (Smyth, 2004): each level has one
-    more match, whose standard deviation is a quarter of the range. Each bound reaches at least that of Newcombe's
-    interval for the two means as shares of the range, at the sample sizes that those variances imply, which are at
-    least the matches. That matters near an end of the range, as when gifts are all or nothing. With no range the
-    interval is Welch's. The test inverts the interval.
+    at both levels is paired. Where a file's people played several matches it is also clustered by person, and the
+    wider interval stands.
+
+    A share or a Boolean gets Newcombe's (1998) hybrid score interval at each level's effective sample size. An amount
+    gets Welch's interval with moderated variances (Smyth, 2004): each level has one more match, whose standard
+    deviation is a quarter of the range. Each bound reaches at least that of Newcombe's interval for the two means as
+    shares of the range, at the sample sizes that those variances imply, which are at least the matches. That matters
+    near an end of the range, as when gifts are all or nothing. Elsewhere the interval leaves little room for a rare
+    kind of match that was not seen. With no range it is Welch's. The test inverts the interval.
 
     Parameters
     ----------
@@ -96,7 +100,7 @@ def effects(
     if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
     of_functions = design.has_functions(moves)
-    moves, given = _measured(moves, move, column, limits)
+    moves, given, of_shares = _measured(moves, move, column, limits)
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, by)
     named = columns_of(moves, columns)
     codes = design.other_factors(moves, columns, strata) | {name: codes_of(named, name) for name in factors}
@@ -123,7 +127,7 @@ def effects(
         for factor in factors:
             for code in range(1, len(levels[factor])):
                 pair = _comparable(answers, grid, factor, code, [*factors, *names(strata)], over is not None)
-                found = _difference(pair, given, over is not None, plain, level)
+                found = _difference(pair, None if of_shares else given, over is not None, plain, level)
                 row = {"factor": factor, "level": code, "baseline": 0} | subject | found.interval.named("effect")
                 row |= {"p_value": found.p_value(), "units": found.units}
                 rows.append(labelled(label, row | {"cut_short": count(pair["match"][pair["cut"]])}))
@@ -138,20 +142,21 @@ def effects(
         values = [levels[factor][code] for factor, code in zip(result["factor"], result[name], strict=True)]
         result[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     result = design.counting_cuts(intervals.with_holm(result).drop(columns="p_value"), of_functions)
-    return described(result, PLAIN_T if plain else "effects")
+    return described(result, PLAIN_T if plain else EFFECTS_ON_SHARES if of_shares else EFFECTS_ON_AMOUNTS)
 
 
 def _measured(
     moves: pd.DataFrame, move: str, column: str, limits: Limits | None
-) -> tuple[pd.DataFrame, Columns | None]:
-    """The checked rows that were asked, and their amounts if `move` names a column."""
+) -> tuple[pd.DataFrame, Columns | None, bool]:
+    """The checked rows that were asked, their amounts if `move` names a column, and whether their mean is a share."""
     if not names_amounts(moves, move, column):
-        return table.checked(as_moves(moves, column)), None
+        return table.checked(as_moves(moves, column)), None, True
     moves = table.checked(completed(moves))
     given = amounts(moves, move, limits)
-    if given["counted"].all():
-        return moves, given
-    return design.with_censoring(moves)[given["counted"]], taken(given, given["counted"])
+    is_boolean = bool(given["probability"].any() and not (given["value"] % 1 > 0).any())
+    if not given["counted"].all():
+        moves, given = design.with_censoring(moves)[given["counted"]], taken(given, given["counted"])
+    return moves, given, is_boolean
 
 
 def _answers(play: Play, move: str, given: Columns | None) -> Columns:
@@ -166,7 +171,7 @@ def _answers(play: Play, move: str, given: Columns | None) -> Columns:
         "row": play.source[counted],
         "round": reduce(np.maximum, play.source.T)[rounds],
         "match": play.unit[rounds],
-        "person": play.person[counted],
+        "person": play.person[counted][:, None],
         "weight": play.weight[rounds],
         "cut": play.cut[rounds],
     }
@@ -182,8 +187,8 @@ def _comparable(answers: Columns, grid: Columns, factor: str, code: int, named: 
     cell, cells = pd.factorize(pair["cell"])
     levels = taken(grid, cells)
     sides = (levels[factor] == code).astype(int)
-    others = [name for name in names([*named, *design.crossed(levels, sides)]) if name != factor and name in levels]
-    side, stratum = sides[cell], joint(np.zeros_like(sides), *(levels[name] for name in others))[cell]
+    del levels[factor]
+    side, stratum = sides[cell], design.cells_of(levels, sides, named)[0][cell]
     paired = over and varies(side, pair["unit"]).any()
     kept = varies(side, joint(stratum, pair["unit"]) if paired else stratum)
     pair = pair | {"side": side, "stratum": stratum}
@@ -195,11 +200,11 @@ def _comparable(answers: Columns, grid: Columns, factor: str, code: int, named: 
 
 
 def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: bool, level: float) -> Difference:
+    """The second side's mean less the first's. `given` has the ranges of an amount, and is None for a share."""
     if not len(pair["side"]):
         return Difference(intervals.UNKNOWN, 0)
     sides = [taken(pair, pair["side"] == side) for side in (0, 1)]
-    of_shares = given is None or bool(given["probability"].any() and np.isin(pair["value"], (0, 1)).all())
-    samples = [_sample(rows, of_shares=of_shares, equal_units=equal_units) for rows in sides]
+    samples = [sample_of(rows, equal_units=equal_units, of_shares=given is None) for rows in sides]
     values = [rows["value"] for rows in sides]
     first, second = map(Sample.mean, samples, values)
     if min(first.matches, second.matches) < 2:
@@ -207,18 +212,11 @@ def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: 
         return Difference(Interval(second.value - first.value, *bounds), count(pair["unit"]))
     if plain:
         return intervals.clustered_t(list(zip(samples, values, strict=True)), level)
-    if given is None or of_shares:
+    if given is None:
         return intervals.share_difference(first, second, level)
     whole = known_range(given, pair["row"])
-    ranges = (known_range(given, sides[0]["row"]), known_range(given, sides[1]["row"]))
-    return intervals.amount_difference(first, second, ranges if whole.stated else (whole, whole), level)
-
-
-def _sample(rows: Columns, *, of_shares: bool, equal_units: bool) -> Sample:
-    weights = design.balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
-    people = None if equal_units else rows["person"][:, None]
-    rounds = joint(rows["round"], rows["stratum"]) if of_shares else None
-    return Sample(weights, rows["stratum"], rows["unit"], people, rounds)
+    ranges = [known_range(given, rows["row"]) if whole.stated else whole for rows in sides]
+    return intervals.amount_difference(first, second, ranges, level)
 
 
 def matches_needed(
@@ -236,7 +234,8 @@ def matches_needed(
     This is the least n at which the effect exceeds the margin of its interval by t(power) standard errors, the usual
     approximation for a two-sample t test (Cochran and Cox, 1957). The variance of a match is the pilot's, within its
     conditions. For a share, that gives the draws that a match is worth, which are taken to hold at the changed share.
-    If either share is 0 or 1, a match is one draw. For an amount, the margin is that of `effects`.
+    If either share is 0 or 1, a match is one draw. A Boolean is a share. For an amount, the margin is that of
+    `effects`, between the pilot's mean and the changed one.
 
     Parameters
     ----------
@@ -268,8 +267,8 @@ def matches_needed(
     tail = intervals.tail_of(level)
     if not isinstance(power, Real) or not 2 * tail < power < 1:
         raise StudyError(f"power must be above {2 * tail:.2g} and below 1, such as 0.8, not {power!r}.")
-    moves, given = _measured(moves, move, column, limits)
-    if given is None and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
+    moves, given, of_shares = _measured(moves, move, column, limits)
+    if of_shares and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
         raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
     if unlike := list(design.roles_of(moves, [])):
         raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
@@ -277,10 +276,10 @@ def matches_needed(
     if not len(rows["match"]) or not np.ptp(rows["match"]):
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
     condition = codes_of(moves, "condition")[rows["row"]]
-    sample = Sample(rows["weight"], condition, rows["match"], rounds=rows["round"] if given is None else None)
+    sample = Sample(rows["weight"], condition, rows["match"], rounds=rows["round"] if of_shares else None)
     pilot = sample.mean(rows["value"])
     variance, within, fewest = pilot.spreads["units"].variance * pilot.matches, Range(np.nan, np.nan, False), 2
-    if given is None:
+    if given is None or of_shares:
         variance, fewest = _at_changed_share(pilot, sample, rows["value"], effect, tail)
     else:
         within = known_range(given, rows["row"])

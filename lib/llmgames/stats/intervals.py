@@ -131,7 +131,7 @@ def share_difference(first: Mean, second: Mean, level: float, correlation: float
     return _widest(found)
 
 
-def amount_difference(first: Mean, second: Mean, ranges: tuple[Range, Range], level: float) -> Difference:
+def amount_difference(first: Mean, second: Mean, ranges: list[Range], level: float) -> Difference:
     """Welch's interval and its test, or with ranges the `moderated_difference`. Clusters on both sides are paired."""
     tail, value, found = tail_of(level), second.value - first.value, []
     for spreads in _clusterings(first, second):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from llmgames.codes import firsts, joint, means_by
-from llmgames.stats.design import NOBODY, strangers_apart
+from llmgames.codes import Columns, firsts, joint, means_by
+from llmgames.stats.design import NOBODY, balanced, strangers_apart
 from llmgames.stats.groups import MISSING, Play
 
 # One match counts as a fresh draw for every two changes of move, within these numbers of rounds a draw.
@@ -180,6 +180,14 @@ class OneMatch:
         renewal = steps / (2 * apart) if apart else 1  # 1 less the correlation of successive rounds
         draws = np.clip(rounds * renewal / (2 - renewal + 1e-9), 1, 100 * rounds)
         return Spread(max(apart, together) * rounds / draws, max(draws / 2, 1))
+
+
+def sample_of(rows: Columns, *, equal_units: bool, of_shares: bool = False) -> Sample:
+    """The sample of some answers, in which each stratum weighs the same, and with `equal_units` each unit within it."""
+    weights = balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
+    people = None if equal_units else rows.get("person")
+    rounds = joint(rows["round"], rows["stratum"]) if of_shares else None
+    return Sample(weights, rows["stratum"], rows["unit"], people, rounds)
 
 
 def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:

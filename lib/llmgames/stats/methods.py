@@ -62,6 +62,8 @@ METHODS = {
 _TESTS_ALONE = ("dependence", "randomness")
 METHODS = {name: text if name in _TESTS_ALONE else f"{_LEVEL} {text}" for name, text in METHODS.items()}
 PLAIN_T = f"{_LEVEL} Plain intervals are Student's, with cluster-robust standard errors from statsmodels."
+EFFECTS_ON_SHARES = f"{_LEVEL} {_DIFFERENCES} {_HOLM}"
+EFFECTS_ON_AMOUNTS = f"{_LEVEL} {_WELCH} {_HOLM}"
 _CENSORING = "Each round was weighted by the inverse of the share of matches that no void round had yet ended."
 USED: dict[str, None] = {}  # each sentence that applied to some result in this process, for a report's methods
 

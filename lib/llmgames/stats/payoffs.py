@@ -181,9 +181,8 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list
 def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Columns]:
     """What a tournament is ranked by: the payoff per "round" or per "match", and that for each row, with its range."""
     if not design.open_ended(moves):
-        return "match" if "rounds" in moves and (moves["round"] == 1).all() else "round", amounts(
-            moves, "payoff", limits, every=True
-        )
+        of_whole_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
+        return "match" if of_whole_matches else "round", amounts(moves, "payoff", limits, every=True)
     ends = np.full(2, np.nan) if limits is None else checked_limits(limits)
     return "match", with_range(match_totals(moves), ends, "payoff", np.zeros(len(moves), int))
 
