@@ -317,3 +317,10 @@ def test_plain_rows_need_a_match_and_a_seat_in_it(columns, advice):
     moves = plain([0, 10, 20, 50], arm=[0, 1] * 2).assign(round=range(4), **columns)
     with pytest.raises(lg.StudyError, match=advice):
         stats.effects(moves, "gift", "arm")
+
+
+def test_an_effect_counts_the_matches_that_a_void_ended_before_any_answer():
+    gifts = [5, 6, 7, 8, 5, 6, np.nan, np.nan, 5, 6, 7, np.nan]
+    moves = plain(gifts, arm=np.arange(12) // 4, match_ending=np.where(np.isnan(gifts), "void", "rounds"))
+    assert stats.average(moves, "gift", by="arm")["cut_short"].tolist() == [0, 2, 1]
+    assert stats.effects(moves, "gift", "arm")["cut_short"].tolist() == [2, 1]

@@ -113,24 +113,27 @@ def effects(
     units = None if over in (None, "match") else codes_of(named, *names(over))
 
     # Each level is read apart, so that a draw which two of them share is in both.
-    parts, games, rows = defaultdict(list), [], []
+    parts, cuts, games, rows = defaultdict(list), defaultdict(list), [], []
     apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
     for label, play in groups(moves, apart, any_seats=True, values=None if given is None else given["value"]):
         games.append((play.game, play.legal))
         answers = _answers(play, move, given)
         answers["unit"] = answers["match"] if units is None else units[answers["row"]]
         parts[label["group"]].append(answers | {"cell": cells[answers["row"]]})
+        cuts[label["group"]].append(np.c_[play.unit[play.cut], cells[play.first_rows[play.cut]]])
 
     subject = {"move" if given is None else "amount": str(move)}
-    for label, own in zip(records(labels, group), parts.values(), strict=True):
+    for label, own, cut in zip(records(labels, group), parts.values(), cuts.values(), strict=True):
+        cut_match, cut_cell = np.concatenate(cut).T  # also of matches that ended before any answer
         answers = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for factor in factors:
             for code in range(1, len(levels[factor])):
                 pair = _comparable(answers, grid, factor, code, [*factors, *names(strata)], over is not None)
                 found = _difference(pair, None if of_shares else given, over is not None, plain, level)
                 row = {"factor": factor, "level": code, "baseline": 0} | subject | found.interval.named("effect")
-                row |= {"p_value": found.p_value(), "units": found.units}
-                rows.append(labelled(label, row | {"cut_short": count(pair["match"][pair["cut"]])}))
+                cut_short = count(cut_match[np.isin(grid[factor][cut_cell], [0, code])])
+                row |= {"p_value": found.p_value(), "units": found.units, "cut_short": cut_short}
+                rows.append(labelled(label, row))
     result = of_games(pd.DataFrame(rows), games)
     for factor, estimates in result.groupby("factor", sort=False)["effect"]:
         if estimates.isna().all():
@@ -173,7 +176,6 @@ def _answers(play: Play, move: str, given: Columns | None) -> Columns:
         "match": play.unit[rounds],
         "person": play.person[counted][:, None],
         "weight": play.weight[rounds],
-        "cut": play.cut[rounds],
     }
 
 
