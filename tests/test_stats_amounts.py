@@ -324,3 +324,16 @@ def test_an_effect_counts_the_matches_that_a_void_ended_before_any_answer():
     moves = plain(gifts, arm=np.arange(12) // 4, match_ending=np.where(np.isnan(gifts), "void", "rounds"))
     assert stats.average(moves, "gift", by="arm")["cut_short"].tolist() == [0, 2, 1]
     assert stats.effects(moves, "gift", "arm")["cut_short"].tolist() == [2, 1]
+
+
+def test_the_mean_length_of_a_match_stays_within_the_limit_on_rounds(play):
+    def patience(match):
+        answer = yield match.seats[0].ask("answer", "Go on?", [*"abcdefghi", "stop"])
+        if answer == "stop":
+            match.end()
+
+    whole = stats.by_match(play(patience, ["uniform"], rounds=3, matches=8))
+    (row,) = stats.average(whole, "rounds").itertuples()
+    assert 1 < row.low < row.rounds <= row.high <= 3
+    assert stats.shares(whole, column="rounds")["move"].tolist() == ["1", "2", "3"]
+    assert stats.average(whole.query("rounds == 3"), "rounds")["low"].item() < 3

@@ -157,7 +157,9 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: b
     numbers = given if pd.api.types.is_numeric_dtype(given) else pd.to_numeric(given.astype(object), errors="coerce")
     value = numbers.to_numpy(float, na_value=np.nan)
     if not len(given) or given.dtype.kind in "mM" or (given.notna() & ~np.isfinite(value)).any():
-        raise StudyError(f"The column {column!r} must hold numbers. For choices, pass it as column={column!r}.")
+        raise StudyError(
+            f"The column {column!r} must hold numbers. For choices, use shares or effects with column={column!r}."
+        )
     is_payoff = column == "payoff" and {*table.COLUMNS} <= {*moves}
     value = table.paid(moves) if is_payoff else value
     kind, kinds = distinct(moves, "legal_answers")

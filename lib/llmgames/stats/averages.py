@@ -152,7 +152,8 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     DataFrame
         The columns of `moves`, each with the last value that the seat had, but for these. `round` is 1. `rounds` counts
         the rounds played. `payoff` is the total, which is missing if a void ended a function's match. `void` says
-        whether any round was void. A column of `moves` that was called `rounds` is now `planned_rounds`.
+        whether any round was void. A column of `moves` that was called `rounds` is now `planned_rounds`. In a
+        condition where some match of a function ran out of rounds, the range of `rounds` is 1 to that limit.
 
     Examples
     --------
@@ -174,9 +175,13 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     rounds = np.bincount(seat)
     whole = whole.assign(round=1, payoff=match_totals(moves)[last], void=np.bincount(seat, _void(moves)[rows]) > 0)
     whole.insert(list(whole).index("round") + 1, "rounds", rounds)
-    # The range of a total is written as if it had been asked for, since the matrix gives only that of a round.
-    totals = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
-    whole["legal_answers"] = _legal_answers(moves.iloc[rows], seat, *totals)
+    # The ranges of a total and of a length are written as if they had been asked for, which is where statistics look.
+    least, most = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
+    condition = codes_of(whole, "condition")
+    ran_out = moves_table.holds(whole, moves_table.MATCH_ENDING, moves_table.BY_ROUNDS)
+    shows_limit = largest(ran_out & moves_table.filled(whole, "legal_answers"), condition) > 0
+    ranges = pd.DataFrame({"least": least, "most": most, "longest": largest(rounds, condition) * shows_limit})
+    whole["legal_answers"] = _legal_answers(moves.iloc[rows], seat, ranges)
     if cut.any():
         whole = design.with_cuts(whole, cut[last])
     if "rounds" in moves and moves_table.FACTOR_NAMES in whole:
@@ -204,8 +209,8 @@ def _void(moves: pd.DataFrame) -> np.ndarray:
     return flagged if "void" in moves or "legal_answers" in moves else moves_table.voided(moves)
 
 
-def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, least: np.ndarray, most: np.ndarray) -> pd.Categorical:
-    """For each seat, whose rows are in order: each name's legal answers when last asked, and the range of its total."""
+def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, ranges: pd.DataFrame) -> pd.Categorical:
+    """For each seat, whose rows are in order: each name's legal answers when last asked, and its known `ranges`."""
     kind, kinds = distinct(moves, "legal_answers")
     offered = [
         {
@@ -216,12 +221,15 @@ def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, least: np.ndarray, mos
         for (text,) in kinds
     ]
     latest = pd.DataFrame(offered, dtype="category").iloc[kind].groupby(seat).last()
-    kind = joint(codes_of(latest), codes_of(pd.DataFrame({"least": least, "most": most})))
+    kind = joint(codes_of(latest), codes_of(ranges))
     cells = []
     for row in firsts(kind):
         legal = {str(name): json.loads(text) for name, text in latest.iloc[row].dropna().items()}
-        if not np.isnan(least[row]):
-            legal["payoff"] = {"low": least[row], "high": most[row]}
+        least, most, longest = ranges.iloc[row]
+        if not np.isnan(least):
+            legal["payoff"] = {"low": least, "high": most}
+        if longest:
+            legal["rounds"] = {"low": 1, "high": int(longest), "step": 1}
         cells.append(moves_table.legal_answers(legal))
     return pd.Categorical(cells)[kind]
 
