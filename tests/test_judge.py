@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import llmgames as lg
+from command import llmgames, write_notebook
 
 QUESTION = "Is this about trust? Say yes or no."
 
@@ -45,6 +46,27 @@ def test_fields_give_a_table_and_no_legal_answer_a_missing_row(judge, server):
     coded = judge(["fine", "odd", None], {"trust": ["yes", "no"], "score": range(1, 6)})
     assert coded.iloc[0].tolist() == ["yes", 4] and coded.iloc[1:].isna().all(axis=None)
     assert coded.dtypes.astype(str).to_dict() == {"trust": "str", "score": "Int64"}
+
+
+def test_a_field_may_have_the_name_of_a_column_of_the_moves_table(judge, server):
+    names = ["payoff", "round", "game", "player", "match", "move", "void", "draw", "seed", "legal_answers"]
+    server.script = lambda request: json.dumps(dict.fromkeys(names, request.prompt.split()[-1]))
+    for offline in False, True:
+        coded = judge(["no", "yes", "no"], dict.fromkeys(names, ["yes", "no"]), offline=offline)
+        assert coded.to_dict("list") == dict.fromkeys(names, ["no", "yes", "no"])
+
+
+@pytest.mark.slow
+def test_such_fields_reach_a_report(server, tmp_path):
+    server.script = lambda request: '{"payoff": "yes", "round": 7, "game": "no", "player": "no"}'
+    cell = """fields = {"payoff": ["yes", "no"], "round": range(9), "game": ["yes", "no"], "player": ["yes", "no"]}
+study.table("codes", lg.judge(["a", "b"], study.model, "Code it.", fields, root=study.root), "The codes.")"""
+    design = "import llmgames as lg\nstudy = lg.Study(globals())"
+    notebook = write_notebook(tmp_path / "notebooks/coding.ipynb", "model = base_url = root = out = None", design, cell)
+    llmgames("run", notebook, "--model", "m", "--base-url", server.model().base_url, "--yes", cwd=tmp_path)
+    (codes,) = tmp_path.rglob("codes.csv")
+    assert pd.read_csv(codes)[["payoff", "round"]].to_numpy().tolist() == [["yes", 7]] * 2
+    assert "judged 2 texts" in "".join(page.read_text() for page in tmp_path.rglob("*.html"))
 
 
 @pytest.mark.parametrize("texts", [[], [None, float("nan")]])

@@ -25,7 +25,8 @@ from llmgames.models.model import Model
 AnyPrompt = str | Path | Prompt | None
 MOST_MATCHES, MOST_ROWS = 250_000, 2_000_000  # an experiment is replayed in memory
 MOST_CELLS = 100_000
-TAKEN_COLUMNS = {
+# Names that the moves table, or lg.policy's, has for columns of its own.
+_TAKEN_FROM_FACTORS = {
     *table.COLUMNS,
     *table.ORIGIN,
     *table.OF_GAME,
@@ -35,6 +36,7 @@ TAKEN_COLUMNS = {
     "number",
     "legal",
 }
+TAKEN_FROM_ASKS = frozenset({*_TAKEN_FROM_FACTORS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class Experiment:
     factors: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     matches_alike: ClassVar[bool] = True  # whether some of its matches can stand for the others in an estimate
+    taken_names: ClassVar[frozenset[str]] = TAKEN_FROM_ASKS  # those that no ask or note may have
 
     def __post_init__(self) -> None:
         keep = partial(object.__setattr__, self)
@@ -122,7 +125,7 @@ class Experiment:
             raise StudyError("factors must be a dict such as {'order': 'CD'}. lg.cross sets them for a whole design.")
         factors = {str(name): _label_of(level) for name, level in self.factors.items()}
         for name, level in factors.items():
-            if name in TAKEN_COLUMNS and (name, level) != ("game", self.game_name):
+            if name in _TAKEN_FROM_FACTORS and (name, level) != ("game", self.game_name):
                 raise StudyError(f"The moves table has a column {name!r} of its own. Give the factor another name.")
         return factors
 

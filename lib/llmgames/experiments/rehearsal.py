@@ -12,7 +12,7 @@ from llmgames.experiments import bots
 from llmgames.experiments.answers import Text
 from llmgames.experiments.asks import Answer, Ask
 from llmgames.experiments.bots import BotSeat
-from llmgames.experiments.experiment import TAKEN_COLUMNS, Experiment
+from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.identity import digest
 from llmgames.experiments.match import Answerer, MatchState, Setup
 from llmgames.experiments.procedures import MatrixProcedure
@@ -21,7 +21,6 @@ from llmgames.models import functions
 
 _MATCHES_CHECKED, _MATCHES_COMPARED = 3, 30
 _SALT = "one for all cells"
-_TAKEN = frozenset({*TAKEN_COLUMNS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
 _FIX = (
     "so it would pay again at every run. Take all chance from match.rng, or in a bot from rng, and keep what changes "
     "in match.state."
@@ -82,7 +81,7 @@ class Lineup:
             rounds=experiment.rounds,
             remembers=experiment.history != "none",
             void_ends_match=not procedure.predictable,
-            taken=_TAKEN | {*experiment.factors},
+            taken=experiment.taken_names | {*experiment.factors},
         )
         seated = dict(enumerate(experiment.players, 1))
         self._renew = {seat: functions.renewer(bot) for seat, bot in seated.items() if callable(bot)}

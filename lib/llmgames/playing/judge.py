@@ -15,7 +15,8 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.identity import number
 from llmgames.experiments.match import Match
 from llmgames.models.model import Model
-from llmgames.playing.runner import play_all
+from llmgames.playing.runner import complete
+from llmgames.storage.store import find_root
 
 _NUMBERS = 2**53  # of matches. A float holds each exactly
 
@@ -26,6 +27,7 @@ class _Judging(Experiment):
 
     numbers: Sequence[int] = ()
     matches_alike = False
+    taken_names = frozenset()  # its answers go into a table of their own, so a field may be called "payoff"
 
     @property
     def match_numbers(self) -> Sequence[int]:
@@ -62,8 +64,7 @@ def judge(
     question : str
         It should say what the legal answers are, since nothing is added to it.
     answers : list, range, Number, str or dict
-        The legal answers, as for `seat.ask`. A dict asks for several fields in one JSON object. As in any game, no
-        field may take the name of a column of the moves table: write "mentions_payoff", and not "payoff".
+        The legal answers, as for `seat.ask`. A dict asks for several fields in one JSON object.
     root, offline, concurrency, budget
         As for `lg.play_all`.
 
@@ -96,7 +97,8 @@ def judge(
             matches=len(by_number),
             condition=f"judge: {shorten(question, 80, placeholder='…')} ({model})",
         )
-        coded = play_all([experiment], root, offline, concurrency, budget).set_index("match")[list(kinds)]
+        (state,) = complete([experiment], find_root(root), offline, concurrency, budget)
+        coded = pd.DataFrame([line.values for line in state.lines], index=list(by_number), dtype=object)
     coded = coded.reindex(numbers).set_axis(column.index).astype({name: kind.dtype for name, kind in kinds.items()})
     return coded if isinstance(legal, Fields) else coded["answer"]
 

@@ -13,6 +13,7 @@ import pandas as pd
 from llmgames import table
 from llmgames.experiments.answers import Answers, Choices
 from llmgames.experiments.asks import Line
+from llmgames.experiments.experiment import TAKEN_FROM_ASKS
 from llmgames.experiments.identity import Player, told_apart
 from llmgames.experiments.match import MatchState
 from llmgames.experiments.prompter import ten_digits
@@ -141,6 +142,8 @@ def _with_answers(played: pd.DataFrame, lines: list[Line], seats: int) -> pd.Dat
             asked.setdefault(name, {})[reader.answers] = None
     columns = {}
     for name in dict.fromkeys(["move", *(name for line in lines for name in line.values)]):
+        if name in TAKEN_FROM_ASKS:  # a field of lg.judge, which must not replace the table's own column
+            continue
         column = pd.Series([line.values.get(name) for line in lines], dtype=object)
         kinds = {answers.dtype for answers in asked.get(name, ())}
         noted = any(name in line.values and name not in line.readers for line in lines)
