@@ -439,6 +439,19 @@ def test_a_transcript_shows_what_a_seat_remembers_and_what_bots_answered(server,
     ]
 
 
+def test_a_long_history_is_shown_by_what_each_prompt_adds(tmp_path):
+    sent, mark = [], "[as in this seat's last prompt, and then]"
+    model = lg.Model("m", chat=lambda messages: sent.append(messages[-1]["content"]) or "R")
+    design = [lg.Experiment("rps", [model, "cycle"], "P1", rounds=230)]
+    lg.play_all(design, tmp_path)
+    shown = lg.transcript(design, tmp_path).query("role == 'user'")["text"].tolist()
+    whole = 1 + sum(len(prompt) <= 20_000 for prompt in sent)
+    assert 100 < whole < len(shown) == 230 and shown[:whole] == sent[:whole]
+    for number in range(whole, 230):
+        assert sent[number] == sent[number - 1][:-1] + shown[number].removeprefix(mark)
+    assert lg.preview(design).query("role == 'user'")["text"].iloc[-1].startswith(mark + ", {'round': 229,")
+
+
 def test_a_preview_shows_each_message_of_a_growing_list_once():
     shown = lg.preview(lg.Experiment(chat, [lg.Model("m")], rounds=300))
     assert shown["role"].tolist() == ["system", *["user", "assistant"] * 300]

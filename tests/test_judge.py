@@ -63,7 +63,7 @@ def test_such_fields_reach_a_report(server, tmp_path):
 study.table("codes", lg.judge(["a", "b"], study.model, "Code it.", fields, root=study.root), "The codes.")"""
     design = "import llmgames as lg\nstudy = lg.Study(globals())"
     notebook = write_notebook(tmp_path / "notebooks/coding.ipynb", "model = base_url = root = out = None", design, cell)
-    llmgames("run", notebook, "--model", "m", "--base-url", server.model().base_url, "--yes", cwd=tmp_path)
+    llmgames("run", notebook, "--model", "m", "--base-url", server.model().base_url, cwd=tmp_path)
     (codes,) = tmp_path.rglob("codes.csv")
     assert pd.read_csv(codes)[["payoff", "round"]].to_numpy().tolist() == [["yes", 7]] * 2
     assert "judged 2 texts" in "".join(page.read_text() for page in tmp_path.rglob("*.html"))

@@ -1,7 +1,7 @@
 """A match as a conversation: as it would be sent, or as it was."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ HEADINGS = {
     "stopped": "the preview stops here",
 }
 _MOST_REHEARSED, _ENOUGH_ASKS = 20, 2_000  # for one preview
+_LONGEST_REPEATED = 20_000  # characters of a prompt. The paper's hundredth round has about half as many
+_AS_BEFORE = "[as in this seat's last prompt, and then]"
 # Okabe and Ito's. Only the edge and a faint tint have colour, so that the text suits a light theme and a dark one.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 _Said = tuple[int, int, str, str]  # round, seat, role and text
@@ -92,7 +94,7 @@ def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
     rows = []
     for experiment in as_design(design):
         _, asks, stopped = _longest_rehearsal(experiment)
-        said = list(_said(experiment, asks, invented=True))
+        said = list(_shortened(experiment, _said(experiment, asks, invented=True)))
         if stopped:
             said.append((asks[-1].round, asks[-1].seat, "stopped", stopped))
         rows += [(experiment.title, 1, *message) for message in said]
@@ -128,7 +130,8 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
         notebook shows it as a conversation. The `role` is "system" or "user" for what is sent, "reasoning" or
         "assistant" for what a model wrote, and "bot" for a bot's answer. It is "remembered" for what a model is sent
         as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn. A
-        conversation is not repeated, but a prompt that holds the whole history is shown whole in each round.
+        conversation is not repeated, and a matrix game's prompt is shown whole. But once a plain prompt and its
+        history pass 20,000 characters, the next shows only what it adds. `lg.rebuild_prompt` gives all of it.
 
     Examples
     --------
@@ -142,11 +145,15 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
     begun = [state for state in states if any(line.replies for line in state.matches[match - 1].lines)]
     if not begun:
         raise StudyError(f"No model's reply in match {match} of this design is stored. Play it, or use lg.preview.")
-    return Transcript(pd.concat([transcript_of(state, match) for state in begun], ignore_index=True))
+    rows = []
+    for state in begun:
+        said = _said(state.experiment, state.asks_of(state.matches[match - 1]))
+        rows += [(state.experiment.title, match, *message) for message in _shortened(state.experiment, said)]
+    return Transcript(rows, columns=_COLUMNS)
 
 
-def transcript_of(state: ExperimentState, match: int, rounds: range | None = None) -> Transcript:
-    """The transcript of a replayed experiment's first, second or later `match`, or of some of its `rounds`."""
+def transcript_of(state: ExperimentState, match: int, rounds: range) -> Transcript:
+    """Some `rounds` of a replayed experiment's first, second or later `match`, with every prompt whole."""
     said = _said(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
     return Transcript([(state.experiment.title, match, *message) for message in said], columns=_COLUMNS)
 
@@ -154,6 +161,7 @@ def transcript_of(state: ExperimentState, match: int, rounds: range | None = Non
 def _said(
     experiment: Experiment, asks: list[Ask], rounds: range | None = None, invented: bool = False
 ) -> Iterator[_Said]:
+    """Each message of these asks when it is first sent, and each reply. `invented` ones are a rehearsal's."""
     systems = {seat: model.system for seat, model in experiment.models.items()}
     sent: set[object] = set()
     wrote: dict[int, str] = {}  # by seat, the first reply to its latest ask
@@ -180,6 +188,18 @@ def _said(
             if row.get("reasoning"):
                 yield ask.round, ask.seat, "reasoning", row["reasoning"]
             yield ask.round, ask.seat, "assistant", row["reply"] + " [stand-in]" * invented
+
+
+def _shortened(experiment: Experiment, said: Iterable[_Said]) -> Iterator[_Said]:
+    """Cut each matrix game's prompt that extends a long one down to what it adds. Whole, they grow as a square."""
+    long_prompts: dict[int, str] = {}  # the latest of each seat
+    for round_number, seat, role, text in said:
+        if role == "user" and seat in experiment.scripts and len(text) > _LONGEST_REPEATED:
+            before = long_prompts.get(seat)
+            long_prompts[seat] = text.removesuffix("]")  # the paper's history grows inside its last bracket
+            if before and text.startswith(before):
+                text = _AS_BEFORE + text.removeprefix(before)
+        yield round_number, seat, role, text
 
 
 def _as_rows(messages: list[Message], reply: str | None) -> Iterator[tuple[str, str]]:
