@@ -187,7 +187,7 @@ lg.play(game, [lg.Model("scripted", {server.url!r})], root={str(tmp_path)!r})
 def test_a_reply_that_is_not_known_to_be_whole_is_cut(server, tmp_path, ending, read):
     (state,) = replay(lg.Experiment(asking(range(101), read=read), [server.model()]), tmp_path)
     (request,) = wanted(state.matches[0])
-    assert request.read_reply({"reply": "4", "finish_reason": ending})["move"] is None
+    assert request.row_for({"reply": "4", "finish_reason": ending})["move"] is None
 
 
 @pytest.mark.parametrize("follow_up", [True, False])
@@ -196,7 +196,7 @@ def test_a_blocked_prompt_is_the_last_attempt_and_voids_its_round(play, server, 
     (state,) = replay(lg.Experiment(game, [server.model()]), tmp_path)
     (request,) = wanted(state.matches[0])
     state.recording.open()
-    state.recording.add(request.read_reply({"reply": "", "finish_reason": BLOCKED}))
+    state.recording.add(request.row_for({"reply": "", "finish_reason": BLOCKED}))
     state.recording.close()
     assert play(game, rounds=3)[["void", "match_ending"]].to_numpy().tolist() == [[True, "void"]]
     assert server.count == 0 and lg.responses(tmp_path)["unread"].item() == "blocked"

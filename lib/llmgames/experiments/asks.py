@@ -34,7 +34,7 @@ class Line:
     values: dict[str, Any] = field(default_factory=dict)  # by column, whether asked or noted
     readers: dict[str, Reader] = field(default_factory=dict)  # of the columns that were asked
     replies: list[Row] = field(default_factory=list)
-    pasts: str = ""  # of its asks
+    pasts: str = ""  # the `past` of each of its asks, joined
     payoff: float | None = None
     unanswered: tuple[str, ...] = ()  # the columns that follow_up=False left empty
     inapplicable: tuple[str, ...] = ()  # the fields that did not apply
@@ -79,7 +79,12 @@ class ScoreSheet:
         """Enter what the game's function returned for the round in play."""
         seats = len(self.lines)
         each = payoffs.tolist() if hasattr(payoffs, "tolist") else payoffs
-        each = list(each) if isinstance(each, list | tuple | Generator) else [each] * (seats == 1)
+        if isinstance(each, list | tuple | Generator):
+            each = list(each)
+        elif seats == 1:  # a lone player's payoff needs no list
+            each = [each]
+        else:
+            each = []
         scored = [payoff for payoff in each if payoff is not None]
         if len(each) != seats or not all(isinstance(payoff, Real) and math.isfinite(payoff) for payoff in scored):
             raise StudyError(
@@ -116,7 +121,9 @@ class Ask(ABC):
 
     independent = False  # whether its messages are settled before the seat's earlier asks are answered
     by_history = False  # whether a bot is given the past moves in its place
-    step, past = 0, ""  # with the match, the round and the seat, these name its draws
+    # With the match, the round and the seat, the next two name its draws.
+    step = 0  # its place among the seat's asks in the round, from 1. It is 0 until the ask is yielded
+    past = ""  # a digest of its messages and legal answers, or in a matrix game of the earlier moves
     turn = 0  # how many replies it must wait for, one after another
     begun = False
     answer: Answer | None = None

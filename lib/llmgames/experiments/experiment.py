@@ -239,7 +239,8 @@ def _known_by_name(experiment: Experiment) -> str:
     """Why two experiments that differ only inside a function have one key."""
     game = " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
     bot = " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
-    return game * callable(experiment.game) + bot * any(map(callable, experiment.players))
+    has_function_bot = any(map(callable, experiment.players))
+    return (game if callable(experiment.game) else "") + (bot if has_function_bot else "")
 
 
 def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment]:

@@ -111,7 +111,7 @@ class Seat:
         self._conversation, self._lists = Conversation(), MessageTree()
         self._memory: dict[Any, Any] = {}
         self._reply: str | None = None
-        self._steps = 0
+        self._steps = 0  # its asks that were yielded in this round
 
     def __repr__(self) -> str:
         return f"<seat {self.number}>"
@@ -255,7 +255,8 @@ class MatchState:
         self._running: Generator[Any, Any, Any] | None = None  # the function, in the round in play
         self._yielded: Any = []  # its last ask, or list of asks
         self._waiting: dict[int, deque[Ask]] = {}  # by seat
-        self._void, self._turns = False, 0
+        self._void = False  # whether an ask of this round got no legal answer
+        self._turns = 0  # how many replies the match has waited for, one after another
 
     @property
     def lines(self) -> list[Line]:
@@ -294,6 +295,7 @@ class MatchState:
                     asks = self._waiting[seat] = deque(later for later in asks if later.independent)
                 else:
                     self._enter(ask, answer)
+            # Lists of messages need no earlier answer, so their requests can go out now.
             for later in islice(asks, 1, _MOST_AT_ONCE // len(self.answerers) + 1):
                 if later.independent:
                     self._answer(later)
@@ -306,6 +308,7 @@ class MatchState:
         return ask.answer
 
     def _begin(self, ask: Ask) -> None:
+        """Open an ask's columns and settle its messages, now that the seat's earlier asks are answered."""
         ask.line.open(ask.reader)
         if not ask.independent:
             ask.begin()
@@ -320,6 +323,7 @@ class MatchState:
         self._match.seats[ask.seat - 1]._reply = answer.reply
 
     def _resume(self) -> None:
+        """Send the function its answers, or begin a round, and run it to its next yield or its return."""
         if self._running is not None and self._void:
             # The function gets no answer, and so cannot go on with a default in its place.
             with suppress(RuntimeError):  # it caught being closed, and asked again
@@ -360,6 +364,7 @@ class MatchState:
                 raise StudyError(f"The ask {ask.name!r} was never yielded. Write: {_YIELD}")
 
     def _queue(self, yielded: Any) -> None:
+        """Number the asks that the function yielded, and put each in its seat's queue."""
         self._yielded = list(yielded) if isinstance(yielded, list | tuple) else yielded
         in_a_row: dict[int, int] = {}  # by seat, the asks that each wait for the one before
         for ask in self._yielded if isinstance(self._yielded, list) else [yielded]:
@@ -372,11 +377,13 @@ class MatchState:
                 raise StudyError(f"{ask!r} is from before. Make a new ask each time: {_YIELD}")
             seat = self._match.seats[ask.seat - 1]
             seat._steps += 1
+            ask.step = seat._steps
             if ask.independent:
                 ask.begin()
+                ask.turn = self._turns + 1
             else:
                 in_a_row[ask.seat] = in_a_row.get(ask.seat, 0) + 1
-            ask.step, ask.turn = seat._steps, self._turns + (1 if ask.independent else in_a_row[ask.seat])
+                ask.turn = self._turns + in_a_row[ask.seat]
             self._waiting.setdefault(ask.seat, deque()).append(ask)
         self._turns += max(in_a_row.values(), default=1)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from llmgames.experiments.experiment import Experiment
 
 MOST_SEATS = 100
-_STEP = Reader(Text(), passes_on=True)
+_STEP = Reader(Text(), passes_on=True)  # of a prompt's steps before the move
 
 
 class Procedure(ABC):
@@ -32,6 +32,7 @@ class Procedure(ABC):
 
     name: str
     predictable: bool  # whether every match has the same asks, in the same order, whatever is answered
+    void_ends_match: bool
     prompt_names: list[str | None]  # for each seat
     matrix: Game | None = None
     scripts: Mapping[int, Script] = {}  # for each model's seat, its prompt with every file read
@@ -42,13 +43,18 @@ class Procedure(ABC):
 
     @abstractmethod
     def function(self, told_seat: bool) -> Callable[[Match], Any]:
-        """The generator function that plays one round."""
+        """The generator function that plays one round. With `told_seat`, a prompt may add "You are Player_1"."""
+
+    @abstractmethod
+    def stored_prompt(self, seat: int) -> str | None:
+        """The store's `prompt` column for a seat's replies."""
 
 
 class FunctionProcedure(Procedure):
     """A game that the user wrote."""
 
     predictable = False
+    void_ends_match = True  # the function may have left its state half changed
 
     def __init__(self, experiment: "Experiment") -> None:
         self._game: Any = experiment.game
@@ -69,11 +75,15 @@ class FunctionProcedure(Procedure):
     def function(self, told_seat: bool) -> Callable[[Match], Any]:
         return self._game
 
+    def stored_prompt(self, seat: int) -> str:
+        return self.name
+
 
 class MatrixProcedure(Procedure):
     """A game of simultaneous moves, whose prompts write the messages."""
 
     predictable = True
+    void_ends_match = False
     matrix: Game
 
     def __init__(self, experiment: "Experiment") -> None:
@@ -151,9 +161,13 @@ class MatrixProcedure(Procedure):
 
         def play_round(match: Match) -> Generator[Any, Any, Any]:
             yield [MatrixAsk(self, match, seat, reader, told_seat) for seat in readers for reader in readers[seat]]
-            return game.payoffs and game.score([line.values["move"] for line in match.sheet.lines])
+            moves = [line.values["move"] for line in match.sheet.lines]
+            return game.score(moves) if game.payoffs else None
 
         return play_round
+
+    def stored_prompt(self, seat: int) -> str | None:
+        return self.prompt_names[seat - 1]
 
 
 class MatrixAsk(Ask):

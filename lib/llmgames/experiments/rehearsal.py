@@ -80,7 +80,7 @@ class Lineup:
             key=salt or experiment.key,
             rounds=experiment.rounds,
             remembers=experiment.history != "none",
-            void_ends_match=not procedure.predictable,
+            void_ends_match=procedure.void_ends_match,
             taken=experiment.taken_names | {*experiment.factors},
         )
         seated = dict(enumerate(experiment.players, 1))

@@ -34,8 +34,8 @@ class LiveModel:
         self._served: dict[str, str] = {}  # by experiment: the model that its replies came from
         self._replies = 0
         self.last_unread: Row | None = None
-        self._read: deque[bool] = deque(maxlen=_RECENT)  # whether each recent reply held an answer
-        self._answered: set[object] = set()  # the marks of the asks that have had a reply
+        self._held_answer: deque[bool] = deque(maxlen=_RECENT)  # for each recent reply
+        self._answered: set[object] = set()  # the cost groups of the asks that have had a reply
         self._dearest: dict[tuple[str, str], float] = {}  # the highest cost so far, by experiment and ask
         self._long_reply_cost = client.pricing.dollars(0, 0, self.model.max_tokens or _LONG_REPLY, 0) or 0.0
 
@@ -62,7 +62,7 @@ class LiveModel:
             reply = self.client.ask(question, number(_SEEDS, "seed", experiment.key, *draw.name))
             try:
                 self._check(request, question, reply)
-                row = request.read_reply(reply)
+                row = request.row_for(reply)
             except Exception as error:  # whatever went wrong, the reply is paid for
                 self._ledger.set_aside(self.model, reply | draw._asdict() | {"key": experiment.key}, str(error))
                 raise
@@ -101,40 +101,47 @@ class LiveModel:
     def learn_from(self, request: Request, row: Row) -> None:
         """Note what a reply cost and whether it was read. Raises if too few of the recent ones were."""
         self._replies += 1
-        if row["finish_reason"] != BLOCKED:
-            ask, cost = (request.experiment.key, request.name), row.get("cost") or 0.0
-            self._answered |= _marks(request)
-            self._dearest[ask] = max(cost, self._dearest.get(ask, 0.0))
-            tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
-            at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
-            self._long_reply_cost = max(self._long_reply_cost, at_this_rate, cost)
-        unread = row["finish_reason"] == BLOCKED or request.counts_against(row)
-        if unread is not None:
-            self._read.append(not unread)
-        if unread and row["finish_reason"] != BLOCKED:
+        blocked = row["finish_reason"] == BLOCKED
+        if not blocked:
+            self._note_cost(request, row)
+        unread = blocked or request.went_unread(row)
+        if unread is None:
+            return
+        self._held_answer.append(not unread)
+        if unread and not blocked:
             self.last_unread = row
-        if unread and len(self._read) == _RECENT and sum(self._read) < _FEWEST_READ:
-            raise StudyError(f"Only {sum(self._read)} of the last {_RECENT} replies were moves. {advice_on(row)}")
+        answers = sum(self._held_answer)
+        if unread and len(self._held_answer) == _RECENT and answers < _FEWEST_READ:
+            raise StudyError(f"Only {answers} of the last {_RECENT} replies were moves. {advice_on(row)}")
+
+    def _note_cost(self, request: Request, row: Row) -> None:
+        ask, cost = (request.experiment.key, request.name), row.get("cost") or 0.0
+        self._answered |= _cost_groups(request)
+        self._dearest[ask] = max(cost, self._dearest.get(ask, 0.0))
+        tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
+        at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
+        self._long_reply_cost = max(self._long_reply_cost, at_this_rate, cost)
 
     def must_wait(self, request: Request, in_flight: Sequence[Request]) -> bool:
         """Whether one of this model's requests in flight must first show what such a request does or costs."""
         if not self._replies:  # the first goes alone, so that a mistake costs one
             return bool(in_flight)
-        gives_answers = sum(self._read) >= _FEWEST_READ or (self._replies >= _FEWEST_READ and all(self._read))
+        none_unread = self._replies >= _FEWEST_READ and all(self._held_answer)
+        gives_answers = none_unread or sum(self._held_answer) >= _FEWEST_READ
         if len(in_flight) >= _TRIAL_WIDTH and not gives_answers:
             return True
         if not self._long_reply_cost or request.name in self._answered:
             return False
         # An ask of a new name may cost anything.
-        untried = _marks(request) - self._answered
-        return any(untried & _marks(other) for other in in_flight)
+        untried = _cost_groups(request) - self._answered
+        return any(untried & _cost_groups(other) for other in in_flight)
 
     def room_for(self, request: Request) -> float:
         """The dollars to keep free while a request is in flight: the most that its ask has cost in its experiment."""
         return self._dearest.get((request.experiment.key, request.name), self._long_reply_cost)
 
 
-def _marks(request: Request) -> set[object]:
+def _cost_groups(request: Request) -> set[object]:
     """What asks of a like cost have in common: a name, or the point of the match at which they are made."""
     return {request.name, (request.experiment.key, request.ask.turn)}
 

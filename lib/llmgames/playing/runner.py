@@ -120,7 +120,10 @@ def play_all(
 def complete(
     design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
 ) -> list[ExperimentState]:
-    """Replay a design and draw what it lacks, on the terms of any command that this kernel belongs to."""
+    """Replay a design, and pay for the replies that the store lacks.
+
+    In a notebook that `llmgames run` executes, that command's budget and `--offline` hold too.
+    """
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
     terms = command.current or command.Command(run="")
     budgets = [amount("budget", dollars) for dollars in (budget, terms.budget) if dollars is not None]
@@ -136,7 +139,7 @@ def complete(
 
     for state in states:
         if state.finished and state.recording.journal.exists() and state.recording.open():
-            state.recording.close()  # a crash came between the last reply and the fold
+            state.recording.close()  # a crash came between the last reply and the journal's merging
     if unfinished := [state for state in states if not state.finished]:
         needed = {model: clients[model] for model in _models_needed(unfinished)}
         estimate = Estimate.of(states)
@@ -150,7 +153,8 @@ def complete(
             if budget is None:
                 require_consent(estimate.unpriced().requests, estimate.unpriced().tokens)
         with terms.turn():
-            _draw(unfinished, needed, Ledger(root, budget, needed.values()), concurrency, estimate.requests)
+            ledger = Ledger(root, budget, needed.values())
+            _play_live(unfinished, needed, ledger, concurrency, estimate.requests)
     terms.played += states
     return states
 
@@ -165,12 +169,12 @@ def _models_needed(states: Sequence[ExperimentState]) -> list[Model]:
     return list(dict.fromkeys(state.experiment.models[seat] for state in states for seat in state.seats_needed()))
 
 
-def _draw(
+def _play_live(
     states: list[ExperimentState], clients: dict[Model, Client], ledger: Ledger, concurrency: int, requests: int
 ) -> None:
     """Pay for the replies that some unfinished experiments lack."""
     for state in states:
-        state.check_bots()
+        state.lineup.check_bots()
     states[0].recording.check_writable()
     ledger.check_writable()
     models = {model: LiveModel(client, ledger) for model, client in clients.items()}
@@ -206,7 +210,7 @@ def _check_before_play(state: ExperimentState, models: dict[Model, LiveModel]) -
         live.resume(state)
     if not experiment.procedure.predictable or not any(live.model.is_local for live in seated.values()):
         return
-    last_asks = {ask.seat: ask for _, asks, *_ in state.outlook(1) for ask in asks}
+    last_asks = {ask.seat: ask for forecast in state.outlook(words=1) for ask in forecast.asks}
     for seat, ask in last_asks.items():
         try:
             seated[seat].client.require_room(ask.question())

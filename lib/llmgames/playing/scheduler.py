@@ -91,7 +91,8 @@ class Scheduler:
         for model in self._models.keys() & set(state.experiment.models.values()):
             self._models[model].resume(state)
         self._open[state] = set(state.matches)
-        state.advance(state.matches)
+        for match in state.matches:
+            match.advance()
         for match in state.matches:
             self._queue(state, match)
         return True
@@ -159,7 +160,7 @@ class Scheduler:
                 self._on_answer()
             job.live.learn_from(job.request, result)
             self._wanted.remove((job.state, job.request.draw))
-            job.state.advance([job.match])
+            job.match.advance()
             self._queue(job.state, job.match)
 
     @property

@@ -34,7 +34,7 @@ class TruncationCheck:
         tokens = row["prompt_tokens"] or 0
         if tokens < _SMALLEST_CONTEXT:
             return
-        latest = request.seat.firsts[-3:]
+        latest = request.seat.first_replies[-3:]
         if step := _steady_step(latest, row):
             too_few = tokens - latest[-1]["prompt_tokens"] < 0.9 * step - 1
         else:
@@ -42,7 +42,8 @@ class TruncationCheck:
             if pieces.total() > 1.3 * tokens:
                 raise _cut(tokens)
             too_few = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
-            too_few |= any(_grew_too_little(old.question(), was, pieces, row) for old, was in request.seat.yardsticks())
+            earlier = request.seat.longest_and_latest()
+            too_few |= any(_grew_too_little(old.question(), old_row, pieces, row) for old, old_row in earlier)
         if too_few:
             self._confirm(question, tokens)
 

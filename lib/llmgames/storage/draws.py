@@ -27,12 +27,16 @@ _FIRST_ATTEMPT = {"question": None, "reading": False}
 
 
 class Request:
-    """One attempt at one ask. `earlier` has the replies to the attempts before it."""
+    """One attempt at one ask: the question that it sends, the row that keeps its reply, and the attempt after it.
+
+    `earlier` has the replies to the attempts before it. `follow_up` has the store's `question` and `reading`.
+    """
 
     def __init__(self, seat: "StoredSeat", ask: Ask, draw: Draw, follow_up: Row = _FIRST_ATTEMPT) -> None:
         self.seat, self.ask, self.draw, self._follow_up = seat, ask, draw, follow_up
         self.experiment, self.recording, self.name = seat.experiment, seat.recording, ask.name
         self.earlier = ask.replies
+        # A bot gives a bare answer, which the user's `read` would not know.
         self._reader = ask.reader._replace(function=None) if seat.bot and ask.reader.function else ask.reader
         self._reading: Reading | None = None
 
@@ -47,11 +51,11 @@ class Request:
         """Whether this attempt answers a follow-up question."""
         return any(row["question"] for row in (*self.earlier, this))
 
-    def read_reply(self, answer: Row) -> Row:
-        """What the store keeps of this answer, which is enough to rebuild its prompt. It raises no user's error."""
+    def row_for(self, reply: Row) -> Row:
+        """Read a client's reply, and give the row that the store keeps of it. An error in a user's `read` waits."""
         reader, model = self._reader, self.experiment.models.get(self.draw.seat)
-        row = self._columns() | self._follow_up | answer
-        row |= kept_logprobs(row, reader, trim=bool(model and model.is_local))
+        row = self._columns() | self._follow_up | reply
+        row |= _kept_logprobs(row, reader, trim=bool(model and model.is_local))
         if reader.function is None:
             seed = digest("stated", self.experiment.key, *self.draw.name) if reader.stated else ""
             return row | reader.to_store(reader.read(row, self._followed(row), seed))
@@ -63,13 +67,14 @@ class Request:
         return row | reader.to_store(reading) if reading else row
 
     def _columns(self) -> Row:
+        """Those that say which draw this is, and from which its prompt can be rebuilt."""
         experiment, seat = self.experiment, self.draw.seat
         player = experiment.identity["players"][seat - 1]
         return {
             **self.draw._asdict(),
             "key": experiment.key,
             "game": experiment.game_name,
-            "prompt": experiment.prompt_names[seat - 1] if experiment.matrix else experiment.game_name,
+            "prompt": experiment.procedure.stored_prompt(seat),
             "sample": experiment.identity.get("sample"),
             "seed": experiment.seed,
             "model": player.get("model", player.get("bot")),
@@ -97,8 +102,8 @@ class Request:
             return True
         return self.draw.attempt == ATTEMPTS or not self._reader.follow_up
 
-    def counts_against(self, row: Row) -> bool | None:
-        """Whether this reply went unread, towards stopping an unreadable model. None if it counts neither way."""
+    def went_unread(self, row: Row) -> bool | None:
+        """Whether this reply held no answer. None if that says nothing of the model, as when any reply would do."""
         reading = self._tried(row)
         if reading is None or reading.unread == "blocked":
             return None
@@ -129,7 +134,7 @@ class StoredSeat:
     ) -> None:
         self.experiment, self.recording, self.bot, self._stand_in = experiment, recording, bot, stand_in
         self.wanted: dict[Ask, Request] = {}
-        self.firsts: list[Row] = []  # the first reply to each ask
+        self.first_replies: list[Row] = []  # one for each ask
         self._recent: deque[tuple[Request, Row]] = deque(maxlen=_RECENT)
 
     def answer(self, ask: Ask) -> Answer | None:
@@ -143,9 +148,9 @@ class StoredSeat:
             self._recent.append((request, row))
             if request.is_last(row):
                 self.wanted.pop(ask, None)
-                self.firsts.append(ask.replies[0])
+                self.first_replies.append(ask.replies[0])
                 void = reading.value is None and (ask.reader.follow_up or reading.unread == "blocked")
-                return Answer(reading.value, _source(ask.replies), void)
+                return Answer(reading.value, _answering_text(ask.replies), void)
             request = request.next_attempt(row)
         if self._stand_in:
             return self._stand_in.answer(ask)
@@ -156,26 +161,26 @@ class StoredSeat:
         past = ask.sheet.past(ask.round - 1) if self.bot else ask.past  # a bot sees the moves, and no text
         return Request(self, ask, Draw(ask.sheet.match, ask.round, ask.seat, ask.step, 1, past))
 
-    def yardsticks(self) -> list[tuple[Request, Row]]:
-        """The recent replies that a new one's token count is set against: the longest, and the latest."""
+    def longest_and_latest(self) -> list[tuple[Request, Row]]:
+        """Of the recent requests and their replies, the two that a new one's token count is set against."""
         recent = list(self._recent)
         return [max(recent, key=lambda pair: pair[1]["prompt_tokens"] or 0), recent[-1]] if recent else []
 
 
-def _source(attempts: tuple[Row, ...]) -> str:
-    """The text that an answer came from: the last reply that was more than a reading of the one before."""
+def _answering_text(attempts: tuple[Row, ...]) -> str:
+    """The text that an answer came from: the last reply that did not merely say what an earlier one chose."""
     row = next(row for row in reversed(attempts) if not row["reading"])
     return row["reply"] if row["reply"] == row["move"] else spoken(row["reply"])
 
 
-def kept_logprobs(answer: Row, reader: Reader, trim: bool) -> Row:
+def _kept_logprobs(row: Row, reader: Reader, trim: bool) -> Row:
     """The store's `logprobs` and `move_token`: of the token that holds the move if that is known, else of the first.
 
     With `trim`, only the first few candidates are kept, and those that start a legal answer.
     """
     try:
-        tokens = answer["tokens"]["content"]
-        number = _token_at([token["token"] for token in tokens], answer["reply"], reader.locate(answer))
+        tokens = row["tokens"]["content"]
+        number = _token_at([token["token"] for token in tokens], row["reply"], reader.locate(row))
         token = tokens[number - 1 if number else 0]
         if not (entries := token["top_logprobs"]):  # the drawn token alone would pass for a certainty
             raise LookupError
@@ -183,7 +188,7 @@ def kept_logprobs(answer: Row, reader: Reader, trim: bool) -> Row:
         ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
     except (LookupError, TypeError):
         return {"logprobs": None, "move_token": None}
-    labels = [*reader.answers.labels, *([reader.escape] if answer["reading"] else [])]
+    labels = [*reader.answers.labels, *([reader.escape] if row["reading"] else [])]
     kept = [
         (text, logprob)
         for rank, (text, logprob) in enumerate(dict.fromkeys(ranked))

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from llmgames.experiments.prompter import needs_telling
 from llmgames.experiments.rehearsal import Lineup, StandIn, refuse_idle_factors
 from llmgames.storage.draws import Request, StoredSeat
 from llmgames.storage.recording import Recording, files_under
-from llmgames.storage.store import Row, find_root
+from llmgames.storage.store import Draw, Row, find_root
 
 _FEWEST_SAMPLED, _MOST_SAMPLED, _ENOUGH_ASKS = 10, 40, 5_000  # of the matches that stand for those that have not begun
 
@@ -38,7 +37,11 @@ def wanted(match: MatchState) -> list[Request]:
 
 
 class ExperimentState:
-    """Making one replays the experiment. It sends nothing and writes nothing."""
+    """An experiment's `matches`, each played as far as its `recording` of stored replies goes.
+
+    Making one replays them, and sends and writes nothing. `told_seat` is whether a matrix game's prompt may add
+    "You are Player_1" for the sake of its history.
+    """
 
     def __init__(self, experiment: Experiment, recording: Recording, told_seat: bool) -> None:
         self.experiment, self.recording, self.told_seat = experiment, recording, told_seat
@@ -49,27 +52,19 @@ class ExperimentState:
 
     def _replay(self) -> None:
         self.matches = [self._match(number) for number in self.experiment.match_numbers]
-        self.advance(self.matches)
+        for match in self.matches:
+            match.advance()
 
     def _match(self, number: int, stand_in: StandIn | None = None, log: list[Ask] | None = None) -> MatchState:
         return self.lineup.match(number, lambda bot: StoredSeat(self.experiment, self.recording, bot, stand_in), log)
-
-    def advance(self, matches: Sequence[MatchState]) -> None:
-        """Play these on, with the replies that have been stored since."""
-        for match in matches:
-            match.advance()
 
     def requests(self, match: MatchState) -> list[Request]:
         """Store what the recorded bots of a match answer, and return the requests that it has for models."""
         while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
             for request, bot in bots:
-                self.recording.add(request.read_reply({"reply": bot.answer(request.ask).reply, "finish_reason": None}))
+                self.recording.add(request.row_for({"reply": bot.answer(request.ask).reply, "finish_reason": None}))
             match.advance()
         return wanted(match)
-
-    def check_bots(self) -> None:
-        """Fail now if a bot's extra is not installed."""
-        self.lineup.check_bots()
 
     @property
     def finished(self) -> bool:
@@ -99,7 +94,7 @@ class ExperimentState:
         alike = defaultdict(list)
         for match in self.matches:
             if not match.finished:
-                alike[tuple(request.draw[1:4] for request in wanted(match))].append(match)
+                alike[tuple(request.draw.place for request in wanted(match))].append(match)
         for matches in alike.values():
             yield self._rehearsed(matches[0], words, 0)[0]._replace(matches=len(matches))
 
@@ -137,8 +132,8 @@ class ExperimentState:
     def _continued(self, match: MatchState, real: list[list[Ask]], words: int) -> tuple[Forecast, Forecast]:
         """The rest of a match in play, and the whole of it."""
         rows = [row for line in match.lines for row in line.replies if row["seat"] in self.experiment.models]
-        unanswered = {request.draw[1:4] for request in wanted(match)}
-        done = len({(row["round"], row["seat"], row["step"]) for row in rows} - unanswered)
+        unanswered = {request.draw.place for request in wanted(match)}
+        done = len({Draw.of(row).place for row in rows} - unanswered)
         if not (longer := [asks for asks in real if len(asks) > done]):
             return self._rehearsed(match, words, match.number)
         mean = fmean(map(len, longer))
@@ -167,8 +162,9 @@ class ExperimentState:
 
     def changed_asks(self) -> list[Ask]:
         """The wanted asks whose places hold replies to other messages."""
-        stored = {draw[:-1] for draw in self.recording.rows}
-        return [request.ask for match in self.matches for request in wanted(match) if request.draw[:-1] in stored]
+        stored = {draw.without_past for draw in self.recording.rows}
+        requests = (request for match in self.matches for request in wanted(match))
+        return [request.ask for request in requests if request.draw.without_past in stored]
 
     def replies(self) -> list[Row]:
         """The stored replies that these matches used, those that were followed up included."""
@@ -185,18 +181,25 @@ class ExperimentState:
 
 
 def _told_seats(design: Sequence[Experiment], recordings: Sequence[Recording]) -> list[bool]:
-    """A model whose stored seats were not told who they are goes on so, or a new cell would be confounded."""
-    stored = {
-        experiment.key: bool(row["told_seat"])
-        for experiment, recording in zip(design, recordings, strict=True)
-        if needs_telling(experiment.identity)
-        for row in islice(recording.rows.values(), 1)
-    }
-    players = {experiment.key: digest(experiment.identity["players"][0]) for experiment in design}
-    untold = {players[key] for key, told in stored.items() if not told}
-    return [
-        stored.get(each.key, not needs_telling(each.identity) or players[each.key] not in untold) for each in design
-    ]
+    """For each experiment, whether its prompts may add "You are Player_1", which formats 1 and 2 did not.
+
+    A model that was played without it goes on so in the whole design, or a new cell would be confounded.
+    """
+    stored: dict[str, bool] = {}  # by key
+    untold_players = set()
+    for experiment, recording in zip(design, recordings, strict=True):
+        first_reply = next(iter(recording.rows.values()), None)
+        if first_reply and needs_telling(experiment.identity):
+            stored[experiment.key] = bool(first_reply["told_seat"])
+            if not first_reply["told_seat"]:
+                untold_players.add(digest(experiment.identity["players"][0]))
+
+    told = []
+    for experiment in design:
+        player = digest(experiment.identity["players"][0])
+        follows_untold = needs_telling(experiment.identity) and player in untold_players
+        told.append(stored.get(experiment.key, not follows_untold))
+    return told
 
 
 def replay(

@@ -18,6 +18,8 @@ from llmgames.models.question import Row
 
 FORMAT = 4
 _TEXT, _COUNT = pa.string(), pa.int64()
+# docs/store.md explains each column. Three are easily misread: `question` is a follow-up question, `reading` says
+# whether that only asked what was chosen, and `move` holds any kind of answer.
 SCHEMA = pa.schema(
     {
         "format": _COUNT,
@@ -50,7 +52,11 @@ _JOURNAL_START = b'{"format": '
 
 
 class Draw(NamedTuple):
-    """With the experiment's key, this names one reply."""
+    """With the experiment's key, this names one reply.
+
+    `step` counts the seat's asks in the round, and `attempt` the requests for that ask. `past` is a digest of what
+    the seat was sent, so that a changed prompt never gets an old reply.
+    """
 
     match: int
     round: int
@@ -64,9 +70,20 @@ class Draw(NamedTuple):
         return cls(row["match"], row["round"], row["seat"], row["step"], row["attempt"], row["past"])
 
     @property
+    def place(self) -> tuple[int, int, int]:
+        """Which ask of its match it answers."""
+        return self.round, self.seat, self.step
+
+    @property
+    def without_past(self) -> "Draw":
+        """What it has in common with a reply to other messages at the same point."""
+        return self._replace(past="")
+
+    @property
     def name(self) -> tuple[object, ...]:
         """What its seeds are made from. A first step's is as in format 1, which had no steps."""
-        return (self.match, self.round, self.seat, self.attempt, self.past, *[self.step][: self.step > 1])
+        name = self.match, self.round, self.seat, self.attempt, self.past
+        return (*name, self.step) if self.step > 1 else name
 
 
 def reference_only() -> bool:

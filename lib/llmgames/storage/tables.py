@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -21,14 +21,23 @@ from llmgames.games import Game
 from llmgames.models.model import Model, variant_of
 from llmgames.storage.replay import ExperimentState
 
+_ROW = [*table.COLUMNS, "prompt", "sample", "seed", *table.ORIGIN, "number", table.MATCH_ENDING]
+
+
+class _Seated(NamedTuple):
+    """An experiment, with the `player_id` and the name of the player in each seat."""
+
+    state: ExperimentState
+    players: list[tuple[str, str]]
+
 
 def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     """A row for each seat in each round."""
-    named = iter(told_apart(list(_seated(states))))
-    seated = [(state, [next(named) for _ in state.experiment.players]) for state in states]
+    players = iter(told_apart(list(_players_with_variants(states))))
+    seated = [_Seated(state, [next(players) for _ in state.experiment.players]) for state in states]
     # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
-    alike = groupby(seated, lambda pair: (pair[0].experiment.matrix or pair[0], [*pair[0].experiment.factors]))
-    moves = pd.concat([_moves(list(part)) for _, part in alike], ignore_index=True)
+    frames = [_frame(list(alike)) for _, alike in groupby(seated, _layout)]
+    moves = pd.concat(frames, ignore_index=True)
     # Stata has no place for a column of text that holds none.
     empty = [name for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()]
     return table.cast(moves, dict.fromkeys([*empty, *table.OF_DESIGN], "category"))
@@ -51,33 +60,35 @@ def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[Experi
             yield state, seat, json.loads(own.get(seat) or beside.get(place) or anywhere.get(place) or "{}")
 
 
-def _seated(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
+def _players_with_variants(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
     for state, seat, settings in settings_by_seat(states):
         player = state.experiment.players[seat - 1]
         yield player, variant_of(player.identity, settings) if isinstance(player, Model) else {}
 
 
-def _moves(seated: list[tuple[ExperimentState, list[tuple[str, str]]]]) -> pd.DataFrame:
-    first = seated[0][0].experiment
-    columns = [
-        *table.COLUMNS,
-        "prompt",
-        "sample",
-        "seed",
-        *table.ORIGIN,
-        "_number",
-        "_ending",
-        *(f"_{n}" for n, _ in enumerate(first.factors)),
-    ]
-    played = pd.DataFrame([row for pair in seated for row in _rows(*pair)], columns=columns)
+def _layout(seated: _Seated) -> object:
+    """A value that is equal for experiments with the same columns. A function's are known only from its play."""
+    experiment = seated.state.experiment
+    return experiment.matrix or seated.state, list(experiment.factors)
+
+
+def _frame(alike: list[_Seated]) -> pd.DataFrame:
+    """The moves table of experiments that have one layout."""
+    state = alike[0].state
+    experiment = state.experiment
+    # A factor may be called "prompt" or "seed", so it has a stand-in name until it replaces that column.
+    factor_columns = {name: f"_{place}" for place, name in enumerate(experiment.factors)}
+    rows = [row for seated in alike for row in _rows(seated)]
+    played = pd.DataFrame(rows, columns=[*_ROW, *factor_columns.values()])
     played = table.cast(played, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
-    number, factors = played.pop("_number"), {name: played.pop(f"_{n}") for n, name in enumerate(first.factors)}
-    ending = played.pop("_ending")
-    if first.matrix:
-        played = table.typed(played, first.matrix)
+    # These go last, after the game's own columns.
+    number, ending = played.pop("number"), played.pop(table.MATCH_ENDING)
+    factors = {name: played.pop(column) for name, column in factor_columns.items()}
+    if experiment.matrix:
+        played = table.typed(played, experiment.matrix)
     else:
-        played = _with_answers(played, seated[0][0].lines, len(first.players))
-        if _worded_apart(seated[0][0]):
+        played = _with_answers(played, state.lines, len(experiment.players))
+        if _worded_apart(state):
             played["game_type"] = table.ASYMMETRIC
     played["other_move"] = played["other_move"].astype(played["move"].dtype)
     if number.notna().any():
@@ -101,26 +112,34 @@ def _worded_apart(state: ExperimentState) -> bool:
     return any(one[0] == other[0] and not ours & theirs for (one, ours), (other, theirs) in pairs)
 
 
-def _rows(state: ExperimentState, seated: list[tuple[str, str]]) -> Iterator[tuple[Any, ...]]:
-    experiment = state.experiment
-    of_game, of_sample = (experiment.game_name, experiment.title), (experiment.identity.get("sample"), experiment.seed)
+def _rows(seated: _Seated) -> Iterator[tuple[Any, ...]]:
+    """The cells of `_ROW` and then of the factors, for each seat in each round.
+
+    `draw` is a hash of all that led to a row, so that statistics can tell when two tables hold the same one.
+    """
+    experiment = seated.state.experiment
+    game, condition, sample = experiment.game_name, experiment.title, experiment.identity.get("sample")
     numbered = {seat for seat, script in experiment.scripts.items() if "number" in script.uses}
-    for match in state.matches:
-        past, ending = f"{experiment.key} {match.number}", _ending(match, experiment.rounds)
+    for match in seated.state.matches:
+        ending = _ending(match, experiment.rounds)
+        so_far = f"{experiment.key} {match.number}"
         for round_number, (lines, void) in enumerate(match.rounds, 1):
-            for seat, (line, (player_id, name)) in enumerate(zip(lines, seated, strict=True), 1):
-                place, draw = (match.number, round_number, seat), _hash(f"{past} {seat} {player_id} {line.pasts}")
-                attempts = (
-                    max(row["attempt"] for row in line.replies) if line.replies and seat in experiment.models else None
-                )
+            for seat, line in enumerate(lines, 1):
+                place = match.number, round_number, seat
+                player_id, player = seated.players[seat - 1]
+                draw = _hash(f"{so_far} {seat} {player_id} {line.pasts}")
+                replies = line.replies if seat in experiment.models else []
+                attempts = max((row["attempt"] for row in replies), default=None)
+                other_move = lines[2 - seat].values.get("move") if len(lines) == 2 else None
+                number = ten_digits("number", experiment.identity, *place) if seat in numbered else None
                 yield (
-                    *of_game, *place, name, line.values.get("move"), line.payoff, experiment.prompt_names[seat - 1],
-                    *of_sample, draw, player_id, void, attempts,
-                    lines[2 - seat].values.get("move") if len(lines) == 2 else None,
-                    ten_digits("number", experiment.identity, *place) if seat in numbered else None,
-                    ending, *experiment.factors.values(),
+                    game, condition, *place, player, line.values.get("move"), line.payoff,
+                    experiment.prompt_names[seat - 1], sample, experiment.seed,
+                    draw, player_id, void, attempts, other_move,
+                    number, ending, *experiment.factors.values(),
                 )  # fmt: skip
-            past = _hash(f"{past} {[line.values[name] for line in lines for name in line.readers]}")
+            answers = [line.values[name] for line in lines for name in line.readers]
+            so_far = _hash(f"{so_far} {answers}")
 
 
 def _ending(match: MatchState, rounds: int) -> str:
