@@ -35,6 +35,8 @@ lab: $(VENV)/.installed
 
 bench: $(VENV)/.installed-extras
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/many_asks.py
 	$(BIN)/python benchmarks/embedded.py
 	$(BIN)/python benchmarks/large_file.py
 	$(BIN)/python benchmarks/chaos.py

@@ -11,7 +11,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -183,24 +182,11 @@ def peak_memory():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def survey(match, asks):
-    for number in range(asks):
-        yield match.seats[0].ask(f"item_{number}", f"Item {number}: choose R, P or S.", "rps")
-
-
-def long_round(model, asks, root):
-    lg.play(partial(survey, asks=asks), [model], root=root)
-    return peak_memory()
-
-
 def growth(model, root):
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         small, large = (fresh.submit(long_match, model, n, root / str(n)).result() for n in (500, 5000))
     for index, (what, unit) in enumerate([("disk", "MB"), ("replay", "s"), ("peak memory", "MB")]):
         report(f"5,000 rounds, {what}", large[index], unit, that_of_500_rounds=small[index])
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
-        few, many = (fresh.submit(long_round, model, n, root / f"asks-{n}").result() for n in (500, 5000))
-    report("5,000 asks in one round's conversation, peak memory", many, "MB", that_of_500_asks=few)
 
 
 def crowded_store(model, root):
