@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.playing import command
@@ -96,6 +98,17 @@ def test_forced_play_is_given_for_each_condition():
     played = Played(replay(study.paper_design("repeated PD")[:1] + study.paper_design("one-shot RPS")[:1], CHECKOUT))
     assert ["forced" in cell for cell in methods.conditions(played)["On legal moves"]] == [True, False]
     assert "In 1 of 2 conditions play was forced" in " ".join(methods.paragraphs(played))
+
+
+@pytest.mark.slow
+def test_a_local_models_own_cap_is_stated_and_our_schema_and_unmeasured_forcing_are_not_passed_off(tmp_path):
+    def send(match):
+        yield match.seats[0].ask("turn", 'Reply as {"sent": 0 to 9}.', {"sent": range(10)})
+
+    model = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=60)
+    _, text, _ = described([lg.Experiment(send, [model])], tmp_path)
+    assert "max_tokens 60" in text and "json_schema" not in text
+    assert "In 1 condition it is not known how likely a legal answer was" in text
 
 
 def test_a_pilot_is_not_counted_beside_the_run_that_holds_it(tmp_path):

@@ -155,6 +155,7 @@ def test_a_bad_value_is_refused_by_its_name(given, message):
         ("sede = 3", "", True),
         ("seeds = [1, 2]", "print(seeds)", False),
         ("colour = 'red'", "", False),
+        ("count = 3", "", False),
     ],
 )
 def test_an_unused_name_that_resembles_a_parameter_is_refused_at_the_first_table(line, below, refused):

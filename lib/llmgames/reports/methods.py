@@ -79,6 +79,7 @@ def _counts(played: Played) -> pd.DataFrame:
     rows = played.rows.groupby("experiment")
     counts["legal"] = rows["legal"].median()
     counts["forced"] = rows["held"].any() & (counts["legal"] < FORCED)
+    counts["unmeasured"] = rows["held"].any() & counts["legal"].isna()
     return counts
 
 
@@ -177,7 +178,7 @@ def _model(name: str, usage: Usage) -> Iterator[str]:
     if usage.is_local:
         name = name.removeprefix(LOCAL).removesuffix(f":{ROUNDED}")
         place = f"ran in llama.cpp at the precision {usage.precision} (revision {served[:7]})"
-        hidden = hidden | {"max_tokens"}  # a grammar's cap only fits its longest reply
+        hidden = hidden | ({"max_tokens", "json_schema"} - usage.chosen)  # ours only fit the legal answers
     else:
         place = "answered " + ("through Python" if usage.endpoint == PYTHON else f"at {usage.endpoint}")
         place += f" as {served}" if served not in (name, "") else ""
@@ -219,6 +220,8 @@ def _losses(counts: pd.DataFrame) -> Iterator[str]:
             f"In {forced:,} of {_some(len(counts), 'condition')} play was forced: the median probability that the "
             f"model put on legal answers was under {FORCED:.0%}."
         )
+    if unmeasured := counts["unmeasured"].sum():
+        yield f"In {_some(unmeasured, 'condition')} it is not known how likely a legal answer was without the grammar."
 
 
 def _some(count: int, noun: str, plural: str = "") -> str:

@@ -116,7 +116,8 @@ class Parameters:
         for name in assignments(cells[0]) if cells else ():
             if name in self.values_read or re.search(rf"\b{name}\b(?! *=[^=])", code):
                 continue
-            if nearest := get_close_matches(name, self.values_read, cutoff=0.75):
+            transposed = [known for known in self.values_read if sorted(known) == sorted(name)]
+            if nearest := transposed + get_close_matches(name, self.values_read, cutoff=0.8):
                 raise StudyError(
                     f"Unknown parameter {name!r}. Did you mean {nearest[0]!r}? If it is your own, read it before "
                     f"this cell, as with study.text({name!r})."

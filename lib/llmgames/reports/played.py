@@ -164,10 +164,14 @@ def result_of(state: ExperimentState, number: int) -> str:
     if state.experiment.matrix:
         result = " v ".join(str(line.values["move"]) for line in lines)
     else:
-        answers = (", ".join(f"{name} {value}" for name, value in line.values.items()) for line in lines)
+        answers = (", ".join(f"{name} {_quoted(value)}" for name, value in line.values.items()) for line in lines)
         result = " v ".join(shorten(text, 80, placeholder="…") or "nothing" for text in answers)
     payoffs = [f"{line.payoff:g}" for line in lines if line.payoff is not None]
     return f"{result} pays {' to '.join(payoffs)}" if payoffs else result
+
+
+def _quoted(value: object) -> str:
+    return f"“{value}”" if isinstance(value, str) and " " in value else str(value)
 
 
 def first_match(state: ExperimentState) -> dict[str, Any]:

@@ -43,20 +43,23 @@ class Usage:
         values: dict[str, dict[str, None]] = {}
         refused: Counter[str] = Counter()
         systems, precisions, gpus = set(), set(), set()
+        self.chosen: set[str] = set()  # the settings that the user gave
         self.constrained = 0  # the draws that a grammar or a schema limited
         for (design, seat, stored), count in draws.groupby(["design", "seat", unseeded], sort=False).size().items():
             identity, settings = json.loads(design)["players"][seat - 1], json.loads(stored)
             for name, value in settings.items():
                 values.setdefault(name, {})[value if isinstance(value, str) else json.dumps(value)] = None
             refused.update(dict.fromkeys(refused_fields(identity, settings), count))
+            self.chosen.update(identity, identity.get("extra_body", {}))
             systems.add(identity.get("system", ""))
             precisions.add(variant_of(identity, settings).get("precision", "the GGUF file's"))
             gpus.add(settings.get("gpu", "not recorded") or "none")
             if CONSTRAINTS & settings.keys():
                 self.constrained += count
         self.sent = {name: " or ".join(own) for name, own in values.items() if name not in _NOT_SENT}
-        if len(values.get("grammar", ())) > 1:
-            self.sent["grammar"] = "for each set of legal answers"
+        for name in "grammar", "json_schema":
+            if len(values.get(name, ())) > 1:
+                self.sent[name] = "for each set of legal answers"
         self.dropped = ", ".join(  # since the server refused them
             name if count == len(draws) else f"{name} ({count:,} of the replies)" for name, count in refused.items()
         )
