@@ -452,6 +452,25 @@ def test_a_long_history_is_shown_by_what_each_prompt_adds(tmp_path):
     assert lg.preview(design).query("role == 'user'")["text"].iloc[-1].startswith(mark + ", {'round': 229,")
 
 
+@pytest.mark.parametrize(
+    ("start", "kept"),
+    [
+        ([], "only what follows"),
+        ([{"role": "system", "content": "Rules."}], "only the first message of an earlier request, as far as “Rules.”"),
+        ([*user("Ready?"), {"role": "assistant", "content": "Yes."}], "only the first 2 messages"),
+    ],
+)
+def test_a_list_that_starts_again_does_not_read_as_one_conversation(server, tmp_path, start, kept):
+    def game(match):
+        yield match.seats[0].ask("gift", start + user(f"Round {match.round}."), range(9))
+
+    server.script, design = lambda request: "4", [lg.Experiment(game, [server.model()], rounds=3)]
+    lg.play_all(design, tmp_path)
+    for said in lg.transcript(design, tmp_path), lg.preview(design):
+        assert said["role"].tolist()[len(start) :] == ["user", "assistant", *["restart", "user", "assistant"] * 2]
+        assert kept in said["text"].iloc[-3]
+
+
 def test_a_preview_shows_each_message_of_a_growing_list_once():
     shown = lg.preview(lg.Experiment(chat, [lg.Model("m")], rounds=300))
     assert shown["role"].tolist() == ["system", *["user", "assistant"] * 300]

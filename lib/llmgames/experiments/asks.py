@@ -235,6 +235,7 @@ class Link:
     before: "Link | None"
     message: Message
     digest: str  # of the list
+    length: int  # of the list
     stored: bool = False
 
     def backwards(self) -> Iterator["Link"]:
@@ -275,7 +276,8 @@ class MessageTree:
             )
         role, content = message["role"], encodable(message["content"])
         heard = after_message(before.digest if before else "", role, content)
-        link = self._links[before, role, message["content"]] = Link(before, {"role": role, "content": content}, heard)
+        link = Link(before, {"role": role, "content": content}, heard, before.length + 1 if before else 1)
+        self._links[before, role, message["content"]] = link
         return link
 
 

@@ -2,13 +2,15 @@
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments.asks import Ask
+from llmgames.experiments.asks import Ask, MessagesAsk
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.reader import follow_ups
 from llmgames.experiments.rehearsal import Lineup, Rehearsal
@@ -21,6 +23,7 @@ HEADINGS = {
     "developer": "system prompt",
     "user": "is sent",
     "remembered": "is sent, as its own earlier reply",
+    "restart": "does not go on from its last reply",
     "reasoning": "thinks",
     "assistant": "replies",
     "bot": "is a bot, and answers",
@@ -129,9 +132,10 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
         A row for each message when it is first sent, with the columns `condition match round seat role text`. A
         notebook shows it as a conversation. The `role` is "system" or "user" for what is sent, "reasoning" or
         "assistant" for what a model wrote, and "bot" for a bot's answer. It is "remembered" for what a model is sent
-        as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn. A
-        conversation is not repeated, and a matrix game's prompt is shown whole. But once a plain prompt and its
-        history pass 20,000 characters, the next shows only what it adds. `lg.rebuild_prompt` gives all of it.
+        as its own earlier reply, where that is not what it wrote: a bare answer, or a scripted turn. It is
+        "restart" before a list of messages that does not go on from the seat's last reply, and the text says what the
+        list keeps. A conversation is not repeated, and a matrix game's prompt is shown whole. But once a plain prompt
+        and its history pass 20,000 characters, the next shows only what it adds. `lg.rebuild_prompt` gives all of it.
 
     Examples
     --------
@@ -164,7 +168,8 @@ def _said(
     """Each message of these asks when it is first sent, and each reply. `invented` ones are a rehearsal's."""
     systems = {seat: model.system for seat, model in experiment.models.items()}
     sent: set[object] = set()
-    wrote: dict[int, str] = {}  # by seat, the first reply to its latest ask
+    latest: dict[int, Ask] = {}  # by seat
+    wrote: dict[int, str] = {}  # by seat, the first reply to that ask
     for ask in asks:
         shown = rounds is None or ask.round in rounds
         if ask.seat not in experiment.models:
@@ -175,11 +180,15 @@ def _said(
             continue
         # A matrix game's prompt is slow to write, and does not depend on what was shown.
         messages = ask.new_messages(sent) if shown or not experiment.procedure.predictable else []
+        last_ask, latest[ask.seat] = latest.get(ask.seat), ask
         earlier, wrote[ask.seat] = wrote.get(ask.seat), replies[0]["reply"]
         if not shown:
             continue
         if system := systems.pop(ask.seat, None):
             yield ask.round, ask.seat, "system", system
+        if last_ask and isinstance(ask, MessagesAsk) and (kept := _restart(ask, last_ask, messages)):
+            yield ask.round, ask.seat, "restart", kept
+            earlier = None  # so that a reply which the list does send is shown
         for attempt, row in enumerate(replies):
             if attempt:
                 messages = follow_ups(replies[attempt - 1 : attempt + 1]) or messages[-1:]
@@ -188,6 +197,18 @@ def _said(
             if row.get("reasoning"):
                 yield ask.round, ask.seat, "reasoning", row["reasoning"]
             yield ask.round, ask.seat, "assistant", row["reply"] + " [stand-in]" * invented
+
+
+def _restart(ask: MessagesAsk, last_ask: Ask, new: list[Message]) -> str | None:
+    """In words, what a list sends before its `new` messages. None if it goes on from the seat's last ask and reply."""
+    kept = next(islice(ask.last.backwards(), len(new), None), None)
+    if kept is None:
+        return "It is sent only what follows."
+    if isinstance(last_ask, MessagesAsk) and kept is last_ask.last and new[0]["role"] == "assistant":
+        return None
+    count = "message" if kept.length == 1 else f"{kept.length} messages"
+    ending = shorten(kept.message["content"][:200], 80, placeholder="…")
+    return f"It is sent only the first {count} of an earlier request, as far as “{ending}”, and then what follows."
 
 
 def _shortened(experiment: Experiment, said: Iterable[_Said]) -> Iterator[_Said]:
