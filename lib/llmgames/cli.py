@@ -14,6 +14,8 @@ _FLAGS = ("model", "base_url", "size", "seed", "offline", "budget")
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     gc.set_threshold(100_000)  # modules and replies are many small objects that last, so collecting often is wasted
+    # nbformat would load this through jsonschema, to check addresses that no notebook has. It takes seconds.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         options.command(options)
     except StudyError as error:
