@@ -107,7 +107,7 @@ def test_a_local_models_own_cap_is_stated_and_our_schema_and_unmeasured_forcing_
 
     model = lg.Model("local:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=60)
     _, text, _ = described([lg.Experiment(send, [model])], tmp_path)
-    assert "max_tokens 60" in text and "json_schema" not in text
+    assert "the cap was 60 tokens" in text and "json_schema" not in text
     assert "In 1 condition it is not known how likely a legal answer was" in text
 
 

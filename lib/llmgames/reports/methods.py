@@ -178,7 +178,7 @@ def _model(name: str, usage: Usage) -> Iterator[str]:
     if usage.is_local:
         name = name.removeprefix(LOCAL).removesuffix(f":{ROUNDED}")
         place = f"ran in llama.cpp at the precision {usage.precision} (revision {served[:7]})"
-        hidden = hidden | ({"max_tokens", "json_schema"} - usage.chosen)  # ours only fit the legal answers
+        hidden = hidden | {"max_tokens", "json_schema"}  # ours only fit the legal answers
     else:
         place = "answered " + ("through Python" if usage.endpoint == PYTHON else f"at {usage.endpoint}")
         place += f" as {served}" if served not in (name, "") else ""
@@ -186,6 +186,8 @@ def _model(name: str, usage: Usage) -> Iterator[str]:
     yield "Each reply was a request of its own."
     if chosen := [f"{key} {_brief(values)}" for key, values in usage.sent.items() if key not in hidden]:
         yield f"Its settings were {joined(chosen)}."
+    if usage.is_local and usage.caps:
+        yield f"Where we capped its replies, the cap was {' or '.join(map(str, sorted(usage.caps)))} tokens."
     if usage.dropped:
         yield f"The server refused {usage.dropped}, which we therefore did not send."
     if usage.left_to_server:

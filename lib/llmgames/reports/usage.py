@@ -43,14 +43,14 @@ class Usage:
         values: dict[str, dict[str, None]] = {}
         refused: Counter[str] = Counter()
         systems, precisions, gpus = set(), set(), set()
-        self.chosen: set[str] = set()  # the settings that the user gave
+        self.caps: set[int] = set()  # on a reply's tokens, as the user set them
         self.constrained = 0  # the draws that a grammar or a schema limited
         for (design, seat, stored), count in draws.groupby(["design", "seat", unseeded], sort=False).size().items():
             identity, settings = json.loads(design)["players"][seat - 1], json.loads(stored)
             for name, value in settings.items():
                 values.setdefault(name, {})[value if isinstance(value, str) else json.dumps(value)] = None
             refused.update(dict.fromkeys(refused_fields(identity, settings), count))
-            self.chosen.update(identity, identity.get("extra_body", {}))
+            self.caps.update(filter(None, [(identity | identity.get("extra_body", {})).get("max_tokens")]))
             systems.add(identity.get("system", ""))
             precisions.add(variant_of(identity, settings).get("precision", "the GGUF file's"))
             gpus.add(settings.get("gpu", "not recorded") or "none")
