@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from functools import partial
 
 import pandas as pd
@@ -525,6 +526,24 @@ def test_an_estimate_learns_from_real_matches(server, tmp_path):
     with pytest.raises(lg.StudyError):
         lg.play_all([make(matches=3)], tmp_path)
     assert lg.estimate([make(matches=102)], tmp_path)["draws"].item() == 900 - 4
+
+
+def test_a_first_ask_that_is_answered_after_a_longer_one_is_rebuilt(server, tmp_path):
+    def game(match):
+        (seat,), start = match.seats, user("First?")
+        yield [seat.ask("short", start, range(9)), seat.ask("long", start + user("Second?"), range(9))]
+
+    def script(request):
+        # The first match goes through. In the second, the short ask waits until the long one is stored.
+        if request.prompt == "First?" and request.number:
+            while sum(row.ask == "long" for row in lg.responses(tmp_path).itertuples()) < 2:
+                time.sleep(0.05)
+            time.sleep(0.3)
+        return "3"
+
+    server.script = script
+    lg.play(game, [server.model()], matches=2, root=tmp_path)
+    assert_rebuilt(server, tmp_path)
 
 
 @pytest.mark.slow

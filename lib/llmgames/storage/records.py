@@ -87,7 +87,8 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
     this: Row = {"step": 1} | {name: None if pd.isna(value) else value for name, value in reply.items()}
     identity, seat = json.loads(this["design"]), int(this["seat"])
-    alone = (this["round"], this["step"], this["attempt"]) == (1, 1, 1)
+    # Even a first ask may share its start with another that was answered before it.
+    alone = (this["round"], this["step"], this["attempt"]) == (1, 1, 1) and not this.get("past_before")
     stored = [] if alone else _stored(files_under(store.find_root(root)), this["key"])
     rows = sorted((row for row in stored if (row["match"], row["seat"]) == (this["match"], seat)), key=store.Draw.of)
     try:
