@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from llmgames import table
 from llmgames.games import PD, RPS
+from llmgames.moves import table
 
 UNIFORM = (1 / 3, 1 / 3, 1 / 3)
 FACTORS = '["order", "wording"]'

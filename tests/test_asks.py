@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import llmgames as lg
-from llmgames.models.question import BLOCKED
-from llmgames.storage.replay import replay, wanted
+from llmgames.models.completions import BLOCKED
+from llmgames.replay.states import replay, wanted
 from server import answer, failure, in_turn, tokens
 
 TURN = {"why": str, "price": range(101)}

@@ -10,8 +10,8 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.experiments.populations import BROCKBANK_NAMES as NAMES
-from llmgames.experiments.populations import BrockbankBot
+from llmgames.experiments.bots import BROCKBANK_NAMES as NAMES
+from llmgames.experiments.bots import BrockbankBot
 
 PUBLIC = CHECKOUT.parent / "shared" / "data"
 

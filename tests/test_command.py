@@ -17,7 +17,8 @@ import pytest
 import llmgames as lg
 from command import contents, empty_study, error_outputs, llmgames, tiny_study, write_notebook
 from llmgames.cli import main
-from llmgames.reports import folder, notebooks
+from llmgames.reports import notebooks
+from llmgames.study import folder
 from server import answer, failure, seeded_move
 
 FREE = '{"input": 0, "output": 0}'
@@ -329,7 +330,7 @@ design = [lg.Experiment(game, [study.model], matches=60)]"""
 @pytest.mark.parametrize(("more", "asked"), [([], True), (["--budget", "1"], False)])
 @pytest.mark.slow
 def test_much_play_at_an_unknown_price_is_asked_about_once(server, tmp_path, monkeypatch, capsys, more, asked):
-    monkeypatch.setattr("llmgames.playing.estimates._person_at_terminal", lambda: True)
+    monkeypatch.setattr("llmgames.playing.budget._person_at_terminal", lambda: True)
     monkeypatch.setattr("sys.stdin", io.StringIO("yes\n"))
     server.script = lambda request: failure(404)  # which ends play as soon as it begins
     design = STUDY + 'design = [lg.Experiment("pd", [study.model] * 2, "PD1", matches=600)]'

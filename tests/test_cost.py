@@ -10,8 +10,7 @@ from filelock import FileLock
 
 import llmgames as lg
 import processes
-from llmgames.playing import command
-from llmgames.playing.ledger import Ledger
+from llmgames.playing.budget import Command, Ledger
 from server import Raw, answer, failure, in_turn
 
 CENT_A_REPLY = {"input": 0, "output": 10_000}
@@ -400,11 +399,11 @@ def test_asks_of_many_names_in_one_round_go_together(server, tmp_path):
 def test_a_command_with_no_budget_spends_a_dollar_in_all(server, tmp_path, monkeypatch):
     server.script = lambda request: answer(request, "R", usage={"cost": 0.3})
     model = server.model(price={"input": 1, "output": 1})
-    monkeypatch.setattr(command, "current", command.Command(run="first"))
+    monkeypatch.setattr(Command, "current", Command(run="first"))
     lg.play_all(design(model), tmp_path)
     with pytest.raises(lg.StudyError, match=r"has cost \$1.20"):
         lg.play_all(design(model, seed=1, matches=3), tmp_path, concurrency=1)
-    monkeypatch.setattr(command, "current", command.Command(run="second"))
+    monkeypatch.setattr(Command, "current", Command(run="second"))
     lg.play_all(design(model, seed=2), tmp_path)
     assert server.count == 6
 

@@ -9,7 +9,7 @@ import pytest
 
 import llmgames as lg
 from llmgames.models.client import client_for
-from llmgames.models.failures import diagnose
+from llmgames.models.server import diagnose
 from server import DROP, Raw, Server, answer, failure, in_turn, seeded_move, tokens
 
 KEY = "sk-made-up-0123456789"

@@ -15,7 +15,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import tuning
-from llmgames.reports.usage import Usage
+from llmgames.study.methods import Usage
 from test_further_notebooks import run
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import designs
 import llmgames as lg
 from designs import DILEMMA, ultimatum
-from llmgames.models.question import numbers_between
+from llmgames.models.local.engine import numbers_between
 from server import answer, failure, in_turn
 
 

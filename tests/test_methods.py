@@ -6,10 +6,10 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT
-from llmgames.playing import command
-from llmgames.reports import methods, usage
-from llmgames.reports.played import Played
-from llmgames.storage.replay import replay
+from llmgames.playing.budget import Command
+from llmgames.replay.states import replay
+from llmgames.study import methods
+from llmgames.study.played import Played
 from server import failure, in_turn, seeded_move
 
 COIN = lg.Game("coin", ["H", "T"])
@@ -18,8 +18,8 @@ COIN = lg.Game("coin", ["H", "T"])
 def described(design, root):
     lg.play_all(design, root, concurrency=1)
     played = Played(replay(design, root))
-    facts = usage.what_was_run(played).iloc[:, 0]
-    return facts, " ".join(methods.paragraphs(played)), usage.differences(played)
+    facts = methods.what_was_run(played).iloc[:, 0]
+    return facts, " ".join(methods.paragraphs(played)), methods.differences(played)
 
 
 def test_steps_are_not_re_asking_and_one_player_is_not_void(server, tmp_path):
@@ -124,7 +124,7 @@ def test_with_no_play_only_the_analysis_is_described():
 
 
 def test_a_judge_is_described_as_one_and_its_calls_count_each_text_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "current", terms := command.Command("test"))
+    monkeypatch.setattr(Command, "current", terms := Command("test"))
     player, judge = lg.Model("m", chat=lambda _: "H"), lg.Model("j", chat=lambda _: "yes")
     lg.play(COIN, [player], "H or T?", root=tmp_path)
     for texts in ["a", "b"], ["a", "b", "c"]:

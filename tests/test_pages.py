@@ -5,8 +5,9 @@ import re
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import llmgames as lg
-from llmgames.reports import pages, played
-from llmgames.storage.replay import replay
+from llmgames.replay.states import replay
+from llmgames.reports import pages
+from llmgames.study import played
 
 FINDING = {"role": "finding", "question": "Is it so?", "answer": "Yes.", "evidence": "", "credit": "m"}
 

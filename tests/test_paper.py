@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import llmgames as lg
-from llmgames import phrases, table
+from llmgames import phrases
 from llmgames.games import GAMES
+from llmgames.moves import table
 
 paper = lg.paper
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmgames as lg
-from llmgames import table
 from llmgames.games import PD, RPS
+from llmgames.moves import table
 
 HUNT = lg.Game("hunt", {"S": "Stag", "H": "Hare", "N": "Nap"}, [[4, -1, 0], [3, 2.5, 3], [0, 0.25, 1]])
 SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [0, 7]], payoffs2=[[7, 2], [3, 10]])

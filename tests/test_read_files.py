@@ -11,9 +11,8 @@ import pytest
 
 import large_file
 import llmgames as lg
-from llmgames import table
 from llmgames.games import PD
-from llmgames.reading import extracts, files
+from llmgames.moves import files, table
 
 HEADER = "round,player1,player2,move1,move2\n"
 CLEAN = HEADER + "1,José,NA,C,D\n2,José,NA,D,\n1,Zoë Müller,007,C,C\n"
@@ -166,7 +165,7 @@ def test_each_format_reads_and_its_extract_has_only_what_was_read(tmp_path, name
     data = pd.DataFrame(ROWS[1:], columns=ROWS[0]).assign(arm="-x", email="ann@example.org", condition="Ann's clinic")
     WRITERS[name](data, source := tmp_path / name)
     assert_clean(moves := lg.read_moves(source, "pd", columns={"condition": None}, keep="arm"))
-    extracts.write(source, extract := tmp_path / f"sent {name}")
+    files.write_extract(source, extract := tmp_path / f"sent {name}")
     pd.testing.assert_frame_equal(lg.read_moves(extract, "pd", columns={"condition": None}, keep="arm"), moves)
     assert files.read_sheet(extract, {"round", "move1"}).header == [*ROWS[0], "arm"]
     assert name != "play.xlsx" or openpyxl.load_workbook(extract).sheetnames == ["play"]
@@ -179,7 +178,7 @@ def test_an_extract_holds_no_formula(tmp_path):
     book.save(tmp_path / "play.xlsx")
     for name in "play.csv", "play.xlsx":
         lg.read_moves(tmp_path / name, "pd", labels={1: "C", -1: "D"})
-        extracts.write(tmp_path / name, tmp_path / f"sent {name}")
+        files.write_extract(tmp_path / name, tmp_path / f"sent {name}")
         assert lg.read_moves(tmp_path / f"sent {name}", "pd", labels={1: "C", -1: "D"})["player"][0] == "=1+1"
     assert (tmp_path / "sent play.csv").read_text().endswith("1,'=1+1,-1,1\n")
 
@@ -214,7 +213,7 @@ def test_a_session_as_ztree_writes_it(tmp_path):
     layout = {"match": ["Session", "Treatment", "Group"], "round": "Period", "player": "Subject", "move": "Choice"}
     moves = lg.read_moves(path, "pd", columns=layout, labels={1: "C", 0: "D"})
     assert (moves["move"].fillna("-").tolist(), moves["round"].tolist()) == (list("CDC-"), [1, 1, 2, 2])
-    extracts.write(path, sent := tmp_path / "sent.xls")
+    files.write_extract(path, sent := tmp_path / "sent.xls")
     pd.testing.assert_frame_equal(lg.read_moves(sent, "pd", columns=layout, labels={1: "C", 0: "D"}), moves)
     with pytest.raises(lg.StudyError, match="Row 9 has '1' in column 'Choice'"):
         lg.read_moves(path, "pd", columns=layout)

@@ -17,7 +17,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import weights
-from llmgames.reports.usage import Usage
+from llmgames.study.methods import Usage
 
 pytestmark = pytest.mark.slow
 # Left to itself, so small a model seldom answers with a move.

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmgames.asks.replies import parse_move
 from llmgames.errors import StudyError
-from llmgames.experiments.replies import parse_move
 from llmgames.games import Game
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"

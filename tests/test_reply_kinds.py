@@ -2,8 +2,7 @@
 
 import pytest
 
-from llmgames.experiments.markup import without_thinking
-from llmgames.experiments.replies import parse_move
+from llmgames.asks.replies import parse_move, without_thinking
 from llmgames.games import Game
 
 GAMES = {

@@ -10,7 +10,8 @@ import pytest
 import llmgames as lg
 from command import contents, llmgames, tiny_study
 from llmgames.cli import main
-from llmgames.reports import folder, pages
+from llmgames.reports import pages
+from llmgames.study import folder
 from server import Server
 
 

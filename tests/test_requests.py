@@ -12,7 +12,7 @@ import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import GAMES
 from llmgames.models.client import client_for
-from llmgames.models.question import Question
+from llmgames.models.completions import Query
 from llmgames.models.services import NEUTRAL
 from server import in_turn
 
@@ -113,7 +113,7 @@ def test_every_setting_is_sent_as_given_and_stored_as_sent(server, tmp_path):
 
 @pytest.mark.parametrize("url", [None, "https://example.openai.azure.com/openai/v1"])
 def test_openai_and_azure_get_the_cap_under_the_name_that_their_reasoning_models_need(url):
-    fields = client_for(lg.Model("o4-mini", url, max_tokens=900)).fields(Question([], "RPS"), seed=1)
+    fields = client_for(lg.Model("o4-mini", url, max_tokens=900)).fields(Query([], "RPS"), seed=1)
     assert fields["max_completion_tokens"] == 900
     assert "max_tokens" not in fields
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import llmgames as lg
-from llmgames.reports import usage
-from llmgames.reports.played import Played
-from llmgames.storage.replay import replay
+from llmgames.replay.states import replay
+from llmgames.study import methods
+from llmgames.study.played import Played
 from server import Raw, answer, failure, refusing, seeded_move
 from tiny import tiny_files, write
 
@@ -29,7 +29,7 @@ def stored(root, design=None):
 
 def reported(design, root):
     states = replay(design, root)
-    return usage.what_was_run(Played(states)).iloc[:, 0], " ".join(usage.differences(Played(states)))
+    return methods.what_was_run(Played(states)).iloc[:, 0], " ".join(methods.differences(Played(states)))
 
 
 def as_released(root, keep, **changes):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from statsmodels.stats.multitest import multipletests
 
-from llmgames import codes
+from llmgames.moves import codes
 from llmgames.stats.intervals import with_holm
 
 

@@ -11,8 +11,9 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.power import NormalIndPower
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_effectsize
 
-from llmgames import Game, StudyError, stats, table
+from llmgames import Game, StudyError, stats
 from llmgames.games import PD
+from llmgames.moves import table
 from simulated import crossed, moves_table
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # the latter are other tests'

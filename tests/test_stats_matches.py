@@ -13,8 +13,9 @@ from statsmodels.formula.api import ols
 
 import designs
 import llmgames as lg
-from llmgames import phrases, stats, table
+from llmgames import phrases, stats
 from llmgames.games import PD
+from llmgames.moves import table
 from llmgames.stats import methods
 from simulated import crossed, moves_table
 

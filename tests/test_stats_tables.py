@@ -11,7 +11,7 @@ from scipy.stats import binomtest, chisquare
 
 from llmgames import StudyError, stats
 from llmgames.games import PD, RPS
-from llmgames.table import COLUMNS
+from llmgames.moves.table import COLUMNS
 from simulated import independent, moves_table, written
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,7 +7,7 @@ import pytest
 
 import llmgames as lg
 from command import CHECKOUT, contents
-from llmgames.reports.parameters import SETTINGS
+from llmgames.study.parameters import SETTINGS
 
 DEFAULT = {"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "paper"}
 TABLE = pd.DataFrame({"a": [1]})

@@ -14,7 +14,8 @@ import pytest
 import llmgames as lg
 from command import contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
-from llmgames.reports.sweep import read_cells
+from llmgames.reports.run import folder_name
+from llmgames.study.parameters import read_cells
 from server import failure, seeded_move
 
 KEY = "sk-made-up-0123456789"
@@ -35,7 +36,7 @@ def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
     cells = read_cells(tmp_path / "s.toml")
     expected = [("a", 0.5), ("a", 1), ("b", None)]
     assert [(c.model.name, c.model.temperature, c.seed) for c in cells] == [(*e, s) for e in expected for s in (0, 1)]
-    assert len({cell.name for cell in cells}) == 6
+    assert len({folder_name(cell) for cell in cells}) == 6
     assert cells[-1].model.price["output"] == 2
 
 
@@ -43,7 +44,7 @@ def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
     names = []
     for line in "", "budget = 3", "size = 'quick'", "notebooks = ['04']":
         (tmp_path / "s.toml").write_text(f"models = ['m']\n{line}")
-        names += [cell.name for cell in read_cells(tmp_path / "s.toml")]
+        names += [folder_name(cell) for cell in read_cells(tmp_path / "s.toml")]
     assert names[0] == names[1] and len({*names}) == 3
 
 
@@ -183,7 +184,7 @@ def test_the_comparison_refuses_a_sweep_of_another_design(tmp_path):
 
 @pytest.mark.slow
 def test_a_large_sweep_at_an_unknown_price_is_asked_about_as_a_whole(server, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("llmgames.playing.estimates._person_at_terminal", lambda: True)
+    monkeypatch.setattr("llmgames.playing.budget._person_at_terminal", lambda: True)
     monkeypatch.setattr("sys.stdin", io.StringIO("no\n"))
     study = sweep_in(tmp_path, server, f'models = ["a"]\nseeds = {[*range(9)]}')
     assert main(["sweep", str(study / "sweep.toml"), "--root", str(study)]) == 1

@@ -7,7 +7,7 @@ from importlib import import_module as _import
 _NAMES = {
     "StudyError": "errors",
     "Game": "games",
-    "Number": "experiments.answers",
+    "Number": "asks.answers",
     "Model": "models.model",
     "tune": "models.local.tuning",
     "Prompt": "experiments.prompts",
@@ -17,14 +17,14 @@ _NAMES = {
     "play": "playing.runner",
     "play_all": "playing.runner",
     "judge": "playing.judge",
-    "parse_move": "experiments.replies",
-    "responses": "storage.records",
-    "rebuild_prompt": "storage.records",
-    "preview": "storage.transcripts",
-    "transcript": "storage.transcripts",
-    "policy": "storage.policy",
-    "read_moves": "reading.moves",
-    "Study": "reports.study",
+    "parse_move": "asks.replies",
+    "responses": "replay.transcripts",
+    "rebuild_prompt": "replay.transcripts",
+    "preview": "replay.transcripts",
+    "transcript": "replay.transcripts",
+    "policy": "replay.policy",
+    "read_moves": "moves.importing",
+    "Study": "study.study",
 }
 _MODULES = ("paper", "plots", "stats", "verdicts")
 

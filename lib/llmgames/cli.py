@@ -69,9 +69,10 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from llmgames.reports import folder, pages
+    from llmgames.reports import pages
     from llmgames.reports.run import Run, estimate, report
-    from llmgames.storage.store import find_root
+    from llmgames.store import find_root
+    from llmgames.study import folder
 
     chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
     for flag in ("model", "base_url", "root"):
@@ -106,8 +107,8 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _sweep(options: argparse.Namespace) -> None:
-    from llmgames.reports.sweep import sweep
-    from llmgames.storage.store import find_root
+    from llmgames.reports.run import sweep
+    from llmgames.store import find_root
 
     root = find_root(options.root)
     out = options.out or root / "reports" / "sweep"

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmgames.codes import count
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
-from llmgames.table import asked, matches
+from llmgames.moves.codes import count
+from llmgames.moves.table import asked, matches
 
 __all__ = [
     "answer", "detected", "each", "favourites", "joined", "judged", "p_value", "percent", "points", "readable", "scope",

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from llmgames import stats, table
-from llmgames.codes import count
+from llmgames import stats
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
+from llmgames.moves import table
+from llmgames.moves.codes import count
 from llmgames.phrases import p_value, percent, points
 from llmgames.stats.contrasts import contrast
 from llmgames.stats.design import require_self_play

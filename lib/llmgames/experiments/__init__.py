@@ -1,1 +1,1 @@
-"""Describing an experiment: its players, its prompts, and how a match goes and a reply is read."""
+"""Who plays what: an experiment, its bots, and the prompts of a matrix game."""

@@ -12,15 +12,15 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
-from llmgames import table
+from llmgames.asks.identity import Player, digest, name_of, player_identity
 from llmgames.errors import StudyError, whole_number
 from llmgames.experiments import bots, prompter, prompts
-from llmgames.experiments.identity import Player, digest, name_of, player_identity
 from llmgames.experiments.procedures import FunctionProcedure, MatrixProcedure, Procedure
 from llmgames.experiments.prompts import Prompt
 from llmgames.games import Game
 from llmgames.models import functions
 from llmgames.models.model import Model
+from llmgames.moves import table
 
 AnyPrompt = str | Path | Prompt | None
 MOST_MATCHES, MOST_ROWS = 250_000, 2_000_000  # an experiment is replayed in memory

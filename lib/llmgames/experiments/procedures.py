@@ -7,18 +7,18 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from llmgames.asks.answers import Text, choices_of
+from llmgames.asks.ask import Answer, Ask
+from llmgames.asks.identity import digest, game_identity
+from llmgames.asks.match import Match
+from llmgames.asks.reader import Reader, sent_back
 from llmgames.errors import StudyError, whole_number
 from llmgames.experiments import prompter, prompts
-from llmgames.experiments.answers import Text, choices_of
-from llmgames.experiments.asks import Answer, Ask
-from llmgames.experiments.identity import digest, game_identity
-from llmgames.experiments.match import Match
 from llmgames.experiments.prompter import Prompter, Script
 from llmgames.experiments.prompts import Prompt
-from llmgames.experiments.reader import Reader, sent_back
 from llmgames.games import Game, as_game, check_players, relabelled
 from llmgames.models import functions
-from llmgames.models.question import Message, Row
+from llmgames.models.completions import Message, Row
 
 if TYPE_CHECKING:
     from llmgames.experiments.experiment import Experiment

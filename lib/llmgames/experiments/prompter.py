@@ -8,11 +8,11 @@ from functools import cached_property, lru_cache
 from itertools import islice, product
 from typing import Any
 
+from llmgames.asks.identity import number
 from llmgames.errors import StudyError
-from llmgames.experiments.identity import number
 from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, render, sources_of, variables_of, window
 from llmgames.games import Game, payoffs_of
-from llmgames.models.question import Message
+from llmgames.models.completions import Message
 
 Rounds = Sequence[Sequence[str | None]]
 Said = Mapping[int, Sequence[str]]  # by round: the seat's own replies, a step at a time

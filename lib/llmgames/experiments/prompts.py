@@ -15,10 +15,10 @@ import jinja2
 from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from llmgames.asks.identity import digest
 from llmgames.errors import StudyError, unknown
-from llmgames.experiments.identity import digest
 from llmgames.games import Game
-from llmgames.reading.files import decode
+from llmgames.moves.files import decode
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
 FILE_ENDINGS = (".txt", ".md", ".j2")

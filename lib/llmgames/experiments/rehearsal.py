@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from llmgames.asks.answers import Text
+from llmgames.asks.ask import Answer, Ask
+from llmgames.asks.identity import digest
+from llmgames.asks.match import Answerer, MatchState, Setup
 from llmgames.errors import StudyError
 from llmgames.experiments import bots
-from llmgames.experiments.answers import Text
-from llmgames.experiments.asks import Answer, Ask
 from llmgames.experiments.bots import BotSeat
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.identity import digest
-from llmgames.experiments.match import Answerer, MatchState, Setup
 from llmgames.experiments.procedures import MatrixProcedure
 from llmgames.experiments.prompter import check_braces
 from llmgames.models import functions

@@ -20,11 +20,10 @@ from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 from llmgames.errors import StudyError
-from llmgames.models import failures, functions, services
+from llmgames.models import functions, services
 from llmgames.models.client import Client, Connections
-from llmgames.models.completions import CAPS, for_reading, read_usage
+from llmgames.models.completions import CAPS, Query, Row, for_reading, read_usage
 from llmgames.models.model import Model, schema_order
-from llmgames.models.question import Question, Row
 
 # Where LangChain's classes say why a reply ended.
 _ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
@@ -100,7 +99,7 @@ class ChatClient(Client):
         connections.callback(set_llm_cache, get_llm_cache())
         set_llm_cache(_NoCache())
 
-    def ask(self, question: Question, seed: int) -> Row:
+    def ask(self, question: Query, seed: int) -> Row:
         if not question.reading or self._reader is self._runnable:
             return self._call(self._runnable, question)
         try:
@@ -114,7 +113,7 @@ class ChatClient(Client):
     def _reader(self) -> Runnable:
         return _as_reader(self._runnable)
 
-    def _call(self, runnable: Runnable, question: Question) -> Row:
+    def _call(self, runnable: Runnable, question: Query) -> Row:
         calls, started = _Calls(), time.perf_counter()
         settings = (self._signature if runnable is self._runnable else _Signature(runnable)).settings
         invoke = runnable.ainvoke if self._is_async else runnable.invoke
@@ -181,7 +180,7 @@ def _is_filtered(error: Exception) -> bool:
     if isinstance(error, NameError | LookupError | AttributeError):  # a slip in code that reads a filter's results
         return False
     status = getattr(error, "status_code", None) or 400
-    return failures.kind_of(status, f"{error} {getattr(error, 'code', '')}") == "filter"
+    return services.failure_kind(status, f"{error} {getattr(error, 'code', '')}") == "filter"
 
 
 def _total_usage(messages: list[Any]) -> Row:

@@ -15,9 +15,18 @@ from typing import Any
 
 from tqdm import tqdm
 
-from llmgames.models.completions import CAPS, PRICED_TOKENS, completes_a_constraint, read_reply, read_usage
+from llmgames.models.completions import (
+    BLOCKED,
+    CAPS,
+    PRICED_TOKENS,
+    Message,
+    Query,
+    Row,
+    completes_a_constraint,
+    read_reply,
+    read_usage,
+)
 from llmgames.models.model import PYTHON, Model
-from llmgames.models.question import BLOCKED, Message, Question, Row
 from llmgames.models.services import Pricing, plain_name
 
 
@@ -96,7 +105,7 @@ class Client(ABC):
         """Get ready to ask. Nothing is paid for."""
         self._connections = connections
 
-    def require_room(self, question: Question) -> None:  # noqa: B027
+    def require_room(self, question: Query) -> None:  # noqa: B027
         """Raise if it is known, with no request, that this question does not fit the model's context."""
 
     def same_model(self, stored: str, served: str) -> bool:
@@ -104,15 +113,15 @@ class Client(ABC):
         return plain_name(stored) == plain_name(served)
 
     @abstractmethod
-    def ask(self, question: Question, seed: int) -> Row:
+    def ask(self, question: Query, seed: int) -> Row:
         """One reply, as the store's columns. A failed request raises StudyError, and is never a reply."""
 
-    def _messages(self, question: Question) -> list[Message]:
+    def _messages(self, question: Query) -> list[Message]:
         """The question's messages, after the model's own system prompt."""
         system = [{"role": "system", "content": self.model.system}] if self.model.system else []
         return [*system, *map(dict, question.messages)]
 
-    def _row(self, response: Any, usage: Row, question: Question, settings: dict[str, Any], started: float) -> Row:
+    def _row(self, response: Any, usage: Row, question: Query, settings: dict[str, Any], started: float) -> Row:
         """The columns for a response in the chat-completions format. Raises NoReply if it holds none."""
         row = read_reply(response)
         reached_cap = row["finish_reason"] == "length"
@@ -126,7 +135,7 @@ class Client(ABC):
             "latency": round(time.perf_counter() - started, 3),
         }
 
-    def _blocked_row(self, question: Question, settings: dict[str, Any]) -> Row:
+    def _blocked_row(self, question: Query, settings: dict[str, Any]) -> Row:
         """The columns for a prompt that a content filter refused: an empty reply, which cost nothing."""
         response = {"choices": [{"message": {"content": ""}, "finish_reason": BLOCKED}]}
         return self._row(response, read_usage({"cost": 0}), question, settings, time.perf_counter())

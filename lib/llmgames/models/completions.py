@@ -1,17 +1,47 @@
-"""The chat-completions format: a request's fields, and the one reader of a response's text, ending and usage."""
+"""The chat-completions format: what a model is sent, and the one reader of a response's text, ending and usage."""
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from llmgames.models.model import CONSTRAINTS, PYTHON
-from llmgames.models.question import Row
 from llmgames.models.services import DIALECTS
 
 PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
 _READING_TOKENS = 256
 _TEXT_FIELDS = ("text", "thinking", "reasoning", "reasoning_content", "summary")  # of a block in a content list
+
+Message = dict[str, str]
+Row = dict[str, Any]  # a reply, as some or all of the store's columns
+
+BLOCKED = "prompt_blocked"  # the `finish_reason` where a content filter refused the prompt. The reply is empty
+_NORMAL_STOPS = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed", "end"}
+
+
+def is_whole(finish_reason: str | None) -> bool:
+    """Whether a reply ended because the model had finished. Any ending that is not known to mean that is a cut."""
+    return (finish_reason or "").lower() in _NORMAL_STOPS
+
+
+class Query(NamedTuple):
+    """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
+
+    `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
+    A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one. Its last
+    label is the word for no choice. `numbers` is a grammar for any that are legal, and the most tokens that one takes.
+    """
+
+    messages: Sequence[Message]
+    labels: Sequence[str]
+    wants: Literal["move", "weights", "fields", "text"] = "move"
+    reading: bool = False
+    numbers: tuple[str, int] | None = None
+    schema: dict[str, Any] | None = None  # the JSON schema of the `fields`
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(message["content"] for message in self.messages)
 
 
 class NoReply(Exception):
@@ -143,3 +173,8 @@ def _number(usage: Any, path: str) -> float | None:
 def _count(usage: Any, path: str) -> int | None:
     number = _number(usage, path)
     return None if number is None else int(number)
+
+
+def encodable(text: str) -> str:
+    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,23 +1,31 @@
-"""The client for a model behind an OpenAI-compatible server."""
+"""The client for an OpenAI-compatible server, with its retries and what it tells the user of a failure."""
 
 import asyncio
 import json
+import re
+import sys
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from email.utils import parsedate_to_datetime
 from functools import partial
+from random import SystemRandom
+from threading import Event
 from typing import Any
 from urllib.parse import urlsplit
+
+from tqdm import tqdm
 
 from llmgames.errors import StudyError
 from llmgames.models import services
 from llmgames.models.client import Client, Connections
-from llmgames.models.completions import CAPS, NoReply, for_reading, read_usage, unchosen_fields
-from llmgames.models.failures import Failure, Retries, diagnose
+from llmgames.models.completions import CAPS, NoReply, Query, Row, for_reading, read_usage, unchosen_fields
 from llmgames.models.model import Model, schema_order, variant_of
-from llmgames.models.question import Question, Row
-from llmgames.models.services import NEUTRAL
+from llmgames.models.services import DIALECTS, FAILURES, NEUTRAL, failure_kind
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+
+_MOST_WAITING, _LONGEST_BACKOFF, _WORTH_SAYING = 3600, 30, 3  # seconds
 
 
 class ServerClient(Client):
@@ -76,7 +84,7 @@ class ServerClient(Client):
         return [f"with the server's own {', '.join(unsent)}, which new studies override"] if unsent else []
 
     def check(self) -> None:
-        services.require_honoured(self._service, self.model.bare_name, self.fields(Question([], []), 0))
+        services.require_honoured(self._service, self.model.bare_name, self.fields(Query([], []), 0))
         self.secrets()
 
     def secrets(self) -> dict[str, str]:
@@ -100,7 +108,7 @@ class ServerClient(Client):
             connections.callback(lambda: connections.wait_for(sdk.close()))
         self._sdk = connections.sdk_clients[shared_by]
 
-    def fields(self, question: Question, seed: int) -> dict[str, Any]:
+    def fields(self, question: Query, seed: int) -> dict[str, Any]:
         """Every field of the request but the model's name and the messages. One that is None is not sent."""
         model = self.model
         fields = {
@@ -115,7 +123,7 @@ class ServerClient(Client):
         }
         return for_reading(fields) if question.reading else fields
 
-    def ask(self, question: Question, seed: int) -> Row:
+    def ask(self, question: Query, seed: int) -> Row:
         fields, at_zero = self.fields(question, seed), question.reading and self._reads_at_zero
         concessions: dict[str, Any] = {}  # they are kept only if the server then answers
         while True:
@@ -167,7 +175,7 @@ class ServerClient(Client):
                 "Each reply keeps the settings that were sent."
             )
 
-    def _request(self, question: Question, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
+    def _request(self, question: Query, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
         """One try. A failure raises the error that `diagnose` gives it."""
         started = time.perf_counter()
         body = {"messages": self._messages(question), "model": self.model.bare_name}
@@ -243,3 +251,106 @@ def _sdk_client(url: str, secrets: dict[str, str]) -> Any:
         max_retries=0,  # the SDK would repeat a request that has no credit
     )
     return chat.root_async_client
+
+
+class Failure(StudyError):
+    """A request that gave no reply.
+
+    `kind` names its row in services.toml. The server asked for `wait` seconds, and pointed to these `fields`.
+    """
+
+    def __init__(self, message: str, kind: str, wait: float = 0, fields: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.kind, self.wait, self.fields = kind, wait, fields
+
+
+class Retries:
+    """The one retry loop, which a model's requests share."""
+
+    def __init__(self, name: object, stopping: Event) -> None:
+        self._name, self._stopping = name, stopping
+        self._reached = False  # whether the server has answered anything
+        self._quiet_until = 0.0
+
+    def call(self, request: Callable[[], Row]) -> Row:
+        """Repeat a request while its failure may pass, with growing waits."""
+        failed: Counter[str] = Counter()
+        waited = 0.0
+        while True:
+            try:
+                row = request()
+            except Failure as failure:
+                self._reached |= failure.kind != "unreachable"
+                restarting = failure.kind == "unreachable" and self._reached
+                kind = "server" if restarting else failure.kind
+                failed[kind] += 1
+                backoff = min(_LONGEST_BACKOFF, 2 ** min(failed.total(), 10) / 8)
+                wait = failure.wait + SystemRandom().uniform(0, backoff)
+                waited += wait
+                if failed[kind] >= FAILURES[kind].get("tries", 1) or waited > _MOST_WAITING:
+                    raise
+                self._tell(failure, wait)
+                if self._stopping.wait(wait):
+                    raise
+            else:
+                self._reached = True
+                return row
+
+    def _tell(self, failure: Failure, wait: float) -> None:
+        """Many requests wait out one limit together, and the first speaks for them."""
+        now = time.monotonic()
+        if wait > _WORTH_SAYING and now + wait / 2 > self._quiet_until:
+            self._quiet_until = now + wait
+            tqdm.write(f"Waiting {wait:,.0f} s for {self._name}: {failure}", sys.stderr)
+
+
+def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collection[str]) -> Failure:
+    """The failure of a response that holds no reply. `body` is its JSON or its text, and `sent` names our fields."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = (body.get("error") or body) if isinstance(body, dict) else body
+    if status == 200 and isinstance(error, dict) and isinstance(error.get("code"), int):
+        status = error["code"]  # some gateways put the real status in the body
+    words = " ".join(" / ".join(_texts(error)).split())
+    is_empty = status == 200 and isinstance(body, str)  # whatever its words, it reports no error
+    kind = failure_kind(status, "" if is_empty else words)
+    known = FAILURES[kind]
+
+    fields = [name for name in CAPS if name in sent and known.get("cap_counts")]
+    if kind == "request" and (fields := _fields_named(words, sent)):
+        known = FAILURES["setting"]
+    cause = known["cause"].format(fields=" or ".join(fields))
+    wait = _wait_asked(headers, error)
+    asks = f", which asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
+    return Failure(f"{cause} (HTTP {status}{asks}: {words[:400]}). {known['fix']}", kind, wait, fields)
+
+
+def _texts(error: Any) -> Iterator[str]:
+    """All the text in an error, however it is nested, but for its echo of our request."""
+    if isinstance(error, dict):
+        error = [value for name, value in error.items() if name not in ("input", "flagged_input")]
+    if isinstance(error, list):
+        for item in error:
+            yield from _texts(item)
+    elif isinstance(error, str):
+        yield error
+
+
+def _fields_named(words: str, sent: Collection[str]) -> list[str]:
+    """In the server's order, since it may go on to list the fields that it does take."""
+    mentions = {name: re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE) for name in sent}
+    places = {name: mention.start() for name, mention in mentions.items() if mention}
+    return sorted(places, key=places.__getitem__)
+
+
+def _wait_asked(headers: Mapping[str, str], error: Any) -> float:
+    """The seconds that the server asks us to wait, in a header or in the error itself."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    if found := re.search(DIALECTS["wait_in_body"], str(error)):
+        return float(found[1])
+    try:
+        return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    except ValueError:
+        return 0

@@ -19,6 +19,8 @@ DIALECTS: dict[str, Any] = SERVICES.pop("dialects")
 FAILURES: dict[str, dict[str, Any]] = SERVICES.pop("failures")
 DEFAULT = next(iter(SERVICES.values()))
 
+CONTEXT_FIX: str = FAILURES["context"]["fix"]
+
 
 def service_at(url: str) -> dict[str, Any]:
     """The hosted service that owns this address, or an empty dict."""
@@ -174,3 +176,15 @@ def _list_price(
         except LookupError:
             continue
     return None
+
+
+def failure_kind(status: int, words: str) -> str:
+    """The first row of services.toml whose words the server says, or else whose status it gives."""
+    rows = {kind: row for kind, row in FAILURES.items() if status not in row.get("never_at", [])}
+    for kind, row in rows.items():
+        if "words" in row and re.search(row["words"], words, re.IGNORECASE):
+            return kind
+    for kind, row in rows.items():
+        if status in row.get("statuses", []):
+            return kind
+    return "server" if status >= 500 else "redirect" if status < 400 else "other"

@@ -1,1 +1,1 @@
-"""Running play: paying for the replies that the store lacks."""
+"""Paying for the replies that the store lacks."""

@@ -1,9 +1,7 @@
-"""What a design will still cost, and asking the user's consent where that is unknown. Nothing is sent."""
+"""What a design will still cost. Nothing is sent."""
 
-import builtins
 import json
 import math
-import os
 import re
 import sys
 from collections import Counter, defaultdict
@@ -18,16 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from llmgames import store
+from llmgames.asks.ask import Ask
 from llmgames.errors import StudyError
-from llmgames.experiments.asks import Ask
 from llmgames.experiments.experiment import Experiment
 from llmgames.models.client import Client, client_for
+from llmgames.models.completions import Row
 from llmgames.models.model import Model
-from llmgames.models.question import Row
-from llmgames.playing.ledger import Ledger
-from llmgames.storage import store
-from llmgames.storage.recording import Files
-from llmgames.storage.replay import ExperimentState, Forecast, replay
+from llmgames.playing.budget import Ledger
+from llmgames.replay.states import ExperimentState, Forecast, replay
+from llmgames.store import Files
 
 ASSUMPTIONS = (
     "The estimate takes one request a draw, with no follow-up question and no discount for cached prompts. It counts "
@@ -42,7 +40,6 @@ _REPLY_SECONDS = 1.0
 _USUAL_TOKENS = {"move": 2, "weights": 30, "fields": 100, "text": 200}
 _MOST_FILES = 5  # of other experiments, for each model
 _REHEARSED, _REAL = "a rehearsal with stand-in answers", "the matches that were played"
-_MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
 
 
 class _Load(NamedTuple):
@@ -345,31 +342,3 @@ def _what_changed(state: ExperimentState) -> str:
             "rounds are paid for again. Unless you changed it, take all its chance from the rng argument."
         )
     return ""
-
-
-def require_consent(requests: int, tokens: int) -> None:
-    """Refuse much play at an unknown cost and with no budget, unless a person at a terminal says yes."""
-    if requests <= _MANY_REQUESTS and tokens <= _MANY_TOKENS:
-        return
-    # A notebook may be run with nobody there, so it is refused and not asked.
-    in_notebook = hasattr(builtins, "get_ipython") and getattr(builtins.get_ipython(), "kernel", None) is not None
-    if not in_notebook:
-        if not _person_at_terminal():
-            return
-        print("Nothing limits an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().casefold() in ("y", "yes"):
-            return
-    raise StudyError(
-        "Nothing was sent, since this is much play at an unknown cost. Give the model a price, which is "
-        '{"input": 0, "output": 0} if it is free, or set a budget if its server reports each cost.'
-    )
-
-
-def _person_at_terminal() -> bool:
-    if os.environ.get("CI"):
-        return False
-    try:
-        # A job in the background would be suspended for reading.
-        return sys.stdin.isatty() and sys.stderr.isatty() and (os.name == "nt" or os.tcgetpgrp(0) == os.getpgrp())
-    except (AttributeError, OSError, ValueError):  # a stream is missing or closed
-        return False

@@ -9,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from llmgames.asks.answers import Fields, answers_of
+from llmgames.asks.identity import number
+from llmgames.asks.match import Match
 from llmgames.errors import StudyError
-from llmgames.experiments.answers import Fields, answers_of
 from llmgames.experiments.experiment import Experiment
-from llmgames.experiments.identity import number
-from llmgames.experiments.match import Match
 from llmgames.models.model import Model
 from llmgames.playing.runner import complete
-from llmgames.storage.store import find_root
+from llmgames.store import find_root
 
 _NUMBERS = 2**53  # of matches. A float holds each exactly
 

@@ -19,16 +19,15 @@ from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.client import Client, Connections, client_for
+from llmgames.models.completions import BLOCKED
 from llmgames.models.model import Model, variant_of
-from llmgames.models.question import BLOCKED
-from llmgames.playing import command
-from llmgames.playing.estimates import Estimate, announce, require_consent
-from llmgames.playing.ledger import Ledger, LimitReached, require_budget
+from llmgames.playing.budget import Command, Ledger, LimitReached, require_budget, require_consent
+from llmgames.playing.estimates import Estimate, announce
 from llmgames.playing.live import LiveModel, advice_on, repeated_ids, unstored
 from llmgames.playing.scheduler import Scheduler
-from llmgames.storage.replay import ExperimentState, replay
-from llmgames.storage.store import find_root, reference_only
-from llmgames.storage.tables import moves_of
+from llmgames.replay.moves import moves_of
+from llmgames.replay.states import ExperimentState, replay
+from llmgames.store import find_root, reference_only
 
 MOST_CONCURRENCY = 1000  # each request in flight has a thread and a connection
 RESUME = "Every reply so far is stored: run the same command again to resume."
@@ -125,7 +124,7 @@ def complete(
     In a notebook that `llmgames run` executes, that command's budget and `--offline` hold too.
     """
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
-    terms = command.current or command.Command(run="")
+    terms = Command.current or Command(run="")
     budgets = [amount("budget", dollars) for dollars in (budget, terms.budget) if dollars is not None]
     budget = min(budgets, default=None)
 
@@ -213,7 +212,7 @@ def _check_before_play(state: ExperimentState, models: dict[Model, LiveModel]) -
     last_asks = {ask.seat: ask for forecast in state.outlook(words=1) for ask in forecast.asks}
     for seat, ask in last_asks.items():
         try:
-            seated[seat].client.require_room(ask.question())
+            seated[seat].client.require_room(ask.query())
         except StudyError as error:
             model = seated[seat].model
             raise StudyError(f"Round {ask.round} of {experiment.title!r} is too long for {model}: {error}") from None

@@ -15,14 +15,14 @@ from dataclasses import dataclass, field
 from itertools import count
 from queue import Empty, SimpleQueue
 
-from llmgames.experiments.match import MatchState
+from llmgames.asks.identity import Draw
+from llmgames.asks.match import MatchState
+from llmgames.models.completions import Row
 from llmgames.models.model import Model
-from llmgames.models.question import Row
-from llmgames.playing.ledger import Ledger
+from llmgames.playing.budget import Ledger
 from llmgames.playing.live import LiveModel
-from llmgames.storage.draws import Request
-from llmgames.storage.replay import ExperimentState
-from llmgames.storage.store import Draw
+from llmgames.replay.draws import Request
+from llmgames.replay.states import ExperimentState
 
 _MOST_OPEN = 64  # an open experiment holds two files, and some systems allow a process 256
 _POLL = 0.2  # seconds

@@ -11,23 +11,28 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames import phrases
-from llmgames.codes import codes_of, firsts, joint, taken
 from llmgames.errors import StudyError
-from llmgames.plots.canvas import FONT_SIZE, Legend, canvas, finish, name_panel, wrapped
-from llmgames.plots.series import (
+from llmgames.moves.codes import codes_of, firsts, joint, taken
+from llmgames.moves.table import copies, named_apart
+from llmgames.plots.canvas import (
+    FONT_SIZE,
     ColumnNames,
+    Legend,
+    canvas,
+    finish,
     grouped_by,
     groups_of,
     labels_of,
     move_names,
+    name_panel,
     numbers,
     require,
     series_of,
     telling_apart,
+    wrapped,
 )
 from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts, completed, range_of
-from llmgames.table import copies, named_apart
 
 _MOST_BARS = 25
 _MOST_WRITTEN = 5  # a heat map of more moves has no room for numbers in its cells

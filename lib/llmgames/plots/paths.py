@@ -10,20 +10,29 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames.games import RPS
-from llmgames.plots.canvas import BAND, FONT_SIZE, LINE, MARK, Legend, canvas, finish, name_panel, padded, wrapped
-from llmgames.plots.series import (
+from llmgames.plots.canvas import (
+    BAND,
+    FONT_SIZE,
+    LINE,
+    MARK,
     MOVE_COLOURS,
     MOVE_NAMES,
     ColumnNames,
+    Legend,
     Series,
     as_percent,
+    canvas,
+    finish,
     has_intervals,
     labels_of,
     listed,
+    name_panel,
     numbers,
+    padded,
     require,
     series_of,
     telling_apart,
+    wrapped,
 )
 
 _MOST_DOTS = 25  # a short line shows its points, or one round alone would draw nothing

@@ -9,20 +9,29 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from llmgames.errors import StudyError
-from llmgames.plots.canvas import BAND, FONT_SIZE, LINE, MARK, Legend, canvas, finish, name_panel, padded, wrapped
-from llmgames.plots.series import (
+from llmgames.plots.canvas import (
+    BAND,
+    FONT_SIZE,
+    LINE,
+    MARK,
     ColumnNames,
+    Legend,
     as_percent,
+    canvas,
+    finish,
     games_with,
     grouped_by,
     groups_of,
     has_intervals,
     labels_of,
     move_names,
+    name_panel,
     numbers,
+    padded,
     require,
     series_of,
     telling_apart,
+    wrapped,
 )
 
 _MOST_COLOURS = 6  # moves that can each have a row and a colour

@@ -1,1 +1,1 @@
-"""What notebooks show, and the pages made from them."""
+"""What `llmgames run` does: it runs notebooks, and makes a report of them."""

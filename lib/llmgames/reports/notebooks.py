@@ -10,8 +10,8 @@ from typing import Any
 import nbformat
 
 from llmgames.errors import StudyError, unknown
-from llmgames.reports.parameters import INJECTED, SETTINGS, assignments, survives_json
-from llmgames.storage.store import working_root, writing_to
+from llmgames.store import working_root, writing_to
+from llmgames.study.parameters import INJECTED, SETTINGS, assignments, survives_json
 
 OF_PAPER = ("01_one_shot_rps", "02_repeated_rps", "03_long_rps", "04_prisoners_dilemma")
 _STARTER_FILES = ("notebooks/*.ipynb", "data/README.md", "data/*.csv", "data/*.json", "data/reference/*.parquet")

@@ -21,7 +21,8 @@ from pygments.formatters import HtmlFormatter
 from turbohtml.clean import Policy, Sanitizer
 
 from llmgames.errors import StudyError
-from llmgames.reports import folder, notebooks
+from llmgames.reports import notebooks
+from llmgames.study import folder
 
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
 _TEXT_ONLY = replace(

@@ -13,18 +13,17 @@ from IPython.display import display
 
 from llmgames.errors import StudyError
 from llmgames.experiments.prompts import FILE_ENDINGS
-from llmgames.playing import command
+from llmgames.moves import files
+from llmgames.playing.budget import Command, name_with_size, require_budget
 from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce
-from llmgames.playing.ledger import require_budget
 from llmgames.playing.runner import require_keys
-from llmgames.reading import extracts
-from llmgames.reports import export, methods, usage
-from llmgames.reports.parameters import survives_json
-from llmgames.reports.played import Played, first_match, names_of
-from llmgames.reports.study import Study
+from llmgames.replay.states import ExperimentState, replay
 from llmgames.stats.methods import USED
-from llmgames.storage.replay import ExperimentState, replay
-from llmgames.storage.store import find_root
+from llmgames.store import find_root
+from llmgames.study import export, methods
+from llmgames.study.parameters import survives_json
+from llmgames.study.played import Played, first_match, names_of
+from llmgames.study.study import Study
 
 _COUNTED: list[tuple[str, Study | None, Estimate]] = []  # what each notebook so far has yet to play
 _SEEN: set[object] = set()  # the experiments that those hold
@@ -38,15 +37,15 @@ def answer(function: str, arguments: str) -> None:
 
 def begin(folder: str, terms: dict[str, Any], out: str | None) -> None:
     """Put all play in this kernel under the command's terms, and clear what an earlier notebook left."""
-    if command.current:
+    if Command.current:
         get_ipython().reset()
     os.chdir(folder)
-    command.current = command.Command(**terms, out=Path(out) if out else None)
+    Command.current = Command(**terms, out=Path(out) if out else None)
 
 
 def _played() -> list[ExperimentState]:
-    assert command.current
-    return command.current.played
+    assert Command.current
+    return Command.current.played
 
 
 def _studies() -> list[Study]:
@@ -80,7 +79,7 @@ def _say(text: str) -> None:
 def _shared_as(state: ExperimentState) -> object:
     """A key holds only the name of a user's function, and its namesake in another notebook may ask other things."""
     one = state.experiment
-    return state if any(map(callable, [one.game, *one.players])) else command.name_of(state)
+    return state if any(map(callable, [one.game, *one.players])) else name_with_size(state)
 
 
 def _terms(jobs: int | None) -> tuple[Path, int, float | None]:
@@ -115,7 +114,7 @@ def propose(jobs: int | None) -> dict[str, Any]:
     require_budget(unbudgeted.dollars, None)
     announce(whole, *_terms(jobs))
     unpriced = unbudgeted.unpriced()
-    unfinished = [command.name_of(state) for state in whole.states if not state.finished]
+    unfinished = [name_with_size(state) for state in whole.states if not state.finished]
     return {"unfinished": unfinished, "requests": unpriced.requests, "tokens": unpriced.tokens}
 
 
@@ -136,7 +135,7 @@ def finish(name: str, out: str) -> dict[str, Any]:
         "methods": methods.paragraphs(played, USED),
         "conditions": export.as_text(methods.conditions(played)),
         "transcripts": [first_match(state) for state in played.states if state.experiment.models],
-        "versions": usage.versions(),
+        "versions": methods.versions(),
     }
 
 
@@ -148,8 +147,8 @@ def _copied(source: Any, out: Path, folder: str) -> Any:
         return source
     target = out / folder / source.name
     target.parent.mkdir(parents=True, exist_ok=True)
-    if extracts.was_read(source):
-        extracts.write(source, target)
+    if files.was_read(source):
+        files.write_extract(source, target)
     else:
         shutil.copyfile(source, target)
         if not source.name.endswith(FILE_ENDINGS):

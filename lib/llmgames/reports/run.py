@@ -1,4 +1,7 @@
-"""One command: estimate what its notebooks will play, run each once in a fresh kernel, and make their report."""
+"""A run: estimate what some notebooks will play, run each once in a fresh kernel, and make their report.
+
+A sweep is a run for each of its cells, on this computer or on a Dask cluster.
+"""
 
 import json
 import os
@@ -6,19 +9,22 @@ import shlex
 import sys
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from llmgames.errors import StudyError
-from llmgames.reports import folder, notebooks, pages
+from llmgames.asks.identity import digest
+from llmgames.errors import StudyError, whole_number
+from llmgames.reports import notebooks, pages
 from llmgames.reports.kernel import Kernel, fresh_kernel, passing_on_interrupts
 from llmgames.reports.notebooks import Notebook
-from llmgames.reports.parameters import Parameters
+from llmgames.study import folder
+from llmgames.study.parameters import Cell, Parameters, deciding, read_cells
 
 _MOST_KERNELS = 4
 
@@ -81,7 +87,7 @@ def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dic
 
     A sweep names its runs, and runs so many `jobs` at once. Returns why each of its runs that failed did so.
     """
-    from llmgames.playing.estimates import require_consent  # slow to load, and not needed offline
+    from llmgames.playing.budget import require_consent  # slow to load, and not needed offline
 
     first, failures = next(iter(runs.values())), {}
     with passing_on_interrupts(), fresh_kernel(first.root, first.rebuilding) as kernel:
@@ -162,3 +168,72 @@ def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
         for mark in page.marks("finding"):
             print(mark["text"], flush=True)
     return page
+
+
+def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
+    """Make each cell's report under `out`. A cell that fails stops no other."""
+    cells, jobs = read_cells(file), whole_number("jobs", jobs)
+    shared_id = uuid.uuid4().hex  # so that the cells with no budget spend $1 between them
+    runs = {
+        folder_name(cell): replace(Run.of(cell.notebooks, cell.parameters, root), id=shared_id, account=cell.account)
+        for cell in cells
+    }
+    to_estimate = {name: run for name, run in runs.items() if estimate_only or run.needs_approval}
+    failures = estimate(to_estimate, jobs, estimate_only) if to_estimate else {}
+    if not estimate_only:
+        with _executor(jobs, scheduler) as executor:
+            failures |= _run_cells({name: run for name, run in runs.items() if name not in failures}, executor, out)
+    if failures:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
+        raise StudyError(f"{len(failures)} of {len(cells)} cells failed. Mend the cause and run this again.{causes}")
+    if not estimate_only:
+        compare = ["llmgames", "run", "09", "-p", "sweep", file, "--root", root]
+        print(f"To set the models side by side: {shlex.join(map(str, compare))}")
+
+
+def folder_name(cell: Cell) -> str:
+    """The name of a cell's report, which a sweep with other settings does not share."""
+    settings = digest(cell.account, cell.notebooks, deciding(cell.parameters))
+    return f"{folder.file_name(str(cell.model))}-seed{cell.seed}-{settings[:6]}"
+
+
+@contextmanager
+def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
+    if scheduler is None:
+        with passing_on_interrupts(), ThreadPoolExecutor(jobs) as threads:
+            yield threads
+        return
+    try:
+        from distributed import Client
+
+        client = Client(scheduler, timeout=10)
+    except ImportError:
+        raise StudyError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"') from None
+    except (OSError, ValueError):
+        raise StudyError(f"No Dask scheduler answers at {scheduler}. Start one with: dask scheduler") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _run_cells(runs: dict[str, Run], executor: Executor, out: Path) -> dict[str, str]:
+    """Returns why each cell that failed did so."""
+    futures = {executor.submit(_run_cell, run, out / name): name for name, run in runs.items()}
+    failures = {}
+    try:
+        for future in as_completed(futures):
+            name, error = futures[future], future.exception()
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            if error:
+                failures[name] = str(error)
+            print(f"{name}: {'failed' if error else out / name / 'index.html'}", flush=True)
+    finally:
+        for future in futures:
+            future.cancel()
+    return failures
+
+
+def _run_cell(run: Run, out: Path) -> None:
+    """Runs on a worker, whose kernels take their keys from its environment."""
+    folder.require_room(out)
+    report(run, out)

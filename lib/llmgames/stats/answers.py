@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from llmgames import table
-from llmgames.codes import Columns, codes_of, distinct, joint, largest
 from llmgames.errors import StudyError
 from llmgames.games import GAMES
+from llmgames.moves import table
+from llmgames.moves.codes import Arrays, codes_of, distinct, joint, largest
 from llmgames.stats.design import columns_of, with_censoring
 
 Limits = tuple[float, float]
@@ -147,7 +147,7 @@ def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
     return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
 
 
-def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Columns:
+def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Arrays:
     """For each row: its `value`, its `least` and `most`, whether those are `stated`, and whether it is `counted`.
 
     A row that was asked counts even with no answer. Unless `every` row is wanted, a column with none is refused.
@@ -182,7 +182,7 @@ def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: b
     return rows | {"counted": counted, "probability": np.full(len(value), probability)}
 
 
-def with_range(value: np.ndarray, ends: np.ndarray, column: str, paid_in: np.ndarray | None = None) -> Columns:
+def with_range(value: np.ndarray, ends: np.ndarray, column: str, paid_in: np.ndarray | None = None) -> Arrays:
     """Each `value` with its `least` and `most`, from the `ends` of all rows or of each, which may be missing.
 
     A function can always pay nothing. So for payoffs, whose conditions are `paid_in`, ends that are missing become
@@ -213,13 +213,13 @@ def _may_be_an_amount(given: pd.Series) -> bool:
     return not re.fullmatch("share|p|p_.+", str(given.name)) and set(given.dropna().unique()) in ({0}, {1})
 
 
-def known_range(rows: Columns, at: np.ndarray | slice = slice(None)) -> Range:
+def known_range(rows: Arrays, at: np.ndarray | slice = slice(None)) -> Range:
     """The range of some of the rows that `amounts` gave."""
     least, most = rows["least"][at].min(initial=np.inf), rows["most"][at].max(initial=-np.inf)  # missing if any is
     return Range(least, most, bool(least < most and rows["stated"][at].all()))
 
 
-def range_of(rows: Columns) -> tuple[float, float, bool]:
+def range_of(rows: Arrays) -> tuple[float, float, bool]:
     """The least and most that these rows could be, and whether that is known. If not, the range seen stands in."""
     if (least := rows["least"].min()) < (most := rows["most"].max()):  # false if any is missing
         return least, most, True

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmgames import table as moves_table
-from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, largest, taken, varies
+from llmgames.moves import table as moves_table
+from llmgames.moves.codes import Arrays, codes_of, count, distinct, firsts, joint, largest, taken, varies
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, amounts, completed, known_range
 from llmgames.stats.design import By, columns_of
@@ -112,7 +112,7 @@ def average(
     return result
 
 
-def _without_copies(rows: Columns, match: np.ndarray, draw: np.ndarray) -> np.ndarray:
+def _without_copies(rows: Arrays, match: np.ndarray, draw: np.ndarray) -> np.ndarray:
     """Which rows to keep, so that a draw counts once in its group."""
     value = pd.factorize(rows["value"])[0] + 1
     alike = joint(draw, value, rows["stratum"])
@@ -123,7 +123,7 @@ def _without_copies(rows: Columns, match: np.ndarray, draw: np.ndarray) -> np.nd
     return moves_table.first_copies(match, alike, place)
 
 
-def _estimate(rows: Columns, equal_units: bool, plain: bool, level: float) -> tuple[Interval, int]:
+def _estimate(rows: Arrays, equal_units: bool, plain: bool, level: float) -> tuple[Interval, int]:
     """One group's interval, and the number of units that it rests on."""
     strata = count(rows["stratum"])
     if (missing := np.isnan(rows["value"])).any():

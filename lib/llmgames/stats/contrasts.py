@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from llmgames import table
-from llmgames.codes import Columns, codes_of, taken
 from llmgames.errors import StudyError, unknown, warn, whole_number
+from llmgames.moves import table
+from llmgames.moves.codes import Arrays, codes_of, taken
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.frequencies import distance, move_shares
-from llmgames.stats.groups import Play, Row, groups, labelled, of_games, records, tabulate
+from llmgames.stats.groups import Group, ResultRow, groups, labelled, of_games, records, tabulate
 from llmgames.stats.intervals import Interval, share_difference
 from llmgames.stats.means import Mean, mean
 from llmgames.stats.methods import described
@@ -79,7 +79,7 @@ def compare(
     labels = labels.drop(columns=column, errors="ignore")
     others, group = design.other_factors(moves, [column], strata), codes_of(labels)
     # Sides are paired by code, since a label that is missing does not equal itself.
-    sides: dict[int, dict[Hashable, Play]] = defaultdict(dict)
+    sides: dict[int, dict[Hashable, Group]] = defaultdict(dict)
     for part, play in groups(moves, pd.DataFrame({"group": group, "value": moves[column].array})):
         sides[part["group"]][part["value"]] = play
 
@@ -133,7 +133,7 @@ def change(moves: pd.DataFrame, split: int = 100, by: By | None = None, *, level
     """
     split = whole_number("split", split)
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         early, late = play.during(play.round <= split), play.during(play.round > split)
         if not play.open_ended:
             early, late = _same_matches(early, late)
@@ -168,7 +168,7 @@ def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -
     >>> halves = lg.stats.slowing(moves)
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         start, end = np.searchsorted(play.match, play.match), np.searchsorted(play.match, play.match, "right")
         is_late = np.arange(len(start)) >= (start + end) / 2
         wins, scored = won(play), play.own & ~np.isnan(play.payoffs)
@@ -182,7 +182,7 @@ def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -
     return described(tabulate(moves, by, rows, of_payoffs=True), "slowing")
 
 
-def contrast(sides: dict[str, Play], level: float, correlation: float | None) -> Iterator[Row]:
+def contrast(sides: dict[str, Group], level: float, correlation: float | None) -> Iterator[ResultRow]:
     """The rows of `compare`: the second side less the first.
 
     `correlation` is that of the two sides' errors where they cannot be paired. With None, as for two periods of the
@@ -194,7 +194,7 @@ def contrast(sides: dict[str, Play], level: float, correlation: float | None) ->
     (before, uneven_before), (after, uneven_after) = _measures(one, level), _measures(other, level)
     matches = min(each[one.legal[0]].matches for each in (before, after))
 
-    def row(measure: str, first: float, second: float, difference: Interval) -> Row:
+    def row(measure: str, first: float, second: float, difference: Interval) -> ResultRow:
         values = dict(zip(sides, (first, second), strict=True))
         return {"measure": measure} | values | difference.named("difference") | {"matches": matches}
 
@@ -206,14 +206,14 @@ def contrast(sides: dict[str, Play], level: float, correlation: float | None) ->
     yield row("distance", uneven_before.value, uneven_after.value, uneven_after.minus(uneven_before, correlation))
 
 
-def _measures(play: Play, level: float) -> tuple[dict[str, Mean], Interval]:
+def _measures(play: Group, level: float) -> tuple[dict[str, Mean], Interval]:
     """The share of each move and of ties, and the distance from uniform."""
     each = move_shares(play)
     uneven = distance(list(each.values()), level, np.full(len(each), 1 / len(each)))
     return each | ({} if play.alone else {"ties": mean(play, play.tied, play.complete)}), uneven
 
 
-def _balanced(plays: list[Play], factors: Columns, named: list[str], column: str) -> list[Play]:
+def _balanced(plays: list[Group], factors: Arrays, named: list[str], column: str) -> list[Group]:
     """The two sides, weighted so that each cell of the other `factors` has an equal part in both."""
     if not all(play.played.any() for play in plays):
         return plays
@@ -239,7 +239,7 @@ def _balanced(plays: list[Play], factors: Columns, named: list[str], column: str
     ]
 
 
-def _same_matches(early: Play, late: Play) -> tuple[Play, Play]:
+def _same_matches(early: Group, late: Group) -> tuple[Group, Group]:
     """The two periods, weighted so that a match has the same part in both. As they are if no match is in both."""
     size = max(early.match.max(initial=0), late.match.max(initial=0)) + 1
     before, after = (np.bincount(play.match, play.played.sum(axis=1), size) for play in (early, late))

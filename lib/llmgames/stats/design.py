@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmgames import table
-from llmgames.codes import Columns, codes_of, count, distinct, firsts, joint, largest, members, varies
 from llmgames.errors import StudyError, unknown
+from llmgames.moves import table
+from llmgames.moves.codes import Arrays, codes_of, count, distinct, firsts, joint, largest, members, varies
 
 By = str | Sequence[str]
 OTHERS = "(others)"
@@ -64,7 +64,7 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
     return labels
 
 
-def other_factors(moves: pd.DataFrame, named: list[str], strata: By = ()) -> Columns:
+def other_factors(moves: pd.DataFrame, named: list[str], strata: By = ()) -> Arrays:
     """Codes for all that the design varied but the `named` columns.
 
     That is the factors which the table records, the `strata`, the game, the prompt, each row's player and opponents,
@@ -93,7 +93,7 @@ def recorded_factors(moves: pd.DataFrame) -> list[str]:
     return [name for name in names(recorded) if name in moves and name not in ("seed", "sample")]
 
 
-def cells_of(factors: Columns, side: np.ndarray, named: list[str]) -> tuple[np.ndarray, list[str]]:
+def cells_of(factors: Arrays, side: np.ndarray, named: list[str]) -> tuple[np.ndarray, list[str]]:
     """A code for each row's cell of the `factors` that a comparison balances, and their names.
 
     Those are the `named`, and any with a level on both sides. One that changes with the side is part of the comparison.

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames.codes import count
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
+from llmgames.moves.codes import count
 from llmgames.stats.design import NOBODY, By
-from llmgames.stats.groups import MISSING, Play, Row, tabulate
+from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import exact, share_row
 from llmgames.stats.means import mean
 from llmgames.stats.methods import described
@@ -55,7 +55,7 @@ def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
     ['first', 'CC', 'CD', 'DC', 'DD']
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         last = _last_states(play)
         first = (play.previous == MISSING) & (play.round[play.run_start] <= 1)
         visits = {"first": first[:, None]} | {state: last == code for code, state in enumerate(STATES)}
@@ -101,7 +101,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
     if unit not in ("match", "player"):
         raise unknown("unit", unit, ("match", "player"))
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         if seat is not None:
             if whole_number("seat", seat) > 2:
                 raise StudyError(f"seat must be 1, 2, or None for both, not {seat}.")
@@ -124,7 +124,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
     return described(tabulate(moves, "condition" if by is None and seat else by, rows), "strategies")
 
 
-def _last_states(play: Play) -> np.ndarray:
+def _last_states(play: Group) -> np.ndarray:
     """Grid of positions in STATES, or NEW_MATCH where no last round is known."""
     play.require_moves_of(PD)
     play.require_opponent()
@@ -132,7 +132,7 @@ def _last_states(play: Play) -> np.ndarray:
     return np.where((last == MISSING).any(axis=1, keepdims=True), NEW_MATCH, 2 * last + last[:, ::-1])
 
 
-def _mistakes(play: Play) -> np.ndarray:
+def _mistakes(play: Group) -> np.ndarray:
     """By round, seat and strategy: is the move other than the strategy's?"""
     last = _last_states(play)
     if (play.round[play.run_start] > 1).any():
@@ -152,7 +152,7 @@ def _mistakes(play: Play) -> np.ndarray:
     return wrong
 
 
-def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Iterator[Row]:
+def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Iterator[ResultRow]:
     if choices.max(initial=0) < 2:  # with one move each, a slip and another strategy look alike
         shares, error = np.full(len(STRATEGIES), np.nan), np.nan
         plausible = np.ones((1, len(STRATEGIES)), bool)

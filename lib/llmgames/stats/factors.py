@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmgames import table
-from llmgames.codes import Columns, codes_of, count, firsts, joint, taken, varies
 from llmgames.errors import StudyError, unknown, warn
+from llmgames.moves import table
+from llmgames.moves.codes import Arrays, codes_of, count, firsts, joint, taken, varies
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, Range, amounts, as_moves, completed, known_range, names_amounts
 from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import Play, as_one_group, groups, labelled, of_games, records
+from llmgames.stats.groups import Group, as_one_group, groups, labelled, of_games, records
 from llmgames.stats.intervals import Difference, Interval, Side
 from llmgames.stats.means import Mean, Sample, Spread, sample_of
 from llmgames.stats.methods import EFFECTS_ON_AMOUNTS, EFFECTS_ON_SHARES, PLAIN_T, described, is_plain
@@ -150,7 +150,7 @@ def effects(
 
 def _measured(
     moves: pd.DataFrame, move: str, column: str, limits: Limits | None
-) -> tuple[pd.DataFrame, Columns | None, bool]:
+) -> tuple[pd.DataFrame, Arrays | None, bool]:
     """The checked rows that were asked, their amounts if `move` names a column, and whether their mean is a share."""
     if not names_amounts(moves, move, column):
         return table.checked(as_moves(moves, column)), None, True
@@ -162,7 +162,7 @@ def _measured(
     return moves, given, is_boolean
 
 
-def _answers(play: Play, move: str, given: Columns | None) -> Columns:
+def _answers(play: Group, move: str, given: Arrays | None) -> Arrays:
     """Each answer's `value`, which is 1 or 0 for a move, with its `row` of the table and what a Sample needs."""
     if given is None and str(move) not in play.legal:
         raise unknown("move", move, play.legal)
@@ -179,7 +179,7 @@ def _answers(play: Play, move: str, given: Columns | None) -> Columns:
     }
 
 
-def _comparable(answers: Columns, grid: Columns, factor: str, code: int, named: list[str], over: bool) -> Columns:
+def _comparable(answers: Arrays, grid: Arrays, factor: str, code: int, named: list[str], over: bool) -> Arrays:
     """The answers at two levels that have a counterpart at the other level, so that nothing else differs.
 
     Each lies on the `side` of its level, and in the `stratum` of the other factors. `grid` has each cell's levels.
@@ -201,7 +201,7 @@ def _comparable(answers: Columns, grid: Columns, factor: str, code: int, named: 
     return taken(pair, kept)
 
 
-def _difference(pair: Columns, given: Columns | None, equal_units: bool, plain: bool, level: float) -> Difference:
+def _difference(pair: Arrays, given: Arrays | None, equal_units: bool, plain: bool, level: float) -> Difference:
     """The second side's mean less the first's. `given` has the ranges of an amount, and is None for a share."""
     if not len(pair["side"]):
         return Difference(intervals.UNKNOWN, 0)

@@ -9,13 +9,13 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from llmgames import table
-from llmgames.codes import count
 from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.moves import table
+from llmgames.moves.codes import count
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By, labels_of
-from llmgames.stats.groups import MISSING, Play, Row, groups, labelled, of_games, tabulate
+from llmgames.stats.groups import MISSING, Group, ResultRow, groups, labelled, of_games, tabulate
 from llmgames.stats.intervals import UNKNOWN, Interval, share_row, tail_of, with_holm
 from llmgames.stats.means import Mean, mean, shares_of
 from llmgames.stats.methods import described
@@ -67,7 +67,7 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
     2    S  240        4
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         lost = {"missing": int((play.drawn & ~play.played).sum()), "cut_short": count(play.unit[play.cut])}
         for move, share in move_shares(play).items():
             yield {"move": move} | share_row(share, level) | lost
@@ -110,7 +110,7 @@ def uniformity(
     >>> test = lg.stats.uniformity(dilemma, target={"C": 0.7, "D": 0.3})
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         play.require_choice()
         each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
         size = {"n": each[0].n, "matches": each[0].matches}
@@ -155,7 +155,7 @@ def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> p
     [0.5]
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         play.require_opponent()
         seats = play.moves.shape[1]
         if seats > 2 and not np.isin(play.match, play.match[play.source[:, -1] != MISSING]).all():
@@ -196,7 +196,7 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
     ['CC', 'CD', 'DC', 'DD']
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         play.require_opponent()
         joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
         separator = "" if all(len(move) == 1 for move in play.legal) else "/"
@@ -272,7 +272,7 @@ def band(n: int) -> tuple[float, float]:
     return max(1 / 3 - arm, 0.0), min(1 / 3 + arm, 1.0)
 
 
-def move_shares(play: Play) -> dict[str, Mean]:
+def move_shares(play: Group) -> dict[str, Mean]:
     return dict(zip(play.legal, shares_of(play, play.moves, play.played, len(play.legal)), strict=True))
 
 
@@ -289,14 +289,14 @@ def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:
     return Interval(min(np.abs(value).sum() / 2, most), least, most)
 
 
-def _independent_draws(play: Play) -> bool:
+def _independent_draws(play: Group) -> bool:
     """Whether these are first moves of a matrix game that was played here, so that no seat had seen anything."""
     if (play.round > 1).any() or any(rules.is_function for rules in play.rules):
         return False
     return "player_id" in play.table and bool(play.table["player_id"].iloc[play.first_rows].notna().all())
 
 
-def _pearson_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
+def _pearson_p(play: Group, each: list[Mean], target: np.ndarray) -> float:
     """Pearson's test of all the shares at once, with Rao and Scott's two corrections if they have variances."""
     tested = np.flatnonzero(target)
     shares, aims, n = np.array([each[code].value for code in tested]), target[tested], each[0].n
@@ -327,7 +327,7 @@ def _pearson_p(play: Play, each: list[Mean], target: np.ndarray) -> float:
     return min(max(p_values) * (2 if each[0].spreads and len(aims) > MANY_MOVES else 1), 1.0)
 
 
-def _directions(play: Play, some: Mean, tested: np.ndarray, shares: np.ndarray, aims: np.ndarray) -> float:
+def _directions(play: Group, some: Mean, tested: np.ndarray, shares: np.ndarray, aims: np.ndarray) -> float:
     """The degrees of freedom of Rao and Scott's second correction, with Huynh and Feldt's for its bias.
 
     They are fewer than the moves less one if a match, or a stretch of the only match, favours several moves at once.
@@ -361,7 +361,7 @@ def _wanted_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -
     return wanted / wanted.sum()
 
 
-def _excess_ties(play: Play, level: float) -> Interval:
+def _excess_ties(play: Group, level: float) -> Interval:
     """From each round's part in the excess. Their mean is the excess, and their spread includes the shares' error."""
     pool, moves = play.pool[play.complete], play.moves[play.complete]
     seats, size = np.arange(moves.shape[1]), len(play.legal)

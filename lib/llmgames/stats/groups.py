@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmgames import table
-from llmgames.codes import codes_of, firsts, joint, members, ranked
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game
+from llmgames.moves import table
+from llmgames.moves.codes import codes_of, firsts, joint, members, ranked
 from llmgames.stats import design
 from llmgames.stats.design import By
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 MISSING = -1
 
 
 @dataclass(frozen=True)
-class Play:
+class Group:
     """The rounds in which a group has a seat, in order of play. Grids have a row a round and a column a seat.
 
     They hold every seat that the table has, so that a group of one seat still sees its opponent.
@@ -43,9 +43,9 @@ class Play:
     own: np.ndarray  # grid: does this seat belong to the group, in a round that is no copy?
     drawn: np.ndarray  # grid: and is its draw no copy? One draw can meet two opponents
 
-    def during(self, rounds: np.ndarray) -> "Play":
+    def during(self, rounds: np.ndarray) -> "Group":
         given = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays: Row = {name: value[rounds] for name, value in given.items() if isinstance(value, np.ndarray)}
+        arrays: ResultRow = {name: value[rounds] for name, value in given.items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
     @cached_property
@@ -152,7 +152,7 @@ class Play:
 
 def groups(
     moves: pd.DataFrame, labels: pd.DataFrame, *, any_seats: bool = False, values: np.ndarray | None = None
-) -> Iterator[tuple[Row, Play]]:
+) -> Iterator[tuple[ResultRow, Group]]:
     """Each group's labels and play, in order of appearance. `labels` has a row for each of the checked `moves`.
 
     A statistic of payoffs or other amounts gives them as `values`, and then takes games that have no moves.
@@ -190,7 +190,7 @@ def groups(
             stray = move_names.tolist()[strays[0]]
             raise StudyError(f"{stray!r} is not one of {', '.join(legal)}. lg.read_moves translates other labels.")
         inside = ~absent & (group[grid] == code)
-        yield label, Play(
+        yield label, Group(
             table=moves,
             rules=[kinds[at] for at in seen],
             legal=legal,
@@ -210,7 +210,7 @@ def groups(
         )  # fmt: skip
 
 
-def as_one_group(moves: pd.DataFrame, *, any_seats: bool = False, values: np.ndarray | None = None) -> Play:
+def as_one_group(moves: pd.DataFrame, *, any_seats: bool = False, values: np.ndarray | None = None) -> Group:
     [(_, play)] = groups(moves, design.columns_of(moves, []), any_seats=any_seats, values=values)
     return play
 
@@ -234,7 +234,7 @@ def _seating(match: np.ndarray, number: np.ndarray, seat: np.ndarray, any_seats:
 def tabulate(
     moves: pd.DataFrame,
     by: By | None,
-    rows: Callable[[Play], Iterable[Row]],
+    rows: Callable[[Group], Iterable[ResultRow]],
     *,
     any_seats: bool = False,
     of_payoffs: bool = False,
@@ -248,19 +248,19 @@ def tabulate(
     return of_games(framed(found), games)
 
 
-def records(labels: pd.DataFrame, group: np.ndarray) -> list[Row]:
+def records(labels: pd.DataFrame, group: np.ndarray) -> list[ResultRow]:
     """The labels of each group, where `group` holds their codes."""
     first = firsts(group)
     cells = {str(name): labels[name].array.take(first).tolist() for name in labels}
     return [{name: values[at] for name, values in cells.items()} for at in range(len(first))]
 
 
-def split(labels: pd.DataFrame, group: np.ndarray) -> Iterator[tuple[Row, np.ndarray]]:
+def split(labels: pd.DataFrame, group: np.ndarray) -> Iterator[tuple[ResultRow, np.ndarray]]:
     """The labels of each group, and its rows."""
     return zip(records(labels, group), members(group), strict=True)
 
 
-def framed(rows: list[Row]) -> pd.DataFrame:
+def framed(rows: list[ResultRow]) -> pd.DataFrame:
     """A result's rows as a table. Only some groups may have a `seat`, which must not turn seat 1 into 1.0."""
     result = pd.DataFrame(rows)
     return result.astype({"seat": "Int64"}) if "seat" in result and result["seat"].isna().any() else result
@@ -276,7 +276,7 @@ def of_games(result: pd.DataFrame, games: list[tuple[str, tuple[str, ...]]]) -> 
     return result
 
 
-def labelled(label: Row, row: Row) -> Row:
+def labelled(label: ResultRow, row: ResultRow) -> ResultRow:
     if clash := label.keys() & row.keys():
         raise StudyError(f"The result has its own column {min(clash)!r}. Leave it out of by=, or rename it.")
     return label | row

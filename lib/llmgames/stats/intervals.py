@@ -10,8 +10,8 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from llmgames.codes import firsts, joint
 from llmgames.errors import StudyError
+from llmgames.moves.codes import firsts, joint
 from llmgames.stats.answers import Range
 from llmgames.stats.means import Mean, Sample, Spread
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from llmgames.codes import Columns, firsts, joint, means_by
+from llmgames.moves.codes import Arrays, firsts, joint, means_by
 from llmgames.stats.design import NOBODY, balanced, strangers_apart
-from llmgames.stats.groups import MISSING, Play
+from llmgames.stats.groups import MISSING, Group
 
 # One match counts as a fresh draw for every two changes of move, within these numbers of rounds a draw.
 ASSUMED_STREAKS = 5, 20
@@ -143,7 +143,7 @@ class Sample:
 class OneMatch:
     """The answers of a single match, which can be measured only against its own other rounds."""
 
-    def __init__(self, play: Play, counted: np.ndarray) -> None:
+    def __init__(self, play: Group, counted: np.ndarray) -> None:
         self.counted = counted[counted.any(axis=1)]
         rounds = len(self.counted)
         whole = np.count_nonzero(play.match == play.match[counted.any(axis=1)][0])
@@ -182,7 +182,7 @@ class OneMatch:
         return Spread(max(apart, together) * rounds / draws, max(draws / 2, 1))
 
 
-def sample_of(rows: Columns, *, equal_units: bool, of_shares: bool = False) -> Sample:
+def sample_of(rows: Arrays, *, equal_units: bool, of_shares: bool = False) -> Sample:
     """The sample of some answers, in which each stratum weighs the same, and with `equal_units` each unit within it."""
     weights = balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
     people = None if equal_units else rows.get("person")
@@ -190,14 +190,14 @@ def sample_of(rows: Columns, *, equal_units: bool, of_shares: bool = False) -> S
     return Sample(weights, rows["stratum"], rows["unit"], people, rounds)
 
 
-def mean(play: Play, values: np.ndarray, counted: np.ndarray) -> Mean:
+def mean(play: Group, values: np.ndarray, counted: np.ndarray) -> Mean:
     """The mean of `values` where `counted`. Both are grids, or both have one entry a round."""
     if not counted.any():
         return Mean(np.nan, 0, 0)
     return _sample(play, counted).mean(values[counted])
 
 
-def shares_of(play: Play, codes: np.ndarray, counted: np.ndarray, size: int) -> list[Mean]:
+def shares_of(play: Group, codes: np.ndarray, counted: np.ndarray, size: int) -> list[Mean]:
     """The share of each of so many `codes`. Those never seen, as most are in a game of many moves, share one Mean."""
     if not counted.any():
         return [Mean(np.nan, 0, 0)] * size
@@ -206,7 +206,7 @@ def shares_of(play: Play, codes: np.ndarray, counted: np.ndarray, size: int) -> 
     return [share_of(code if seen else MISSING) for code, seen in enumerate(np.bincount(given, minlength=size))]
 
 
-def _sample(play: Play, counted: np.ndarray) -> Sample | OneMatch:
+def _sample(play: Group, counted: np.ndarray) -> Sample | OneMatch:
     grid = counted.reshape(len(counted), -1)
     rounds = np.nonzero(grid)[0]
     units = play.unit[rounds]

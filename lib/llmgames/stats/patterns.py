@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from llmgames.codes import count, joint
 from llmgames.errors import StudyError
 from llmgames.games import RPS
+from llmgames.moves.codes import count, joint
 from llmgames.stats.design import By
-from llmgames.stats.groups import MISSING, Play, Row, tabulate
+from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import UNKNOWN, balance, bonferroni, exact, share_row, with_holm
 from llmgames.stats.means import mean
 from llmgames.stats.methods import described
@@ -76,7 +76,7 @@ def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95)
     >>> shifts = lg.stats.reactions(moves)
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         turn = _turn(play, evenly=False)
         play.require_opponent()
         last = play.last_moves
@@ -118,7 +118,7 @@ def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 
     >>> gain = lg.stats.exploitability(moves)
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         net_wins = _turn(play, evenly=True) * NET_WINS
         promise = _forecasts(play) @ net_wins.T
         best = np.isclose(promise, promise.max(axis=2, keepdims=True))
@@ -131,7 +131,7 @@ def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 
     return described(tabulate(moves, by, rows), "exploitability")
 
 
-def _turn(play: Play, *, evenly: bool) -> int:
+def _turn(play: Group, *, evenly: bool) -> int:
     """1 if the game's wins go round as usual, and -1 if the other way. With `evenly`, all must be worth the same."""
     play.require_moves_of(RPS)
     play.require_payoffs()
@@ -149,7 +149,7 @@ def _turn(play: Play, *, evenly: bool) -> int:
     )
 
 
-def _forecasts(play: Play) -> np.ndarray:
+def _forecasts(play: Group) -> np.ndarray:
     """By round, seat and move: the sum of its past shares overall, after this own move, and after this other's move."""
     forecasts = np.zeros((*play.moves.shape, 3))
     for seat in (0, 1):
@@ -160,7 +160,7 @@ def _forecasts(play: Play) -> np.ndarray:
     return forecasts
 
 
-def _dependence(play: Play) -> Iterator[Row]:
+def _dependence(play: Group) -> Iterator[ResultRow]:
     if play.open_ended:  # the round that ended a match could have stood nowhere else, so it cannot be shuffled
         play = play.during(np.r_[np.diff(play.match) == 0, False] | (play.round == play.round.min()))
     follows = (play.previous != MISSING)[play.valid]
@@ -289,7 +289,7 @@ def _tempered(chances: np.ndarray, temperature: pd.Series) -> np.ndarray:
     return tempered
 
 
-def _fidelity(play: Play, stored: np.ndarray) -> Iterator[Row]:
+def _fidelity(play: Group, stored: np.ndarray) -> Iterator[ResultRow]:
     known, size = play.played & (stored.sum(axis=2) > 0), len(play.legal)
     chances = stored[known] / stored[known].sum(axis=1, keepdims=True)
     drawn, n = np.eye(size)[play.moves[known]], len(chances)

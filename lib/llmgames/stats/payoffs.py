@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from llmgames import table
-from llmgames.codes import Columns, codes_of, firsts, joint, varies
 from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import RPS
+from llmgames.moves import table
+from llmgames.moves.codes import Arrays, codes_of, firsts, joint, varies
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, amounts, checked_limits, completed, known_range, with_range
 from llmgames.stats.averages import match_totals
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import (
     MISSING,
-    Play,
-    Row,
+    Group,
+    ResultRow,
     counted_from,
     framed,
     groups,
@@ -77,7 +77,7 @@ def scores(
         interval = intervals.share(payoff, level) if is_share else intervals.amount(payoff, within, level)
         players = moves["player"].iloc[play.source[play.own]].dropna().unique()
         player = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
-        row: Row = {} if "player" in columns else {"player": player}
+        row: ResultRow = {} if "player" in columns else {"player": player}
         row |= {"total": play.payoffs[scored].sum()} | interval.named("mean")
         row |= {"rounds": payoff.n, "void": int((play.own & play.void).sum()), "matches": payoff.matches}
         rows.append(labelled(label, row))
@@ -140,7 +140,7 @@ def leaderboard(
     return described(found, "leaderboard")
 
 
-def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list[Row]:
+def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list[ResultRow]:
     if moves["game"].nunique() > 1:
         raise StudyError("The table mixes games, whose payoffs are not alike. Pass by='game', or filter it.")
     per, paid = _earnings(moves, limits)
@@ -178,7 +178,7 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list
     return rows
 
 
-def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Columns]:
+def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Arrays]:
     """What a tournament is ranked by: the payoff per "round" or per "match", and that for each row, with its range."""
     if not design.open_ended(moves):
         of_whole_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
@@ -187,7 +187,7 @@ def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Columns]
     return "match", with_range(match_totals(moves), ends, "payoff", np.zeros(len(moves), int))
 
 
-def _by_opponent(play: Play, scored: np.ndarray, others: np.ndarray, setting: np.ndarray) -> Play:
+def _by_opponent(play: Group, scored: np.ndarray, others: np.ndarray, setting: np.ndarray) -> Group:
     """A player's rounds, weighted so that each opponent counts the same, and each setting against it.
 
     For each row of the table, `others` has a code for its opponents, and `setting` for its role and factors.
@@ -225,7 +225,7 @@ def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
     >>> lead = lg.stats.net_wins(moves)
     """
 
-    def rows(play: Play) -> Iterator[Row]:
+    def rows(play: Group) -> Iterator[ResultRow]:
         play.require_opponent()
         lead = np.sign(play.payoffs - play.payoffs[:, ::-1])
         # With a tie as half a win, the mean is a share, and has a share's interval.
@@ -282,7 +282,7 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.
     return pd.concat(parts, ignore_index=True)
 
 
-def won(play: Play) -> np.ndarray:
+def won(play: Group) -> np.ndarray:
     """Grid: did this seat earn more than the other?"""
     if all(rules.built_in is RPS for rules in play.rules):  # its payoff alone tells, so one seat will do
         return play.payoffs > 0

@@ -10,7 +10,7 @@ from scipy import fft, special
 
 from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By
-from llmgames.stats.groups import Play, Row, tabulate
+from llmgames.stats.groups import Group, ResultRow, tabulate
 from llmgames.stats.intervals import bonferroni, with_holm
 from llmgames.stats.methods import described
 
@@ -73,7 +73,7 @@ def randomness(moves: pd.DataFrame, by: By | None = None, *, column: str = "move
     return described(with_holm(tabulate(as_moves(moves, column, alike=True), by, _rows, any_seats=True)), "randomness")
 
 
-def _rows(play: Play) -> Iterator[Row]:
+def _rows(play: Group) -> Iterator[ResultRow]:
     play.require_choice()
     seats = []
     for seat in np.flatnonzero(play.played.any(axis=0)):

@@ -5,6 +5,7 @@ llama.cpp and the Hub's client are imported on first use, since a replay needs n
 
 import atexit
 import json
+import math
 import os
 import re
 import secrets
@@ -13,6 +14,8 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -20,12 +23,10 @@ import psutil
 
 from llmgames.errors import StudyError
 from llmgames.models.client import Connections
-from llmgames.models.completions import for_reading
-from llmgames.models.failures import CONTEXT_FIX
+from llmgames.models.completions import Query, Row, for_reading
 from llmgames.models.model import ROUNDED, TUNED, Model, path_of, split_precision, tuning_in, variant_of
-from llmgames.models.question import Question, Row, grammar_for
 from llmgames.models.server import ServerClient
-from llmgames.models.services import Pricing
+from llmgames.models.services import CONTEXT_FIX, Pricing
 
 # llama.cpp's own defaults delete rare moves.
 _NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
@@ -47,6 +48,8 @@ _NOON = {"T": "12:00:00", "H": "12", "I": "12", "M": "00", "S": "00", "p": "PM"}
 _USUAL_CONTEXT = 8192
 _running: dict[tuple[str, str | None], "Engine"] = {}
 atexit.register(_running.clear)  # dropping a server stops it
+
+Digits = list[tuple[str, str]]  # the least and the most that each digit may be
 
 
 class EmbeddedClient(ServerClient):
@@ -97,22 +100,22 @@ class EmbeddedClient(ServerClient):
     def same_model(self, stored: str, served: str) -> bool:
         return self._engine.same_weights(stored)
 
-    def require_room(self, question: Question) -> None:
+    def require_room(self, question: Query) -> None:
         self._prompt_tokens(question)
 
-    def _prompt_tokens(self, question: Question) -> int:
+    def _prompt_tokens(self, question: Query) -> int:
         """The length of the question's prompt. Raises if the model's context cannot hold it."""
         tokens, most = self._engine.count_tokens(self._messages(question)), self._engine.longest
         if tokens >= most:
             raise StudyError(f"it needs {tokens:,} tokens, and the model's context holds {most:,}. {CONTEXT_FIX}")
         return tokens
 
-    def ask(self, question: Question, seed: int) -> Row:
+    def ask(self, question: Query, seed: int) -> Row:
         reply_tokens = self.fields(question, seed)["max_tokens"] or _FREE_TOKENS
         with self._engine.slot(self._prompt_tokens(question) + reply_tokens + 1):
             return super().ask(question, seed)
 
-    def fields(self, question: Question, seed: int) -> dict[str, Any]:
+    def fields(self, question: Query, seed: int) -> dict[str, Any]:
         model, extra = self.model, dict(self.model.extra_body or {})
         if question.reading:
             extra = for_reading(extra)
@@ -134,7 +137,7 @@ class EmbeddedClient(ServerClient):
             **extra,
         }
 
-    def _row(self, response: Any, usage: Row, question: Question, settings: dict[str, Any], started: float) -> Row:
+    def _row(self, response: Any, usage: Row, question: Query, settings: dict[str, Any], started: float) -> Row:
         row = super()._row(response, usage, question, settings | self._engine.settings, started)
         return row | {"served_model": self.served_model, "fingerprint": None}
 
@@ -261,3 +264,61 @@ def _threads() -> int:
         return chosen
     cores = psutil.cpu_count(logical=False) or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
+def grammar_for(question: Query) -> tuple[str, int]:
+    """The grammar for the wanted form of reply, and the most tokens that such a reply can take."""
+    if question.wants == "move":
+        forms = [(_quoted(label), len(label.encode())) for label in question.labels]
+        forms += [question.numbers] if question.numbers else []
+        return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
+    moves = question.labels[: -1 if question.reading else None]
+    keys, escape = [f"{_quoted(move)}: " for move in moves], f" | {_quoted(question.labels[-1])}" * question.reading
+    pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
+    grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
+    return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+@lru_cache(maxsize=256)
+def numbers_between(low: float, high: float, decimals: int) -> tuple[str, int]:
+    """Alternatives for the numbers with up to so many decimals, and the most tokens that one takes with its ending."""
+    first, last = (Fraction(str(end)) * 10**decimals for end in (low, high))
+    least, most = math.ceil(first), math.floor(last)
+    forms = [f'"-" {form}' for form in _unsigned(max(-most, 1), -least, decimals)]
+    forms += _unsigned(max(least, 0), most, decimals)
+    return " | ".join(forms), len(str(max(-least, most))) + decimals + 3
+
+
+def _unsigned(least: int, most: int, decimals: int) -> Iterator[str]:
+    for width in range(decimals + 1, max(len(str(most)), decimals + 1) + 1):
+        start, end = max(least, 10 ** (width - 1) if width > decimals + 1 else 0), min(most, 10**width - 1)
+        if start <= end:
+            yield from (_spelt(digits, decimals) for digits in _spans(f"{start:0{width}}", f"{end:0{width}}"))
+
+
+def _spans(start: str, end: str) -> Iterator[Digits]:
+    zeros, nines = "0" * len(start[1:]), "9" * len(start[1:])
+    if (start[1:], end[1:]) == (zeros, nines):
+        yield [(start[0], end[0])] + [("0", "9")] * len(zeros)
+    elif start[0] == end[0]:
+        yield from ([(start[0], start[0]), *rest] for rest in _spans(start[1:], end[1:]))
+    else:
+        yield from _spans(start, start[0] + nines)
+        if int(end[0]) - int(start[0]) > 1:
+            yield from _spans(f"{int(start[0]) + 1}{zeros}", f"{int(end[0]) - 1}{nines}")
+        yield from _spans(end[0] + zeros, end)
+
+
+def _spelt(digits: Digits, decimals: int) -> str:
+    """Decimals that may be zeros may be left out."""
+    whole, rest, optional = len(digits) - decimals, "", True
+    for place in reversed(range(len(digits))):
+        least, most = digits[place]
+        optional = optional and place >= whole and least == "0"
+        rest = '"." ' * (place == whole) + f"[{least}-{most}] {rest}".strip()
+        rest = f"({rest})?" if optional else rest
+    return rest

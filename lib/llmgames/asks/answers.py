@@ -1,0 +1,395 @@
+"""The kinds of answer that a question can have. Each knows its legal values, and how a model may write one."""
+
+import json
+import math
+import random
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import Any
+
+from llmgames.asks.identity import digest
+from llmgames.errors import StudyError
+from llmgames.games import GAMES, Game, as_game
+from llmgames.models.completions import encodable
+from llmgames.models.local.engine import numbers_between
+
+MOST_CHOICES = 10_000
+_OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
+
+NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
+_AMOUNT = re.compile(rf"([-−+]?)[$€£]?({NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
+_DOTTED_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?!\d)")
+
+
+class Answers(ABC):
+    """The legal answers of an ask. A new kind is a subclass, and a line in `answers_of`."""
+
+    dtype = "str"  # of its column in the moves table
+    labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the grammar
+    grammar: tuple[str, int] | None = None
+
+    @property
+    @abstractmethod
+    def given(self) -> Any:
+        """As a bot sees them."""
+
+    @property
+    @abstractmethod
+    def as_json(self) -> Any:
+        """As the store and the moves table keep them.
+
+        Statistics take a list for the texts that the column can hold, and a dict with `low` and `high` for a range of
+        amounts. Any other form is left for the user to code.
+        """
+
+    @property
+    @abstractmethod
+    def schema(self) -> dict[str, Any]:
+        """As a JSON schema, to which a local model is held."""
+
+    @abstractmethod
+    def checked(self, value: Any) -> Any:
+        """A Python value in its proper type, or None if it is not legal."""
+
+    @abstractmethod
+    def pick(self, rng: random.Random, text: str = "") -> Any:
+        """An even draw, or `text` for free text. Only `rng.random()` gives the same stream in every Python."""
+
+    @abstractmethod
+    def listed(self, seed: str) -> str:
+        """In words, for a follow-up question."""
+
+    def named(self, text: str) -> Any:
+        """The legal value that all of `text` names, or None."""
+        return None if self.may_be_thousands(text) else self.checked(number_in(text))
+
+    def written(self, value: Any) -> str:
+        """As the store and a seat's conversation keep a value."""
+        return str(value)
+
+    def restored(self, written: str) -> Any:
+        """The value that was `written`."""
+        return self.named(written)
+
+    def accepted(self, found: Any) -> Any:
+        """The legal value that a user's `read` found, or None. It may give a number as text, or the reverse."""
+        value = self.checked(found)
+        if value is None and (isinstance(found, str | bool) or _is_number(found)):
+            return self.named(str(found).strip())
+        return value
+
+    def may_be_thousands(self, text: str) -> bool:
+        """Whether `text` is a number such as "25.000", which is also legal if its dot separates thousands."""
+        return (number := as_thousands(text)) is not None and self._reaches(number)
+
+    def _reaches(self, number: Decimal) -> bool:
+        return False
+
+    def mentions(self, text: str) -> Iterator[re.Match[str]]:
+        """The places in `text` that may name a value."""
+        return re.finditer(rf"-?{NUMBER}", text)
+
+    def could_go_on(self, text: str) -> bool:
+        """Whether `text` may be the start of a longer legal answer."""
+        return True
+
+
+@dataclass(frozen=True)
+class Choices(Answers):
+    """One of some texts, each of which may also have a longer name."""
+
+    values: tuple[str, ...]
+    names: tuple[str, ...]
+    game: Game | None = field(default=None, compare=False)  # if these are its moves
+
+    @property
+    def given(self) -> list[str]:
+        return list(self.values)
+
+    as_json = given
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"enum": self.given}
+
+    @property
+    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.values
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        pairs = [*zip(self.names, self.values, strict=True), *zip(self.values, self.values, strict=True)]
+        own = {word.casefold(): value for word, value in pairs}
+        return {other: own[word] for word in own for other in _OTHER_SPELLINGS.get(word, "").split()} | own
+
+    @cached_property
+    def _by_number(self) -> dict[Decimal, str | None]:
+        """None for a number that two values have, as "01" and "1" do."""
+        found: dict[Decimal, str | None] = {}
+        for word, value in self.spellings.items():
+            if (number := number_in(word)) is not None:
+                found[number] = value if found.get(number, value) == value else None
+        return found
+
+    @cached_property
+    def _mention(self) -> re.Pattern[str]:
+        words = "|".join(map(re.escape, sorted(self.spellings, key=len, reverse=True)))
+        return re.compile(rf"(?<![^\W_])(?<!\w['’])(?:{words})(?![^\W_])", re.IGNORECASE)
+
+    def checked(self, value: Any) -> str | None:
+        return str(value) if isinstance(value, str) and self.spellings.get(value.casefold()) == value else None
+
+    def named(self, text: str) -> str | None:
+        if (value := self.spellings.get(text.casefold())) is not None:
+            return value
+        number = number_in(text)
+        return None if number is None or self.may_be_thousands(text) else self._by_number.get(number)
+
+    def _reaches(self, number: Decimal) -> bool:
+        return number in self._by_number
+
+    def pick(self, rng: random.Random, text: str = "") -> str:
+        return self.values[int(rng.random() * len(self.values))]
+
+    def listed(self, seed: str) -> str:
+        """Shuffled, since order alone can decide a small model's answer."""
+        pairs = zip(self.values, self.names, strict=True)
+        shown = [value if value == name else f"{value} ({name})" for value, name in pairs]
+        return "one of these: " + ", ".join(sorted(shown, key=lambda text: digest(seed, text)))
+
+    def mentions(self, text: str) -> Iterator[re.Match[str]]:
+        return self._mention.finditer(text)
+
+    def could_go_on(self, text: str) -> bool:
+        start, own = text.casefold(), self.named(text)
+        return any(word.startswith(start) and value != own for word, value in self.spellings.items())
+
+
+@dataclass(frozen=True)
+class Whole(Answers):
+    """A whole number in a range that rises."""
+
+    values: range
+    dtype = "Int64"
+
+    @property
+    def given(self) -> range:
+        return self.values
+
+    @property
+    def as_json(self) -> dict[str, int]:
+        return {"low": self.values[0], "high": self.values[-1], "step": self.values.step}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        if self.grammar is None:
+            return {"enum": list(self.values)}
+        return {"type": "integer", "minimum": self.values[0], "maximum": self.values[-1]}
+
+    @property
+    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(map(str, self.values)) if self.grammar is None else ()
+
+    @property
+    def grammar(self) -> tuple[str, int] | None:  # type: ignore[override]
+        spelt_out = self.values.step > 1 and len(self.values) <= MOST_CHOICES
+        return None if spelt_out else numbers_between(self.values[0], self.values[-1], decimals=0)
+
+    def checked(self, value: Any) -> int | None:
+        whole = _is_number(value) and value == int(value)
+        return int(value) if whole and int(value) in self.values else None
+
+    def _reaches(self, number: Decimal) -> bool:
+        return self.values[0] <= number <= self.values[-1]
+
+    def pick(self, rng: random.Random, text: str = "") -> int:
+        return self.values[int(rng.random() * len(self.values))]
+
+    def listed(self, seed: str) -> str:
+        steps = f", in steps of {self.values.step}" if self.values.step > 1 else ""
+        return f"a whole number from {self.values[0]} to {self.values[-1]}{steps}"
+
+    def could_go_on(self, text: str) -> bool:
+        return (number := number_in(text)) is None or 0 < abs(number) * 10 <= max(-self.values[0], self.values[-1])
+
+
+@dataclass(frozen=True)
+class Number(Answers):
+    """The legal answers of an ask for any number in a range. The answer is a float.
+
+    A `local:` model may write two decimals, or more if the range is narrower than 1. For whole numbers, use `range`.
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the range, which are both legal.
+
+    Examples
+    --------
+    >>> def guess(match):
+    ...     yield match.seats[0].ask("guess", "Name a number from 0 to 1.", lg.Number(0, 1))
+    >>> print(lg.play(guess, ["uniform"], matches=5)["guess"].between(0, 1).all())
+    True
+    """
+
+    low: float
+    high: float
+    dtype = "float64"
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.low) and _is_number(self.high) and self.low <= self.high):
+            raise StudyError(
+                f"lg.Number takes two finite numbers, the lower first, not {self.low!r} and {self.high!r}."
+            )
+
+    @property
+    def given(self) -> "Number":
+        return self
+
+    @property
+    def as_json(self) -> dict[str, float]:
+        return {"low": float(self.low), "high": float(self.high)}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"type": "number", "minimum": self.low, "maximum": self.high}
+
+    @property
+    def grammar(self) -> tuple[str, int]:  # type: ignore[override]
+        if self.low == self.high:
+            return f'"{self.written(self.low)}"', len(self.written(self.low))
+        return numbers_between(self.low, self.high, decimals=max(2, math.ceil(2 - math.log10(self.high - self.low))))
+
+    def checked(self, value: Any) -> float | None:
+        return float(value) if _is_number(value) and self.low <= float(value) <= self.high else None
+
+    def restored(self, written: str) -> float:
+        return float(written)
+
+    def _reaches(self, number: Decimal) -> bool:
+        return self.low <= number <= self.high
+
+    def pick(self, rng: random.Random, text: str = "") -> float:
+        return float(self.low + rng.random() * (self.high - self.low))
+
+    def listed(self, seed: str) -> str:
+        return f"a number from {self.written(self.low)} to {self.written(self.high)}"
+
+    def written(self, value: Any) -> str:
+        return f"{Decimal(repr(float(value))):f}".removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Text(Answers):
+    """Whatever is said."""
+
+    given, as_json, schema = str, "text", {"type": "string"}
+
+    def checked(self, value: Any) -> str | None:
+        return encodable(value) if isinstance(value, str) else None
+
+    def named(self, text: str) -> str:
+        return encodable(text)
+
+    def pick(self, rng: random.Random, text: str = "") -> str:
+        return text
+
+    def listed(self, seed: str) -> str:
+        return "text"
+
+
+@dataclass(frozen=True)
+class Fields(Answers):
+    """Several answers at once, as a dict. A field whose value is None does not apply."""
+
+    kinds: tuple[tuple[str, Answers], ...]  # by name, in the order in which a local model writes them
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: kind.given for name, kind in self.kinds}
+
+    @property
+    def as_json(self) -> dict[str, Any]:
+        return {"fields": [[name, kind.as_json] for name, kind in self.kinds]}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        properties = {name: kind.schema for name, kind in self.kinds}
+        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+    def checked(self, value: Any) -> dict[str, Any] | None:
+        if not isinstance(value, Mapping) or any(name not in value for name, _ in self.kinds):
+            return None
+        fields = {name: None if value[name] is None else kind.accepted(value[name]) for name, kind in self.kinds}
+        legal = all(fields[name] is not None or value[name] is None for name in fields)
+        return fields if legal else None
+
+    def pick(self, rng: random.Random, text: str = "") -> dict[str, Any]:
+        return {name: kind.pick(rng, text) for name, kind in self.kinds}
+
+    def listed(self, seed: str) -> str:
+        each = (f"{json.dumps(name, ensure_ascii=False)} ({kind.listed(seed)})" for name, kind in self.kinds)
+        return f"one JSON object that has all of these fields: {', '.join(each)}"
+
+    def written(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def restored(self, written: str) -> dict[str, Any]:
+        return json.loads(written)
+
+
+def answers_of(given: Any) -> Answers:
+    """The kind of answer that a game gave to `seat.ask`."""
+    if isinstance(given, Mapping) and given and all(isinstance(name, str) and name for name in given):
+        return Fields(tuple((name, _single_answer(kind)) for name, kind in given.items()))
+    return _single_answer(given)
+
+
+def _single_answer(given: Any) -> Answers:
+    if given is str:
+        return Text()
+    if isinstance(given, Number):
+        return given
+    if isinstance(given, range) and given and max(abs(given[0]), abs(given[-1])) < 2**53:
+        return Whole(given if given.step > 0 else given[::-1])
+    if isinstance(given, Game) or (isinstance(given, str) and given in GAMES):
+        return choices_of(as_game(given))
+    if isinstance(given, list | tuple) and 0 < len(given) <= MOST_CHOICES and all(isinstance(t, str) for t in given):
+        return _choices(tuple(map(str, given)))
+    raise StudyError(
+        f"The answers of an ask are a list of 1 to {MOST_CHOICES:,} texts, a range that is not empty, "
+        f'lg.Number(low, high), str, "pd", "rps", an lg.Game, or a dict of names and those, and not {given!r:.80}.'
+    )
+
+
+@lru_cache(maxsize=64)
+def choices_of(game: Game) -> Choices:
+    """The moves of a matrix game, as legal answers."""
+    return Choices(game.moves, game.names, game)
+
+
+@lru_cache(maxsize=256)
+def _choices(texts: tuple[str, ...]) -> Choices:
+    if len({text.casefold() for text in texts}) < len(texts) or any(not t or t != t.strip() for t in texts):
+        raise StudyError(f"The answers {list(texts)!r:.80} must differ by more than case, with no space around them.")
+    return Choices(texts, texts)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def number_in(text: str) -> Decimal | None:
+    """The number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
+    found = _AMOUNT.fullmatch(text)
+    return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
+
+
+def as_thousands(text: str) -> Decimal | None:
+    """The number that a text such as "25.000" is if its dot separates thousands."""
+    return number_in(text.replace(".", ",")) if _DOTTED_THOUSANDS.search(text) else None

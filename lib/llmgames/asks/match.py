@@ -1,0 +1,396 @@
+"""A match: what a game's function is given, and how that function is run over whatever answers its asks."""
+
+import copy
+import random
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+from llmgames.asks.answers import answers_of
+from llmgames.asks.ask import Answer, Ask, Conversation, Line, MessagesAsk, MessageTree, ScoreSheet, TextAsk
+from llmgames.asks.identity import digest
+from llmgames.asks.reader import Reader
+from llmgames.errors import StudyError
+from llmgames.models.completions import Message, encodable
+
+MOST_ASKS = 10_000  # in one round
+_MOST_AT_ONCE = 256  # of a match's lists of messages. Each reply that arrives looks at them all again
+_YIELD = "answer = yield seat.ask(...)"
+_SYSTEM = 'give a list of messages that opens with {"role": "system", "content": ...}'
+# Arguments that would be taken as facts for bots, and so do nothing.
+_NOT_FACTS = {
+    "pattern": "give read= a function that takes the reply's text and returns the answer",
+    "system": _SYSTEM,
+    "system_prompt": _SYSTEM,
+    "temperature": "set it on the seat's lg.Model",
+    "max_tokens": "set it on the seat's lg.Model",
+}
+
+
+class Setup(NamedTuple):
+    """What all of an experiment's matches share."""
+
+    game: Callable[["Match"], Any]
+    key: str
+    rounds: int
+    remembers: bool  # whether a conversation lasts beyond its round
+    void_ends_match: bool  # as it must if the game has a state, which may be half changed
+    taken: frozenset[str]  # the names that no ask or note may have
+
+
+class Answerer(Protocol):
+    """Whatever sits in a seat: a bot, a stand-in, or the store."""
+
+    def answer(self, ask: Ask) -> Answer | None:
+        """None while the answer has yet to be drawn."""
+
+
+class Match:
+    """What a game's function is given, once for each round.
+
+    Attributes
+    ----------
+    seats : tuple of Seat
+        One for each player.
+    round, rounds : int
+        This round, from 1, and the most that there will be.
+    state : dict
+        Lasts for the match. Keep all that changes here.
+    rng : random.Random
+        The match's own chance, which is the same in every replay.
+    """
+
+    def __init__(self, setup: Setup, sheet: ScoreSheet, players: int) -> None:
+        self._setup, self.sheet = setup, sheet
+        self.seats = tuple(Seat(self, seat) for seat in range(1, players + 1))
+        self.round, self.rounds = 0, setup.rounds
+        self.state: dict[Any, Any] = {}
+        self._asks: list[Ask] = []  # made in this round
+        self._ended = self._void = self._reply_used = False
+
+    @cached_property
+    def rng(self) -> random.Random:
+        return random.Random(digest("match", self._setup.key, self.sheet.match))
+
+    def end(self) -> None:
+        """Make this round the last.
+
+        Examples
+        --------
+        >>> def quitting(match):
+        ...     if (yield match.seats[0].ask("choice", "Stay or quit?", ["stay", "quit"])) == "quit":
+        ...         match.end()
+        >>> len(lg.play(quitting, [lambda ask, rng: "quit"], rounds=10))
+        1
+        """
+        self._ended = True
+
+    def void(self) -> None:
+        """Make this round void and unpaid, whatever the function returns, and make it the last.
+
+        Examples
+        --------
+        >>> def checked(match):
+        ...     if (yield match.seats[0].ask("sum", "What is 2 + 2?", range(10))) != 4:
+        ...         match.void()
+        >>> lg.play(checked, [lambda ask, rng: 5], rounds=10)["void"].tolist()
+        [True]
+        """
+        self._ended = self._void = True
+
+
+class Seat:
+    """A player's place, counted from 1 by `number`. It sees only what it is asked and told, and its own answers."""
+
+    def __init__(self, match: Match, number: int) -> None:
+        self._match, self.number = match, number
+        self._conversation, self._lists = Conversation(), MessageTree()
+        self._memory: dict[Any, Any] = {}
+        self._reply: str | None = None
+        self._steps = 0  # its asks that were yielded in this round
+
+    def __repr__(self) -> str:
+        return f"<seat {self.number}>"
+
+    @property
+    def reply(self) -> str | None:
+        """The text that this seat's latest answer came from, without a chat template's thinking.
+
+        It is not that of a follow-up question which only asked what the model chose. For a bot it is the answer as
+        text, and before any answer it is None.
+        """
+        self._match._reply_used = True
+        return self._reply
+
+    def ask(
+        self,
+        name: str,
+        text: str | Sequence[Message],
+        answers: Any,
+        *,
+        read: Callable[[str], Any] | None = None,
+        follow_up: bool = True,
+        **facts: Any,
+    ) -> Ask:
+        """Make a question. Yield it, or a list of them, to get the answer.
+
+        Parameters
+        ----------
+        name : str
+            The answer's column in the moves table.
+        text : str or list of dict
+            Text is the next question in the seat's conversation, after what the seat has been told. A list of
+            `{"role", "content"}` is sent as it stands now, outside that conversation.
+        answers : list, range, Number, str, Game or dict
+            What is legal: one of some texts, a whole number, any number, free text, or a move of "pd", "rps" or an
+            lg.Game. A dict of names and such answers asks for fields in one JSON object, and each is a column.
+        read : callable, optional
+            Takes the text of a reply, and returns the answer, in place of the built-in forms. On None the model is
+            asked to answer again, and a ValueError's message is sent as the next question. It runs again in every
+            replay, and on any thread, so it must change nothing.
+        follow_up : bool
+            If False, the first reply stands, and the yield gives None if it holds no legal answer.
+        **facts
+            For bots, who cannot read the text.
+
+        Returns
+        -------
+        Ask
+            The question, which does nothing until it is yielded.
+
+        Examples
+        --------
+        >>> def dictator(match):
+        ...     gift = yield match.seats[0].ask("gift", "How many of 10 points do you give?", range(11))
+        ...     return 10 - gift, gift
+        >>> print(lg.play(dictator, ["uniform", "uniform"])["payoff"].sum())
+        10.0
+        """
+        for argument in facts.keys() & _NOT_FACTS.keys():
+            raise StudyError(f"seat.ask takes no {argument}=: {_NOT_FACTS[argument]}. A bot's fact needs another name.")
+        if not (read is None or callable(read)):
+            raise StudyError(f"read must be a function that takes the reply's text, not {read!r:.80}.")
+        if not isinstance(name, str) or not name:
+            raise StudyError(f"An ask's name is the name of its column, such as 'offer', not {name!r:.80}.")
+        reader = Reader(answers_of(answers), name, read, bool(follow_up))
+        self._refuse_taken(reader.columns())
+        match = self._match
+        ask: TextAsk | MessagesAsk
+        if isinstance(text, str) and text.strip():
+            ask = TextAsk(match.sheet, self.number, reader, encodable(text), facts, self._memory)
+            ask.conversation = self._conversation
+        elif isinstance(text, list | tuple) and text:
+            last = self._lists.add(text if isinstance(text, list) else list(text))
+            ask = MessagesAsk(match.sheet, self.number, reader, last.message["content"], facts, self._memory)
+            ask.last = last
+        else:
+            raise StudyError(f"The text of the ask {name!r} must be text or a list of messages, not {text!r:.80}.")
+        match._asks.append(ask)
+        if len(match._asks) > MOST_ASKS:
+            raise StudyError(f"A round may have {MOST_ASKS:,} asks. End the loop, or let each pass of it be a round.")
+        return ask
+
+    def tell(self, text: str) -> None:
+        """Put text before the next question of this seat's conversation, in the same message.
+
+        Parameters
+        ----------
+        text : str
+            It needs no yield and costs no request. An ask that gives its own list of messages does not send it.
+
+        Examples
+        --------
+        >>> def game(match):
+        ...     match.seats[0].tell("They defected.")
+        ...     yield match.seats[0].ask("move", "C or D?", "pd")
+        >>> lg.preview(lg.Experiment(game, [model]))["text"][0].splitlines()
+        ['They defected.', '', 'C or D?']
+        """
+        if not isinstance(text, str):
+            raise StudyError(f"seat.tell takes text, not {text!r:.80}.")
+        if text:
+            self._conversation.told.append(encodable(text))
+
+    def note(self, **columns: Any) -> None:
+        """Add columns to this seat's row of the moves table, for this round. No player sees them.
+
+        Parameters
+        ----------
+        **columns
+            Their names and values.
+
+        Examples
+        --------
+        >>> def game(match):
+        ...     bid = yield match.seats[0].ask("bid", "It is worth 7. Your bid?", range(10))
+        ...     match.seats[0].note(overbid=bid - 7)
+        >>> lg.play(game, [lambda ask, rng: 9])["overbid"].tolist()
+        [2]
+        """
+        self._refuse_taken(columns)
+        line = self._match.sheet.lines[self.number - 1]
+        for name, value in columns.items():
+            if name in line.readers:
+                raise StudyError(f"{name!r} was asked of seat {self.number}, so a note needs another name.")
+            line.values[name] = encodable(value) if isinstance(value, str) else copy.deepcopy(value)
+
+    def _refuse_taken(self, names: Iterable[str]) -> None:
+        for name in self._match._setup.taken.intersection(names):
+            raise StudyError(f"The moves table has a column or a factor {name!r} already. Choose another name.")
+
+
+class MatchState:
+    """One match, played as far as its answerers allow. If it is given a `log`, each ask is added as it begins."""
+
+    def __init__(self, setup: Setup, number: int, answerers: Sequence[Answerer], log: list[Ask] | None = None) -> None:
+        self.number, self.answerers, self._setup, self._log = number, answerers, setup, log
+        self._sheet = ScoreSheet(number, setup.rounds)
+        self._match = Match(setup, self._sheet, len(answerers))
+        self.rounds = self._sheet.rounds
+        self.finished = False
+        self._running: Generator[Any, Any, Any] | None = None  # the function, in the round in play
+        self._yielded: Any = []  # its last ask, or list of asks
+        self._waiting: dict[int, deque[Ask]] = {}  # by seat
+        self._void = False  # whether an ask of this round got no legal answer
+        self._turns = 0  # how many replies the match has waited for, one after another
+
+    @property
+    def lines(self) -> list[Line]:
+        """Those of all its rounds, the one in play included."""
+        return [line for played in self.rounds for line in played.lines] + self._sheet.lines
+
+    @property
+    def used_a_reply(self) -> bool:
+        """Whether the function of an unfinished match has looked at `seat.reply`."""
+        return self._match._reply_used
+
+    def advance(self) -> None:
+        """Play on, until the match ends or every seat that is asked must wait."""
+        try:
+            while not self.finished and self._collect():
+                self._resume()
+        except Exception as error:
+            where = f"In round {self._match.round} of match {self.number}"
+            if isinstance(error, StudyError):
+                raise StudyError(f"{where}: {error}") from None
+            error.add_note(f"{where}. No stored reply is lost: mend this, and play resumes.")
+            raise
+
+    def _collect(self) -> bool:
+        """Whether all that was yielded has its answer. None is passed on before then, so no seat sees another's."""
+        for seat, asks in list(self._waiting.items()):
+            # Answers are entered in the order of their asks, so that a live match is the same as its replay.
+            while asks:
+                if not asks[0].begun:
+                    self._begin(asks[0])
+                if (answer := self._answer(asks[0])) is None:
+                    break
+                ask = asks.popleft()
+                if answer.void:
+                    self._void = True
+                    asks = self._waiting[seat] = deque(later for later in asks if later.independent)
+                else:
+                    self._enter(ask, answer)
+            # Lists of messages need no earlier answer, so their requests can go out now.
+            for later in islice(asks, 1, _MOST_AT_ONCE // len(self.answerers) + 1):
+                if later.independent:
+                    self._answer(later)
+            if not asks:
+                del self._waiting[seat]
+        return not self._waiting
+
+    def _answer(self, ask: Ask) -> Answer | None:
+        ask.answer = ask.answer or self.answerers[ask.seat - 1].answer(ask)
+        return ask.answer
+
+    def _begin(self, ask: Ask) -> None:
+        """Open an ask's columns and settle its messages, now that the seat's earlier asks are answered."""
+        ask.line.open(ask.reader)
+        if not ask.independent:
+            ask.begin()
+        ask.begun = True
+        ask.line.pasts += ask.past
+        if self._log is not None:
+            self._log.append(ask)
+
+    def _enter(self, ask: Ask, answer: Answer) -> None:
+        ask.remember(answer)
+        ask.line.fill(ask.reader, answer.value)
+        self._match.seats[ask.seat - 1]._reply = answer.reply
+
+    def _resume(self) -> None:
+        """Send the function its answers, or begin a round, and run it to its next yield or its return."""
+        if self._running is not None and self._void:
+            # The function gets no answer, and so cannot go on with a default in its place.
+            with suppress(RuntimeError):  # it caught being closed, and asked again
+                self._running.close()
+            self._match._ended |= self._setup.void_ends_match
+            self._end_round(None, void=True)
+            return
+        try:
+            if self._running is None:
+                self._running = self._begin_round()
+                yielded = next(self._running)
+            elif isinstance(self._yielded, list):
+                yielded = self._running.send([ask.answer.value for ask in self._yielded])
+            else:
+                yielded = self._running.send(self._yielded.answer.value)
+        except StopIteration as ending:
+            self._require_yielded()
+            self._end_round(ending.value, self._match._void)
+        else:
+            self._queue(yielded)
+
+    def _begin_round(self) -> Generator[Any, Any, Any]:
+        match = self._match
+        match.round, match._asks = match.round + 1, []
+        self._sheet.lines = [Line() for _ in match.seats]
+        for seat in match.seats:
+            seat._steps = 0
+            if not self._setup.remembers:
+                seat._conversation = Conversation(told=seat._conversation.told)
+        running = self._setup.game(match)
+        if not isinstance(running, Generator):
+            raise StudyError(f"The game's function has no yield. Ask with: {_YIELD}")
+        return running
+
+    def _require_yielded(self) -> None:
+        for ask in self._match._asks:
+            if not ask.step:
+                raise StudyError(f"The ask {ask.name!r} was never yielded. Write: {_YIELD}")
+
+    def _queue(self, yielded: Any) -> None:
+        """Number the asks that the function yielded, and put each in its seat's queue."""
+        self._yielded = list(yielded) if isinstance(yielded, list | tuple) else yielded
+        in_a_row: dict[int, int] = {}  # by seat, the asks that each wait for the one before
+        for ask in self._yielded if isinstance(self._yielded, list) else [yielded]:
+            if not isinstance(ask, Ask):
+                raise StudyError(
+                    f"A yield gave {ask!r:.60}. Yield seat.ask(...), or a list of asks in square brackets. "
+                    "seat.tell needs no yield, another function's asks need yield from, and payoffs need return."
+                )
+            if ask.step or ask.sheet is not self._sheet or ask.round != self._match.round:
+                raise StudyError(f"{ask!r} is from before. Make a new ask each time: {_YIELD}")
+            seat = self._match.seats[ask.seat - 1]
+            seat._steps += 1
+            ask.step = seat._steps
+            if ask.independent:
+                ask.begin()
+                ask.turn = self._turns + 1
+            else:
+                in_a_row[ask.seat] = in_a_row.get(ask.seat, 0) + 1
+                ask.turn = self._turns + in_a_row[ask.seat]
+            self._waiting.setdefault(ask.seat, deque()).append(ask)
+        self._turns += max(in_a_row.values(), default=1)
+
+    def _end_round(self, payoffs: Any, void: bool) -> None:
+        if payoffs is not None and not void:
+            self._sheet.pay(payoffs)
+        self._sheet.end_round(void)
+        self._running, self._yielded, self._void = None, [], False
+        if self._match._ended or self._match.round == self._setup.rounds:
+            self.finished, self.answerers = True, ()
+            del self._match  # with its conversations and bots, which a large experiment has no room to keep

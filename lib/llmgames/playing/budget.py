@@ -1,0 +1,207 @@
+"""What play may spend: the terms of a command, the ledger of paid requests, and consent to an unknown cost."""
+
+import builtins
+import json
+import math
+import os
+import sys
+import threading
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar
+from uuid import uuid4
+
+from filelock import FileLock
+
+from llmgames.errors import StudyError
+from llmgames.models.client import Client
+from llmgames.models.completions import PRICED_TOKENS, Row
+from llmgames.models.model import Model
+from llmgames.replay.states import ExperimentState
+from llmgames.store import responses_folder, writing_to
+
+DEFAULT_LIMIT = 1.0  # dollars that one call or command may spend without a budget
+_BILLED = ("time", *PRICED_TOKENS, "cost")
+_HOW = "budget=DOLLARS in Python or a notebook, or --budget DOLLARS"
+
+_MANY_REQUESTS, _MANY_TOKENS = 1000, 1_000_000
+
+
+def name_with_size(state: ExperimentState) -> str:
+    """An experiment at its size, in a form that every kernel gives it."""
+    experiment = state.experiment
+    return f"{experiment.key} {experiment.matches}x{experiment.rounds}"
+
+
+@dataclass
+class Command:
+    """The terms of one command. Each of its kernels has a copy in `Command.current`."""
+
+    current: ClassVar["Command | None"] = None
+
+    run: str  # an id that its kernels share. With no budget, they spend $1 between them
+    budget: float | None = None  # a call's own budget counts too, if it is lower
+    account: str | None = None  # a sweep's cell, whose budget counts only its own spending
+    offline: bool = False
+    approved: Collection[str] = ()  # what the accepted estimate counted, by `name_with_size`
+    out: Path | None = None  # where a study writes its tables and figures
+    lock: str | None = None  # a file that its kernels share
+    played: list[ExperimentState] = field(default_factory=list)
+
+    def covers(self, states: Iterable[ExperimentState]) -> bool:
+        """Whether the user has accepted an estimate of these experiments, so that play need not ask again."""
+        return all(name_with_size(state) in self.approved for state in states)
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Hold this while drawing. Kernels that drew at once would each count on all of the money that is left."""
+        return FileLock(self.lock) if self.lock else nullcontext()
+
+
+class LimitReached(Exception):
+    """No further request may be paid for. `Ledger.why_stopped` says why, once those in flight are counted."""
+
+
+def require_budget(dollars: float, budget: float | None) -> None:
+    """Refuse play that is estimated at so many `dollars`, if it needs a budget and has none."""
+    if budget is None and dollars > DEFAULT_LIMIT:
+        raise StudyError(f"This play is estimated at ${dollars:,.2f}. Above $1 it needs a budget first: set {_HOW}.")
+
+
+class Ledger:
+    """Counts money against a `budget`, which covers all play under `root`, or else against the default limit.
+
+    It also keeps, whole, each paid reply that was set aside.
+    """
+
+    def __init__(self, root: Path, budget: float | None, clients: Iterable[Client] = ()) -> None:
+        self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
+        self._budget = budget
+        self._prices = {client.model.place: client.pricing for client in clients}
+        self._account = Command.current.account if Command.current else None
+        self._run = Command.current.run if Command.current else uuid4().hex[:12]
+        self._thread_lock = threading.Lock()
+        self._file_lock = FileLock(self._path.parent / ".locks" / "_ledger.lock", thread_local=False)
+        self._bytes_read, self._spent = 0, 0.0
+        self._unmetered: Model | None = None  # a model whose reply had no known cost
+
+    def check_writable(self) -> None:
+        if not all(pricing.free for pricing in self._prices.values()):
+            self._append("")
+
+    def enter(self, model: Model, row: Row) -> None:
+        """Record what a request cost."""
+        if row["cost"] != 0:
+            self._write(model, {name: row[name] for name in _BILLED})
+
+    def set_aside(self, model: Model, row: Row, reason: str) -> None:
+        """Record a reply that is not used, with its cost."""
+        self._write(model, row | {"tokens": None, "set_aside": reason})
+
+    def _write(self, model: Model, columns: Row) -> None:
+        if columns["cost"] is None:
+            self._unmetered = model
+        name, endpoint = model.place
+        entry = {"model": name, "endpoint": endpoint, "account": self._account, "run": self._run, **columns}
+        self._append(f"{json.dumps(entry)}\n")
+
+    def _append(self, line: str) -> None:
+        """Windows and NFS promise no atomic append, and NFS finds the end of a file only on opening it."""
+        with (
+            self._thread_lock,
+            writing_to(self._path),
+            self._file_lock.acquire(poll_interval=0.002),
+            self._path.open("ab") as file,
+        ):
+            file.write(f"\n{line}".encode())  # the break ends a line that a crash left open
+
+    def dollars_left(self) -> float:
+        """What may still be spent. Raises if that is nothing, or cannot be known."""
+        if self._budget is not None and (model := self._unmetered):
+            if self._prices[model.place].known:
+                raise StudyError(f"The server of {model} reports no usage, so no budget can be kept. Set none.")
+            raise StudyError(
+                f"The price of {model} is unknown and its replies state no cost, so no budget can be kept. "
+                'Give price={"input": ..., "output": ...} in dollars per million tokens, or set no budget.'
+            )
+        left = (DEFAULT_LIMIT if self._budget is None else self._budget) - self.spent()
+        if left <= 0:
+            raise LimitReached
+        return left
+
+    def why_stopped(self) -> str:
+        if self._budget is None:
+            return f"This play has cost ${self.spent():,.2f}, more than estimated. Set {_HOW}."
+        return (
+            f"This study has spent ${self.spent():,.4f} of its ${self._budget:g} budget, earlier runs included. "
+            "Raise the budget."
+        )
+
+    def spent(self) -> float:
+        """The dollars that count against the limit, by now and in any process."""
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._bytes_read)
+                *lines, unfinished = file.read().split(b"\n")
+                self._bytes_read = file.tell() - len(unfinished)
+        except (FileNotFoundError, NotADirectoryError):
+            return self._spent
+        except OSError as error:
+            raise StudyError(f"Cannot read {self._path}: {error.strerror}. Check the permissions.") from None
+        for line in filter(None, lines):
+            try:
+                self._spent += self._counted(json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                if not _is_cut_short(line):
+                    raise StudyError(
+                        f"{self._path} is damaged, at {line[:80].decode(errors='replace')!r}. "
+                        "Mend that line, or move the file away to count from zero."
+                    ) from None
+        return self._spent
+
+    def _counted(self, entry: Row) -> float:
+        """What one line counts against the limit."""
+        cost, pricing = entry["cost"], self._prices.get((entry["model"], entry["endpoint"]))
+        prompt, cached, completion, written = tokens = [entry.get(name) or 0 for name in PRICED_TOKENS]
+        if not all(0 <= number < math.inf for number in [cost or 0, *tokens]):
+            raise ValueError
+        counts = entry.get("run") == self._run if self._budget is None else entry["account"] in (self._account, None)
+        if counts and cost is None and pricing:  # played before the model had a price
+            cost = pricing.dollars(prompt, cached, completion, written, when=datetime.fromisoformat(entry["time"]))
+        return (cost or 0) if counts else 0
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """A crash leaves the start of a line, or zeros. Its request was in flight."""
+    line = line.rstrip(b"\0").strip()
+    return not line or (line.startswith(b"{") and (line.count(b"{") > line.count(b"}") or line[-1:] != b"}"))
+
+
+def require_consent(requests: int, tokens: int) -> None:
+    """Refuse much play at an unknown cost and with no budget, unless a person at a terminal says yes."""
+    if requests <= _MANY_REQUESTS and tokens <= _MANY_TOKENS:
+        return
+    # A notebook may be run with nobody there, so it is refused and not asked.
+    in_notebook = hasattr(builtins, "get_ipython") and getattr(builtins.get_ipython(), "kernel", None) is not None
+    if not in_notebook:
+        if not _person_at_terminal():
+            return
+        print("Nothing limits an unknown cost. Play? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().casefold() in ("y", "yes"):
+            return
+    raise StudyError(
+        "Nothing was sent, since this is much play at an unknown cost. Give the model a price, which is "
+        '{"input": 0, "output": 0} if it is free, or set a budget if its server reports each cost.'
+    )
+
+
+def _person_at_terminal() -> bool:
+    if os.environ.get("CI"):
+        return False
+    try:
+        # A job in the background would be suspended for reading.
+        return sys.stdin.isatty() and sys.stderr.isatty() and (os.name == "nt" or os.tcgetpgrp(0) == os.getpgrp())
+    except (AttributeError, OSError, ValueError):  # a stream is missing or closed
+        return False

@@ -1,1 +1,0 @@
-"""Keeping replies, and replaying experiments from them."""
