@@ -415,7 +415,7 @@ class PaperPart(NamedTuple):
     kind: str
     sample: str
     prompts: tuple[str, ...]
-    sized: str  # what the size sets
+    unit: str  # what a size counts: "matches" or "rounds"
     quick: int
     paper: int
 
@@ -431,18 +431,18 @@ PARTS = {
 }
 
 
-def experiments(
+def design_of_part(
     part: str, player: Model, size: str, prompts: Sequence[str | Path] | None, settings: dict[str, Any], named: bool
 ) -> list[Experiment]:
     """An experiment for each prompt. A `named` player is also in each condition, to stand beside others."""
     if part not in PARTS:
         raise unknown("part of the paper", part, PARTS)
     paper = PARTS[part]
-    shape: dict[str, Any] = {"sample": paper.sample, paper.sized: getattr(paper, size)}
+    shape: dict[str, Any] = {"sample": paper.sample, paper.unit: getattr(paper, size)}
     if paper.kind == "long" and player.is_local:  # the paper's history is too long, or too slow, on a CPU
         shape["history"] = "compact"
     shape |= settings
-    whole_number(paper.sized, shape[paper.sized], least=2 if paper.sized == "rounds" else 1)
+    whole_number(paper.unit, shape[paper.unit], least=2 if paper.unit == "rounds" else 1)
     design = []
     for prompt in paper.prompts if prompts is None else prompts:
         name = getattr(prompt, "name", prompt)
@@ -451,7 +451,7 @@ def experiments(
     return design
 
 
-def differences(
+def differences_from_paper(
     design: Sequence[Experiment], others: Collection[str], constrained: bool, resized: Sequence[str]
 ) -> list[str]:
     """`others` names the models that are not the paper's, and `resized` the counts."""

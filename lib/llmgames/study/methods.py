@@ -366,7 +366,7 @@ def differences(played: Played, resized: Sequence[str] = ()) -> list[str]:
     """How play differs from the paper's, and from what was asked for. `resized` names counts that are not its."""
     replies, usages = played.replies, by_model(played).values()
     others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()
-    notes = paper.differences(played.design, others, any(usage.constrained for usage in usages), resized)
+    notes = paper.differences_from_paper(played.design, others, any(usage.constrained for usage in usages), resized)
     notes += departures(played.states, clients_for(played.states))
     for usage in usages:
         if usage.dropped:

@@ -236,9 +236,9 @@ class Study(Parameters):
         ['PD1, one-shot', 'PD2, one-shot']
         """
         chosen = {"seed": self.seed} | {name: value for name, value in settings.items() if value is not None}
-        design = paper.experiments(part, model or self.model, self.size, prompts, chosen, named=model is not None)
+        design = paper.design_of_part(part, model or self.model, self.size, prompts, chosen, named=model is not None)
         full = paper.PARTS[part]
-        self._sizes |= {f"{full.sized} in {part}": (getattr(one, full.sized), full.paper) for one in design}
+        self._sizes |= {f"{full.unit} in {part}": (getattr(one, full.unit), full.paper) for one in design}
         return design
 
     def show_design(self, design: Sequence[Experiment]) -> None:
