@@ -62,7 +62,7 @@ def draws():
     """The 500 draws of one prompt that notebook 07 plays, replayed from the recording."""
     notebook, variables = Notebook(CHECKOUT / "notebooks/07_inside_the_policy.ipynb", {}), {}
     notebook.inject({"root": str(CHECKOUT), "size": "quick"})
-    exec("\n".join(cell.source for cell in notebook.to_design() if cell.cell_type == "code"), variables)
+    exec("\n".join(cell.source for cell in notebook.cells_to_design() if cell.cell_type == "code"), variables)
     check = [experiment for experiment in variables["design"] if experiment.title == "temperature 1"]
     lg.play_all(check, root=CHECKOUT, offline=True)
     return lg.policy(check, root=CHECKOUT)

@@ -15,7 +15,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import tuning
-from llmgames.study.methods import Usage
+from llmgames.study.methods import ModelUsage
 from test_further_notebooks import run
 
 pytestmark = pytest.mark.slow
@@ -165,7 +165,7 @@ def test_the_methods_say_that_a_tuned_model_ran_in_the_embedded_engine(tmp_path)
     path = next(CHECKOUT.glob("data/reference/die_teaching_*_fair-135M_*.parquet"))
     (tmp_path / "data/reference").mkdir(parents=True)
     shutil.copy(path, tmp_path / "data/reference")
-    usage = Usage(lg.responses(tmp_path))
+    usage = ModelUsage(lg.responses(tmp_path))
     assert (usage.is_local, usage.precision) == (True, "Q8_0")
 
 

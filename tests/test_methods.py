@@ -1,6 +1,7 @@
 """What a report's methods say was run, against what a server was sent."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -9,7 +10,7 @@ from command import CHECKOUT
 from llmgames.playing.budget import Command
 from llmgames.replay.states import replay
 from llmgames.study import methods
-from llmgames.study.played import Played
+from llmgames.study.played import PlayedExperiments
 from server import failure, in_turn, seeded_move
 
 COIN = lg.Game("coin", ["H", "T"])
@@ -17,7 +18,7 @@ COIN = lg.Game("coin", ["H", "T"])
 
 def described(design, root):
     lg.play_all(design, root, concurrency=1)
-    played = Played(replay(design, root))
+    played = PlayedExperiments(replay(design, root))
     facts = methods.what_was_run(played).iloc[:, 0]
     return facts, " ".join(methods.paragraphs(played)), methods.differences(played)
 
@@ -88,14 +89,16 @@ def test_voids_are_given_for_each_condition(server, tmp_path):
     design = [lg.Experiment(COIN, [server.model()], f"{arm}: H or T?", matches=2, condition=arm) for arm in "AB"]
     lg.play_all(design[:1], tmp_path, concurrency=1)
     _, text, _ = described(design, tmp_path)
-    table = methods.conditions(Played(replay(design, tmp_path)))
+    table = methods.conditions(PlayedExperiments(replay(design, tmp_path)))
     assert table.set_index("Condition")["Void rounds"].to_dict() == {"A": "0 of 2", "B": "1 of 2"}
     assert "“B”, lost 50%." in text
 
 
 def test_forced_play_is_given_for_each_condition():
     study = lg.Study({"model": "local:HuggingFaceTB/SmolLM2-360M-Instruct", "size": "quick"})
-    played = Played(replay(study.paper_design("repeated PD")[:1] + study.paper_design("one-shot RPS")[:1], CHECKOUT))
+    played = PlayedExperiments(
+        replay(study.paper_design("repeated PD")[:1] + study.paper_design("one-shot RPS")[:1], CHECKOUT)
+    )
     assert ["forced" in cell for cell in methods.conditions(played)["On legal moves"]] == [True, False]
     assert "In 1 of 2 conditions play was forced" in " ".join(methods.paragraphs(played))
 
@@ -114,12 +117,12 @@ def test_a_local_models_own_cap_is_stated_and_our_schema_and_unmeasured_forcing_
 def test_a_pilot_is_not_counted_beside_the_run_that_holds_it(tmp_path):
     sizes = [lg.Experiment(COIN, [lg.Model("m", chat=lambda _: "H")], "H or T?", matches=n) for n in (2, 5, 3)]
     lg.play_all(sizes[1:2], tmp_path)
-    played = Played(state for experiment in sizes for state in replay([experiment], tmp_path))
+    played = PlayedExperiments(state for experiment in sizes for state in replay([experiment], tmp_path))
     assert "1 condition: 5 one-shot games" in methods.paragraphs(played)[0]
 
 
 def test_with_no_play_only_the_analysis_is_described():
-    (text,) = methods.paragraphs(Played([]), ["Shares have A's (1998).", "Means have B's."])
+    (text,) = methods.paragraphs(PlayedExperiments([]), ["Shares have A's (1998).", "Means have B's."])
     assert text.startswith("We used llmgames") and text.endswith(". Shares have A's (1998). Means have B's.")
 
 
@@ -129,7 +132,18 @@ def test_a_judge_is_described_as_one_and_its_calls_count_each_text_once(tmp_path
     lg.play(COIN, [player], "H or T?", root=tmp_path)
     for texts in ["a", "b"], ["a", "b", "c"]:
         lg.judge(texts, judge, "Is it kind?", ["yes", "no"], root=tmp_path)
-    played = Played(terms.played)
+    played = PlayedExperiments(terms.played)
     design, _, of_judge, _ = methods.paragraphs(played)
     assert "1 condition: 1 one-shot game" in design and "j judged 3 texts, asked of each: “Is it kind?”" in design
     assert "gave 3 replies" in of_judge and played.models == [player]
+
+
+def test_a_users_game_that_is_called_judge_is_described_as_a_game(tmp_path):
+    def judge(match, question):
+        yield match.seats[0].ask("verdict", question, ["yes", "no"])
+
+    juror, player = lg.Model("juror", chat=lambda _: "yes"), lg.Model("m", chat=lambda _: "H")
+    design = [lg.Experiment(partial(judge, question="Guilty?"), [juror]), lg.Experiment(COIN, [player], "H or T?")]
+    _, text, _ = described(design, tmp_path)
+    assert "We played 2 conditions: 2 one-shot games of “judge” and “coin”" in text and "judged" not in text
+    assert PlayedExperiments(replay(design, tmp_path)).models == [juror, player]

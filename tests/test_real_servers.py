@@ -17,7 +17,7 @@ import pytest
 import llmgames as lg
 from command import CHECKOUT
 from llmgames.models.local import weights
-from llmgames.study.methods import Usage
+from llmgames.study.methods import ModelUsage
 
 pytestmark = pytest.mark.slow
 # Left to itself, so small a model seldom answers with a move.
@@ -114,7 +114,7 @@ def test_ollama(port, tmp_path):
             shell(line)
         moves = match(model, tmp_path)
         check_a_function_game(model, tmp_path / "function")
-        assert "top_k, min_p" in Usage(lg.responses(tmp_path)).left_to_server
+        assert "top_k, min_p" in ModelUsage(lg.responses(tmp_path)).left_to_server
         with pytest.raises(lg.StudyError, match="does not know this model"):
             match(lg.Model("absent", model.base_url), tmp_path)
 

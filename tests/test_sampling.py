@@ -11,7 +11,7 @@ import pytest
 import llmgames as lg
 from llmgames.replay.states import replay
 from llmgames.study import methods
-from llmgames.study.played import Played
+from llmgames.study.played import PlayedExperiments
 from server import Raw, answer, failure, refusing, seeded_move
 from tiny import tiny_files, write
 
@@ -29,7 +29,9 @@ def stored(root, design=None):
 
 def reported(design, root):
     states = replay(design, root)
-    return methods.what_was_run(Played(states)).iloc[:, 0], " ".join(methods.differences(Played(states)))
+    return methods.what_was_run(PlayedExperiments(states)).iloc[:, 0], " ".join(
+        methods.differences(PlayedExperiments(states))
+    )
 
 
 def as_released(root, keep, **changes):

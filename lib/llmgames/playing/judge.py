@@ -22,9 +22,10 @@ _NUMBERS = 2**53  # of matches. A float holds each exactly
 
 
 @dataclass(frozen=True)
-class _Judging(Experiment):
+class Judging(Experiment):
     """An experiment with a match for each text. The text gives the match its number, and so names its draws."""
 
+    question: str = ""  # for a report's methods
     numbers: Sequence[int] = ()
     matches_alike = False
     taken_names = frozenset()  # its answers go into a table of their own, so a field may be called "payoff"
@@ -90,9 +91,10 @@ def judge(
 
     coded = pd.DataFrame(columns=list(kinds))
     if by_number:
-        experiment = _Judging(
+        experiment = Judging(
             partial(_game(by_number, answers), question=question, answers=legal.as_json),
             [model],
+            question=question,
             numbers=tuple(by_number),
             matches=len(by_number),
             condition=f"judge: {shorten(question, 80, placeholder='…')} ({model})",

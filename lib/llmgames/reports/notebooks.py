@@ -91,7 +91,7 @@ class Notebook:
         lines = [f"{name} = {value!r}\n" for name, value in parameters.items() if name in self.parameter_names]
         self._injected.source = INJECTED + "".join(lines)
 
-    def to_design(self) -> list[Any]:
+    def cells_to_design(self) -> list[Any]:
         """The cells down to the last one that is tagged `design`."""
         cells = self.document.cells
         return cells[: max((place + 1 for place, cell in enumerate(cells) if tagged(cell, "design")), default=0)]

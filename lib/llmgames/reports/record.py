@@ -22,7 +22,7 @@ from llmgames.stats.methods import USED
 from llmgames.store import find_root
 from llmgames.study import export, methods
 from llmgames.study.parameters import survives_json
-from llmgames.study.played import Played, first_match, names_of
+from llmgames.study.played import PlayedExperiments, first_match, names_of
 from llmgames.study.study import Study
 
 _COUNTED: list[tuple[str, Study | None, Estimate]] = []  # what each notebook so far has yet to play
@@ -120,7 +120,7 @@ def propose(jobs: int | None) -> dict[str, Any]:
 
 def finish(name: str, out: str) -> dict[str, Any]:
     """Save the replies and the files that the notebook used, and describe its play for the pages."""
-    studies, played = _studies(), Played(_played())
+    studies, played = _studies(), PlayedExperiments(_played())
     export.save_replies(Path(out), played.states)
     read = {key: value for study in studies for key, value in study.values_read.items() if survives_json(value)}
     copies = {

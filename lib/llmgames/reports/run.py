@@ -115,7 +115,7 @@ def _count(kernel: Kernel, run: Run, notebook: Notebook, name: str) -> None:
     notebook.inject(notebook.chosen | {"root": str(run.root), "out": None})
     error = None
     try:
-        kernel.run(notebook.name, notebook.to_design())
+        kernel.run(notebook.name, notebook.cells_to_design())
     except StudyError as failure:  # which is none, if a cell only wanted replies
         error = str(failure)
     kernel.call("count", notebook=notebook.name, name=name, error=error)

@@ -20,7 +20,7 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.phrases import UNDECIDED, formatted, percent
 from llmgames.replay.states import ExperimentState
 from llmgames.replay.transcripts import transcript_of
-from llmgames.study.played import FORCED, Played, credit, result_of
+from llmgames.study.played import FORCED, PlayedExperiments, credit, result_of
 
 Mark = dict[str, Any]
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
@@ -67,7 +67,7 @@ def picture(png: bytes, mark: Mark) -> None:
 
 
 def finding(
-    question: str, answer: str, evidence: str, numbers: pd.DataFrame, moves: pd.DataFrame, played: Played
+    question: str, answer: str, evidence: str, numbers: pd.DataFrame, moves: pd.DataFrame, played: PlayedExperiments
 ) -> None:
     """Show a question, its answer, the evidence filled from `numbers`, whether play was forced, and who played."""
     if not (isinstance(numbers, pd.DataFrame) and isinstance(moves, pd.DataFrame)):

@@ -18,9 +18,10 @@ from llmgames.models.completions import refused_fields
 from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, ROUNDED, variant_of
 from llmgames.models.services import SERVICES
 from llmgames.phrases import joined, percent
+from llmgames.playing.judge import Judging
 from llmgames.playing.live import repeated_ids
 from llmgames.playing.runner import clients_for, departures
-from llmgames.study.played import FORCED, Played, judged_question, title_of
+from llmgames.study.played import FORCED, PlayedExperiments, title_of
 
 _GAMES = {"rps": "Rock-Paper-Scissors", "pd": "the Prisoner’s Dilemma"}
 _HISTORIES = {
@@ -37,7 +38,7 @@ _NOT_SENT = {"precision", "gpu", "refused", "signature"}  # stored among the set
 _SAMPLERS = [("temperature",), ("top_p",), ("top_k",), ("min_p",), ("repeat_penalty", "repetition_penalty")]
 
 
-class Usage:
+class ModelUsage:
     """The facts of one model's stored replies."""
 
     def __init__(self, replies: pd.DataFrame) -> None:
@@ -92,7 +93,7 @@ class Usage:
         self.left_to_server = None if self.endpoint == PYTHON else samplers  # None if that is not known
 
 
-def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
+def paragraphs(played: PlayedExperiments, statistics: Iterable[str] = ()) -> list[str]:
     """The design, the models and the analysis. `statistics` holds the sentences that name the intervals' methods."""
     parts = []
     if played.states:
@@ -103,7 +104,7 @@ def paragraphs(played: Played, statistics: Iterable[str] = ()) -> list[str]:
     return [" ".join(part) for part in parts]
 
 
-def conditions(played: Played) -> pd.DataFrame:
+def conditions(played: PlayedExperiments) -> pd.DataFrame:
     """A row of text for each condition. A column is left out if it is empty, or if the paragraphs say it for all."""
     if not played.states:
         return pd.DataFrame()
@@ -136,7 +137,7 @@ def _players(names: Sequence[str]) -> str:
     return f"{names[0]} in each of {len(names)} seats" if names[1:] and len(set(names)) == 1 else " v ".join(names)
 
 
-def _counts(played: Played) -> pd.DataFrame:
+def _counts(played: PlayedExperiments) -> pd.DataFrame:
     """For each experiment: its matches, rounds and void rounds, and its median probability on legal moves."""
     rounds = played.rows.query("seat == 1").groupby("experiment")
     counts = rounds.agg(matches=("match", "nunique"), rounds=("void", "size"), void=("void", "sum"))
@@ -154,7 +155,7 @@ def _sizes(design: Sequence[Experiment], counts: pd.DataFrame) -> Iterator[str]:
         game=[_game_name(one.game_name) for one in design],
         length=[one.rounds for one in design],
         rivals=[_rivals(one) for one in design],
-        question=[judged_question(one) for one in design],
+        question=[one.question if isinstance(one, Judging) else None for one in design],
     )
     judged, sizes = sizes[sizes["question"].notna()], sizes[sizes["question"].isna()]
     parts = []
@@ -238,7 +239,7 @@ def _history(experiment: Experiment) -> str | None:
     return experiment.history if is_plain and experiment.rounds > 1 else None
 
 
-def _model(name: str, usage: Usage) -> Iterator[str]:
+def _model(name: str, usage: ModelUsage) -> Iterator[str]:
     """How one model was asked, and how its replies were read."""
     replies, served, hidden = usage.replies, usage.served_as.rpartition("@")[2], _PLUMBING
     if usage.is_local:
@@ -304,24 +305,26 @@ def _brief(text: str) -> str:
     return shorten(text, 200, placeholder=" …")
 
 
-def by_model(played: Played) -> dict[str, Usage]:
+def by_model(played: PlayedExperiments) -> dict[str, ModelUsage]:
     """Each model's usage. A name that answered at two endpoints is two models."""
     groups = list(played.replies.groupby(["model", "endpoint"], sort=False))
     places = Counter(model for (model, _), _ in groups)
-    return {f"{model} at {endpoint}" if places[model] > 1 else model: Usage(own) for (model, endpoint), own in groups}
+    return {
+        f"{model} at {endpoint}" if places[model] > 1 else model: ModelUsage(own) for (model, endpoint), own in groups
+    }
 
 
 def versions() -> dict[str, str]:
     return {"Python": platform.python_version(), **{package: version(package) for package in _PACKAGES}}
 
 
-def what_was_run(played: Played) -> pd.DataFrame:
+def what_was_run(played: PlayedExperiments) -> pd.DataFrame:
     """A row for each fact, and a column for each model."""
     facts = {name: _facts(usage, played.rows) for name, usage in by_model(played).items()}
     return pd.DataFrame(facts).rename_axis("Model")
 
 
-def _facts(usage: Usage, rows: pd.DataFrame) -> dict[str, str]:
+def _facts(usage: ModelUsage, rows: pd.DataFrame) -> dict[str, str]:
     """Of one model, from its replies and from those of the `rows` of play that it answered."""
     replies, place = usage.replies, ["key", "match", "round", "seat"]
     rows = rows.merge(replies[place]).drop_duplicates(place)
@@ -362,7 +365,7 @@ def _legal_share(legal: pd.Series) -> str:
     return f"median {legal.median():.1%}, from {legal.min():.1%} to {legal.max():.1%}{partly}"
 
 
-def differences(played: Played, resized: Sequence[str] = ()) -> list[str]:
+def differences(played: PlayedExperiments, resized: Sequence[str] = ()) -> list[str]:
     """How play differs from the paper's, and from what was asked for. `resized` names counts that are not its."""
     replies, usages = played.replies, by_model(played).values()
     others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()

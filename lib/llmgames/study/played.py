@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from llmgames.asks.identity import Draw
-from llmgames.experiments.experiment import Experiment
 from llmgames.models.model import ROUNDED, Model, variant_of
 from llmgames.phrases import joined
+from llmgames.playing.judge import Judging
 from llmgames.replay.moves import moves_of, settings_by_seat
 from llmgames.replay.policy import legal_share
 from llmgames.replay.states import ExperimentState
@@ -26,13 +26,13 @@ _LEAST_OMITTED = 60  # characters
 _LONGEST_NAMES = 80  # characters, which fit above a figure
 
 
-class Played:
+class PlayedExperiments:
     """Some finished experiments. Each table of them is made when it is first wanted, and once."""
 
     def __init__(self, states: Iterable[ExperimentState]) -> None:
         self.states = _without_repeats(states)
         self.design = [state.experiment for state in self.states]
-        games = [experiment for experiment in self.design if not judged_question(experiment)] or self.design
+        games = [experiment for experiment in self.design if not isinstance(experiment, Judging)] or self.design
         self.models = [model for experiment in games for model in experiment.models.values()]  # a judge is no player
 
     @cached_property
@@ -87,11 +87,6 @@ class Played:
         if "file" in table or players - {name.partition(" (")[0] for one in self.design for name in one.player_names}:
             return []
         return names_of([model for model in models if str(model).partition(" (")[0] in players] or models)
-
-
-def judged_question(experiment: Experiment) -> str | None:
-    """The question, if this is the experiment that `lg.judge` plays."""
-    return experiment.identity["game"].get("arguments", {}).get("question") if experiment.game_name == "judge" else None
 
 
 def _without_repeats(states: Iterable[ExperimentState]) -> list[ExperimentState]:

@@ -20,7 +20,7 @@ from llmgames.replay.moves import moves_of
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.study import display, export, folder, methods
 from llmgames.study.parameters import Parameters, deciding, read_model
-from llmgames.study.played import Played, model_line, names_of
+from llmgames.study.played import PlayedExperiments, model_line, names_of
 
 _SIZES = ("quick", "paper")
 _QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
@@ -61,7 +61,7 @@ class Study(Parameters):
         self.files: dict[str, Path | list[str | Path]] = {}  # by parameter, for the report to copy
         self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
         self._states: list[ExperimentState] = Command.current.played if Command.current else []
-        self._played = 0, Played([])  # of so many of the states
+        self._played = 0, PlayedExperiments([])  # of so many of the states
         self._shown: set[str] = set()
         self._settings = deciding({name: variables.get(name) for name in self._listed})
         earlier = variables.get("study")
@@ -310,21 +310,21 @@ class Study(Parameters):
         if new and "get_ipython" in self._variables and not Command.current:
             display.paragraph(f"Parameters read: {'; '.join(new)}.", "aside")
 
-    def _so_far(self, required: bool = False) -> Played:
+    def _so_far(self, required: bool = False) -> PlayedExperiments:
         """What the study has played, or under the command all that its kernel has."""
         if required and not self._states:
             raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
         if self._played[0] != len(self._states):
-            self._played = len(self._states), Played(self._states)
+            self._played = len(self._states), PlayedExperiments(self._states)
         return self._played[1]
 
-    def _replayed(self, design: Sequence[Experiment]) -> Played:
+    def _replayed(self, design: Sequence[Experiment]) -> PlayedExperiments:
         """A design as it was played in this run, or else from the store."""
         states = {id(state.experiment): state for state in self._states}
         if all(id(experiment) in states for experiment in design):
             own = [states[id(experiment)] for experiment in design]
-            return self._so_far() if own == self._so_far().states else Played(own)
-        return Played(replay(design, self.root, whole=True))
+            return self._so_far() if own == self._so_far().states else PlayedExperiments(own)
+        return PlayedExperiments(replay(design, self.root, whole=True))
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show a paragraph. It stays plain text, whatever it holds.
