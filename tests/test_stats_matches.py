@@ -16,7 +16,7 @@ import llmgames as lg
 from llmgames import phrases, stats
 from llmgames.games import PD
 from llmgames.moves import table
-from llmgames.stats import methods
+from llmgames.stats import results
 from simulated import crossed, moves_table
 
 
@@ -307,8 +307,8 @@ def test_an_effect_on_a_boolean_is_that_on_a_share():
 
 
 def test_a_report_is_told_of_the_method_for_one_match_only_if_it_ran(monkeypatch):
-    monkeypatch.setattr(methods, "USED", {})
+    monkeypatch.setattr(results, "METHODS_USED", {})
     for matches, told in (3, False), (1, True):
         stats.shares(moves_table(np.zeros((matches, 10, 2), int), PD))
-        assert any("Graubard" in sentence for sentence in methods.USED)
-        assert any("single match" in sentence for sentence in methods.USED) == told
+        assert any("Graubard" in sentence for sentence in results.METHODS_USED)
+        assert any("single match" in sentence for sentence in results.METHODS_USED) == told

@@ -23,7 +23,7 @@ from llmgames.moves import table
 from llmgames.moves.codes import codes_of
 from llmgames.phrases import percent
 from llmgames.stats.design import require_self_play
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 __all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]
 
@@ -361,7 +361,7 @@ def _side_by_side(
     once = (ours["measure"] == _SCORES[0]) & (ours.get("part") != "all")  # "all" repeats the other parts
     if void := int(ours.loc[once, "void"].sum()):
         notes = [*notes, f"Void rounds, which are left out of the rounds, ties, outcomes and scores: {void:,}."]
-    return Table(name, described(data, "shares"), pd.DataFrame(rows), _notes(source, ours, notes))
+    return Table(name, with_method(data, "shares"), pd.DataFrame(rows), _notes(source, ours, notes))
 
 
 def _row(source: str, rounds: float, cells: dict[str, str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ from llmgames.phrases import p_value, percent, points
 from llmgames.stats.contrasts import contrast
 from llmgames.stats.design import require_self_play
 from llmgames.stats.groups import as_one_group
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 __all__ = ["dilemma", "long", "one_shot", "repeated"]
 
@@ -382,7 +382,7 @@ def _shift(before: float, after: float, row: Any) -> str:
 
 def _table(*claims: tuple[str, ...], methods: Sequence[str] = ()) -> pd.DataFrame:
     verdicts = pd.DataFrame(claims, columns=["claim", "verdict", "evidence", "rule"])
-    return described(verdicts, "shares", "compare", *methods, _TOGETHER)
+    return with_method(verdicts, "shares", "compare", *methods, _TOGETHER)
 
 
 def __dir__() -> list[str]:

@@ -32,7 +32,7 @@ from llmgames.plots.canvas import (
     wrapped,
 )
 from llmgames.stats import design
-from llmgames.stats.answers import Limits, amounts, completed, range_of
+from llmgames.stats.answers import Limits, amounts_of, as_moves_table, range_of
 
 _MOST_BARS = 25
 _MOST_WRITTEN = 5  # a heat map of more moves has no room for numbers in its cells
@@ -113,12 +113,12 @@ def _grouped_amounts(
     moves: pd.DataFrame, column: str, by: ColumnNames | None, limits: Limits | None
 ) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
     """The amounts that were given, each with the number of its `group`, and a row of labels for each group."""
-    moves = completed(moves)
-    answers = amounts(moves, column, limits)
+    moves = as_moves_table(moves)
+    answers = amounts_of(moves, column, limits)
     given = ~np.isnan(answers["value"])
     moves = named_apart(moves[given])
     require(moves)
-    labels = design.labels_of(moves, by)
+    labels = design.group_labels(moves, by)
     group = codes_of(labels)
     answers = taken(answers, given) | {"group": group}
     draw = copies(moves)

@@ -18,7 +18,7 @@ from llmgames.playing.budget import Command, name_with_size, require_budget
 from llmgames.playing.estimates import ASSUMPTIONS, Estimate, announce
 from llmgames.playing.runner import require_keys
 from llmgames.replay.states import ExperimentState, replay
-from llmgames.stats.methods import USED
+from llmgames.stats.results import METHODS_USED
 from llmgames.store import find_root
 from llmgames.study import export, methods
 from llmgames.study.parameters import survives_json
@@ -132,7 +132,7 @@ def finish(name: str, out: str) -> dict[str, Any]:
         "read": read,
         "copies": copies,
         "models": names_of(played.models),
-        "methods": methods.paragraphs(played, USED),
+        "methods": methods.paragraphs(played, METHODS_USED),
         "conditions": export.as_text(methods.conditions(played)),
         "transcripts": [first_match(state) for state in played.states if state.experiment.models],
         "versions": methods.versions(),

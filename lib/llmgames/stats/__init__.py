@@ -11,9 +11,9 @@ from llmgames.stats.contrasts import change, compare, slowing
 from llmgames.stats.dilemma import cooperation, strategies
 from llmgames.stats.factors import effects, matches_needed
 from llmgames.stats.frequencies import band, outcomes, rolling, shares, ties, uniformity
-from llmgames.stats.methods import METHODS as METHODS
 from llmgames.stats.patterns import dependence, exploitability, fidelity, reactions
 from llmgames.stats.payoffs import leaderboard, milestones, net_wins, scores
+from llmgames.stats.results import METHODS as METHODS
 from llmgames.stats.sequences import randomness
 
 __all__ = [

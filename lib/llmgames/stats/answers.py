@@ -27,7 +27,7 @@ class Range(NamedTuple):
     stated: bool  # by an ask, a matrix or the user, and not only seen
 
 
-def completed(moves: pd.DataFrame) -> pd.DataFrame:
+def as_moves_table(moves: pd.DataFrame) -> pd.DataFrame:
     """A moves table from plain rows, which have `match`, `round` and `seat`, alone or joined to rows of play.
 
     A seat is taken to have been asked for each column that it ever fills, with no word of what was legal.
@@ -57,7 +57,7 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
 
     Where the choices differ within a condition they are joined, unless the statistic needs them `alike`.
     """
-    moves = completed(moves)
+    moves = as_moves_table(moves)
     if column == "move" and "legal_answers" not in moves:
         return moves
     moves = table.checked(moves)
@@ -147,7 +147,7 @@ def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
     return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
 
 
-def amounts(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Arrays:
+def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Arrays:
     """For each row: its `value`, its `least` and `most`, whether those are `stated`, and whether it is `counted`.
 
     A row that was asked counts even with no answer. Unless `every` row is wanted, a column with none is refused.

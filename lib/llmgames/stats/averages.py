@@ -9,12 +9,12 @@ import pandas as pd
 from llmgames.moves import table as moves_table
 from llmgames.moves.codes import Arrays, codes_of, count, distinct, firsts, joint, largest, taken, varies
 from llmgames.stats import design, intervals
-from llmgames.stats.answers import Limits, amounts, completed, known_range
+from llmgames.stats.answers import Limits, amounts_of, as_moves_table, known_range
 from llmgames.stats.design import By, columns_of
 from llmgames.stats.groups import counted_from, framed, labelled, split
 from llmgames.stats.intervals import Interval
 from llmgames.stats.means import sample_of
-from llmgames.stats.methods import PLAIN_T, described, is_plain
+from llmgames.stats.results import PLAIN_T, is_plain, with_method
 
 
 def average(
@@ -79,14 +79,14 @@ def average(
     plain = is_plain(method)
     had_conditions, was_asked = "condition" in table, column in moves_table.asked(table)
     of_functions = design.has_functions(table)
-    table = completed(table)
-    rows = amounts(table, column, limits)
+    table = as_moves_table(table)
+    rows = amounts_of(table, column, limits)
     match = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
     rows["cut"], rows["weight"] = design.censoring(table, match)
     if not (counted := rows["counted"]).all():
         table, rows, match = table[counted], taken(rows, counted), match[counted]
     table = moves_table.named_apart(table)
-    labels = design.labels_of(table, by)
+    labels = design.group_labels(table, by)
     labels = labels if had_conditions else labels.drop(columns="condition", errors="ignore")
     group, draw = codes_of(labels), moves_table.copies(table)
     rows["match"], rows["stratum"] = moves_table.independent(match, draw), codes_of(columns_of(table, strata))
@@ -106,7 +106,7 @@ def average(
         if was_asked:
             row["missing"] = int(np.isnan(own["value"]).sum())
         found.append(labelled(label, row | {"cut_short": count(own["match"][own["cut"]])}))
-    result = described(design.counting_cuts(framed(found), of_functions), PLAIN_T if plain else "average")
+    result = with_method(design.counting_cuts(framed(found), of_functions), PLAIN_T if plain else "average")
     is_share = rows["probability"].any()
     result.attrs |= {"amounts": [] if is_share else [column], "shares": [column] if is_share else []}
     return result
@@ -162,10 +162,10 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     (8, [30])
     >>> totals = lg.stats.average(whole, "payoff")
     """
-    moves = moves_table.checked(completed(moves)).reset_index(drop=True)
+    moves = moves_table.checked(as_moves_table(moves)).reset_index(drop=True)
     number, match = counted_from(moves, "round", 0), moves_table.match_codes(moves)
     seat = joint(match, codes_of(moves, "seat"))
-    cut, ends = design.censoring(moves, match)[0], amounts(moves, "payoff", None, every=True)
+    cut, ends = design.censoring(moves, match)[0], amounts_of(moves, "payoff", None, every=True)
     once = firsts(joint(seat, number))  # without copies
     rows = once[np.lexsort((number[once], seat[once]))]
     seat = seat[rows]

@@ -16,8 +16,8 @@ from llmgames.stats.frequencies import distance, move_shares
 from llmgames.stats.groups import Group, ResultRow, groups, labelled, of_games, records, tabulate
 from llmgames.stats.intervals import Interval, share_difference
 from llmgames.stats.means import Mean, mean
-from llmgames.stats.methods import described
 from llmgames.stats.payoffs import won
+from llmgames.stats.results import with_method
 
 
 def compare(
@@ -100,7 +100,7 @@ def compare(
     if not rows:
         raise StudyError(f"No group has both {first!r} and {second!r}. Take a column out of by=.")
     result = design.counting_cuts(pd.DataFrame(rows), design.has_functions(moves))
-    return described(of_games(result, games), "compare")
+    return with_method(of_games(result, games), "compare")
 
 
 def change(moves: pd.DataFrame, split: int = 100, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -139,7 +139,7 @@ def change(moves: pd.DataFrame, split: int = 100, by: By | None = None, *, level
             early, late = _same_matches(early, late)
         return contrast({"early": early, "late": late}, level, None)
 
-    return described(tabulate(moves, by, rows), "change")
+    return with_method(tabulate(moves, by, rows), "change")
 
 
 def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -179,7 +179,7 @@ def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -
         row = {"early": early.value, "late": late.value} | difference.named("difference")
         yield row | {"matches": min(early.matches, late.matches)}
 
-    return described(tabulate(moves, by, rows, of_payoffs=True), "slowing")
+    return with_method(tabulate(moves, by, rows, of_payoffs=True), "slowing")
 
 
 def contrast(sides: dict[str, Group], level: float, correlation: float | None) -> Iterator[ResultRow]:

@@ -31,7 +31,7 @@ def columns_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
     return moves[columns].reset_index(drop=True)
 
 
-def labels_of(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
+def group_labels(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
     """The labels of each row's group: the columns in `by`, or else its condition and whatever tells its seat apart."""
     if by is not None:
         return columns_of(moves, by)

@@ -15,7 +15,7 @@ from llmgames.stats.design import NOBODY, By
 from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import exact, share_row
 from llmgames.stats.means import mean
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 STATES = ("CC", "CD", "DC", "DD")  # own move first
 NEW_MATCH = len(STATES)
@@ -62,7 +62,7 @@ def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
         for state, visited in visits.items():
             yield {"state": state} | share_row(mean(play, play.moves == 0, play.played & visited), level)
 
-    return described(tabulate(moves, by, rows), "cooperation")
+    return with_method(tabulate(moves, by, rows), "cooperation")
 
 
 def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By | None = None) -> pd.DataFrame:
@@ -121,7 +121,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
             draws = min(draws, len(people))  # and so may one person's matches
         return _strategy_rows(mistakes, np.bincount(units), draws)
 
-    return described(tabulate(moves, "condition" if by is None and seat else by, rows), "strategies")
+    return with_method(tabulate(moves, "condition" if by is None and seat else by, rows), "strategies")
 
 
 def _last_states(play: Group) -> np.ndarray:

@@ -13,12 +13,12 @@ from llmgames.errors import StudyError, unknown, warn
 from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, count, firsts, joint, taken, varies
 from llmgames.stats import design, intervals
-from llmgames.stats.answers import Limits, Range, amounts, as_moves, completed, known_range, names_amounts
+from llmgames.stats.answers import Limits, Range, amounts_of, as_moves, as_moves_table, known_range, names_amounts
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import Group, as_one_group, groups, labelled, of_games, records
 from llmgames.stats.intervals import Difference, Interval, Side
 from llmgames.stats.means import Mean, Sample, Spread, sample_of
-from llmgames.stats.methods import EFFECTS_ON_AMOUNTS, EFFECTS_ON_SHARES, PLAIN_T, described, is_plain
+from llmgames.stats.results import EFFECTS_ON_AMOUNTS, EFFECTS_ON_SHARES, PLAIN_T, is_plain, with_method
 
 
 def effects(
@@ -145,7 +145,7 @@ def effects(
         values = [levels[factor][code] for factor, code in zip(result["factor"], result[name], strict=True)]
         result[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
     result = design.counting_cuts(intervals.with_holm(result).drop(columns="p_value"), of_functions)
-    return described(result, PLAIN_T if plain else EFFECTS_ON_SHARES if of_shares else EFFECTS_ON_AMOUNTS)
+    return with_method(result, PLAIN_T if plain else EFFECTS_ON_SHARES if of_shares else EFFECTS_ON_AMOUNTS)
 
 
 def _measured(
@@ -154,8 +154,8 @@ def _measured(
     """The checked rows that were asked, their amounts if `move` names a column, and whether their mean is a share."""
     if not names_amounts(moves, move, column):
         return table.checked(as_moves(moves, column)), None, True
-    moves = table.checked(completed(moves))
-    given = amounts(moves, move, limits)
+    moves = table.checked(as_moves_table(moves))
+    given = amounts_of(moves, move, limits)
     is_boolean = bool(given["probability"].any() and not (given["value"] % 1 > 0).any())
     if not given["counted"].all():
         moves, given = design.with_censoring(moves)[given["counted"]], taken(given, given["counted"])

@@ -14,11 +14,11 @@ from llmgames.moves import table
 from llmgames.moves.codes import count
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import as_moves
-from llmgames.stats.design import By, labels_of
+from llmgames.stats.design import By, group_labels
 from llmgames.stats.groups import MISSING, Group, ResultRow, groups, labelled, of_games, tabulate
 from llmgames.stats.intervals import UNKNOWN, Interval, share_row, tail_of, with_holm
 from llmgames.stats.means import Mean, mean, shares_of
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 MANY_MOVES = 10
 
@@ -73,7 +73,7 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
             yield {"move": move} | share_row(share, level) | lost
 
     found = tabulate(as_moves(moves, column), by, rows, any_seats=True)
-    return described(design.counting_cuts(found, design.has_functions(moves)), "shares")
+    return with_method(design.counting_cuts(found, design.has_functions(moves)), "shares")
 
 
 def uniformity(
@@ -121,7 +121,7 @@ def uniformity(
             p_value = _pearson_p(play, each, wanted)
         yield {"p_value": p_value} | distance(each, 0.95, wanted).named("distance") | size
 
-    return described(with_holm(tabulate(as_moves(moves, column, alike=True), by, rows, any_seats=True)), "uniformity")
+    return with_method(with_holm(tabulate(as_moves(moves, column, alike=True), by, rows, any_seats=True)), "uniformity")
 
 
 def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -170,7 +170,7 @@ def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> p
             **excess.named("excess"), "n": observed.n, "matches": observed.matches,
         }  # fmt: skip
 
-    return described(tabulate(moves, "condition" if by is None else by, rows, any_seats=True), "ties")
+    return with_method(tabulate(moves, "condition" if by is None else by, rows, any_seats=True), "ties")
 
 
 def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -205,7 +205,7 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         for pair, share in zip(product(play.legal, repeat=2), each, strict=True):
             yield {"outcome": separator.join(pair)} | row_of(share)
 
-    return described(tabulate(moves, "condition" if by is None else by, rows), "outcomes")
+    return with_method(tabulate(moves, "condition" if by is None else by, rows), "outcomes")
 
 
 def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> pd.DataFrame:
@@ -231,7 +231,7 @@ def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> p
     >>> curves = lg.stats.rolling(moves, window=10)
     """
     window, moves, curves, games = whole_number("window", window), table.checked(moves), [], []
-    for label, play in groups(moves, labels_of(moves, by)):
+    for label, play in groups(moves, group_labels(moves, by)):
         games.append((play.game, play.legal))
         rounds, position = np.unique(play.round, return_inverse=True)
         start = np.searchsorted(rounds, rounds - window, side="right")

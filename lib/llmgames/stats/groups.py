@@ -242,7 +242,7 @@ def tabulate(
     """The rows of every group, each under its group's labels."""
     moves, found, games = table.checked(moves), [], []
     values = table.paid(moves) if of_payoffs else None
-    for label, play in groups(moves, design.labels_of(moves, by), any_seats=any_seats, values=values):
+    for label, play in groups(moves, design.group_labels(moves, by), any_seats=any_seats, values=values):
         found += [labelled(label, row) for row in rows(play)]
         games.append((play.game, play.legal))
     return of_games(framed(found), games)

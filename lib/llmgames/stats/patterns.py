@@ -13,7 +13,7 @@ from llmgames.stats.design import By
 from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import UNKNOWN, balance, bonferroni, exact, share_row, with_holm
 from llmgames.stats.means import mean
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 # Each move beats the one before it in a circle, so steps around that circle name both results and shifts.
 RESULTS = {"win": 1, "tie": 0, "loss": 2}
@@ -47,7 +47,7 @@ def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     --------
     >>> tests = lg.stats.dependence(moves)
     """
-    return described(with_holm(tabulate(moves, by, _dependence)), "dependence")
+    return with_method(with_holm(tabulate(moves, by, _dependence)), "dependence")
 
 
 def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95)
                 share = mean(play, turn * (play.moves - last) % 3 == shift, arose)
                 yield {"after": after, "reaction": reaction} | share_row(share, level)
 
-    return described(tabulate(moves, by, rows), "reactions")
+    return with_method(tabulate(moves, by, rows), "reactions")
 
 
 def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -128,7 +128,7 @@ def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 
         wins = mean(play, (answer * (net_wins.T[play.moves] > 0)).sum(axis=2), play.played)
         yield balance(halves, level).named("gain") | {"win_rate": wins.value, "n": wins.n, "matches": wins.matches}
 
-    return described(tabulate(moves, by, rows), "exploitability")
+    return with_method(tabulate(moves, by, rows), "exploitability")
 
 
 def _turn(play: Group, *, evenly: bool) -> int:
@@ -273,7 +273,7 @@ def fidelity(table: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
         return _tempered(values, table["temperature"]) if "temperature" in table else values
 
     found = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]))
-    return described(with_holm(found), "fidelity")
+    return with_method(with_holm(found), "fidelity")
 
 
 def _tempered(chances: np.ndarray, temperature: pd.Series) -> np.ndarray:

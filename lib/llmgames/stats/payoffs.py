@@ -11,7 +11,7 @@ from llmgames.games import RPS
 from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, firsts, joint, varies
 from llmgames.stats import design, intervals
-from llmgames.stats.answers import Limits, amounts, checked_limits, completed, known_range, with_range
+from llmgames.stats.answers import Limits, amounts_of, as_moves_table, checked_limits, known_range, with_range
 from llmgames.stats.averages import match_totals
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.groups import (
@@ -29,7 +29,7 @@ from llmgames.stats.groups import (
 )
 from llmgames.stats.intervals import Interval
 from llmgames.stats.means import mean
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 
 def scores(
@@ -67,9 +67,9 @@ def scores(
     >>> lg.stats.scores(dilemma)["rounds"].tolist()
     [120, 120]
     """
-    columns, moves = with_seat(by), table.checked(completed(moves))
+    columns, moves = with_seat(by), table.checked(as_moves_table(moves))
     _require_paid(moves)
-    paid, rows, games = amounts(moves, "payoff", limits, every=True), [], []
+    paid, rows, games = amounts_of(moves, "payoff", limits, every=True), [], []
     for label, play in groups(moves, columns_of(moves, columns), any_seats=True, values=paid["value"]):
         scored = play.own & ~np.isnan(play.payoffs)
         payoff, within = mean(play, play.payoffs, scored), known_range(paid, play.source[scored])
@@ -83,7 +83,7 @@ def scores(
         rows.append(labelled(label, row))
         games.append((play.game, play.legal))
     has_shares = bool(np.isin(paid["most"], 1).any())
-    return described(of_games(framed(rows), games), "scores", *["shares"] * has_shares)
+    return with_method(of_games(framed(rows), games), "scores", *["shares"] * has_shares)
 
 
 def leaderboard(
@@ -125,7 +125,7 @@ def leaderboard(
     1  always-cooperate   0.0  round
     """
     intervals.tail_of(level)
-    moves = table.checked(completed(moves))
+    moves = table.checked(as_moves_table(moves))
     _require_paid(moves)
     if design.unnamed(moves).any():
         raise StudyError("A leaderboard needs a name on every row. Fill the player column.")
@@ -137,7 +137,7 @@ def leaderboard(
     found = pd.DataFrame(rows)
     if short := found.loc[found["not_met"] != "", "player"].unique().tolist():
         warn(f"{_listed(short)} met only some opponents, so the ranks may be the schedule's doing. See not_met.")
-    return described(found, "leaderboard")
+    return with_method(found, "leaderboard")
 
 
 def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list[ResultRow]:
@@ -182,7 +182,7 @@ def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Arrays]:
     """What a tournament is ranked by: the payoff per "round" or per "match", and that for each row, with its range."""
     if not design.open_ended(moves):
         of_whole_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
-        return "match" if of_whole_matches else "round", amounts(moves, "payoff", limits, every=True)
+        return "match" if of_whole_matches else "round", amounts_of(moves, "payoff", limits, every=True)
     ends = np.full(2, np.nan) if limits is None else checked_limits(limits)
     return "match", with_range(match_totals(moves), ends, "payoff", np.zeros(len(moves), int))
 
@@ -234,7 +234,7 @@ def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
         void = int(play.own[(play.void | (play.source == MISSING)).any(axis=1)].sum())
         yield net.named("net") | {"rounds": halves.n, "void": void, "matches": halves.matches}
 
-    return described(tabulate(moves, with_seat(by), rows, of_payoffs=True), "net_wins")
+    return with_method(tabulate(moves, with_seat(by), rows, of_payoffs=True), "net_wins")
 
 
 def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.DataFrame:

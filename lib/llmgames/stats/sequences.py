@@ -12,7 +12,7 @@ from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By
 from llmgames.stats.groups import Group, ResultRow, tabulate
 from llmgames.stats.intervals import bonferroni, with_holm
-from llmgames.stats.methods import described
+from llmgames.stats.results import with_method
 
 LONGEST = 64  # a run is counted up to this length, which chance never reaches
 _EXACT_UP_TO = 512  # moves. Beyond them, the chance of no long run falls by the same factor at every move
@@ -70,7 +70,9 @@ def randomness(moves: pd.DataFrame, by: By | None = None, *, column: str = "move
     --------
     >>> tests = lg.stats.randomness(moves)
     """
-    return described(with_holm(tabulate(as_moves(moves, column, alike=True), by, _rows, any_seats=True)), "randomness")
+    return with_method(
+        with_holm(tabulate(as_moves(moves, column, alike=True), by, _rows, any_seats=True)), "randomness"
+    )
 
 
 def _rows(play: Group) -> Iterator[ResultRow]:

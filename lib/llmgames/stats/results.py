@@ -65,10 +65,10 @@ PLAIN_T = f"{_LEVEL} Plain intervals are Student's, with cluster-robust standard
 EFFECTS_ON_SHARES = f"{_LEVEL} {_DIFFERENCES} {_HOLM}"
 EFFECTS_ON_AMOUNTS = f"{_LEVEL} {_WELCH} {_HOLM}"
 _CENSORING = "Each round was weighted by the inverse of the share of matches that no void round had yet ended."
-USED: dict[str, None] = {}  # each sentence that applied to some result in this process, for a report's methods
+METHODS_USED: dict[str, None] = {}  # each sentence that applied to some result in this process, for a report's methods
 
 
-def described(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
+def with_method(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
     """Note on a result the `methods` that gave it: each is the name of a statistic, or a text. No sentence repeats."""
     texts = [METHODS.get(method, method) for method in methods]
     if "cut_short" in result and result["cut_short"].any():
@@ -76,7 +76,9 @@ def described(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
     sentences = " ".join(texts).removesuffix(".").split(". ")
     result.attrs["method"] = ". ".join(dict.fromkeys(sentences)) + "."
     several = "matches" in result and not (result["matches"] == 1).any()
-    USED.update({f"{sentence}.": None for sentence in sentences if not (several and f"{sentence}." == _ONE_MATCH)})
+    METHODS_USED.update(
+        {f"{sentence}.": None for sentence in sentences if not (several and f"{sentence}." == _ONE_MATCH)}
+    )
     return result
 
 
