@@ -89,7 +89,7 @@ def moves_table(play, game=RPS, per_condition=None, **columns):
         "move": pd.Categorical.from_codes(play.ravel(), game.moves),
         "payoff": payoffs.ravel(),
     }
-    return table.typed(pd.DataFrame(rows | columns), game)
+    return table.with_game_columns(pd.DataFrame(rows | columns), game)
 
 
 def written(*seats, game=RPS, **columns):

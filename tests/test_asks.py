@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import llmgames as lg
 from llmgames.models.completions import BLOCKED
-from llmgames.replay.states import replay, wanted
+from llmgames.replay.states import pending_requests, replay
 from server import answer, failure, in_turn, tokens
 
 TURN = {"why": str, "price": range(101)}
@@ -187,7 +187,7 @@ lg.play(game, [lg.Model("scripted", {server.url!r})], root={str(tmp_path)!r})
 @pytest.mark.parametrize("read", [None, int])
 def test_a_reply_that_is_not_known_to_be_whole_is_cut(server, tmp_path, ending, read):
     (state,) = replay(lg.Experiment(asking(range(101), read=read), [server.model()]), tmp_path)
-    (request,) = wanted(state.matches[0])
+    (request,) = pending_requests(state.matches[0])
     assert request.row_for({"reply": "4", "finish_reason": ending})["move"] is None
 
 
@@ -195,7 +195,7 @@ def test_a_reply_that_is_not_known_to_be_whole_is_cut(server, tmp_path, ending, 
 def test_a_blocked_prompt_is_the_last_attempt_and_voids_its_round(play, server, tmp_path, follow_up):
     game = asking(range(9), follow_up=follow_up)
     (state,) = replay(lg.Experiment(game, [server.model()]), tmp_path)
-    (request,) = wanted(state.matches[0])
+    (request,) = pending_requests(state.matches[0])
     state.recording.open()
     state.recording.add(request.row_for({"reply": "", "finish_reason": BLOCKED}))
     state.recording.close()

@@ -20,7 +20,7 @@ def played(game, prompt, rounds, *, one_shot=False, match=1):
         where = (number, 1) if one_shot else (match, number)
         for seat, (move, payoff) in enumerate(zip(pair, payoffs, strict=True), 1):
             rows.append([game, f"{prompt} {one_shot}", *where, seat, "m", None if move == "-" else move, payoff])
-    return table.typed(pd.DataFrame(rows, columns=table.COLUMNS), GAMES[game]).assign(prompt=prompt)
+    return table.with_game_columns(pd.DataFrame(rows, columns=table.COLUMNS), GAMES[game]).assign(prompt=prompt)
 
 
 def table6_match():

@@ -45,7 +45,9 @@ def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
         "move": ["C", "D", "D", None],
         "payoff": [0, 10, None, None],
     }
-    pd.testing.assert_frame_equal(moves.drop(columns=table.ORIGIN), table.typed(pd.DataFrame(expected), PD))
+    pd.testing.assert_frame_equal(
+        moves.drop(columns=table.PROVENANCE_COLUMNS), table.with_game_columns(pd.DataFrame(expected), PD)
+    )
     assert moves["void"].tolist() == [False, False, True, True]
     assert moves["other_move"].fillna("-").tolist() == list("DC-D")
     assert moves[["draw", "player_id", "attempts"]].isna().all(axis=None)
@@ -178,7 +180,7 @@ def test_headings_names_and_initials_match_whatever_their_case_and_spaces():
 
 
 def test_a_users_game_keeps_the_move_that_nobody_played():
-    assert table.rules(read("round,move1,move2 1,stag,h", HUNT))[1][0].moves == ("S", "H", "N")
+    assert table.codes_and_rules(read("round,move1,move2 1,stag,h", HUNT))[1][0].moves == ("S", "H", "N")
 
 
 @pytest.mark.parametrize("labels", [{1: "C", 0: "D"}, {"1": "cooperate", "0": "d"}, {True: "C", False: "D"}])
@@ -203,7 +205,7 @@ def test_a_word_for_nothing_is_never_a_move(word):
 def test_keep_carries_columns_along_and_never_over_ours():
     data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
     moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
-    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.ORIGIN, *table.OF_GAME]
+    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.PROVENANCE_COLUMNS, *table.GAME_COLUMNS]
     assert moves["paid"].tolist() == [False, False, True, True]
     assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
 
@@ -427,7 +429,7 @@ def tables(draw, most_seats, games=(RPS, PD, HUNT)):
             payoffs = [None] * len(moves) if None in moves else game.score(moves)
             for seat, play in enumerate(zip(players, moves, payoffs, strict=True), 1):
                 rows.append([game.name, "all", match, round_, seat, *play])
-    return game, table.typed(pd.DataFrame(rows, columns=table.COLUMNS), game)
+    return game, table.with_game_columns(pd.DataFrame(rows, columns=table.COLUMNS), game)
 
 
 @pytest.mark.slow

@@ -19,10 +19,12 @@ def test_codes_number_the_groups_as_pandas_does(span, size):
     grouped = table.groupby(list(table), sort=False, dropna=False)
     found = codes.codes_of(table)
     assert found.tolist() == grouped.ngroup().tolist() == codes.codes_of(table, *table, "absent").tolist()
-    assert codes.firsts(found).tolist() == table.drop_duplicates().index.tolist()
-    assert codes.joint(*values).tolist() == pd.DataFrame(values.T).groupby([0, 1, 2], sort=False).ngroup().tolist()
-    within, own = codes.joint(values[0]), pd.Series(values[1]).groupby(values[0], sort=False)
-    assert codes.varies(values[1], within).tolist() == (own.transform("nunique") > 1).tolist()
+    assert codes.first_rows(found).tolist() == table.drop_duplicates().index.tolist()
+    assert (
+        codes.joint_codes(*values).tolist() == pd.DataFrame(values.T).groupby([0, 1, 2], sort=False).ngroup().tolist()
+    )
+    within, own = codes.joint_codes(values[0]), pd.Series(values[1]).groupby(values[0], sort=False)
+    assert codes.varies_within(values[1], within).tolist() == (own.transform("nunique") > 1).tolist()
     assert codes.means_by(values[1], within) == pytest.approx(own.mean().to_numpy())
 
 

@@ -30,7 +30,7 @@ def design(cells, *factors):
         for seat in (1, 2)
     ]
     moves = pd.DataFrame(rows).assign(game="pd", player="model")
-    return table.typed(moves.assign(payoff=moves["move"].map({"C": 3, "D": 1})), PD)
+    return table.with_game_columns(moves.assign(payoff=moves["move"].map({"C": 3, "D": 1})), PD)
 
 
 def only(rows):

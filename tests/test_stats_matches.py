@@ -21,7 +21,7 @@ from simulated import crossed, moves_table
 
 
 def as_saved_by_0_2(moves):
-    return pd.read_csv(io.StringIO(moves.drop(columns=table.OF_DESIGN).to_csv(index=False)))
+    return pd.read_csv(io.StringIO(moves.drop(columns=table.DESIGN_COLUMNS).to_csv(index=False)))
 
 
 RECORDED_OR_NOT = pytest.mark.parametrize("saved", [lambda moves: moves, as_saved_by_0_2], ids=["played", "0.2.0"])
@@ -159,7 +159,7 @@ def test_a_fair_player_whose_answer_ends_the_match_passes_the_tests_that_hold(tm
 
 def test_an_answer_that_ends_the_match_is_no_drift_and_no_dependence(deadlines):
     moves = deadlines.query("deadline == 20")
-    moves = table.typed(moves.assign(move=moves["accepted"]), lg.Game("offer", ["0", "1"]))
+    moves = table.with_game_columns(moves.assign(move=moves["accepted"]), lg.Game("offer", ["0", "1"]))
     assert holds(stats.change(moves, split=2).iloc[1], 0)
     assert not stats.dependence(moves)["p_value"].item() < 0.05
 
@@ -192,7 +192,7 @@ def test_a_seat_that_is_not_scored_has_no_mean_and_no_rank(tmp_path):
 def test_an_empty_answer_is_missing_unless_it_did_not_apply():
     legal = {"price": {"low": 0, "high": 9, "step": 1}, "pick": ["None", "All"]}
     cells = [
-        table.legal_answers(legal, **why) for why in ({}, {}, {"unanswered": [*legal]}, {"inapplicable": [*legal]})
+        table.legal_answers_cell(legal, **why) for why in ({}, {}, {"unanswered": [*legal]}, {"inapplicable": [*legal]})
     ]
     moves = pd.DataFrame({"match": range(4), "round": 1, "seat": 1, "void": False, "legal_answers": cells})
     moves = moves.assign(game="g", condition="c", player="p", price=[2, 4, None, None], pick=["All", None, None, None])

@@ -305,11 +305,11 @@ def pace(moves: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
-    if "prompt" not in (moves := table.checked(moves)) or (moves["game"] != game.name).any():
+    if "prompt" not in (moves := table.validate(moves)) or (moves["game"] != game.name).any():
         raise StudyError(f"This table of the paper needs moves of {game.name} with a prompt column, as lg.play gives.")
     require_self_play(moves)
-    draw = table.copies(moves)
-    return moves if draw is None else moves[table.first_copies(codes_of(moves, *table.MATCH), draw)]
+    draw = table.draw_codes(moves)
+    return moves if draw is None else moves[table.is_first_copy(codes_of(moves, *table.MATCH), draw)]
 
 
 def _by_measure(name: str) -> pd.DataFrame:

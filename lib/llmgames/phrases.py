@@ -10,8 +10,8 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES
-from llmgames.moves.codes import count
-from llmgames.moves.table import asked, matches
+from llmgames.moves.codes import count_distinct
+from llmgames.moves.table import asked_columns, independent_match_codes
 
 __all__ = [
     "answer", "detected", "each", "favourites", "joined", "judged", "p_value", "percent", "points", "readable", "scope",
@@ -157,7 +157,7 @@ def holds_amounts(table: pd.DataFrame, name: str) -> bool:
     """Whether the table says that this column is in units of its own, and so is never a percentage."""
     of_effects = name == "effect" and "amount" in table
     of_tests = name in ("observed", "expected") and "test" in table
-    return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked(table)
+    return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked_columns(table)
 
 
 def holds_shares(table: pd.DataFrame, name: str) -> bool:
@@ -542,7 +542,7 @@ def scope(moves: pd.DataFrame) -> str:
     >>> phrases.scope(moves)
     'in these 4 matches'
     """
-    played = count(matches(moves))
+    played = count_distinct(independent_match_codes(moves))
     return "in this match" if played == 1 else f"in these {played:,} matches"
 
 

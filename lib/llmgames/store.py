@@ -85,7 +85,7 @@ def _holding_notebooks(here: Path) -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / "notebooks").is_dir()), here)
 
 
-def inherited(root: Path) -> Iterator[tuple[str, Path]]:
+def legacy_files(root: Path) -> Iterator[tuple[str, Path]]:
     """Formats 1 and 2 were stored in any folder above that held notebooks/. Gives each file's key and stem."""
     above = _holding_notebooks(root)
     for folder in readable_folders(above) if above != root and root == working_root() else []:
@@ -279,12 +279,12 @@ def _damaged(path: Path, reason: str) -> StudyError:
 def files_under(root: Path) -> Files:
     """Find every experiment's files in a study."""
     files = {folder: files_by_key(folder) for folder in readable_folders(root)}
-    for key, stem in inherited(root):  # each is read as a colleague's copy is
+    for key, stem in legacy_files(root):  # each is read as a colleague's copy is
         next(iter(files.values())).setdefault(key, []).append(str(stem))
     return files
 
 
-def gather(files: Files, stem: str, key: str) -> tuple[dict[Draw, Row], list[Row]]:
+def read_with_copies(files: Files, stem: str, key: str) -> tuple[dict[Draw, Row], list[Row]]:
     """The replies that play uses, and those of them that came from copies of the file `stem`."""
     *others, reference = (read(folder, stem) for folder in files)
     rows, pooled = {draw: row for own in (*others, reference) for draw, row in own.items()}, []
@@ -330,7 +330,7 @@ class Recording:
 
     def _load(self) -> list[Row]:
         """Returns the replies that came from copies."""
-        self.rows, pooled = gather(self.files, self._stem, self._stem.rpartition("_")[2])
+        self.rows, pooled = read_with_copies(self.files, self._stem, self._stem.rpartition("_")[2])
         return pooled
 
     def check_writable(self) -> None:

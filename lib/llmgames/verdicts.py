@@ -14,7 +14,7 @@ from llmgames import stats
 from llmgames.errors import StudyError, whole_number
 from llmgames.games import PD, RPS, Game
 from llmgames.moves import table
-from llmgames.moves.codes import count
+from llmgames.moves.codes import count_distinct
 from llmgames.phrases import p_value, percent, points
 from llmgames.stats.contrasts import contrast
 from llmgames.stats.design import require_self_play
@@ -303,7 +303,7 @@ def _claim(
 def _scope(rows: pd.DataFrame) -> str:
     if rows["round"].max() == 1:
         return ""
-    matches = count(table.matches(rows.dropna(subset="payoff")))
+    matches = count_distinct(table.independent_match_codes(rows.dropna(subset="payoff")))
     return ", in this match," if matches == 1 else f", over {matches} matches,"
 
 
@@ -311,7 +311,7 @@ def _plays(moves: pd.DataFrame, game: Game, *, one_round: bool = False) -> Plays
     """The rows of each of the paper's prompts for this game."""
     if isinstance(moves, pd.DataFrame) and moves.empty:  # a filter that kept no prompt
         return {}
-    if "prompt" not in (moves := table.checked(moves)):
+    if "prompt" not in (moves := table.validate(moves)):
         raise StudyError("Verdicts need a prompt column that names the paper's prompts, as lg.play gives.")
     seats_alike = moves.groupby(table.MATCH, dropna=False)["prompt"].transform("nunique") == 1
     moves = moves[moves["prompt"].isin(PROMPTS[game]) & (moves["game"] == game.name) & seats_alike]

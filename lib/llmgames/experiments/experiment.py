@@ -28,9 +28,9 @@ MOST_CELLS = 100_000
 # Names that the moves table, or lg.policy's, has for columns of its own.
 _TAKEN_FROM_FACTORS = {
     *table.COLUMNS,
-    *table.ORIGIN,
-    *table.OF_GAME,
-    *table.OF_DESIGN,
+    *table.PROVENANCE_COLUMNS,
+    *table.GAME_COLUMNS,
+    *table.DESIGN_COLUMNS,
     "quoted_move",
     "legal_answers",
     "number",

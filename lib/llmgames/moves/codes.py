@@ -15,7 +15,7 @@ def codes_of(table: pd.DataFrame, *columns: Hashable) -> np.ndarray:
     A column that the table lacks counts as missing in every row.
     """
     chosen = [table[name] for name in columns if name in table] if columns else [cells for _, cells in table.items()]
-    return joint(*map(_numbered, chosen)) if chosen else np.zeros(len(table), int)
+    return joint_codes(*map(_numbered, chosen)) if chosen else np.zeros(len(table), int)
 
 
 def _numbered(cells: pd.Series) -> np.ndarray:
@@ -26,7 +26,7 @@ def _numbered(cells: pd.Series) -> np.ndarray:
     return pd.factorize((cells.astype(str) if cells.dtype == "O" else cells).array)[0] + 1  # a level may be a list
 
 
-def joint(*codes: np.ndarray) -> np.ndarray:
+def joint_codes(*codes: np.ndarray) -> np.ndarray:
     """A number for each combination of these codes, none of which is negative, from 0 in order of appearance."""
     combined, size = np.zeros(len(codes[0]), int), 1
     for more in codes:
@@ -50,12 +50,12 @@ def joint(*codes: np.ndarray) -> np.ndarray:
     return (np.cumsum(first == rows) - 1)[first]
 
 
-def firsts(codes: np.ndarray) -> np.ndarray:
+def first_rows(codes: np.ndarray) -> np.ndarray:
     """Where each code first stands, if they count from 0 in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
-def ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_levels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and each one's position among them. Rows of play need no sorting."""
     steps = np.diff(values, prepend=values[:1] - 1)
     if (steps < 0).any():
@@ -64,7 +64,7 @@ def ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[is_new], np.cumsum(is_new) - 1
 
 
-def varies(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
+def varies_within(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
     """For each row: do the rows with its code of `within` have several `codes`?"""
     some = np.zeros(within.max(initial=0) + 1, codes.dtype)
     some[within] = codes
@@ -81,31 +81,31 @@ def means_by(values: np.ndarray, codes: np.ndarray, weights: np.ndarray | None =
     )
 
 
-def largest(values: np.ndarray, within: np.ndarray) -> np.ndarray:
+def max_within(values: np.ndarray, within: np.ndarray) -> np.ndarray:
     """For each row: the largest of the `values` that have its code of `within`. Missing values are passed over."""
     found = np.full(within.max(initial=0) + 1, np.nan)
     np.fmax.at(found, within, values.astype(float))
     return found[within]
 
 
-def count(codes: np.ndarray) -> int:
+def count_distinct(codes: np.ndarray) -> int:
     """How many distinct codes there are."""
     return len(pd.unique(codes))
 
 
-def members(codes: np.ndarray) -> list[np.ndarray]:
+def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
     """The rows that have each code."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
-def taken(columns: Arrays, rows: np.ndarray) -> Arrays:
+def take_rows(columns: Arrays, rows: np.ndarray) -> Arrays:
     return {name: values[rows] for name, values in columns.items()}
 
 
-def distinct(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[tuple[Any, ...]]]:
+def codes_and_cells(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[tuple[Any, ...]]]:
     """Each row's code, and the cells that each code stands for."""
     codes = codes_of(table, *columns)
-    return codes, list(zip(*(cells_at(table, name, firsts(codes)) for name in columns), strict=True))
+    return codes, list(zip(*(cells_at(table, name, first_rows(codes)) for name in columns), strict=True))
 
 
 def cells_at(table: pd.DataFrame, column: str, rows: np.ndarray) -> list[Any]:

@@ -161,11 +161,15 @@ def _check_game(data: Sheet, game: Game, *, translated: bool) -> None:
 
 def _added_columns(data: Sheet) -> list[str]:
     """The columns of a saved moves table that reading does not make afresh, such as its factors."""
-    made = {heading_key(name) for name in [*table.COLUMNS, *table.OF_GAME, "quoted_move"]}
+    made = {heading_key(name) for name in [*table.COLUMNS, *table.GAME_COLUMNS, "quoted_move"]}
     added = []
     for name in data.header:
         is_pandas_index = re.fullmatch(r"|unnamed:\d+", heading_key(name))
-        if heading_key(name) not in made and name not in table.ORIGIN + table.OF_DESIGN and not is_pandas_index:
+        if (
+            heading_key(name) not in made
+            and name not in table.PROVENANCE_COLUMNS + table.DESIGN_COLUMNS
+            and not is_pandas_index
+        ):
             added.append(name)
     return added
 
@@ -177,7 +181,7 @@ def _recorded_by_play(data: Sheet) -> dict[str, pd.Series]:
         known["player_id"] = data.column("player_id").replace("", np.nan)
     if "attempts" in data.header:
         known["attempts"] = whole_numbers(data.column("attempts")).astype("Int64")
-    for name in table.OF_DESIGN:
+    for name in table.DESIGN_COLUMNS:
         if name in data.header:
             known[name] = data.column(name).replace("", np.nan).astype("category")
     return known
@@ -233,7 +237,7 @@ def _moves_table(plays: pd.DataFrame, conditions: Any, game: Game) -> pd.DataFra
         "attempts": pd.Series(pd.NA, plays.index, dtype="Int64"),
         "other_move": move_names.take(other_move, allow_fill=True),
     }
-    typed = table.typed(pd.DataFrame(moves, copy=False), game)
+    typed = table.with_game_columns(pd.DataFrame(moves, copy=False), game)
     return typed.assign(other_move=typed["other_move"].astype(typed["move"].dtype))
 
 

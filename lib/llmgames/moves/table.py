@@ -12,23 +12,23 @@ import pandas as pd
 
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game, payoffs_of
-from llmgames.moves.codes import cells_at, codes_of, distinct, firsts, joint, varies
+from llmgames.moves.codes import cells_at, codes_and_cells, codes_of, first_rows, joint_codes, varies_within
 
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
-ORIGIN = ["draw", "player_id", "void", "attempts", "other_move"]
+PROVENANCE_COLUMNS = ["draw", "player_id", "void", "attempts", "other_move"]
 MATCH = ["condition", "match"]
 ROUND = [*MATCH, "round"]
-FACTOR_NAMES, MATCH_ENDING = OF_DESIGN = ["factor_names", "match_ending"]
+FACTOR_NAMES, MATCH_ENDING = DESIGN_COLUMNS = ["factor_names", "match_ending"]
 BY_ROUNDS, BY_GAME, BY_VOID = "rounds", "game", "void"  # what ended a match
 SYMMETRIC, ASYMMETRIC, ONE_PLAYER = "symmetric", "asymmetric", "one-player"
-OF_GAME = ["legal_moves", "game_type", "game_payoffs"]
+GAME_COLUMNS = ["legal_moves", "game_type", "game_payoffs"]
 UNNAMED = "(unnamed seat"  # how the player of a file begins, if the file gives none
 MOST_MOVES_IN_FULL = 10
 UNANSWERED, INAPPLICABLE = "unanswered", "inapplicable"
 _EMPTY = "(empty)"  # the key in `legal_answers` that gives those reasons
 
 
-def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
+def with_game_columns(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
     """Give a new table its column types, and what statistics must know of its game.
 
     That is plain text on every row, since nothing else survives pd.concat and CSV: `legal_moves`, a JSON list,
@@ -38,7 +38,9 @@ def typed(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
     counts = dict.fromkeys(["match", "round", "seat"], "int64")
     moves = cast(moves, {**counts, "game": "str", "player": "str", "move": move, "payoff": "float64"})
     game_type = ONE_PLAYER if game.payoffs is None else SYMMETRIC if game.payoffs2 is None else ASYMMETRIC
-    for column, text in zip(OF_GAME, [json.dumps(game.moves, ensure_ascii=False), game_type, _paid(game)], strict=True):
+    for column, text in zip(
+        GAME_COLUMNS, [json.dumps(game.moves, ensure_ascii=False), game_type, _paid(game)], strict=True
+    ):
         moves[column] = pd.Categorical.from_codes(np.zeros(len(moves), dtype="int8"), [text])
     if lost := _lost_in_csv(game.moves):
         moves["quoted_move"] = moves["move"].astype("str").map({move: f"'{move}'" for move in lost}).astype("str")
@@ -50,7 +52,7 @@ def cast(table: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
     return table.assign(**{name: table[name].astype(kind) for name, kind in types.items() if table[name].dtype != kind})
 
 
-def checked(moves: pd.DataFrame) -> pd.DataFrame:
+def validate(moves: pd.DataFrame) -> pd.DataFrame:
     """Return the table if statistics can trust it, with moves spelt as their games do and one name a player."""
     if not isinstance(moves, pd.DataFrame):
         raise StudyError("Expected a moves table, as lg.play and lg.read_moves return.")
@@ -58,7 +60,7 @@ def checked(moves: pd.DataFrame) -> pd.DataFrame:
         raise StudyError(f"This is not a moves table: it lacks {', '.join(missing)}. lg.read_moves builds one.")
     if moves.empty:
         raise StudyError("The moves table has no rows. Check the filter that made it.")
-    moves = named_apart(_respelt(moves) if "legal_moves" in moves else moves)
+    moves = unify_player_names(_respelt(moves) if "legal_moves" in moves else moves)
     _refuse_repeats(moves)
     return moves
 
@@ -69,9 +71,9 @@ def _refuse_repeats(moves: pd.DataFrame) -> None:
     shared = np.flatnonzero(np.bincount(place)[place] > 1)
     if not len(shared):
         return
-    if (draw := copies(moves.iloc[shared])) is not None:
-        shared = shared[firsts(joint(place[shared], draw))]
-    if len(repeats := np.delete(shared, firsts(joint(place[shared])))):
+    if (draw := draw_codes(moves.iloc[shared])) is not None:
+        shared = shared[first_rows(joint_codes(place[shared], draw))]
+    if len(repeats := np.delete(shared, first_rows(joint_codes(place[shared])))):
         first = moves.iloc[repeats[0]]
         raise StudyError(
             f"Seat {first['seat']} has two rows for round {first['round']} of match {first['match']} in condition "
@@ -102,7 +104,7 @@ class Rules(NamedTuple):
 
     @property
     def moves(self) -> tuple[str, ...]:
-        return self.built_in.moves if self.built_in else listed(self._carried(self.legal_moves, "moves"))
+        return self.built_in.moves if self.built_in else parse_legal_moves(self._carried(self.legal_moves, "moves"))
 
     def payoffs(self, order: tuple[str, ...]) -> np.ndarray:
         """By seat, own move and other's move, in this `order`. A large game gives only each seat's least and most."""
@@ -129,16 +131,16 @@ class Rules(NamedTuple):
         return str(text)
 
 
-def rules(moves: pd.DataFrame) -> tuple[np.ndarray, list[Rules]]:
+def codes_and_rules(moves: pd.DataFrame) -> tuple[np.ndarray, list[Rules]]:
     """The distinct rules in a table, and each row's position among them."""
-    is_function = filled(moves, "legal_answers")
-    kind = joint(codes_of(moves, "game", *OF_GAME), is_function)
-    first = firsts(kind)
-    said = zip(*(cells_at(moves, name, first) for name in ["game", *OF_GAME]), is_function[first], strict=True)
+    is_function = has_value(moves, "legal_answers")
+    kind = joint_codes(codes_of(moves, "game", *GAME_COLUMNS), is_function)
+    first = first_rows(kind)
+    said = zip(*(cells_at(moves, name, first) for name in ["game", *GAME_COLUMNS]), is_function[first], strict=True)
     return kind, list(map(Rules._make, said))
 
 
-def legal_answers(asked: dict[str, Any], unanswered: Sequence[str] = (), inapplicable: Sequence[str] = ()) -> str:
+def legal_answers_cell(asked: dict[str, Any], unanswered: Sequence[str] = (), inapplicable: Sequence[str] = ()) -> str:
     """Write a cell of `legal_answers`, from the legal answers of each name that a seat was asked in one round.
 
     Two kinds of name are empty in a round that is not void: an ask that got no legal answer, which the game dealt with,
@@ -148,7 +150,7 @@ def legal_answers(asked: dict[str, Any], unanswered: Sequence[str] = (), inappli
     return json.dumps(asked | ({_EMPTY: empty} if empty else {}), ensure_ascii=False)
 
 
-def asks(text: Any) -> dict[str, Any]:
+def parse_legal_answers(text: Any) -> dict[str, Any]:
     """Read a cell of `legal_answers`: for each name that was asked, a list of texts, a range or "text"."""
     return {name: legal for name, legal in _parsed(text).items() if name != _EMPTY}
 
@@ -166,14 +168,14 @@ def _parsed(text: Any) -> dict[str, Any]:
         raise StudyError(f"legal_answers was edited, and now holds {text!r:.80}. Restore it, or drop it.") from None
 
 
-def asked(moves: pd.DataFrame) -> list[str]:
+def asked_columns(moves: pd.DataFrame) -> list[str]:
     """The columns that a function's asks filled."""
     texts = moves["legal_answers"].dropna().unique() if "legal_answers" in moves else []
-    return list(dict.fromkeys(name for text in texts for name, legal in asks(text).items() if legal))
+    return list(dict.fromkeys(name for text in texts for name, legal in parse_legal_answers(text).items() if legal))
 
 
-def no_moves(moves: pd.DataFrame) -> StudyError:
-    held = f": they hold {', '.join(asked(moves)[:6])}" if asked(moves) else ""
+def no_moves_error(moves: pd.DataFrame) -> StudyError:
+    held = f": they hold {', '.join(asked_columns(moves)[:6])}" if asked_columns(moves) else ""
     return StudyError(
         f"This statistic reads a game's moves from the column move, and these rows have none{held}. "
         "Give shares, uniformity, randomness or effects a column= of choices, and average a column of amounts. "
@@ -181,27 +183,27 @@ def no_moves(moves: pd.DataFrame) -> StudyError:
     )
 
 
-def filled(moves: pd.DataFrame, column: str) -> np.ndarray:
+def has_value(moves: pd.DataFrame, column: str) -> np.ndarray:
     """For each row: has it a value in this column, which the table may lack?"""
     return moves[column].notna().to_numpy() if column in moves else np.zeros(len(moves), bool)
 
 
-def holds(moves: pd.DataFrame, column: str, value: object) -> np.ndarray:
+def cell_equals(moves: pd.DataFrame, column: str, value: object) -> np.ndarray:
     return moves[column].isin([value]).to_numpy(bool) if column in moves else np.zeros(len(moves), bool)
 
 
-def voided(moves: pd.DataFrame) -> np.ndarray:
+def void_rows(moves: pd.DataFrame) -> np.ndarray:
     """For each row: was its round void? A function's round may also pay nothing by design."""
-    flagged, unpaid = filled(moves, "void") & filled(moves, "legal_answers"), ~filled(moves, "payoff")
-    return np.where(flagged, holds(moves, "void", True), unpaid) if flagged.any() else unpaid
+    flagged, unpaid = has_value(moves, "void") & has_value(moves, "legal_answers"), ~has_value(moves, "payoff")
+    return np.where(flagged, cell_equals(moves, "void", True), unpaid) if flagged.any() else unpaid
 
 
-def paid(moves: pd.DataFrame) -> np.ndarray:
+def scored_payoffs(moves: pd.DataFrame) -> np.ndarray:
     """Each row's payoff. A match that ran its course and never paid, as a failed bargain, ends in a payoff of 0.
 
     A seat that its game never pays is not scored, and keeps its missing payoffs.
     """
-    payoff, void = moves["payoff"].to_numpy(dtype=float, na_value=np.nan), voided(moves)
+    payoff, void = moves["payoff"].to_numpy(dtype=float, na_value=np.nan), void_rows(moves)
     if not (unpaid := np.isnan(payoff) & ~void).any():
         return payoff
     match, number = match_codes(moves), pd.Series(moves["round"].to_numpy())
@@ -211,7 +213,7 @@ def paid(moves: pd.DataFrame) -> np.ndarray:
     return np.where(never_paid & last_round & is_scored, 0, payoff)
 
 
-def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
+def restore_answer(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
     """A cell as the legal answer that it was before pd.read_csv. `answered` says that it cannot have been empty."""
     if (isinstance(cell, str) and cell in legal) or (cell is None and not answered):
         return cell
@@ -226,11 +228,11 @@ def spelt(cell: Any, legal: tuple[str, ...], *, answered: bool) -> str | None:
     return meant[0] if meant else None
 
 
-def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
+def unify_player_names(moves: pd.DataFrame) -> pd.DataFrame:
     """The table with one `player` text for each `player_id`, whatever separate designs called it."""
-    if "player" not in moves or not filled(moves, "player_id").any():
+    if "player" not in moves or not has_value(moves, "player_id").any():
         return moves
-    kind, seated = distinct(moves, "condition", "player_id", "player")
+    kind, seated = codes_and_cells(moves, "condition", "player_id", "player")
     known = [(condition, key, name) for condition, key, name in seated if key is not None]
     # Two names for one player within a condition are the user's own labels for its seats.
     names_within = Counter((condition, key) for condition, key, _ in known)
@@ -248,18 +250,18 @@ def named_apart(moves: pd.DataFrame) -> pd.DataFrame:
     return moves.assign(player=pd.array(players, dtype="str").take(kind))
 
 
-def copies(moves: pd.DataFrame) -> np.ndarray | None:
+def draw_codes(moves: pd.DataFrame) -> np.ndarray | None:
     """A code for each row that only copies of its draw share, or None if the table holds no draw twice."""
-    known = filled(moves, "draw") & filled(moves, "player_id")  # a file's own column called draw may mean a tie
+    known = has_value(moves, "draw") & has_value(moves, "player_id")  # a file's own column called draw may mean a tie
     if not known.any() or moves["draw"][known].is_unique:
         return None
     draw, condition = codes_of(moves, "draw"), codes_of(moves, "condition")
     # Two stores give one experiment's draws the same names. Runs that disagree on a move are no copies.
-    clash = known & varies(codes_of(moves, "move", *asked(moves)), joint(draw, known))
+    clash = known & varies_within(codes_of(moves, "move", *asked_columns(moves)), joint_codes(draw, known))
     return np.where(known & ~np.isin(condition, condition[clash]), draw, len(draw) + np.arange(len(draw)))
 
 
-def independent(match: np.ndarray, draw: np.ndarray | None) -> np.ndarray:
+def merge_linked_matches(match: np.ndarray, draw: np.ndarray | None) -> np.ndarray:
     """These codes of matches, with one code for all that share a draw: copies, and matches that began alike."""
     while draw is not None:
         joined = pd.Series(match).groupby(draw).transform("min").groupby(match).transform("min").to_numpy()
@@ -275,15 +277,15 @@ def match_codes(moves: pd.DataFrame) -> np.ndarray:
     return codes_of(moves, *MATCH)
 
 
-def matches(moves: pd.DataFrame) -> np.ndarray:
+def independent_match_codes(moves: pd.DataFrame) -> np.ndarray:
     """A code for each row's independent match."""
-    return independent(codes_of(moves, *MATCH), copies(moves))
+    return merge_linked_matches(codes_of(moves, *MATCH), draw_codes(moves))
 
 
-def first_copies(match: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+def is_first_copy(match: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Which rows stand for all with the same `keys`. The longest match's do, so that no match is pieced together."""
     order = np.lexsort((match, -np.bincount(match)[match]))
-    return np.bincount(order[firsts(joint(*(key[order] for key in keys)))], minlength=len(match)) > 0
+    return np.bincount(order[first_rows(joint_codes(*(key[order] for key in keys)))], minlength=len(match)) > 0
 
 
 def _paid(game: Game) -> str:
@@ -297,7 +299,7 @@ def _paid(game: Game) -> str:
 
 
 @lru_cache(maxsize=256)
-def listed(text: str) -> tuple[str, ...]:
+def parse_legal_moves(text: str) -> tuple[str, ...]:
     try:
         legal = json.loads(text)
     except (TypeError, ValueError):
@@ -309,7 +311,7 @@ def listed(text: str) -> tuple[str, ...]:
 
 def _respelt(moves: pd.DataFrame) -> pd.DataFrame:
     """Undo pd.read_csv, which makes the move "3" a number and the move "None" a missing value."""
-    kind, written = distinct(moves, "move", "quoted_move", "legal_moves")
+    kind, written = codes_and_cells(moves, "move", "quoted_move", "legal_moves")
     meant = [_meant(*cells) for cells in written]
     if moves["move"].dtype != "O" and meant == [move for move, _, _ in written]:
         return moves
@@ -319,7 +321,7 @@ def _respelt(moves: pd.DataFrame) -> pd.DataFrame:
 def _meant(move: Any, quoted: Any, legal_moves: Any) -> Any:
     if quoted is not None and (move is None or _as_read(move) == _as_read(str(quoted)[1:-1])):
         return str(quoted)[1:-1]
-    if legal_moves is None or move in (legal := listed(str(legal_moves))) or move is None:
+    if legal_moves is None or move in (legal := parse_legal_moves(str(legal_moves))) or move is None:
         return move
     return _spellings(legal).get(_as_read(move), [move])[-1]
 

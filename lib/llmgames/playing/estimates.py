@@ -24,7 +24,7 @@ from llmgames.models.client import Client, client_for
 from llmgames.models.completions import Row
 from llmgames.models.model import Model
 from llmgames.playing.budget import Ledger
-from llmgames.replay.states import ExperimentState, Forecast, replay
+from llmgames.replay.states import ExperimentState, MatchForecast, replay
 from llmgames.store import Files
 
 ASSUMPTIONS = (
@@ -276,7 +276,7 @@ def _need_of(state: ExperimentState, clients: dict[Model, Client], means: dict[M
         dollars = math.nan if cost is None else requests * cost
         return _Load(client, requests, requests * (prompt + reply), dollars, in_a_row, mean.seconds)
 
-    forecasts = state.outlook(max(means[model].tokens(model, "text") for model in experiment.models.values()))
+    forecasts = state.forecast_asks(max(means[model].tokens(model, "text") for model in experiment.models.values()))
     predictable, loads = experiment.procedure.predictable, []
     for forecast in forecasts:
         alike, in_a_row = defaultdict(list), len({ask.turn for ask in forecast.asks})
@@ -299,7 +299,7 @@ def _need_of(state: ExperimentState, clients: dict[Model, Client], means: dict[M
     )
 
 
-def _at_full_length(forecasts: list[Forecast], rounds: int) -> tuple[float, float]:
+def _at_full_length(forecasts: list[MatchForecast], rounds: int) -> tuple[float, float]:
     """The requests if every round is played and is as full as the fullest, and the mean tokens of their prompts.
 
     Prompts are taken to go on growing as they did in the longest match.

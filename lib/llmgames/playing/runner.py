@@ -25,7 +25,7 @@ from llmgames.playing.budget import Command, Ledger, LimitReached, require_budge
 from llmgames.playing.estimates import Estimate, announce
 from llmgames.playing.live import LiveModel, advice_on, repeated_ids, unstored
 from llmgames.playing.scheduler import Scheduler
-from llmgames.replay.moves import moves_of
+from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.store import find_root, reference_only
 
@@ -113,7 +113,7 @@ def play_all(
     >>> lg.play_all(design, concurrency=8)["condition"].nunique()
     2
     """
-    return moves_of(complete(design, find_root(root), offline, concurrency, budget))
+    return moves_table(complete(design, find_root(root), offline, concurrency, budget))
 
 
 def complete(
@@ -209,7 +209,7 @@ def _check_before_play(state: ExperimentState, models: dict[Model, LiveModel]) -
         live.resume(state)
     if not experiment.procedure.predictable or not any(live.model.is_local for live in seated.values()):
         return
-    last_asks = {ask.seat: ask for forecast in state.outlook(words=1) for ask in forecast.asks}
+    last_asks = {ask.seat: ask for forecast in state.forecast_asks(words=1) for ask in forecast.asks}
     for seat, ask in last_asks.items():
         try:
             seated[seat].client.require_room(ask.query())

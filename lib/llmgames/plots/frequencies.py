@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames import phrases
 from llmgames.errors import StudyError
-from llmgames.moves.codes import codes_of, firsts, joint, taken
-from llmgames.moves.table import copies, named_apart
+from llmgames.moves.codes import codes_of, first_rows, joint_codes, take_rows
+from llmgames.moves.table import draw_codes, unify_player_names
 from llmgames.plots.canvas import (
     FONT_SIZE,
     ColumnNames,
@@ -89,7 +89,7 @@ def histogram(
     legend: Legend = {}
     for place, series in enumerate(all_series):
         axes = ax or all_axes[place]
-        own = taken(answers, series.rows[answers["group"]])
+        own = take_rows(answers, series.rows[answers["group"]])
         # A panel spans its own legal range, since a pie of 10 would vanish on the scale of 1,000.
         _, _, has_legal_range = range_of(own)
         edges = _bar_edges(own if has_legal_range and not ax else answers)
@@ -116,15 +116,15 @@ def _grouped_amounts(
     moves = as_moves_table(moves)
     answers = amounts_of(moves, column, limits)
     given = ~np.isnan(answers["value"])
-    moves = named_apart(moves[given])
+    moves = unify_player_names(moves[given])
     require(moves)
     labels = design.group_labels(moves, by)
     group = codes_of(labels)
-    answers = taken(answers, given) | {"group": group}
-    draw = copies(moves)
+    answers = take_rows(answers, given) | {"group": group}
+    draw = draw_codes(moves)
     if draw is not None:  # a draw that two conditions share counts once in a group
-        answers = taken(answers, firsts(joint(group, draw)))
-    return answers, labels.iloc[firsts(group)]
+        answers = take_rows(answers, first_rows(joint_codes(group, draw)))
+    return answers, labels.iloc[first_rows(group)]
 
 
 def _bar_edges(answers: dict[str, np.ndarray]) -> list[float]:

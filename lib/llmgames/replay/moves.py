@@ -21,7 +21,7 @@ from llmgames.models.model import Model, variant_of
 from llmgames.moves import table
 from llmgames.replay.states import ExperimentState
 
-_ROW = [*table.COLUMNS, "prompt", "sample", "seed", *table.ORIGIN, "number", table.MATCH_ENDING]
+_ROW = [*table.COLUMNS, "prompt", "sample", "seed", *table.PROVENANCE_COLUMNS, "number", table.MATCH_ENDING]
 
 
 class _Seated(NamedTuple):
@@ -31,7 +31,7 @@ class _Seated(NamedTuple):
     players: list[tuple[str, str]]
 
 
-def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
+def moves_table(states: Sequence[ExperimentState]) -> pd.DataFrame:
     """A row for each seat in each round."""
     players = iter(told_apart(list(_players_with_variants(states))))
     seated = [_Seated(state, [next(players) for _ in state.experiment.players]) for state in states]
@@ -40,7 +40,7 @@ def moves_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
     moves = pd.concat(frames, ignore_index=True)
     # Stata has no place for a column of text that holds none.
     empty = [name for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()]
-    return table.cast(moves, dict.fromkeys([*empty, *table.OF_DESIGN], "category"))
+    return table.cast(moves, dict.fromkeys([*empty, *table.DESIGN_COLUMNS], "category"))
 
 
 def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[ExperimentState, int, dict[str, Any]]]:
@@ -85,7 +85,7 @@ def _frame(alike: list[_Seated]) -> pd.DataFrame:
     number, ending = played.pop("number"), played.pop(table.MATCH_ENDING)
     factors = {name: played.pop(column) for name, column in factor_columns.items()}
     if experiment.matrix:
-        played = table.typed(played, experiment.matrix)
+        played = table.with_game_columns(played, experiment.matrix)
     else:
         played = _with_answers(played, state.lines, len(experiment.players))
         if _worded_apart(state):
@@ -188,7 +188,7 @@ def _legal_answers(line: Line) -> str:
 
 @lru_cache(maxsize=4096)
 def _legal_cell(asked: tuple[tuple[str, Answers], ...], unanswered: Sequence[str], inapplicable: Sequence[str]) -> str:
-    return table.legal_answers({name: answers.as_json for name, answers in asked}, unanswered, inapplicable)
+    return table.legal_answers_cell({name: answers.as_json for name, answers in asked}, unanswered, inapplicable)
 
 
 def _with_game(played: pd.DataFrame, asked: dict[str, dict[Answers, None]], seats: int) -> pd.DataFrame:
@@ -199,7 +199,7 @@ def _with_game(played: pd.DataFrame, asked: dict[str, dict[Answers, None]], seat
     if not (fitting and (seen or "move" in asked)) or len(fitting[0].values) < 2:
         return played
     game = fitting[0].game or Game("moves", fitting[0].values)
-    played = table.typed(played, game)
+    played = table.with_game_columns(played, game)
     if _scored_by(game, played, seats):
         return played
     game_type = table.ONE_PLAYER if seats == 1 else table.ASYMMETRIC if game.payoffs2 else table.SYMMETRIC

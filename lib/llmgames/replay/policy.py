@@ -16,7 +16,7 @@ from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
 from llmgames.models.model import LOCAL
 from llmgames.models.services import NEUTRAL
-from llmgames.replay.moves import moves_of
+from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.store import Row
 
@@ -57,10 +57,10 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     >>> list(lg.policy(design))[-4:]
     ['p_C', 'p_D', 'legal', 'temperature']
     """
-    states = replay(design, root, whole=True)
+    states = replay(design, root, require_finished=True)
     if not any(state.experiment.matrix for state in states):
         raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
-    moves, found = moves_of(states), pd.concat(map(_of_experiment, states), ignore_index=True)
+    moves, found = moves_table(states), pd.concat(map(_of_experiment, states), ignore_index=True)
     return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
 
 

@@ -20,7 +20,7 @@ from llmgames.store import Recording, Row, files_under, find_root
 _FEWEST_SAMPLED, _MOST_SAMPLED, _ENOUGH_ASKS = 10, 40, 5_000  # of the matches that stand for those that have not begun
 
 
-class Forecast(NamedTuple):
+class MatchForecast(NamedTuple):
     """What models may yet be asked in one match, which stands for so many `matches`."""
 
     matches: float
@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
     stopped: str | None = None  # why a rehearsal did not reach its end
 
 
-def wanted(match: MatchState) -> list[Request]:
+def pending_requests(match: MatchState) -> list[Request]:
     """The requests that a match is waiting for."""
     return [request for seat in match.answerers if isinstance(seat, StoredSeat) for request in seat.wanted.values()]
 
@@ -46,7 +46,7 @@ class ExperimentState:
         self.experiment, self.recording, self.told_seat = experiment, recording, told_seat
         self.lineup = Lineup(experiment, told_seat)
         self.matches: list[MatchState] = []
-        self._outlooks: dict[tuple[int, int], list[Forecast]] = {}
+        self._outlooks: dict[tuple[int, int], list[MatchForecast]] = {}
         self.lineup.refuse_global_chance(self._replay)
 
     def _replay(self) -> None:
@@ -59,11 +59,11 @@ class ExperimentState:
 
     def requests(self, match: MatchState) -> list[Request]:
         """Store what the recorded bots of a match answer, and return the requests that it has for models."""
-        while bots := [(request, request.seat.bot) for request in wanted(match) if request.seat.bot]:
+        while bots := [(request, request.seat.bot) for request in pending_requests(match) if request.seat.bot]:
             for request, bot in bots:
                 self.recording.add(request.row_for({"reply": bot.answer(request.ask).reply, "finish_reason": None}))
             match.advance()
-        return wanted(match)
+        return pending_requests(match)
 
     @property
     def finished(self) -> bool:
@@ -80,7 +80,7 @@ class ExperimentState:
         self._match(match.number, log=asks).advance()
         return asks
 
-    def outlook(self, words: int) -> list[Forecast]:
+    def forecast_asks(self, words: int) -> list[MatchForecast]:
         """What models will yet be asked, if each free text takes so many `words`."""
         stage = words, len(self.recording.rows)
         if stage not in self._outlooks:
@@ -88,16 +88,16 @@ class ExperimentState:
             self._outlooks[stage] = [] if self.finished else list(forecasts)
         return self._outlooks[stage]
 
-    def _by_rehearsal(self, words: int) -> Iterator[Forecast]:
+    def _by_rehearsal(self, words: int) -> Iterator[MatchForecast]:
         """Matches that wait at the same place have the same asks left, so one is rehearsed for all."""
         alike = defaultdict(list)
         for match in self.matches:
             if not match.finished:
-                alike[tuple(request.draw.place for request in wanted(match))].append(match)
+                alike[tuple(request.draw.place for request in pending_requests(match))].append(match)
         for matches in alike.values():
             yield self._rehearsed(matches[0], words, 0)[0]._replace(matches=len(matches))
 
-    def _by_sample(self, words: int) -> Iterator[Forecast]:
+    def _by_sample(self, words: int) -> Iterator[MatchForecast]:
         """Answers decide how a function's match goes on. Real matches show that best, and until one ends, rehearsals.
 
         Short matches end first, so those in play count too: each as a real one that went further, or as a rehearsal.
@@ -108,7 +108,7 @@ class ExperimentState:
             (begun if match.finished or any(line.replies for line in match.lines) else waiting).append(match)
         ended = [match for match in begun if match.finished and self.experiment.matches_alike][:_MOST_SAMPLED]
         real = {match: self._of_models(self.asks_of(match)) for match in ended}
-        whole = {match: Forecast(1, asks, self.experiment.rounds, rehearsed=False) for match, asks in real.items()}
+        whole = {match: MatchForecast(1, asks, self.experiment.rounds, rehearsed=False) for match, asks in real.items()}
         for match in (match for match in begun if not match.finished):
             rest, whole[match] = self._continued(match, list(real.values()), words)
             yield rest
@@ -116,7 +116,7 @@ class ExperimentState:
             sample = [whole[match] for match in begun[:_MOST_SAMPLED]] if real else [*self._rehearsals(waiting, words)]
             yield from (forecast._replace(matches=len(waiting) / len(sample)) for forecast in sample)
 
-    def _rehearsals(self, matches: list[MatchState], words: int) -> Iterator[Forecast]:
+    def _rehearsals(self, matches: list[MatchState], words: int) -> Iterator[MatchForecast]:
         """Rehearse a sample of matches that have not begun. If they are few, each is tried with several answers."""
         asks, alike = 0, self.experiment.matches_alike
         if alike:
@@ -128,25 +128,25 @@ class ExperimentState:
             if alike and asks > _ENOUGH_ASKS:
                 return
 
-    def _continued(self, match: MatchState, real: list[list[Ask]], words: int) -> tuple[Forecast, Forecast]:
+    def _continued(self, match: MatchState, real: list[list[Ask]], words: int) -> tuple[MatchForecast, MatchForecast]:
         """The rest of a match in play, and the whole of it."""
         rows = [row for line in match.lines for row in line.replies if row["seat"] in self.experiment.models]
-        unanswered = {request.draw.place for request in wanted(match)}
+        unanswered = {request.draw.place for request in pending_requests(match)}
         done = len({Draw.of(row).place for row in rows} - unanswered)
         if not (longer := [asks for asks in real if len(asks) > done]):
             return self._rehearsed(match, words, match.number)
         mean = fmean(map(len, longer))
         typical = min(longer, key=lambda asks: abs(len(asks) - mean))
-        whole = Forecast(1, typical, self.experiment.rounds, rehearsed=False)
+        whole = MatchForecast(1, typical, self.experiment.rounds, rehearsed=False)
         return whole._replace(asks=typical[done:], rounds_left=whole.rounds_left - len(match.rounds)), whole
 
-    def _rehearsed(self, match: MatchState, words: int, seed: int) -> tuple[Forecast, Forecast]:
+    def _rehearsed(self, match: MatchState, words: int, seed: int) -> tuple[MatchForecast, MatchForecast]:
         """The rest of a match as stand-ins play it, and the whole of it."""
         stand_in, rounds = StandIn(seed, words, longest=True), self.experiment.rounds
         asks: list[Ask] = []
         stopped = stand_in.play(self._match(match.number, stand_in, asks))
-        rest = Forecast(1, self._of_models(stand_in.asks), rounds - len(match.rounds), stopped=stopped)
-        return rest, Forecast(1, self._of_models(asks), rounds, stopped=stopped)
+        rest = MatchForecast(1, self._of_models(stand_in.asks), rounds - len(match.rounds), stopped=stopped)
+        return rest, MatchForecast(1, self._of_models(asks), rounds, stopped=stopped)
 
     def _of_models(self, asks: list[Ask]) -> list[Ask]:
         return [ask for ask in asks if ask.seat in self.experiment.models]
@@ -155,14 +155,14 @@ class ExperimentState:
         """The models' seats that may yet be asked."""
         experiment, waiting = self.experiment, [match for match in self.matches if not match.finished]
         if experiment.procedure.predictable and all(len(match.rounds) + 1 == experiment.rounds for match in waiting):
-            asked = {request.draw.seat for match in waiting for request in wanted(match)}
+            asked = {request.draw.seat for match in waiting for request in pending_requests(match)}
             return [seat for seat in experiment.models if seat in asked]
         return list(experiment.models) if waiting else []
 
     def changed_asks(self) -> list[Ask]:
         """The wanted asks whose places hold replies to other messages."""
         stored = {draw.without_past for draw in self.recording.rows}
-        requests = (request for match in self.matches for request in wanted(match))
+        requests = (request for match in self.matches for request in pending_requests(match))
         return [request.ask for request in requests if request.draw.without_past in stored]
 
     def replies(self) -> list[Row]:
@@ -202,7 +202,7 @@ def _told_seats(design: Sequence[Experiment], recordings: Sequence[Recording]) -
 
 
 def replay(
-    design: Experiment | Sequence[Experiment], root: str | Path | None, *, whole: bool = False
+    design: Experiment | Sequence[Experiment], root: str | Path | None, *, require_finished: bool = False
 ) -> list[ExperimentState]:
     """Play a design as far as the store takes it. With `whole`, a reply that the store lacks is an error."""
     folder, design = find_root(root), as_design(design)
@@ -210,7 +210,7 @@ def replay(
     recordings = [Recording(folder, experiment.file_stem, files) for experiment in design]
     states = [ExperimentState(*each) for each in zip(design, recordings, _told_seats(design, recordings), strict=True)]
     for state in states:
-        if whole:
+        if require_finished:
             state.require_finished()
         if not (state.finished and state.recording.rows):
             state.lineup.check()

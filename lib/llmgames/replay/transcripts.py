@@ -22,7 +22,7 @@ from llmgames.experiments.prompter import Prompter, script_of
 from llmgames.experiments.rehearsal import Lineup, Rehearsal
 from llmgames.models.completions import Message, Row
 from llmgames.replay.states import ExperimentState, replay
-from llmgames.store import Files, files_under, gather
+from llmgames.store import Files, files_under, read_with_copies
 
 _COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
 HEADINGS = {
@@ -389,7 +389,7 @@ def _stored(files: Files, key: str) -> Iterable[Row]:
     stem = min(reversed(firsts), key=lambda stem: (not stem.endswith(key), len(stem)))
     rows = [row for folder in files for row in store.read(folder, stem).values()]
     if any(copy != stem for stems in files.values() for copy in stems.get(key, [])):
-        rows += gather(files, stem, key)[1]
+        rows += read_with_copies(files, stem, key)[1]
     return {(Draw.of(row), row["time"]): row for row in rows}.values()
 
 

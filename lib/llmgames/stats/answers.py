@@ -12,7 +12,7 @@ import pandas as pd
 from llmgames.errors import StudyError
 from llmgames.games import GAMES
 from llmgames.moves import table
-from llmgames.moves.codes import Arrays, codes_of, distinct, joint, largest
+from llmgames.moves.codes import Arrays, codes_and_cells, codes_of, joint_codes, max_within
 from llmgames.stats.design import columns_of, with_censoring
 
 Limits = tuple[float, float]
@@ -34,7 +34,7 @@ def as_moves_table(moves: pd.DataFrame) -> pd.DataFrame:
     """
     if not isinstance(moves, pd.DataFrame) or moves.empty or not {"match", "round", "seat"} <= {*moves}:
         return moves
-    plain = ~table.filled(moves, "legal_moves") & ~table.filled(moves, "legal_answers")
+    plain = ~table.has_value(moves, "legal_moves") & ~table.has_value(moves, "legal_answers")
     lacking = [name for name in table.COLUMNS if name not in moves]
     if plain.any() and not lacking:
         plain &= (~moves["game"].isin(GAMES) if "legal_answers" in moves else moves["game"].isna()).to_numpy()
@@ -44,7 +44,7 @@ def as_moves_table(moves: pd.DataFrame) -> pd.DataFrame:
     for name, text in {"game": "(unnamed game)", "condition": "all", "player": f"{table.UNNAMED})"}.items():
         if (blank := plain & moves[name].isna().to_numpy()).any():
             moves[name] = moves[name].astype(object).mask(blank, text).infer_objects()
-    seat = joint(codes_of(moves, "condition", "seat")[plain])
+    seat = joint_codes(codes_of(moves, "condition", "seat")[plain])
     filled = moves[plain].notna().groupby(seat).any()
     asked = np.array([json.dumps(dict.fromkeys(map(str, filled.columns[row]))) for row in filled.to_numpy()], object)
     legal = moves.reindex(columns=["legal_answers"]).to_numpy(object, copy=True).ravel()
@@ -60,15 +60,15 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
     moves = as_moves_table(moves)
     if column == "move" and "legal_answers" not in moves:
         return moves
-    moves = table.checked(moves)
+    moves = table.validate(moves)
     given = columns_of(moves, [column])[column]
     about = moves.reindex(columns=["game", "legal_answers", "legal_moves", "void"]).reset_index(drop=True)
-    kind, kinds = distinct(about.assign(given=given), *about, "given")
+    kind, kinds = codes_and_cells(about.assign(given=given), *about, "given")
     seen = cache(lambda game: _seen(given[about["game"] == game], column))
     read = [_choice(column, seen, *row) for row in kinds]
     kept = np.array([legal is not None for _, legal in read])[kind]
     if not kept.any():
-        raise table.no_moves(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
+        raise table.no_moves_error(moves) if column == "move" else StudyError(f"No row has a value of {column!r}.")
     move, legal = (pd.Categorical(each)[kind[kept]] for each in zip(*read, strict=True))
     moves = moves if kept.all() else with_censoring(moves)[kept]
     moves = moves.drop(columns=["quoted_move", "game_payoffs", column], errors="ignore")
@@ -78,7 +78,7 @@ def as_moves(moves: pd.DataFrame, column: str, *, alike: bool = False) -> pd.Dat
 
 def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: bool, cell: Any) -> tuple[Any, Any]:
     """A cell as one of its legal answers, and those as JSON. Both are None in a row that was not asked."""
-    asks = table.asks(asked)
+    asks = table.parse_legal_answers(asked)
     why_empty = table.why_empty(asked, column)
     if cell is None and why_empty == table.INAPPLICABLE:
         return None, None
@@ -87,10 +87,12 @@ def _choice(column: str, seen: Any, game: str, asked: str, of_game: str, void: b
     elif cell is None and column not in asks and (asked is not None or column != "move"):
         return None, None
     elif column in ("move", "other_move") and (of_game or (game in GAMES and not any(asks.values()))):
-        choices = table.listed(of_game) if of_game else GAMES[game].moves
+        choices = table.parse_legal_moves(of_game) if of_game else GAMES[game].moves
     else:
         choices = seen(game)
-    return table.spelt(cell, choices, answered=legal is not None and not void and not why_empty), _as_json(choices)
+    return table.restore_answer(cell, choices, answered=legal is not None and not void and not why_empty), _as_json(
+        choices
+    )
 
 
 @cache
@@ -127,10 +129,10 @@ def _seen(given: pd.Series, column: str) -> tuple[str, ...]:
 
 
 def _joined(legal: pd.Categorical, condition: np.ndarray, column: str, alike: bool) -> pd.Categorical:
-    pair, pairs = distinct(pd.DataFrame({"condition": condition, "legal": legal}), "condition", "legal")
+    pair, pairs = codes_and_cells(pd.DataFrame({"condition": condition, "legal": legal}), "condition", "legal")
     offered: dict[int, dict[str, None]] = {}
     for code, text in pairs:
-        own = dict.fromkeys(table.listed(text))
+        own = dict.fromkeys(table.parse_legal_moves(text))
         if alike and offered.get(code, own).keys() != own.keys():
             raise StudyError(
                 f"The legal answers of {column!r} differ from row to row, and so does what chance gives. "
@@ -144,7 +146,9 @@ def names_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
     """Whether `name` is a column, and not one of the choices in `column`."""
     if column != "move" or not isinstance(moves, pd.DataFrame) or name not in moves:
         return False
-    return not any(name in table.listed(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique())
+    return not any(
+        name in table.parse_legal_moves(text) for text in moves.get("legal_moves", pd.Series()).dropna().unique()
+    )
 
 
 def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, every: bool = False) -> Arrays:
@@ -161,9 +165,9 @@ def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, every
             f"The column {column!r} must hold numbers. For choices, use shares or effects with column={column!r}."
         )
     is_payoff = column == "payoff" and {*table.COLUMNS} <= {*moves}
-    value = table.paid(moves) if is_payoff else value
-    kind, kinds = distinct(moves, "legal_answers")
-    asks, answered = [table.asks(text) for (text,) in kinds], ~np.isnan(value)
+    value = table.scored_payoffs(moves) if is_payoff else value
+    kind, kinds = codes_and_cells(moves, "legal_answers")
+    asks, answered = [table.parse_legal_answers(text) for (text,) in kinds], ~np.isnan(value)
     counted = np.array([_was_asked(text, column) for (text,) in kinds])[kind] | answered
     if not (every or counted.any()):
         raise StudyError(f"No row has a value in the column {column!r}. Check the filter that made the table.")
@@ -197,15 +201,18 @@ def with_range(value: np.ndarray, ends: np.ndarray, column: str, paid_in: np.nda
         )
     stated = ~np.isnan(least)
     if paid_in is not None and not stated.all():
-        least = np.where(stated, least, np.fmin(-largest(-value, paid_in), 0))
-        most = np.where(stated, most, np.fmax(largest(value, paid_in), 0))
+        least = np.where(stated, least, np.fmin(-max_within(-value, paid_in), 0))
+        most = np.where(stated, most, np.fmax(max_within(value, paid_in), 0))
     return {"value": value, "least": least, "most": most, "stated": stated}
 
 
 def _was_asked(legal_answers: str | None, column: str) -> bool:
     if legal_answers is None:
         return True
-    return column in table.asks(legal_answers) and table.why_empty(legal_answers, column) != table.INAPPLICABLE
+    return (
+        column in table.parse_legal_answers(legal_answers)
+        and table.why_empty(legal_answers, column) != table.INAPPLICABLE
+    )
 
 
 def _may_be_an_amount(given: pd.Series) -> bool:
@@ -228,7 +235,7 @@ def range_of(rows: Arrays) -> tuple[float, float, bool]:
 
 def _matrix_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
     """For each row, what its matrix can pay its seat. Payoffs seen count too, as a user may rescale them."""
-    kind, kinds = table.rules(moves)
+    kind, kinds = table.codes_and_rules(moves)
     ends = np.full((len(kinds), 2, 2), np.nan)  # by rules, seat and end
     for code, rules in enumerate(kinds):
         if rules.has_matrix:
@@ -237,10 +244,10 @@ def _matrix_ranges(moves: pd.DataFrame, value: np.ndarray) -> np.ndarray:
     if np.isnan(ends).all():
         return ends[0, 0]
     seat = pd.to_numeric(moves["seat"], errors="coerce").to_numpy(float, na_value=1)
-    opponents = (largest(seat, codes_of(moves, "condition")) - 1).clip(min=1)
+    opponents = (max_within(seat, codes_of(moves, "condition")) - 1).clip(min=1)
     side = (seat > 1).astype(int)
     least, most = ends[kind, side].T * opponents
-    lowest, highest = -largest(-value, 2 * kind + side), largest(value, 2 * kind + side)
+    lowest, highest = -max_within(-value, 2 * kind + side), max_within(value, 2 * kind + side)
     return np.c_[np.where(lowest < least, lowest, least), np.where(highest > most, highest, most)]
 
 

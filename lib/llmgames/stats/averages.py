@@ -7,7 +7,17 @@ import numpy as np
 import pandas as pd
 
 from llmgames.moves import table as moves_table
-from llmgames.moves.codes import Arrays, codes_of, count, distinct, firsts, joint, largest, taken, varies
+from llmgames.moves.codes import (
+    Arrays,
+    codes_and_cells,
+    codes_of,
+    count_distinct,
+    first_rows,
+    joint_codes,
+    max_within,
+    take_rows,
+    varies_within,
+)
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, amounts_of, as_moves_table, known_range
 from llmgames.stats.design import By, columns_of
@@ -77,35 +87,35 @@ def average(
     """
     intervals.tail_of(level)
     plain = is_plain(method)
-    had_conditions, was_asked = "condition" in table, column in moves_table.asked(table)
+    had_conditions, was_asked = "condition" in table, column in moves_table.asked_columns(table)
     of_functions = design.has_functions(table)
     table = as_moves_table(table)
     rows = amounts_of(table, column, limits)
     match = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
     rows["cut"], rows["weight"] = design.censoring(table, match)
     if not (counted := rows["counted"]).all():
-        table, rows, match = table[counted], taken(rows, counted), match[counted]
-    table = moves_table.named_apart(table)
+        table, rows, match = table[counted], take_rows(rows, counted), match[counted]
+    table = moves_table.unify_player_names(table)
     labels = design.group_labels(table, by)
     labels = labels if had_conditions else labels.drop(columns="condition", errors="ignore")
-    group, draw = codes_of(labels), moves_table.copies(table)
-    rows["match"], rows["stratum"] = moves_table.independent(match, draw), codes_of(columns_of(table, strata))
+    group, draw = codes_of(labels), moves_table.draw_codes(table)
+    rows["match"], rows["stratum"] = moves_table.merge_linked_matches(match, draw), codes_of(columns_of(table, strata))
     rows["unit"] = rows["match"]
     if over is not None:
         units = columns_of(table, over)
         rows["unit"] = codes_of(units.assign(match=rows["match"]) if "match" in units else units)
-    elif {"match", "player"} <= {*table} and (person := design.people(table, joint(match))) is not None:
+    elif {"match", "player"} <= {*table} and (person := design.people(table, joint_codes(match))) is not None:
         rows["person"] = person[:, None]
-    kept = np.ones(len(table), bool) if draw is None else _without_copies(rows, match, joint(group, draw))
+    kept = np.ones(len(table), bool) if draw is None else _without_copies(rows, match, joint_codes(group, draw))
 
     found = []
     for label, at in split(labels, group):
-        own = taken(rows, at[kept[at]])
+        own = take_rows(rows, at[kept[at]])
         interval, n = _estimate(own, over is not None, plain, level)
         row = interval.named(column) | {"n": n}
         if was_asked:
             row["missing"] = int(np.isnan(own["value"]).sum())
-        found.append(labelled(label, row | {"cut_short": count(own["match"][own["cut"]])}))
+        found.append(labelled(label, row | {"cut_short": count_distinct(own["match"][own["cut"]])}))
     result = with_method(design.counting_cuts(framed(found), of_functions), PLAIN_T if plain else "average")
     is_share = rows["probability"].any()
     result.attrs |= {"amounts": [] if is_share else [column], "shares": [column] if is_share else []}
@@ -115,21 +125,21 @@ def average(
 def _without_copies(rows: Arrays, match: np.ndarray, draw: np.ndarray) -> np.ndarray:
     """Which rows to keep, so that a draw counts once in its group."""
     value = pd.factorize(rows["value"])[0] + 1
-    alike = joint(draw, value, rows["stratum"])
-    if not varies(value, joint(draw, match)).any():
-        return moves_table.first_copies(match, alike)
+    alike = joint_codes(draw, value, rows["stratum"])
+    if not varies_within(value, joint_codes(draw, match)).any():
+        return moves_table.is_first_copy(match, alike)
     # In long form a draw has several values in one match, some of which may be equal.
-    place = pd.Series(alike).groupby(joint(alike, match)).cumcount().to_numpy()
-    return moves_table.first_copies(match, alike, place)
+    place = pd.Series(alike).groupby(joint_codes(alike, match)).cumcount().to_numpy()
+    return moves_table.is_first_copy(match, alike, place)
 
 
 def _estimate(rows: Arrays, equal_units: bool, plain: bool, level: float) -> tuple[Interval, int]:
     """One group's interval, and the number of units that it rests on."""
-    strata = count(rows["stratum"])
+    strata = count_distinct(rows["stratum"])
     if (missing := np.isnan(rows["value"])).any():
-        rows = taken(rows, ~missing)
-    if count(rows["stratum"]) < strata:
-        return intervals.UNKNOWN, count(rows["unit"])
+        rows = take_rows(rows, ~missing)
+    if count_distinct(rows["stratum"]) < strata:
+        return intervals.UNKNOWN, count_distinct(rows["unit"])
     sample = sample_of(rows, equal_units=equal_units)
     mean = sample.mean(rows["value"])
     if mean.matches == 1:
@@ -162,14 +172,14 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     (8, [30])
     >>> totals = lg.stats.average(whole, "payoff")
     """
-    moves = moves_table.checked(as_moves_table(moves)).reset_index(drop=True)
+    moves = moves_table.validate(as_moves_table(moves)).reset_index(drop=True)
     number, match = counted_from(moves, "round", 0), moves_table.match_codes(moves)
-    seat = joint(match, codes_of(moves, "seat"))
+    seat = joint_codes(match, codes_of(moves, "seat"))
     cut, ends = design.censoring(moves, match)[0], amounts_of(moves, "payoff", None, every=True)
-    once = firsts(joint(seat, number))  # without copies
+    once = first_rows(joint_codes(seat, number))  # without copies
     rows = once[np.lexsort((number[once], seat[once]))]
     seat = seat[rows]
-    last = rows[np.r_[firsts(seat)[1:], len(rows)] - 1]
+    last = rows[np.r_[first_rows(seat)[1:], len(rows)] - 1]
 
     whole = moves.iloc[rows].groupby(seat).last().rename(columns={"rounds": "planned_rounds"})
     rounds = np.bincount(seat)
@@ -178,9 +188,9 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     # The ranges of a total and of a length are written as if they had been asked for, which is where statistics look.
     least, most = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
     condition = codes_of(whole, "condition")
-    ran_out = moves_table.holds(whole, moves_table.MATCH_ENDING, moves_table.BY_ROUNDS)
-    shows_limit = largest(ran_out & moves_table.filled(whole, "legal_answers"), condition) > 0
-    ranges = pd.DataFrame({"least": least, "most": most, "longest": largest(rounds, condition) * shows_limit})
+    ran_out = moves_table.cell_equals(whole, moves_table.MATCH_ENDING, moves_table.BY_ROUNDS)
+    shows_limit = max_within(ran_out & moves_table.has_value(whole, "legal_answers"), condition) > 0
+    ranges = pd.DataFrame({"least": least, "most": most, "longest": max_within(rounds, condition) * shows_limit})
     whole["legal_answers"] = _legal_answers(moves.iloc[rows], seat, ranges)
     if cut.any():
         whole = design.with_cuts(whole, cut[last])
@@ -196,41 +206,41 @@ def match_totals(moves: pd.DataFrame) -> np.ndarray:
     A function's match that ended in a void round has no total, nor has a seat that was not scored.
     """
     number = counted_from(moves, "round", 0)
-    seat = joint(moves_table.match_codes(moves), codes_of(moves, "seat"))
-    once = firsts(joint(seat, number))  # without copies
-    paid = pd.Series(moves_table.paid(moves)[once]).groupby(seat[once]).sum(min_count=1).to_numpy()
-    unfinished = _void(moves) & moves_table.filled(moves, "legal_answers")
-    return np.where((number == largest(number, seat)) & ~unfinished, paid[seat], np.nan)
+    seat = joint_codes(moves_table.match_codes(moves), codes_of(moves, "seat"))
+    once = first_rows(joint_codes(seat, number))  # without copies
+    paid = pd.Series(moves_table.scored_payoffs(moves)[once]).groupby(seat[once]).sum(min_count=1).to_numpy()
+    unfinished = _void(moves) & moves_table.has_value(moves, "legal_answers")
+    return np.where((number == max_within(number, seat)) & ~unfinished, paid[seat], np.nan)
 
 
 def _void(moves: pd.DataFrame) -> np.ndarray:
     """For each row: was its round void? In a table that never pays, only the column `void` can say so."""
-    flagged = moves_table.holds(moves, "void", True)
-    return flagged if "void" in moves or "legal_answers" in moves else moves_table.voided(moves)
+    flagged = moves_table.cell_equals(moves, "void", True)
+    return flagged if "void" in moves or "legal_answers" in moves else moves_table.void_rows(moves)
 
 
 def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, ranges: pd.DataFrame) -> pd.Categorical:
     """For each seat, whose rows are in order: each name's legal answers when last asked, and its known `ranges`."""
-    kind, kinds = distinct(moves, "legal_answers")
+    kind, kinds = codes_and_cells(moves, "legal_answers")
     offered = [
         {
             name: json.dumps(legal)
-            for name, legal in moves_table.asks(text).items()
+            for name, legal in moves_table.parse_legal_answers(text).items()
             if not moves_table.why_empty(text, name)
         }
         for (text,) in kinds
     ]
     latest = pd.DataFrame(offered, dtype="category").iloc[kind].groupby(seat).last()
-    kind = joint(codes_of(latest), codes_of(ranges))
+    kind = joint_codes(codes_of(latest), codes_of(ranges))
     cells = []
-    for row in firsts(kind):
+    for row in first_rows(kind):
         legal = {str(name): json.loads(text) for name, text in latest.iloc[row].dropna().items()}
         least, most, longest = ranges.iloc[row]
         if not np.isnan(least):
             legal["payoff"] = {"low": least, "high": most}
         if longest:
             legal["rounds"] = {"low": 1, "high": int(longest), "step": 1}
-        cells.append(moves_table.legal_answers(legal))
+        cells.append(moves_table.legal_answers_cell(legal))
     return pd.Categorical(cells)[kind]
 
 

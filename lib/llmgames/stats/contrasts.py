@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.moves import table
-from llmgames.moves.codes import Arrays, codes_of, taken
+from llmgames.moves.codes import Arrays, codes_of, take_rows
 from llmgames.stats import design
 from llmgames.stats.design import By, columns_of, names
 from llmgames.stats.frequencies import distance, move_shares
@@ -65,7 +65,7 @@ def compare(
     >>> lg.stats.compare(moves, "seat", 1, 2)["measure"].tolist()
     ['R', 'P', 'S', 'ties', 'distance']
     """
-    moves = table.checked(moves)
+    moves = table.validate(moves)
     compared = columns_of(moves, [column])[column]
     for value in (first, second):
         if not (compared == value).any():
@@ -219,7 +219,7 @@ def _balanced(plays: list[Group], factors: Arrays, named: list[str], column: str
         return plays
     rows = np.concatenate([play.first_rows for play in plays])
     second = np.arange(len(rows)) >= len(plays[0].round)
-    cell, crossed = design.cells_of(taken(factors, rows), second, named)
+    cell, crossed = design.cells_of(take_rows(factors, rows), second, named)
     cells = [cell[~second], cell[second]]
     totals = [
         np.bincount(own, play.weight * play.played.sum(axis=1), cell.max() + 1)

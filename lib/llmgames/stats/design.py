@@ -9,7 +9,17 @@ import pandas as pd
 
 from llmgames.errors import StudyError, unknown
 from llmgames.moves import table
-from llmgames.moves.codes import Arrays, codes_of, count, distinct, firsts, joint, largest, members, varies
+from llmgames.moves.codes import (
+    Arrays,
+    codes_and_cells,
+    codes_of,
+    count_distinct,
+    first_rows,
+    joint_codes,
+    max_within,
+    rows_by_code,
+    varies_within,
+)
 
 By = str | Sequence[str]
 OTHERS = "(others)"
@@ -43,8 +53,8 @@ def group_labels(moves: pd.DataFrame, by: By | None) -> pd.DataFrame:
     for name in traits:
         group, trait = codes_of(labels), codes_of(traits, name)
         # The matches of a file may each have a prompt of their own, which is no difference between seats.
-        if (unlike := varies(trait, group if name == "player" else joint(group, match))).any():
-            labels[name] = traits[name].where(np.isin(group, group[unlike]) | ~varies(trait, group))
+        if (unlike := varies_within(trait, group if name == "player" else joint_codes(group, match))).any():
+            labels[name] = traits[name].where(np.isin(group, group[unlike]) | ~varies_within(trait, group))
     return labels
 
 
@@ -54,12 +64,12 @@ def roles_of(moves: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
     Those are the players if the same ones meet throughout. Otherwise a seat is what stays the same.
     """
     match, labels = table.match_codes(moves), pd.DataFrame(index=range(len(moves)))
-    cell, traits = joint(codes_of(columns_of(moves, compared)), match), _traits(moves, match)
+    cell, traits = joint_codes(codes_of(columns_of(moves, compared)), match), _traits(moves, match)
     player, condition = codes_of(traits, "player"), codes_of(moves, "condition")
-    all_meet = count(joint(condition, player)) == (condition.max() + 1) * (player.max() + 1)
-    if all_meet and varies(player, cell).any():
-        labels["player"], cell = traits["player"], joint(cell, player)
-    if varies(codes_of(traits), cell).any():
+    all_meet = count_distinct(joint_codes(condition, player)) == (condition.max() + 1) * (player.max() + 1)
+    if all_meet and varies_within(player, cell).any():
+        labels["player"], cell = traits["player"], joint_codes(cell, player)
+    if varies_within(codes_of(traits), cell).any():
         labels["seat"] = moves["seat"].to_numpy()
     return labels
 
@@ -74,11 +84,13 @@ def other_factors(moves: pd.DataFrame, named: list[str], strata: By = ()) -> Arr
     columns = ["game", *recorded_factors(moves), *columns_of(moves, strata)]
     found = {name: codes_of(moves, name) for name in columns}
     prompt = codes_of(moves, "prompt")
-    if prompt.any() and not varies(prompt, codes_of(moves, "condition", "seat")).any():  # a file may have one a match
+    if (
+        prompt.any() and not varies_within(prompt, codes_of(moves, "condition", "seat")).any()
+    ):  # a file may have one a match
         found["prompt"] = prompt
     player = codes_of(_players(moves, match).to_frame())
     found.setdefault("player", player)
-    found["other players"] = company(player, joint(match, player), match)
+    found["other players"] = company(player, joint_codes(match, player), match)
     found["condition"] = codes_of(moves, "condition")
     return {name: codes for name, codes in found.items() if name not in named and codes.any()}
 
@@ -98,8 +110,8 @@ def cells_of(factors: Arrays, side: np.ndarray, named: list[str]) -> tuple[np.nd
 
     Those are the `named`, and any with a level on both sides. One that changes with the side is part of the comparison.
     """
-    crossed = [name for name, codes in factors.items() if name in named or varies(side, codes).any()]
-    return joint(np.zeros(len(side), int), *(factors[name] for name in crossed)), crossed
+    crossed = [name for name, codes in factors.items() if name in named or varies_within(side, codes).any()]
+    return joint_codes(np.zeros(len(side), int), *(factors[name] for name in crossed)), crossed
 
 
 def company(player: np.ndarray, entrant: np.ndarray, match: np.ndarray, *, own: bool = False) -> np.ndarray:
@@ -108,24 +120,24 @@ def company(player: np.ndarray, entrant: np.ndarray, match: np.ndarray, *, own: 
     The rows that share a code of `entrant` count as one player.
     """
     marks, total = pd.util.hash_array(player + 1), np.zeros(match.max() + 1, "uint64")  # a sum of marks names a set
-    np.add.at(total, match[firsts(entrant)], marks[firsts(entrant)])
+    np.add.at(total, match[first_rows(entrant)], marks[first_rows(entrant)])
     return pd.factorize(total[match] if own else total[match] - marks)[0]
 
 
 def lineups(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """A code for who sat where in each row's match. The design fixed that, so it is no source of noise."""
-    if not table.filled(moves, "player_id").any():
+    if not table.has_value(moves, "player_id").any():
         return np.zeros(len(moves), int)
     seated = codes_of(moves, "player_id", "seat")
-    return company(seated, joint(match, seated), match, own=True)
+    return company(seated, joint_codes(match, seated), match, own=True)
 
 
 def people(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray | None:
     """A code for each of a file's sampled people, or NOBODY, if any of them played several matches."""
-    if table.filled(moves, "player_id").all():
+    if table.has_value(moves, "player_id").all():
         return None
     known, person = _sampled(moves, match) & ~unnamed(moves), codes_of(moves, "player")
-    return np.where(known, person, NOBODY) if varies(match[known], person[known]).any() else None
+    return np.where(known, person, NOBODY) if varies_within(match[known], person[known]).any() else None
 
 
 def strangers_apart(person: np.ndarray, match: np.ndarray) -> np.ndarray:
@@ -135,20 +147,20 @@ def strangers_apart(person: np.ndarray, match: np.ndarray) -> np.ndarray:
 
 def unlike_roles(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """For each row: do its condition's seats differ in their payoffs, or in what they are asked in some round?"""
-    asymmetric = table.holds(moves, "game_type", table.ASYMMETRIC)
-    kind, kinds = distinct(moves, "legal_answers")
+    asymmetric = table.cell_equals(moves, "game_type", table.ASYMMETRIC)
+    kind, kinds = codes_and_cells(moves, "legal_answers")
     role = pd.factorize(np.array([_role(text) for (text,) in kinds], object))[0][kind]
     if not role.any():
         return asymmetric
-    whole = ~table.holds(moves, "void", True)  # a void round stops before all are asked
-    condition, round_of = codes_of(moves, "condition"), joint(match, codes_of(moves, "round"))
-    unlike = varies(role[whole], round_of[whole])
+    whole = ~table.cell_equals(moves, "void", True)  # a void round stops before all are asked
+    condition, round_of = codes_of(moves, "condition"), joint_codes(match, codes_of(moves, "round"))
+    unlike = varies_within(role[whole], round_of[whole])
     return asymmetric | np.isin(condition, condition[whole][unlike])
 
 
 def _role(legal_answers: str) -> str:
     """Numbers in names are left out: seats that each fine all the others are asked alike, under unlike names."""
-    asks = table.asks(legal_answers).items()
+    asks = table.parse_legal_answers(legal_answers).items()
     return str(
         sorted(f"{re.sub('[0-9]+', '', name)} {sorted(to) if isinstance(to, list) else to}" for name, to in asks)
     )
@@ -177,12 +189,12 @@ def _players(moves: pd.DataFrame, match: np.ndarray) -> pd.Series:
 
 def _sampled(moves: pd.DataFrame, match: np.ndarray) -> np.ndarray:
     """Is this row's player one of a file's many? One who sits in every match of a condition is part of its design."""
-    if not (filed := ~table.filled(moves, "player_id")).any():
+    if not (filed := ~table.has_value(moves, "player_id")).any():
         return filed
     condition, entrant = codes_of(moves, "condition"), codes_of(moves, "condition", "player")
     sittings = np.sort(entrant * len(match) + match)
     sat = np.bincount(sittings[np.diff(sittings, prepend=-1) > 0] // len(match))
-    played = np.bincount(condition[firsts(match)])
+    played = np.bincount(condition[first_rows(match)])
     return filed & ((sat[entrant] < played[condition]) | unnamed(moves))
 
 
@@ -193,7 +205,7 @@ def unnamed(moves: pd.DataFrame) -> np.ndarray:
 
 def has_functions(moves: pd.DataFrame) -> bool:
     """Whether some rows are of a game that is a function, whose matches a void can end."""
-    return isinstance(moves, pd.DataFrame) and bool(table.filled(moves, "legal_answers").any())
+    return isinstance(moves, pd.DataFrame) and bool(table.has_value(moves, "legal_answers").any())
 
 
 def censoring(moves: pd.DataFrame, match: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -202,19 +214,19 @@ def censoring(moves: pd.DataFrame, match: np.ndarray) -> tuple[np.ndarray, np.nd
     The weight is the inverse of Kaplan and Meier's estimate, within the condition, of the share of matches that no
     void had ended before the row's round. Without it, voids would shift the mix of rounds towards the early ones.
     """
-    cut, weights = table.holds(moves, table.MATCH_ENDING, table.BY_VOID), np.ones(len(moves))
+    cut, weights = table.cell_equals(moves, table.MATCH_ENDING, table.BY_VOID), np.ones(len(moves))
     if _WEIGHT in moves:
         return cut, moves[_WEIGHT].to_numpy()
-    unrecorded = table.holds(moves, "void", True) & ~table.filled(moves, table.MATCH_ENDING)
+    unrecorded = table.cell_equals(moves, "void", True) & ~table.has_value(moves, table.MATCH_ENDING)
     if not {"match", "round"} <= {*moves} or not (cut.any() or unrecorded.any()):
         return cut, weights
     number, condition = _rounds(moves), codes_of(moves, "condition")
-    last = largest(number, match)
+    last = max_within(number, match)
     # A table that does not record it shows it: the match's last round is void, and others went on.
-    cut = cut | np.isin(match, match[unrecorded & (number == last) & (last < largest(number, condition))])
-    for rows in members(condition):
+    cut = cut | np.isin(match, match[unrecorded & (number == last) & (last < max_within(number, condition))])
+    for rows in rows_by_code(condition):
         if cut[rows].any():
-            matches = rows[firsts(joint(match[rows]))]
+            matches = rows[first_rows(joint_codes(match[rows]))]
             times, ended = np.unique(last[matches[cut[matches]]], return_counts=True)
             at_risk = len(matches) - np.searchsorted(np.sort(last[matches]), times)
             surviving = np.r_[1, np.cumprod(1 - ended / at_risk)]
@@ -244,20 +256,20 @@ def open_ended(moves: pd.DataFrame) -> bool:
 
     Where the table does not record that, matches of unequal length are taken to show it, unless their game is a matrix.
     """
-    if table.holds(moves, table.MATCH_ENDING, table.BY_GAME).any():
+    if table.cell_equals(moves, table.MATCH_ENDING, table.BY_GAME).any():
         return True
-    unrecorded = table.filled(moves, "legal_answers") & ~table.filled(moves, table.MATCH_ENDING)
+    unrecorded = table.has_value(moves, "legal_answers") & ~table.has_value(moves, table.MATCH_ENDING)
     if not unrecorded.any():
         return False
     match = table.match_codes(moves)
-    last = largest(_rounds(moves), match)[unrecorded & ~censoring(moves, match)[0]]
+    last = max_within(_rounds(moves), match)[unrecorded & ~censoring(moves, match)[0]]
     return bool(len(last) and np.ptp(last))
 
 
 def balanced(weights: np.ndarray, strata: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
     """These weights, scaled so that each stratum has the same total, and so has each of the `units` within one."""
     if units is not None:
-        cell = joint(strata, units)
+        cell = joint_codes(strata, units)
         weights = weights / np.bincount(cell, weights)[cell]
     return weights / np.bincount(strata, weights)[strata]
 

@@ -10,7 +10,7 @@ from scipy import special
 
 from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
-from llmgames.moves.codes import count
+from llmgames.moves.codes import count_distinct
 from llmgames.stats.design import NOBODY, By
 from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import exact, share_row
@@ -116,7 +116,7 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
             raise StudyError("unit='player' needs a name for every player. Choose the named seat with seat=.")
         mistakes = np.array([np.bincount(units, column, len(found)) for column in wrong.T]).T
         # The two seats of one match may mirror each other, so they are worth one draw.
-        draws = len(found) if unit == "player" else count(play.unit[rounds])
+        draws = len(found) if unit == "player" else count_distinct(play.unit[rounds])
         if (people := np.unique(play.person[play.played])).min(initial=0) != NOBODY and len(people) > 1:
             draws = min(draws, len(people))  # and so may one person's matches
         return _strategy_rows(mistakes, np.bincount(units), draws)

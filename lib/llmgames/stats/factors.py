@@ -11,7 +11,7 @@ from scipy import special
 
 from llmgames.errors import StudyError, unknown, warn
 from llmgames.moves import table
-from llmgames.moves.codes import Arrays, codes_of, count, firsts, joint, taken, varies
+from llmgames.moves.codes import Arrays, codes_of, count_distinct, first_rows, joint_codes, take_rows, varies_within
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, Range, amounts_of, as_moves, as_moves_table, known_range, names_amounts
 from llmgames.stats.design import By, columns_of, names
@@ -104,12 +104,12 @@ def effects(
     labels = design.roles_of(moves, factors) if by is None else columns_of(moves, by)
     named = columns_of(moves, columns)
     codes = design.other_factors(moves, columns, strata) | {name: codes_of(named, name) for name in factors}
-    levels = {name: named[name].iloc[firsts(codes[name])].tolist() for name in factors}
+    levels = {name: named[name].iloc[first_rows(codes[name])].tolist() for name in factors}
     for factor in factors:
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
-    cells, group = joint(*codes.values()), codes_of(labels)
-    grid = taken(codes, firsts(cells))
+    cells, group = joint_codes(*codes.values()), codes_of(labels)
+    grid = take_rows(codes, first_rows(cells))
     units = None if over in (None, "match") else codes_of(named, *names(over))
 
     # Each level is read apart, so that a draw which two of them share is in both.
@@ -131,7 +131,7 @@ def effects(
                 pair = _comparable(answers, grid, factor, code, [*factors, *names(strata)], over is not None)
                 found = _difference(pair, None if of_shares else given, over is not None, plain, level)
                 row = {"factor": factor, "level": code, "baseline": 0} | subject | found.interval.named("effect")
-                cut_short = count(cut_match[np.isin(grid[factor][cut_cell], [0, code])])
+                cut_short = count_distinct(cut_match[np.isin(grid[factor][cut_cell], [0, code])])
                 row |= {"p_value": found.p_value(), "units": found.units, "cut_short": cut_short}
                 rows.append(labelled(label, row))
     result = of_games(pd.DataFrame(rows), games)
@@ -153,12 +153,12 @@ def _measured(
 ) -> tuple[pd.DataFrame, Arrays | None, bool]:
     """The checked rows that were asked, their amounts if `move` names a column, and whether their mean is a share."""
     if not names_amounts(moves, move, column):
-        return table.checked(as_moves(moves, column)), None, True
-    moves = table.checked(as_moves_table(moves))
+        return table.validate(as_moves(moves, column)), None, True
+    moves = table.validate(as_moves_table(moves))
     given = amounts_of(moves, move, limits)
     is_boolean = bool(given["probability"].any() and not (given["value"] % 1 > 0).any())
     if not given["counted"].all():
-        moves, given = design.with_censoring(moves)[given["counted"]], taken(given, given["counted"])
+        moves, given = design.with_censoring(moves)[given["counted"]], take_rows(given, given["counted"])
     return moves, given, is_boolean
 
 
@@ -185,33 +185,33 @@ def _comparable(answers: Arrays, grid: Arrays, factor: str, code: int, named: li
     Each lies on the `side` of its level, and in the `stratum` of the other factors. `grid` has each cell's levels.
     """
     chosen = np.isin(grid[factor], [0, code])[answers["cell"]]
-    pair = answers if chosen.all() else taken(answers, chosen)
+    pair = answers if chosen.all() else take_rows(answers, chosen)
     cell, cells = pd.factorize(pair["cell"])
-    levels = taken(grid, cells)
+    levels = take_rows(grid, cells)
     sides = (levels[factor] == code).astype(int)
     del levels[factor]
     side, stratum = sides[cell], design.cells_of(levels, sides, named)[0][cell]
-    paired = over and varies(side, pair["unit"]).any()
-    kept = varies(side, joint(stratum, pair["unit"]) if paired else stratum)
+    paired = over and varies_within(side, pair["unit"]).any()
+    kept = varies_within(side, joint_codes(stratum, pair["unit"]) if paired else stratum)
     pair = pair | {"side": side, "stratum": stratum}
     if kept.all():
         return pair
     if kept.any():
         warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
-    return taken(pair, kept)
+    return take_rows(pair, kept)
 
 
 def _difference(pair: Arrays, given: Arrays | None, equal_units: bool, plain: bool, level: float) -> Difference:
     """The second side's mean less the first's. `given` has the ranges of an amount, and is None for a share."""
     if not len(pair["side"]):
         return Difference(intervals.UNKNOWN, 0)
-    sides = [taken(pair, pair["side"] == side) for side in (0, 1)]
+    sides = [take_rows(pair, pair["side"] == side) for side in (0, 1)]
     samples = [sample_of(rows, equal_units=equal_units, of_shares=given is None) for rows in sides]
     values = [rows["value"] for rows in sides]
     first, second = map(Sample.mean, samples, values)
     if min(first.matches, second.matches) < 2:
         bounds = (-1, 1) if given is None else ()
-        return Difference(Interval(second.value - first.value, *bounds), count(pair["unit"]))
+        return Difference(Interval(second.value - first.value, *bounds), count_distinct(pair["unit"]))
     if plain:
         return intervals.clustered_t(list(zip(samples, values, strict=True)), level)
     if given is None:

@@ -11,7 +11,7 @@ from scipy import special
 
 from llmgames.errors import StudyError, amount, unknown, whole_number
 from llmgames.moves import table
-from llmgames.moves.codes import count
+from llmgames.moves.codes import count_distinct
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import as_moves
 from llmgames.stats.design import By, group_labels
@@ -68,7 +68,7 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
     """
 
     def rows(play: Group) -> Iterator[ResultRow]:
-        lost = {"missing": int((play.drawn & ~play.played).sum()), "cut_short": count(play.unit[play.cut])}
+        lost = {"missing": int((play.drawn & ~play.played).sum()), "cut_short": count_distinct(play.unit[play.cut])}
         for move, share in move_shares(play).items():
             yield {"move": move} | share_row(share, level) | lost
 
@@ -230,7 +230,7 @@ def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> p
     --------
     >>> curves = lg.stats.rolling(moves, window=10)
     """
-    window, moves, curves, games = whole_number("window", window), table.checked(moves), [], []
+    window, moves, curves, games = whole_number("window", window), table.validate(moves), [], []
     for label, play in groups(moves, group_labels(moves, by)):
         games.append((play.game, play.legal))
         rounds, position = np.unique(play.round, return_inverse=True)

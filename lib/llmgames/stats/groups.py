@@ -11,7 +11,7 @@ import pandas as pd
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game
 from llmgames.moves import table
-from llmgames.moves.codes import codes_of, firsts, joint, members, ranked
+from llmgames.moves.codes import codes_of, first_rows, joint_codes, rows_by_code, sorted_levels
 from llmgames.stats import design
 from llmgames.stats.design import By
 
@@ -117,7 +117,7 @@ class Group:
         _, match, lengths = np.unique(self.match, return_inverse=True, return_counts=True)
         if (lone := lengths[match] == 1).any():
             seats = codes_of(self.table.iloc[self.source[lone].ravel()], "condition", "prompt", "player_id")
-            match[lone] = len(lengths) + joint(*seats.reshape(lone.sum(), -1).T)
+            match[lone] = len(lengths) + joint_codes(*seats.reshape(lone.sum(), -1).T)
         return np.unique(match, return_inverse=True)[1]
 
     def require_payoffs(self) -> None:
@@ -160,25 +160,25 @@ def groups(
     match, group = table.match_codes(moves), codes_of(labels)
     number, seat = counted_from(moves, "round", 0), counted_from(moves, "seat", 1) - 1
     round_of, source = _seating(match, number, seat, any_seats)
-    (kind, kinds), void = table.rules(moves), table.voided(moves)
+    (kind, kinds), void = table.codes_and_rules(moves), table.void_rows(moves)
     if values is None and not all(rules.has_moves for rules in kinds):
-        raise table.no_moves(moves)
+        raise table.no_moves_error(moves)
     move_codes, move_names = pd.factorize(moves["move"])
     payoffs = moves["payoff"].to_numpy(dtype=float, na_value=np.nan) if values is None else values
-    draw, person, lineup = table.copies(moves), design.people(moves, match), design.lineups(moves, match)
-    unit, (cut, weight) = table.independent(match, draw), design.censoring(moves, match)
+    draw, person, lineup = table.draw_codes(moves), design.people(moves, match), design.lineups(moves, match)
+    unit, (cut, weight) = table.merge_linked_matches(match, draw), design.censoring(moves, match)
     own = drawn = np.ones(len(moves), bool)
     if draw is not None:
-        met = joint(*np.where(source == MISSING, 0, draw[source] + 1).T)[round_of]
-        own = table.first_copies(match, group, draw, met, pd.factorize(payoffs)[0] + 1)
-        drawn = table.first_copies(match, group, draw)
+        met = joint_codes(*np.where(source == MISSING, 0, draw[source] + 1).T)[round_of]
+        own = table.is_first_copy(match, group, draw, met, pd.factorize(payoffs)[0] + 1)
+        drawn = table.is_first_copy(match, group, draw)
     # Thousands of groups may share one answer.
     legal_in = cache(lambda seen: _legal([kinds[code] for code in seen]))
     recoded = cache(lambda legal: np.r_[pd.Index(legal, object).get_indexer(move_names.astype(object)), MISSING])
     for code, (label, rows) in enumerate(split(labels, group)):
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
             rows = rows[np.isin(match[rows], match[rows[own[rows]]])]
-        used, position = ranked(round_of[rows])
+        used, position = sorted_levels(round_of[rows])
         grid, counted = source[used], own[rows]
         grid[position[counted], seat[rows[counted]]] = rows[counted]
         grid = grid[:, : max(2, np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1)]
@@ -223,7 +223,7 @@ def _seating(match: np.ndarray, number: np.ndarray, seat: np.ndarray, any_seats:
             "This statistic is for two players, and the table has a third seat. "
             "Leave those matches out, or use shares, uniformity, randomness, ties, scores, average or effects."
         )
-    rounds, round_of = ranked(match * (number.max() + 1) + number)
+    rounds, round_of = sorted_levels(match * (number.max() + 1) + number)
     if seats > 100 and len(rounds) * (seats - 1) > 100 * len(seat):
         raise StudyError(f"The table has a seat {seats:,}. Count each match's seats from 1, and name people in player.")
     source = np.full((len(rounds), max(2, seats)), MISSING)
@@ -240,8 +240,8 @@ def tabulate(
     of_payoffs: bool = False,
 ) -> pd.DataFrame:
     """The rows of every group, each under its group's labels."""
-    moves, found, games = table.checked(moves), [], []
-    values = table.paid(moves) if of_payoffs else None
+    moves, found, games = table.validate(moves), [], []
+    values = table.scored_payoffs(moves) if of_payoffs else None
     for label, play in groups(moves, design.group_labels(moves, by), any_seats=any_seats, values=values):
         found += [labelled(label, row) for row in rows(play)]
         games.append((play.game, play.legal))
@@ -250,14 +250,14 @@ def tabulate(
 
 def records(labels: pd.DataFrame, group: np.ndarray) -> list[ResultRow]:
     """The labels of each group, where `group` holds their codes."""
-    first = firsts(group)
+    first = first_rows(group)
     cells = {str(name): labels[name].array.take(first).tolist() for name in labels}
     return [{name: values[at] for name, values in cells.items()} for at in range(len(first))]
 
 
 def split(labels: pd.DataFrame, group: np.ndarray) -> Iterator[tuple[ResultRow, np.ndarray]]:
     """The labels of each group, and its rows."""
-    return zip(records(labels, group), members(group), strict=True)
+    return zip(records(labels, group), rows_by_code(group), strict=True)
 
 
 def framed(rows: list[ResultRow]) -> pd.DataFrame:

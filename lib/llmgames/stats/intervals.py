@@ -11,7 +11,7 @@ import scipy
 from scipy import special
 
 from llmgames.errors import StudyError
-from llmgames.moves.codes import firsts, joint
+from llmgames.moves.codes import first_rows, joint_codes
 from llmgames.stats.answers import Range
 from llmgames.stats.means import Mean, Sample, Spread
 
@@ -187,7 +187,7 @@ def clustered_t(sides: list[tuple[Sample, np.ndarray]], level: float) -> Differe
         outcome = values - (sample.replicated * (centres - value))[sample.strata]
         columns.append((outcome, np.full(len(values), side), sample.weights * len(values), sample.units))
     outcome, second, weights, units = map(np.concatenate, zip(*columns, strict=True))
-    units = joint(units - units.min())
+    units = joint_codes(units - units.min())
     regressors = np.c_[np.ones(len(outcome)), second][:, : len(sides)]
     fit = WLS(outcome, regressors, weights).fit(cov_type="cluster", cov_kwds={"groups": units})
     variance = max(fit.cov_params()[-1, -1], 0) * fit.df_resid / max(fit.df_resid - absorbed, 1)
@@ -267,8 +267,8 @@ def _bayesian_bootstrap(mean: Mean, spread: Spread, within: Range, tail: float) 
     least, most = within.least - mean.offsets[1], within.most - mean.offsets[0]
     means = mean.value + spread.errors * np.sqrt(1 - spread.weights) / spread.weights
     scaled = ((means - least) / (most - least)).clip(0, 1).round(12)
-    alike = joint(pd.factorize(scaled)[0], pd.factorize(spread.weights.round(15))[0])
-    first, typical = firsts(alike), spread.weights @ spread.weights
+    alike = joint_codes(pd.factorize(scaled)[0], pd.factorize(spread.weights.round(15))[0])
+    first, typical = first_rows(alike), spread.weights @ spread.weights
     values = np.r_[scaled[first], 0, 1]
     weights = np.r_[spread.weights[first], typical, typical]
     shapes = np.r_[np.bincount(alike), 0.5, 0.5]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from llmgames.moves.codes import Arrays, firsts, joint, means_by
+from llmgames.moves.codes import Arrays, first_rows, joint_codes, means_by
 from llmgames.stats.design import NOBODY, balanced, strangers_apart
 from llmgames.stats.groups import MISSING, Group
 
@@ -51,8 +51,8 @@ class Clustering:
     def __init__(self, clusters: np.ndarray, rows: np.ndarray | slice, weights: np.ndarray, strata: np.ndarray) -> None:
         cluster, self.clusters = pd.factorize(clusters)
         self.rows, weights, strata = rows, weights[rows], strata[rows]
-        self.cell = joint(strata, cluster) if strata.any() else cluster
-        first = firsts(self.cell)
+        self.cell = joint_codes(strata, cluster) if strata.any() else cluster
+        first = first_rows(self.cell)
         self.cluster, self.stratum = cluster[first], strata[first]
         self.cell_weights = np.bincount(self.cell, weights)
         shares = self.cell_weights / self.cell_weights.sum()
@@ -93,11 +93,11 @@ class Sample:
         people: np.ndarray | None = None,
         rounds: np.ndarray | None = None,
     ) -> None:
-        self.weights, self.strata, self.units = weights / weights.sum(), joint(strata), units
+        self.weights, self.strata, self.units = weights / weights.sum(), joint_codes(strata), units
         self.relative = weights / weights.max()  # all 1 if they are equal, so that equal counts give equal shares
-        self.rounds = None if rounds is None else joint(rounds)
+        self.rounds = None if rounds is None else joint_codes(rounds)
         if self.rounds is not None:
-            self.round_sizes, self.round_strata = np.bincount(self.rounds), self.strata[firsts(self.rounds)]
+            self.round_sizes, self.round_strata = np.bincount(self.rounds), self.strata[first_rows(self.rounds)]
         self.stratum_weights = np.bincount(self.strata, self.weights)
         # A match with nobody of a file in it has one code in both clusterings.
         anonymous = strangers_apart(np.full(len(units), NOBODY), units)
@@ -186,7 +186,7 @@ def sample_of(rows: Arrays, *, equal_units: bool, of_shares: bool = False) -> Sa
     """The sample of some answers, in which each stratum weighs the same, and with `equal_units` each unit within it."""
     weights = balanced(rows["weight"], rows["stratum"], rows["unit"] if equal_units else None)
     people = None if equal_units else rows.get("person")
-    rounds = joint(rows["round"], rows["stratum"]) if of_shares else None
+    rounds = joint_codes(rows["round"], rows["stratum"]) if of_shares else None
     return Sample(weights, rows["stratum"], rows["unit"], people, rounds)
 
 
@@ -222,9 +222,9 @@ def _exceptions(values: np.ndarray, strata: np.ndarray) -> int:
     value = pd.factorize(values.round(12))[0]
     if not strata.any():
         return len(values) - np.bincount(value).max()
-    alike = joint(strata, value)
+    alike = joint_codes(strata, value)
     commonest = np.zeros(strata.max() + 1, int)
-    np.maximum.at(commonest, strata[firsts(alike)], np.bincount(alike))
+    np.maximum.at(commonest, strata[first_rows(alike)], np.bincount(alike))
     return len(values) - commonest.sum()
 
 

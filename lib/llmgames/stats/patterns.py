@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmgames.errors import StudyError
 from llmgames.games import RPS
-from llmgames.moves.codes import count, joint
+from llmgames.moves.codes import count_distinct, joint_codes
 from llmgames.stats.design import By
 from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
 from llmgames.stats.intervals import UNKNOWN, balance, bonferroni, exact, share_row, with_holm
@@ -197,7 +197,7 @@ def _dependence(play: Group) -> Iterator[ResultRow]:
         observed = statistic(np.arange(len(match))[None])[0]
         tests["p_own"] = _simulated_p(observed, shuffled, max(len(match), size**2 // 10))[0]
     p_value = bonferroni(tests.values()) if tests else np.nan
-    counted = {"n": int(play.played[later].sum()), "matches": count(play.unit[later])}
+    counted = {"n": int(play.played[later].sum()), "matches": count_distinct(play.unit[later])}
     yield {"p_own": np.nan, "p_other": np.nan} | tests | {"p_value": p_value} | counted
 
 
@@ -226,8 +226,8 @@ def _p_other(causes: np.ndarray, residuals: np.ndarray, expected: np.ndarray, ma
 
 def _shares(codes: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
     """For each entry, the shares of all the codes in its stratum."""
-    stratum = joint(strata)
-    counts = np.bincount(stratum * size + codes, minlength=count(stratum) * size).reshape(-1, size)
+    stratum = joint_codes(strata)
+    counts = np.bincount(stratum * size + codes, minlength=count_distinct(stratum) * size).reshape(-1, size)
     return (counts / counts.sum(axis=1, keepdims=True))[stratum]
 
 

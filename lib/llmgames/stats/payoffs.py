@@ -9,7 +9,7 @@ import pandas as pd
 from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import RPS
 from llmgames.moves import table
-from llmgames.moves.codes import Arrays, codes_of, firsts, joint, varies
+from llmgames.moves.codes import Arrays, codes_of, first_rows, joint_codes, varies_within
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, amounts_of, as_moves_table, checked_limits, known_range, with_range
 from llmgames.stats.averages import match_totals
@@ -67,7 +67,7 @@ def scores(
     >>> lg.stats.scores(dilemma)["rounds"].tolist()
     [120, 120]
     """
-    columns, moves = with_seat(by), table.checked(as_moves_table(moves))
+    columns, moves = with_seat(by), table.validate(as_moves_table(moves))
     _require_paid(moves)
     paid, rows, games = amounts_of(moves, "payoff", limits, every=True), [], []
     for label, play in groups(moves, columns_of(moves, columns), any_seats=True, values=paid["value"]):
@@ -125,7 +125,7 @@ def leaderboard(
     1  always-cooperate   0.0  round
     """
     intervals.tail_of(level)
-    moves = table.checked(as_moves_table(moves))
+    moves = table.validate(as_moves_table(moves))
     _require_paid(moves)
     if design.unnamed(moves).any():
         raise StudyError("A leaderboard needs a name on every row. Fill the player column.")
@@ -150,12 +150,14 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list
     competes = (np.bincount(seat, ~np.isnan(paid["value"])) > 0)[seat] | np.isnan(paid["value"]).all()
     if not competes.all():
         return _standings(design.with_censoring(moves)[competes], limits, level)
-    opponents, alone = design.company(player, joint(match, seat), match), ~varies(player, match)
+    opponents, alone = design.company(player, joint_codes(match, seat), match), ~varies_within(player, match)
     met_others = np.bincount(player, ~alone) > 0
     counted = ~alone | ~met_others[player] | np.bincount(player, alone).all()
-    symmetric = all(rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in table.rules(moves)[1])
+    symmetric = all(
+        rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in table.codes_and_rules(moves)[1]
+    )
     factors = design.other_factors(moves, ["player", "other players", "condition"])
-    setting = joint(seat * (not symmetric), *factors.values())
+    setting = joint_codes(seat * (not symmetric), *factors.values())
     two_roles = design.unlike_roles(moves, match).any() and seat.max() == 2
     sides = {" (from seat 1)": slice(0, 1), " (from seat 2)": slice(1, 2)} if two_roles else {"": slice(None)}
 
@@ -193,8 +195,8 @@ def _by_opponent(play: Group, scored: np.ndarray, others: np.ndarray, setting: n
     For each row of the table, `others` has a code for its opponents, and `setting` for its role and factors.
     """
     rounds, opponents = np.nonzero(scored)[0], others[play.source[scored]]
-    cell = joint(opponents, setting[play.first_rows][rounds])
-    settings = np.bincount(opponents[firsts(cell)])
+    cell = joint_codes(opponents, setting[play.first_rows][rounds])
+    settings = np.bincount(opponents[first_rows(cell)])
     weight, stratum = np.zeros(len(scored)), np.zeros(len(scored), int)
     weight[rounds] = design.balanced(play.weight[rounds], cell) / settings[opponents]
     stratum[rounds] = cell
@@ -261,10 +263,10 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.
     --------
     >>> reached = lg.stats.milestones(moves, step=5)
     """
-    step, moves, parts = whole_number("step", step), table.checked(moves), []
+    step, moves, parts = whole_number("step", step), table.validate(moves), []
     by = names("condition" if by is None else by)
     columns = names([*by, "condition", "match", "seat"])
-    for _, play in groups(moves, columns_of(moves, by), values=table.paid(moves)):
+    for _, play in groups(moves, columns_of(moves, by), values=table.scored_payoffs(moves)):
         # Seat by seat, each in order of play.
         rounds, seats = np.nonzero(play.own)
         order = np.lexsort((seats, play.match[rounds]))
@@ -292,9 +294,9 @@ def won(play: Group) -> np.ndarray:
 
 def _require_paid(moves: pd.DataFrame) -> None:
     """Refuse a game that has no payoffs. One whose rounds were all void may have them."""
-    kind, kinds = table.rules(moves)
-    paid = np.bincount(kind, table.filled(moves, "payoff")) > 0
-    settled = np.bincount(kind, ~table.holds(moves, "void", True)) > 0
+    kind, kinds = table.codes_and_rules(moves)
+    paid = np.bincount(kind, table.has_value(moves, "payoff")) > 0
+    settled = np.bincount(kind, ~table.cell_equals(moves, "void", True)) > 0
     paying = {kinds[at].game for at in np.flatnonzero(paid)}
     may_not_pay = {
         rules.game

@@ -13,7 +13,7 @@ from llmgames.asks.identity import Draw
 from llmgames.models.model import ROUNDED, Model, variant_of
 from llmgames.phrases import joined
 from llmgames.playing.judge import Judging
-from llmgames.replay.moves import moves_of, settings_by_seat
+from llmgames.replay.moves import moves_table, settings_by_seat
 from llmgames.replay.policy import legal_share
 from llmgames.replay.states import ExperimentState
 from llmgames.replay.transcripts import HEADINGS, replies_of, transcript_of
@@ -37,7 +37,7 @@ class PlayedExperiments:
 
     @cached_property
     def moves(self) -> pd.DataFrame:
-        return moves_of(self.states)
+        return moves_table(self.states)
 
     @cached_property
     def replies(self) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from llmgames.paper import Table
 from llmgames.playing.budget import Command
 from llmgames.playing.estimates import Estimate
 from llmgames.playing.runner import complete
-from llmgames.replay.moves import moves_of
+from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.study import display, export, folder, methods
 from llmgames.study.parameters import Parameters, deciding, read_model
@@ -284,7 +284,7 @@ class Study(Parameters):
                 export.save_replies(self.out, states)
         if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
             display.paragraph(_QUICK, "caution")
-        return self._so_far().moves.copy() if self._so_far().states == states else moves_of(states)
+        return self._so_far().moves.copy() if self._so_far().states == states else moves_table(states)
 
     def _refuse_outdated(self, design: Sequence[Experiment]) -> None:
         """Refuse a study or a design that is left over from other parameters, as after a design cell that failed."""
@@ -324,7 +324,7 @@ class Study(Parameters):
         if all(id(experiment) in states for experiment in design):
             own = [states[id(experiment)] for experiment in design]
             return self._so_far() if own == self._so_far().states else PlayedExperiments(own)
-        return PlayedExperiments(replay(design, self.root, whole=True))
+        return PlayedExperiments(replay(design, self.root, require_finished=True))
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show a paragraph. It stays plain text, whatever it holds.
