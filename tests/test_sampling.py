@@ -317,7 +317,7 @@ def test_the_embedded_model_has_its_published_precision_unless_the_name_rounds_i
 
 @pytest.mark.slow
 def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their_design(tiny, tmp_path, capsys):
-    from llmgames.models.model import variant_of
+    from llmgames.models.model import sampling_variant
 
     lg.play_all([old := cell(lg.Model(tiny))], tmp_path)
     as_released(tmp_path, lambda name: name not in ("precision", "gpu"))
@@ -329,7 +329,7 @@ def test_replies_that_name_no_precision_were_rounded_and_so_is_the_rest_of_their
     assert "rounded to Q8_0" in notes
 
     lg.play_all([fresh := replace(old, seed=1)], tmp_path)
-    manners = [variant_of(e.players[0].identity, stored(tmp_path, [e])[0]) for e in [*design, fresh]]
+    manners = [sampling_variant(e.players[0].identity, stored(tmp_path, [e])[0]) for e in [*design, fresh]]
     assert manners == [{"precision": "Q8_0"}] * 2 + [{"precision": "F32"}]
 
 

@@ -50,7 +50,7 @@ def whole_number(name: str, value: object, least: int = 1, most: float = math.in
     return int(value)
 
 
-def amount(name: str, value: object, most: float = math.inf) -> float:
+def non_negative(name: str, value: object, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
         allowed = "of at least 0" if math.isinf(most) else f"from 0 to {most:g}"
         raise StudyError(f"{name} must be a number {allowed}, not {value!r}.")

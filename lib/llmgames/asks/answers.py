@@ -15,8 +15,7 @@ from typing import Any
 from llmgames.asks.identity import digest
 from llmgames.errors import StudyError
 from llmgames.games import GAMES, Game, as_game
-from llmgames.models.completions import encodable
-from llmgames.models.local.engine import numbers_between
+from llmgames.models.completions import NumberRange, encodable
 
 MOST_CHOICES = 10_000
 _OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
@@ -30,8 +29,8 @@ class Answers(ABC):
     """The legal answers of an ask. A new kind is a subclass, and a line in `answers_of`."""
 
     dtype = "str"  # of its column in the moves table
-    labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the grammar
-    grammar: tuple[str, int] | None = None
+    labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the range
+    number_range: NumberRange | None = None
 
     @property
     @abstractmethod
@@ -187,18 +186,18 @@ class Whole(Answers):
 
     @property
     def schema(self) -> dict[str, Any]:
-        if self.grammar is None:
+        if self.number_range is None:
             return {"enum": list(self.values)}
         return {"type": "integer", "minimum": self.values[0], "maximum": self.values[-1]}
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(map(str, self.values)) if self.grammar is None else ()
+        return tuple(map(str, self.values)) if self.number_range is None else ()
 
     @property
-    def grammar(self) -> tuple[str, int] | None:  # type: ignore[override]
+    def number_range(self) -> NumberRange | None:  # type: ignore[override]
         spelt_out = self.values.step > 1 and len(self.values) <= MOST_CHOICES
-        return None if spelt_out else numbers_between(self.values[0], self.values[-1], decimals=0)
+        return None if spelt_out else NumberRange(self.values[0], self.values[-1], decimals=0)
 
     def checked(self, value: Any) -> int | None:
         whole = _is_number(value) and value == int(value)
@@ -260,10 +259,10 @@ class Number(Answers):
         return {"type": "number", "minimum": self.low, "maximum": self.high}
 
     @property
-    def grammar(self) -> tuple[str, int]:  # type: ignore[override]
+    def number_range(self) -> NumberRange:  # type: ignore[override]
         if self.low == self.high:
-            return f'"{self.written(self.low)}"', len(self.written(self.low))
-        return numbers_between(self.low, self.high, decimals=max(2, math.ceil(2 - math.log10(self.high - self.low))))
+            return NumberRange(self.low, self.high, decimals=None)
+        return NumberRange(self.low, self.high, decimals=max(2, math.ceil(2 - math.log10(self.high - self.low))))
 
     def checked(self, value: Any) -> float | None:
         return float(value) if _is_number(value) and self.low <= float(value) <= self.high else None

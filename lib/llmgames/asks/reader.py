@@ -183,7 +183,7 @@ class Reader(NamedTuple):
         wants = self._replace(pattern=None).wants if followed else self.wants
         labels = [*self.answers.labels, self.escape] if reading else self.answers.labels
         schema = self.answers.schema if wants == "fields" else None
-        return Query(messages, labels, wants, reading, self.answers.grammar, schema)
+        return Query(messages, labels, wants, reading, self.answers.number_range, schema)
 
     def locate(self, row: Row) -> int | None:
         """Where a reply states its move. None if it has none, or if a stored move is not the one read today."""

@@ -22,7 +22,7 @@ from pydantic import SecretStr
 from llmgames.errors import StudyError
 from llmgames.models import functions, services
 from llmgames.models.client import Client, Connections
-from llmgames.models.completions import CAPS, Query, Row, for_reading, read_usage
+from llmgames.models.completions import CAPS, Query, Row, read_usage, without_constraints
 from llmgames.models.model import Model, schema_order
 
 # Where LangChain's classes say why a reply ended.
@@ -99,13 +99,13 @@ class ChatClient(Client):
         connections.callback(set_llm_cache, get_llm_cache())
         set_llm_cache(_NoCache())
 
-    def ask(self, question: Query, seed: int) -> Row:
-        if not question.reading or self._reader is self._runnable:
-            return self._call(self._runnable, question)
+    def ask(self, query: Query, seed: int) -> Row:
+        if not query.asks_what_was_chosen or self._reader is self._runnable:
+            return self._call(self._runnable, query)
         try:
-            return self._call(self._reader, question)
+            return self._call(self._reader, query)
         except StudyError:  # it may refuse temperature 0
-            row = self._call(self._runnable, question)
+            row = self._call(self._runnable, query)
             self._reader = self._runnable
             return row
 
@@ -113,23 +113,23 @@ class ChatClient(Client):
     def _reader(self) -> Runnable:
         return _as_reader(self._runnable)
 
-    def _call(self, runnable: Runnable, question: Query) -> Row:
+    def _call(self, runnable: Runnable, query: Query) -> Row:
         calls, started = _Calls(), time.perf_counter()
         settings = (self._signature if runnable is self._runnable else _Signature(runnable)).settings
         invoke = runnable.ainvoke if self._is_async else runnable.invoke
         try:
-            reply = self._awaited(invoke(self._messages(question), {"callbacks": [calls]}))
+            reply = self._awaited(invoke(self._messages(query), {"callbacks": [calls]}))
             if self._has_function:  # a model that it keeps out of sight shows its cap only when it is called
                 self._capped |= calls.capped or not calls.messages
             if not isinstance(reply, str | BaseMessage):
                 raise TypeError(f"it must return text or a message, not {type(reply).__name__}")
             usage = _total_usage(calls.messages or [reply])
-            return self._row(self._as_response(reply, calls.messages), usage, question, settings, started)
+            return self._row(self._as_response(reply, calls.messages), usage, query, settings, started)
         except Exception as error:
             if calls.messages:
                 self._connections.bill(self.model, self._billed(_total_usage(calls.messages)))
             if _is_filtered(error):
-                return self._blocked_row(question, settings)
+                return self._blocked_row(query, settings)
             said = services.without_secrets(str(error), list(self._signature.secrets()))[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
@@ -230,7 +230,7 @@ def _as_reader(part: Any) -> Any:
 def _at_zero(fields: dict[str, Any]) -> dict[str, Any]:
     nested = {name: _at_zero(fields[name]) for name in ("model_kwargs", "extra_body") if fields.get(name)}
     cold = {"temperature": 0} if "temperature" in fields else {}
-    return for_reading(fields) | nested | cold
+    return without_constraints(fields) | nested | cold
 
 
 class _Signature:

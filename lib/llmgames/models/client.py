@@ -105,7 +105,7 @@ class Client(ABC):
         """Get ready to ask. Nothing is paid for."""
         self._connections = connections
 
-    def require_room(self, question: Query) -> None:  # noqa: B027
+    def require_room(self, query: Query) -> None:  # noqa: B027
         """Raise if it is known, with no request, that this question does not fit the model's context."""
 
     def same_model(self, stored: str, served: str) -> bool:
@@ -113,32 +113,32 @@ class Client(ABC):
         return plain_name(stored) == plain_name(served)
 
     @abstractmethod
-    def ask(self, question: Query, seed: int) -> Row:
+    def ask(self, query: Query, seed: int) -> Row:
         """One reply, as the store's columns. A failed request raises StudyError, and is never a reply."""
 
-    def _messages(self, question: Query) -> list[Message]:
+    def _messages(self, query: Query) -> list[Message]:
         """The question's messages, after the model's own system prompt."""
         system = [{"role": "system", "content": self.model.system}] if self.model.system else []
-        return [*system, *map(dict, question.messages)]
+        return [*system, *map(dict, query.messages)]
 
-    def _row(self, response: Any, usage: Row, question: Query, settings: dict[str, Any], started: float) -> Row:
+    def _row(self, response: Any, usage: Row, query: Query, settings: dict[str, Any], started: float) -> Row:
         """The columns for a response in the chat-completions format. Raises NoReply if it holds none."""
         row = read_reply(response)
         reached_cap = row["finish_reason"] == "length"
-        if reached_cap and completes_a_constraint(row["reply"], question.labels, settings):
+        if reached_cap and completes_a_constraint(row["reply"], query.labels, settings):
             row["finish_reason"] = "stop"
         return {
             **row,
             **self._billed(usage, response.get("service_tier")),
             "settings": json.dumps(settings),
-            "prompt_characters": len(question.text),
+            "prompt_characters": len(query.text),
             "latency": round(time.perf_counter() - started, 3),
         }
 
-    def _blocked_row(self, question: Query, settings: dict[str, Any]) -> Row:
+    def _blocked_row(self, query: Query, settings: dict[str, Any]) -> Row:
         """The columns for a prompt that a content filter refused: an empty reply, which cost nothing."""
         response = {"choices": [{"message": {"content": ""}, "finish_reason": BLOCKED}]}
-        return self._row(response, read_usage({"cost": 0}), question, settings, time.perf_counter())
+        return self._row(response, read_usage({"cost": 0}), query, settings, time.perf_counter())
 
     def _billed(self, usage: Row, tier: str | None = None) -> Row:
         """`usage` with the time, and with the cost at that time if the server reported none."""

@@ -24,6 +24,14 @@ def is_whole(finish_reason: str | None) -> bool:
     return (finish_reason or "").lower() in _NORMAL_STOPS
 
 
+class NumberRange(NamedTuple):
+    """The numbers that are legal: from `low` to `high`, with at most so many `decimals`."""
+
+    low: float
+    high: float
+    decimals: int | None  # None where `low` is the only legal number, which is then written in full
+
+
 class Query(NamedTuple):
     """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
 
@@ -34,9 +42,9 @@ class Query(NamedTuple):
 
     messages: Sequence[Message]
     labels: Sequence[str]
-    wants: Literal["move", "weights", "fields", "text"] = "move"
-    reading: bool = False
-    numbers: tuple[str, int] | None = None
+    form: Literal["move", "weights", "fields", "text"] = "move"
+    asks_what_was_chosen: bool = False
+    number_range: NumberRange | None = None
     schema: dict[str, Any] | None = None  # the JSON schema of the `fields`
 
     @property
@@ -48,7 +56,7 @@ class NoReply(Exception):
     """A response that holds no reply. Its argument is the response's own error, or a description."""
 
 
-def unchosen_fields(identity: dict[str, Any]) -> list[str]:
+def default_fields(identity: dict[str, Any]) -> list[str]:
     """Of top_p, temperature and seed, those that a model sends by default, in the order in which it gives them up."""
     samplers = [name for name in ("top_p", "temperature") if identity.get(name) == 1]
     return [name for name in [*samplers, "seed"] if name not in identity.get("extra_body", {})]
@@ -58,11 +66,11 @@ def refused_fields(identity: dict[str, Any], settings: dict[str, Any]) -> list[s
     """The fields that a server refused, from a model's identity and the settings that are stored with its reply."""
     if identity["endpoint"] == PYTHON:
         return []
-    unsent = [name for name in unchosen_fields(identity) if name not in settings]
+    unsent = [name for name in default_fields(identity) if name not in settings]
     return unsent + settings.get("refused", [])
 
 
-def for_reading(fields: dict[str, Any]) -> dict[str, Any]:
+def without_constraints(fields: dict[str, Any]) -> dict[str, Any]:
     """A draw's fields, without what would keep a model from saying what it chose.
 
     `top_p` goes too, since some services refuse it at temperature 0.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.errors import StudyError, non_negative, unknown, whole_number
 from llmgames.models.services import DEFAULT, NEUTRAL, SERVICES
 
 LOCAL = "local:"
@@ -117,12 +117,12 @@ class Model:
             raise StudyError(f"{self.name} runs on this computer. To use base_url, set model to the server's model.")
         if self.is_local and (tuning := tuning_in(path_of(self.name))) and not self.endpoint:
             object.__setattr__(self, "endpoint", tuning)  # so that the folder's next model has other keys
-        if not amount("timeout", self.timeout):
+        if not non_negative("timeout", self.timeout):
             raise StudyError("timeout must be more than 0 seconds.")
         # Settings are brought to one form, since 1 and 1.0 must find the same stored replies.
         forms: dict[str, Any] = {
-            "temperature": partial(amount, "temperature"),
-            "top_p": partial(amount, "top_p", most=1),
+            "temperature": partial(non_negative, "temperature"),
+            "top_p": partial(non_negative, "top_p", most=1),
             "max_tokens": partial(whole_number, "max_tokens"),
             "extra_body": _extra_fields,
             "price": _rates,
@@ -185,7 +185,7 @@ class Model:
         return "local" if self.is_local else self.base_url or (PYTHON if self.endpoint == PYTHON else DEFAULT["url"])
 
     @property
-    def place(self) -> tuple[str, str]:
+    def name_and_endpoint(self) -> tuple[str, str]:
         """Which model this is, however it is sampled: the store's `model` and `endpoint`."""
         return self.bare_name, self.endpoint or self.address
 
@@ -220,7 +220,7 @@ def tuning_in(folder: Path) -> str | None:
         raise StudyError(f"{note} is not as lg.tune wrote it. Restore it, or tune into a new folder.") from None
 
 
-def variant_of(identity: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+def sampling_variant(identity: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """What makes a model another player, beyond its identity: its precision, samplers and schema order.
 
     They are read from the `settings` of a stored reply, and are equal for all replies that were played alike.
@@ -313,4 +313,4 @@ def _rates(price: object) -> dict[str, float]:
         if rate not in _RATES:
             raise unknown("rate in price", rate, _RATES)
     given = {"cached": price["input"], **price}
-    return {rate: amount(f"The {rate} price", given[rate]) for rate in _RATES if rate in given}
+    return {rate: non_negative(f"The {rate} price", given[rate]) for rate in _RATES if rate in given}

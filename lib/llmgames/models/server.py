@@ -19,8 +19,8 @@ from tqdm import tqdm
 from llmgames.errors import StudyError
 from llmgames.models import services
 from llmgames.models.client import Client, Connections
-from llmgames.models.completions import CAPS, NoReply, Query, Row, for_reading, read_usage, unchosen_fields
-from llmgames.models.model import Model, schema_order, variant_of
+from llmgames.models.completions import CAPS, NoReply, Query, Row, default_fields, read_usage, without_constraints
+from llmgames.models.model import Model, sampling_variant, schema_order
 from llmgames.models.services import DIALECTS, FAILURES, NEUTRAL, failure_kind
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
@@ -52,7 +52,7 @@ class ServerClient(Client):
 
     def follow(self, played: Model, settings: dict[str, Any]) -> None:
         chosen = played.identity.keys() | (played.extra_body or {}).keys()
-        if "neutral_samplers" in variant_of(played.identity, settings):
+        if "neutral_samplers" in sampling_variant(played.identity, settings):
             stored = {name: settings.get(name) for name in NEUTRAL if name not in chosen}
         else:
             stored = dict.fromkeys(NEUTRAL)
@@ -64,7 +64,7 @@ class ServerClient(Client):
         self._accepted = True
         if played == self.model:
             self._require_same_schema(settings)
-            unchosen = unchosen_fields(played.identity)
+            unchosen = default_fields(played.identity)
             self._changes |= {name: None for name in unchosen if name not in settings}
 
     def _require_same_schema(self, settings: dict[str, Any]) -> None:
@@ -108,7 +108,7 @@ class ServerClient(Client):
             connections.callback(lambda: connections.wait_for(sdk.close()))
         self._sdk = connections.sdk_clients[shared_by]
 
-    def fields(self, question: Query, seed: int) -> dict[str, Any]:
+    def fields(self, query: Query, seed: int) -> dict[str, Any]:
         """Every field of the request but the model's name and the messages. One that is None is not sent."""
         model = self.model
         fields = {
@@ -121,10 +121,10 @@ class ServerClient(Client):
             **(model.extra_body or {}),
             **self._changes,
         }
-        return for_reading(fields) if question.reading else fields
+        return without_constraints(fields) if query.asks_what_was_chosen else fields
 
-    def ask(self, question: Query, seed: int) -> Row:
-        fields, at_zero = self.fields(question, seed), question.reading and self._reads_at_zero
+    def ask(self, query: Query, seed: int) -> Row:
+        fields, at_zero = self.fields(query, seed), query.asks_what_was_chosen and self._reads_at_zero
         concessions: dict[str, Any] = {}  # they are kept only if the server then answers
         while True:
             sent = {name: value for name, value in (fields | concessions).items() if value is not None}
@@ -135,11 +135,11 @@ class ServerClient(Client):
             refused = list(dict.fromkeys(self._refused + newly_refused))
             settings = sent | ({"refused": refused} if refused else {})
             try:
-                row = self._retries.call(partial(self._request, question, sent, settings))
+                row = self._retries.call(partial(self._request, query, sent, settings))
                 break
             except Failure as failure:
                 if failure.kind == "filter":
-                    return self._blocked_row(question, settings)
+                    return self._blocked_row(query, settings)
                 if not failure.fields and failure.kind != "request":
                     raise
                 if cooled and ("temperature" in failure.fields or not failure.fields):
@@ -148,7 +148,7 @@ class ServerClient(Client):
                     concessions |= concession
                 else:
                     raise
-        if question.reading:
+        if query.asks_what_was_chosen:
             self._reads_at_zero = at_zero
         else:
             self._keep(concessions, refused)
@@ -162,7 +162,7 @@ class ServerClient(Client):
                 return {name: values[values.index(sent[name]) + 1]}
         if not named and not self._accepted:  # a strict server need not say which field it does not know
             return {name: None for name in self._overrides if name in sent}
-        unchosen = [name for name in unchosen_fields(self.model.identity) if name in named]
+        unchosen = [name for name in default_fields(self.model.identity) if name in named]
         return dict.fromkeys(unchosen[:1])
 
     def _keep(self, concessions: dict[str, Any], refused: list[str]) -> None:
@@ -175,10 +175,10 @@ class ServerClient(Client):
                 "Each reply keeps the settings that were sent."
             )
 
-    def _request(self, question: Query, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
+    def _request(self, query: Query, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
         """One try. A failure raises the error that `diagnose` gives it."""
         started = time.perf_counter()
-        body = {"messages": self._messages(question), "model": self.model.bare_name}
+        body = {"messages": self._messages(query), "model": self.model.bare_name}
         status, headers, text = self._post(body | {"stream": False} | sent)
         text = services.without_secrets(text, [value.removeprefix("Bearer ") for value in self._secrets.values()])
         try:
@@ -189,7 +189,7 @@ class ServerClient(Client):
             raise diagnose(status, headers, response, sent)
         usage = read_usage(response.get("usage"))
         try:
-            return self._row(response, usage, question, settings, started)
+            return self._row(response, usage, query, settings, started)
         except NoReply as error:
             if usage["prompt_tokens"] or usage["cost"]:
                 self._connections.bill(self.model, self._billed(usage))

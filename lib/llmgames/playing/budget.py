@@ -79,7 +79,7 @@ class Ledger:
     def __init__(self, root: Path, budget: float | None, clients: Iterable[Client] = ()) -> None:
         self._path = responses_folder(root) / "_ledger.jsonl"  # readers of a parquet folder skip names with _
         self._budget = budget
-        self._prices = {client.model.place: client.pricing for client in clients}
+        self._prices = {client.model.name_and_endpoint: client.pricing for client in clients}
         self._account = Command.current.account if Command.current else None
         self._run = Command.current.run if Command.current else uuid4().hex[:12]
         self._thread_lock = threading.Lock()
@@ -103,7 +103,7 @@ class Ledger:
     def _write(self, model: Model, columns: Row) -> None:
         if columns["cost"] is None:
             self._unmetered = model
-        name, endpoint = model.place
+        name, endpoint = model.name_and_endpoint
         entry = {"model": name, "endpoint": endpoint, "account": self._account, "run": self._run, **columns}
         self._append(f"{json.dumps(entry)}\n")
 
@@ -120,7 +120,7 @@ class Ledger:
     def dollars_left(self) -> float:
         """What may still be spent. Raises if that is nothing, or cannot be known."""
         if self._budget is not None and (model := self._unmetered):
-            if self._prices[model.place].known:
+            if self._prices[model.name_and_endpoint].known:
                 raise StudyError(f"The server of {model} reports no usage, so no budget can be kept. Set none.")
             raise StudyError(
                 f"The price of {model} is unknown and its replies state no cost, so no budget can be kept. "

@@ -15,7 +15,7 @@ from llmgames.asks.match import Match
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
 from llmgames.models.model import Model
-from llmgames.playing.runner import complete
+from llmgames.playing.runner import play_to_end
 from llmgames.store import find_root
 
 _NUMBERS = 2**53  # of matches. A float holds each exactly
@@ -99,7 +99,7 @@ def judge(
             matches=len(by_number),
             condition=f"judge: {shorten(question, 80, placeholder='…')} ({model})",
         )
-        (state,) = complete([experiment], find_root(root), offline, concurrency, budget)
+        (state,) = play_to_end([experiment], find_root(root), offline, concurrency, budget)
         coded = pd.DataFrame([line.values for line in state.lines], index=list(by_number), dtype=object)
     coded = coded.reindex(numbers).set_axis(column.index).astype({name: kind.dtype for name, kind in kinds.items()})
     return coded if isinstance(legal, Fields) else coded["answer"]

@@ -31,7 +31,7 @@ _SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
 _PIECES = re.compile(r"\d+|[!-/:-@\[-`{-~]?(?:[^\s!-@\[-`{-~]+['.-]?)+|[!-/:-@\[-`{-~]+")
 
 
-class LiveModel:
+class ConnectedModel:
     """Draws from one connected client. `draw` runs on the workers' threads, and all else on the scheduler's."""
 
     def __init__(self, client: Client, ledger: Ledger) -> None:
@@ -62,12 +62,12 @@ class LiveModel:
         experiment, draw = request.experiment, request.draw
         if row := unstored.pop((request.recording.journal, draw), None):
             return _store(request, row)
-        question = request.query()
+        query = request.query()
         where = experiment.where(draw.match, draw.round)
         try:
-            reply = self.client.ask(question, number(_SEEDS, "seed", experiment.key, *draw.name))
+            reply = self.client.ask(query, number(_SEEDS, "seed", experiment.key, *draw.name))
             try:
-                self._check(request, question, reply)
+                self._check(request, query, reply)
                 row = request.row_for(reply)
             except Exception as error:  # whatever went wrong, the reply is paid for
                 self._ledger.set_aside(self.model, reply | draw._asdict() | {"key": experiment.key}, str(error))
@@ -80,7 +80,7 @@ class LiveModel:
             _store(request, row)
         return row
 
-    def _check(self, request: Request, question: Query, reply: Row) -> None:
+    def _check(self, request: Request, query: Query, reply: Row) -> None:
         self._require_same_model(request.experiment, reply["served_model"])
         if reply["finish_reason"] == "length" and not self.client.capped_by_user:
             length = f" after {reply['completion_tokens']:,} tokens" if reply["completion_tokens"] else ""
@@ -90,7 +90,7 @@ class LiveModel:
                 "max_tokens that leaves room for the thinking, which starts a new experiment."
             )
         if self.client.may_cut_prompts:
-            self._truncation.require_whole(request, question, reply)
+            self._truncation.require_whole(request, query, reply)
 
     def _require_same_model(self, experiment: Experiment, served: str | None) -> None:
         if served and not self.client.same_model(stored := self._served.setdefault(experiment.key, served), served):
@@ -99,8 +99,8 @@ class LiveModel:
                 "Serve the old one again, or start another experiment with a new seed or sample."
             )
 
-    def _ask_aside(self, question: Query) -> Row:
-        reply = self.client.ask(question, 0)
+    def _ask_aside(self, query: Query) -> Row:
+        reply = self.client.ask(query, 0)
         self._ledger.set_aside(self.model, reply, "It only shows whether the server cuts prompts.")
         return reply
 
@@ -194,8 +194,8 @@ class TruncationCheck:
         self._whole_up_to = 0.0  # characters
         self._cuts = False
 
-    def require_whole(self, request: Request, question: Query, row: Row) -> None:
-        """Raise if the server read too few tokens for this question, by itself or beside the seat's earlier ones."""
+    def require_whole(self, request: Request, query: Query, row: Row) -> None:
+        """Raise if the server read too few tokens for this query, by itself or beside the seat's earlier ones."""
         tokens = row["prompt_tokens"] or 0
         if tokens < _SMALLEST_CONTEXT:
             return
@@ -203,34 +203,34 @@ class TruncationCheck:
         if step := _steady_step(latest, row):
             too_few = tokens - latest[-1]["prompt_tokens"] < 0.9 * step - 1
         else:
-            pieces = _pieces(question)
+            pieces = _pieces(query)
             if pieces.total() > 1.3 * tokens:
                 raise _cut(tokens)
             too_few = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
             earlier = request.seat.longest_and_latest()
             too_few |= any(_grew_too_little(old.query(), old_row, pieces, row) for old, old_row in earlier)
         if too_few:
-            self._confirm(question, tokens)
+            self._confirm(query, tokens)
 
-    def _confirm(self, question: Query, tokens: int) -> None:
+    def _confirm(self, query: Query, tokens: int) -> None:
         """A gateway's providers count one prompt differently. Only a full context stops a longer one's count too."""
-        size = len(question.text)
+        size = len(query.text)
         with self._confirming:
             if size > self._whole_up_to and not self._cuts:
-                growth = self._growth(question, tokens)
+                growth = self._growth(query, tokens)
                 self._cuts = growth < 1.15
                 if not self._cuts:
                     self._whole_up_to = size * min(growth, 1.5)
             if self._cuts and size > self._whole_up_to:
                 raise _cut(tokens)
 
-    def _growth(self, question: Query, tokens: int) -> float:
+    def _growth(self, query: Query, tokens: int) -> float:
         """The factor by which the count grows, when the prompt is made half as long again."""
-        *before, last = question.messages
-        text = self._system + question.text
+        *before, last = query.messages
+        text = self._system + query.text
         longer = [*before, last | {"content": f"{last['content']}\n{text[len(text) // 2 :]}"}]
         try:
-            return (self._ask(question._replace(messages=longer))["prompt_tokens"] or 0) / tokens
+            return (self._ask(query._replace(messages=longer))["prompt_tokens"] or 0) / tokens
         except StudyError as error:
             if CONTEXT_FIX in str(error):  # a server that refuses a long prompt does not cut it
                 return 1.5
@@ -248,19 +248,19 @@ def _steady_step(earlier: Sequence[Row], row: Row) -> int:
     return max(0, min(tokens)) if is_steady else 0
 
 
-def _grew_too_little(old_question: Query, old_row: Row, pieces: Counter[str], row: Row) -> bool:
+def _grew_too_little(old_query: Query, old_row: Row, pieces: Counter[str], row: Row) -> bool:
     """A prompt may change in any way. But a piece added takes a token, and one removed frees at most its bytes."""
     if not old_row["prompt_tokens"] or old_row["provider"] != row["provider"]:
         return False
-    old_pieces = _pieces(old_question)
+    old_pieces = _pieces(old_query)
     freed = sum((len(piece.encode(errors="replace")) + 2) * count for piece, count in (old_pieces - pieces).items())
     least = (pieces - old_pieces).total() - freed
     return least >= 2 and row["prompt_tokens"] - old_row["prompt_tokens"] < 0.75 * least - 1
 
 
-def _pieces(question: Query) -> Counter[str]:
+def _pieces(query: Query) -> Counter[str]:
     pieces: Counter[str] = Counter()
-    for message in question.messages:
+    for message in query.messages:
         text = message["content"]
         if message["role"] == "assistant":  # chat templates drop the thinking from earlier replies
             text = without_thinking(text) or ""

@@ -15,15 +15,15 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.errors import StudyError, non_negative, unknown, whole_number
 from llmgames.experiments.experiment import AnyPrompt, Experiment, Player
 from llmgames.games import Game
 from llmgames.models.client import Client, Connections, client_for
 from llmgames.models.completions import BLOCKED
-from llmgames.models.model import Model, variant_of
+from llmgames.models.model import Model, sampling_variant
 from llmgames.playing.budget import Command, Ledger, LimitReached, require_budget, require_consent
 from llmgames.playing.estimates import Estimate, announce
-from llmgames.playing.live import LiveModel, advice_on, repeated_ids, unstored
+from llmgames.playing.live import ConnectedModel, advice_on, repeated_ids, unstored
 from llmgames.playing.scheduler import Scheduler
 from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
@@ -113,10 +113,10 @@ def play_all(
     >>> lg.play_all(design, concurrency=8)["condition"].nunique()
     2
     """
-    return moves_table(complete(design, find_root(root), offline, concurrency, budget))
+    return moves_table(play_to_end(design, find_root(root), offline, concurrency, budget))
 
 
-def complete(
+def play_to_end(
     design: Sequence[Experiment], root: Path, offline: bool, concurrency: int, budget: float | None
 ) -> list[ExperimentState]:
     """Replay a design, and pay for the replies that the store lacks.
@@ -125,7 +125,7 @@ def complete(
     """
     concurrency = whole_number("concurrency", concurrency, most=MOST_CONCURRENCY)
     terms = Command.current or Command(run="")
-    budgets = [amount("budget", dollars) for dollars in (budget, terms.budget) if dollars is not None]
+    budgets = [non_negative("budget", dollars) for dollars in (budget, terms.budget) if dollars is not None]
     budget = min(budgets, default=None)
 
     states = replay(design, root)
@@ -145,7 +145,7 @@ def complete(
         require_budget(estimate.dollars, budget)
         require_keys(unfinished)
         _require_one_variant(states, needed)
-        for sentence in departures(states, needed):
+        for sentence in notes_on_old_settings(states, needed):
             _say(f"{sentence} To start afresh, give every experiment of the design a new seed or sample.")
         if not terms.covers(unfinished):
             announce(estimate, root, concurrency, budget)
@@ -176,7 +176,7 @@ def _play_live(
         state.lineup.check_bots()
     states[0].recording.check_writable()
     ledger.check_writable()
-    models = {model: LiveModel(client, ledger) for model, client in clients.items()}
+    models = {model: ConnectedModel(client, ledger) for model, client in clients.items()}
     with Connections(ledger.enter) as connections:
         for client in clients.values():
             client.connect(connections)
@@ -201,7 +201,7 @@ def _play_live(
     _point_out_odd_replies(states, list(models.values()))
 
 
-def _check_before_play(state: ExperimentState, models: dict[Model, LiveModel]) -> None:
+def _check_before_play(state: ExperimentState, models: dict[Model, ConnectedModel]) -> None:
     """Refuse other weights than gave the stored replies, and a matrix game whose last round cannot fit."""
     experiment = state.experiment
     seated = {seat: models[model] for seat, model in experiment.models.items() if model in models}
@@ -230,7 +230,7 @@ def _what_is_kept(states: Sequence[ExperimentState], scheduler: Scheduler) -> st
     return RESUME if any(state.recording.rows for state in states) else ""
 
 
-def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[LiveModel]) -> None:
+def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[ConnectedModel]) -> None:
     replies = [row for state in states for row in state.replies()]
     if repeats := repeated_ids(row["response_id"] for row in replies):
         _say(
@@ -239,7 +239,7 @@ def _point_out_odd_replies(states: Sequence[ExperimentState], models: Sequence[L
         )
     if blocked := sum(row["finish_reason"] == BLOCKED for row in replies):
         _say(f"Prompts that the service's content filter refused, which have no answer: {blocked:,}.")
-    unread = {live.model.place: live.last_unread for live in models if live.last_unread}
+    unread = {live.model.name_and_endpoint: live.last_unread for live in models if live.last_unread}
     for row in unread.values():
         _say(
             "Some replies were not read as moves. Each took an extra request: a follow-up question, or a new draw if "
@@ -257,15 +257,15 @@ def clients_for(states: Sequence[ExperimentState]) -> dict[Model, Client]:
     clients = {model: client_for(model) for model in models}
     first_at: dict[tuple[str, str], Client] = {}
     for model, client in clients.items():
-        client.require_same_player(first_at.setdefault(model.place, client))
+        client.require_same_player(first_at.setdefault(model.name_and_endpoint, client))
     stored = [(model, settings) for state in states for model, settings in _latest_settings(state)]
     for model, settings in stored:
         clients[model].follow(model, settings)
     # A model with no replies of its own follows its namesake at another temperature, so that the two are comparable.
-    latest_at = {model.place: (model, settings) for model, settings in stored}
+    latest_at = {model.name_and_endpoint: (model, settings) for model, settings in stored}
     for model in clients.keys() - dict(stored).keys():
-        if model.place in latest_at:
-            clients[model].follow(*latest_at[model.place])
+        if model.name_and_endpoint in latest_at:
+            clients[model].follow(*latest_at[model.name_and_endpoint])
     return clients
 
 
@@ -274,17 +274,21 @@ def _require_one_variant(states: Sequence[ExperimentState], models: Collection[M
     variants: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)  # each with an experiment that was played so
     for state in states:
         for model, settings in _latest_settings(state):
-            variants[model.place].setdefault(_in_words(variant_of(model.identity, settings)), state.experiment.title)
+            variants[model.name_and_endpoint].setdefault(
+                _in_words(sampling_variant(model.identity, settings)), state.experiment.title
+            )
     for model in models:
-        if len(variants[model.place]) > 1:
-            ways = " and ".join(f"{variant} in {title!r}" for variant, title in variants[model.place].items())
+        if len(variants[model.name_and_endpoint]) > 1:
+            ways = " and ".join(
+                f"{variant} in {title!r}" for variant, title in variants[model.name_and_endpoint].items()
+            )
             raise StudyError(
                 f"{model} was played {ways}, so its new replies cannot match all of this design. "
                 "Play those as two designs, or give every experiment a new seed or sample."
             )
 
 
-def departures(states: Sequence[ExperimentState], clients: dict[Model, Client]) -> list[str]:
+def notes_on_old_settings(states: Sequence[ExperimentState], clients: dict[Model, Client]) -> list[str]:
     """A sentence for each of these clients' models that is not played as it would be in a new study."""
     untold = {model for state in states if not state.told_seat for model in state.experiment.models.values()}
     sentences = []

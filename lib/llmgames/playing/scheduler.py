@@ -20,7 +20,7 @@ from llmgames.asks.match import MatchState
 from llmgames.models.completions import Row
 from llmgames.models.model import Model
 from llmgames.playing.budget import Ledger
-from llmgames.playing.live import LiveModel
+from llmgames.playing.live import ConnectedModel
 from llmgames.replay.draws import Request
 from llmgames.replay.states import ExperimentState
 
@@ -33,7 +33,7 @@ class _Job:
     """One request, from when it is wanted until its reply is used."""
 
     priority: tuple[int, int, int]
-    live: LiveModel
+    live: ConnectedModel
     state: ExperimentState
     match: MatchState
     request: Request
@@ -48,7 +48,7 @@ class Scheduler:
 
     def __init__(
         self,
-        models: dict[Model, LiveModel],
+        models: dict[Model, ConnectedModel],
         ledger: Ledger,
         concurrency: int,
         stopping: threading.Event,
@@ -59,7 +59,7 @@ class Scheduler:
         self._rank: dict[ExperimentState, int] = {}
         self._open: dict[ExperimentState, set[MatchState]] = {}  # the unfinished matches of each locked one
         self._wanted: set[tuple[ExperimentState, Draw]] = set()  # queued or in flight
-        self._queues: dict[LiveModel, list[_Job]] = defaultdict(list)  # heaps
+        self._queues: dict[ConnectedModel, list[_Job]] = defaultdict(list)  # heaps
         self._in_flight: set[_Job] = set()
         self._arrival_order = count()
         self._workers: list[threading.Thread] = []

@@ -17,7 +17,7 @@ from llmgames.asks.match import MatchState
 from llmgames.experiments.experiment import TAKEN_FROM_ASKS
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
-from llmgames.models.model import Model, variant_of
+from llmgames.models.model import Model, sampling_variant
 from llmgames.moves import table
 from llmgames.replay.states import ExperimentState
 
@@ -50,20 +50,20 @@ def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[Experi
         for state in states
     ]
     by_model = [
-        {model.place: own[seat] for seat, model in state.experiment.models.items() if seat in own}
+        {model.name_and_endpoint: own[seat] for seat, model in state.experiment.models.items() if seat in own}
         for state, own in zip(states, settings, strict=True)
     ]
     anywhere = {place: stored for beside in by_model for place, stored in beside.items()}
     for state, own, beside in zip(states, settings, by_model, strict=True):
         for seat, player in enumerate(state.experiment.players, 1):
-            place = player.place if isinstance(player, Model) else ("", "")
+            place = player.name_and_endpoint if isinstance(player, Model) else ("", "")
             yield state, seat, json.loads(own.get(seat) or beside.get(place) or anywhere.get(place) or "{}")
 
 
 def _players_with_variants(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
     for state, seat, settings in settings_by_seat(states):
         player = state.experiment.players[seat - 1]
-        yield player, variant_of(player.identity, settings) if isinstance(player, Model) else {}
+        yield player, sampling_variant(player.identity, settings) if isinstance(player, Model) else {}
 
 
 def _layout(seated: _Seated) -> object:

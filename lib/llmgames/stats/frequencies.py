@@ -9,7 +9,7 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from llmgames.errors import StudyError, amount, unknown, whole_number
+from llmgames.errors import StudyError, non_negative, unknown, whole_number
 from llmgames.moves import table
 from llmgames.moves.codes import count_distinct
 from llmgames.stats import design, intervals
@@ -355,7 +355,7 @@ def _wanted_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -
     for move, share in target.items():
         if str(move) not in legal:
             raise unknown("move in target", move, legal)
-        wanted[legal.index(str(move))] = amount(f"The target of {move!r}", share, most=1)
+        wanted[legal.index(str(move))] = non_negative(f"The target of {move!r}", share, most=1)
     if abs(wanted.sum() - 1) > 0.011:  # three times 0.33 will do
         raise StudyError(f"The probabilities in target sum to {wanted.sum():.3g}. They must sum to 1.")
     return wanted / wanted.sum()

@@ -15,12 +15,12 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.prompts import PAPER_PROMPTS
 from llmgames.games import Game
 from llmgames.models.completions import refused_fields
-from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, ROUNDED, variant_of
+from llmgames.models.model import CONSTRAINTS, LOCAL, PYTHON, ROUNDED, sampling_variant
 from llmgames.models.services import SERVICES
 from llmgames.phrases import joined, percent
 from llmgames.playing.judge import Judging
 from llmgames.playing.live import repeated_ids
-from llmgames.playing.runner import clients_for, departures
+from llmgames.playing.runner import clients_for, notes_on_old_settings
 from llmgames.study.played import FORCED, PlayedExperiments, title_of
 
 _GAMES = {"rps": "Rock-Paper-Scissors", "pd": "the Prisoner’s Dilemma"}
@@ -68,7 +68,7 @@ class ModelUsage:
             refused.update(dict.fromkeys(refused_fields(identity, settings), count))
             self.caps.update(filter(None, [(identity | identity.get("extra_body", {})).get("max_tokens")]))
             systems.add(identity.get("system", ""))
-            precisions.add(variant_of(identity, settings).get("precision", "the GGUF file's"))
+            precisions.add(sampling_variant(identity, settings).get("precision", "the GGUF file's"))
             gpus.add(settings.get("gpu", "not recorded") or "none")
             if CONSTRAINTS & settings.keys():
                 self.constrained += count
@@ -370,7 +370,7 @@ def differences(played: PlayedExperiments, resized: Sequence[str] = ()) -> list[
     replies, usages = played.replies, by_model(played).values()
     others = replies.loc[replies["served_model"] != paper.MODEL, "model"].unique().tolist()
     notes = paper.differences_from_paper(played.design, others, any(usage.constrained for usage in usages), resized)
-    notes += departures(played.states, clients_for(played.states))
+    notes += notes_on_old_settings(played.states, clients_for(played.states))
     for usage in usages:
         if usage.dropped:
             notes.append(f"Settings that the server refused, and that were dropped: {usage.dropped}.")

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from llmgames.asks.identity import Draw
-from llmgames.models.model import ROUNDED, Model, variant_of
+from llmgames.models.model import ROUNDED, Model, sampling_variant
 from llmgames.phrases import joined
 from llmgames.playing.judge import Judging
 from llmgames.replay.moves import moves_table, settings_by_seat
@@ -55,7 +55,7 @@ class PlayedExperiments:
         for state, seat, settings in settings_by_seat(self.states):
             one = state.experiment
             model = one.models.get(seat)
-            precision = variant_of(model.identity, settings).get("precision") if model and settings else None
+            precision = sampling_variant(model.identity, settings).get("precision") if model and settings else None
             held = bool(model and model.is_local and "grammar" not in (model.extra_body or {}))
             seats.append((state, one.key, seat, len(one.players), model and str(model), precision, held))
         about = pd.DataFrame(seats, columns=["experiment", "key", "seat", "seats", "model", "precision", "held"])

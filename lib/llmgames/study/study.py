@@ -15,7 +15,7 @@ from llmgames.models.model import PYTHON, Model
 from llmgames.paper import Table
 from llmgames.playing.budget import Command
 from llmgames.playing.estimates import Estimate
-from llmgames.playing.runner import complete
+from llmgames.playing.runner import play_to_end
 from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.study import display, export, folder, methods
@@ -277,7 +277,7 @@ class Study(Parameters):
         """
         self._refuse_outdated(design)
         self._show_parameters()
-        states = complete(design, self.root, self.offline, self.concurrency, self.budget)
+        states = play_to_end(design, self.root, self.offline, self.concurrency, self.budget)
         if not Command.current:  # which keeps all play itself, and saves its replies at the end
             self._states += states
             if self.out:

@@ -19,12 +19,13 @@ from functools import lru_cache
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
+import numpy as np
 import psutil
 
 from llmgames.errors import StudyError
 from llmgames.models.client import Connections
-from llmgames.models.completions import Query, Row, for_reading
-from llmgames.models.model import ROUNDED, TUNED, Model, path_of, split_precision, tuning_in, variant_of
+from llmgames.models.completions import Query, Row, without_constraints
+from llmgames.models.model import ROUNDED, TUNED, Model, path_of, sampling_variant, split_precision, tuning_in
 from llmgames.models.server import ServerClient
 from llmgames.models.services import CONTEXT_FIX, Pricing
 
@@ -68,7 +69,7 @@ class EmbeddedClient(ServerClient):
 
     def follow(self, played: Model, settings: dict[str, Any]) -> None:
         super().follow(played, settings)
-        if variant_of(played.identity, settings).get("precision") == ROUNDED:
+        if sampling_variant(played.identity, settings).get("precision") == ROUNDED:
             self._precision = ROUNDED
 
     def departures(self) -> list[str]:
@@ -100,45 +101,45 @@ class EmbeddedClient(ServerClient):
     def same_model(self, stored: str, served: str) -> bool:
         return self._engine.same_weights(stored)
 
-    def require_room(self, question: Query) -> None:
-        self._prompt_tokens(question)
+    def require_room(self, query: Query) -> None:
+        self._prompt_tokens(query)
 
-    def _prompt_tokens(self, question: Query) -> int:
+    def _prompt_tokens(self, query: Query) -> int:
         """The length of the question's prompt. Raises if the model's context cannot hold it."""
-        tokens, most = self._engine.count_tokens(self._messages(question)), self._engine.longest
+        tokens, most = self._engine.count_tokens(self._messages(query)), self._engine.longest
         if tokens >= most:
             raise StudyError(f"it needs {tokens:,} tokens, and the model's context holds {most:,}. {CONTEXT_FIX}")
         return tokens
 
-    def ask(self, question: Query, seed: int) -> Row:
-        reply_tokens = self.fields(question, seed)["max_tokens"] or _FREE_TOKENS
-        with self._engine.slot(self._prompt_tokens(question) + reply_tokens + 1):
-            return super().ask(question, seed)
+    def ask(self, query: Query, seed: int) -> Row:
+        reply_tokens = self.fields(query, seed)["max_tokens"] or _FREE_TOKENS
+        with self._engine.slot(self._prompt_tokens(query) + reply_tokens + 1):
+            return super().ask(query, seed)
 
-    def fields(self, question: Query, seed: int) -> dict[str, Any]:
+    def fields(self, query: Query, seed: int) -> dict[str, Any]:
         model, extra = self.model, dict(self.model.extra_body or {})
-        if question.reading:
-            extra = for_reading(extra)
-        elif question.wants == "text":
+        if query.asks_what_was_chosen:
+            extra = without_constraints(extra)
+        elif query.form == "text":
             extra.pop("grammar", None)  # it describes the last reply
         is_ours = "grammar" not in extra  # the user's own grammar, or None for free replies, replaces ours
-        has_grammar = is_ours and question.wants in ("move", "weights")
-        grammar, longest = grammar_for(question) if has_grammar else (None, _FREE_TOKENS)
+        has_grammar = is_ours and query.form in ("move", "weights")
+        grammar, longest = grammar_for(query) if has_grammar else (None, _FREE_TOKENS)
         return {
             "temperature": model.temperature,
-            "top_p": None if question.reading else model.top_p,
+            "top_p": None if query.asks_what_was_chosen else model.top_p,
             "seed": seed,
-            "max_tokens": longest if question.reading else model.max_tokens or longest,
+            "max_tokens": longest if query.asks_what_was_chosen else model.max_tokens or longest,
             **_NEUTRAL,
-            **(_CANDIDATES if question.wants == "move" and not question.reading else {}),
+            **(_CANDIDATES if query.form == "move" and not query.asks_what_was_chosen else {}),
             "grammar": grammar,
-            "json_schema": question.schema if is_ours and question.wants == "fields" else None,
+            "json_schema": query.schema if is_ours and query.form == "fields" else None,
             "chat_template_kwargs": {"enable_thinking": False} if is_ours else None,  # thinking would use the cap
             **extra,
         }
 
-    def _row(self, response: Any, usage: Row, question: Query, settings: dict[str, Any], started: float) -> Row:
-        row = super()._row(response, usage, question, settings | self._engine.settings, started)
+    def _row(self, response: Any, usage: Row, query: Query, settings: dict[str, Any], started: float) -> Row:
+        row = super()._row(response, usage, query, settings | self._engine.settings, started)
         return row | {"served_model": self.served_model, "fingerprint": None}
 
 
@@ -266,14 +267,17 @@ def _threads() -> int:
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def grammar_for(question: Query) -> tuple[str, int]:
+def grammar_for(query: Query) -> tuple[str, int]:
     """The grammar for the wanted form of reply, and the most tokens that such a reply can take."""
-    if question.wants == "move":
-        forms = [(_quoted(label), len(label.encode())) for label in question.labels]
-        forms += [question.numbers] if question.numbers else []
+    if query.form == "move":
+        forms = [(_quoted(label), len(label.encode())) for label in query.labels]
+        forms += [numbers_between(*query.number_range)] if query.number_range else []
         return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
-    moves = question.labels[: -1 if question.reading else None]
-    keys, escape = [f"{_quoted(move)}: " for move in moves], f" | {_quoted(question.labels[-1])}" * question.reading
+    moves = query.labels[: -1 if query.asks_what_was_chosen else None]
+    keys, escape = (
+        [f"{_quoted(move)}: " for move in moves],
+        f" | {_quoted(query.labels[-1])}" * query.asks_what_was_chosen,
+    )
     pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
     grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
     return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
@@ -284,8 +288,11 @@ def _quoted(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def numbers_between(low: float, high: float, decimals: int) -> tuple[str, int]:
+def numbers_between(low: float, high: float, decimals: int | None) -> tuple[str, int]:
     """Alternatives for the numbers with up to so many decimals, and the most tokens that one takes with its ending."""
+    if decimals is None:
+        written = np.format_float_positional(float(low), trim="-")
+        return f'"{written}"', len(written)
     first, last = (Fraction(str(end)) * 10**decimals for end in (low, high))
     least, most = math.ceil(first), math.floor(last)
     forms = [f'"-" {form}' for form in _unsigned(max(-most, 1), -least, decimals)]

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from llmgames.errors import StudyError, amount, whole_number
+from llmgames.errors import StudyError, non_negative, whole_number
 from llmgames.models.model import LOCAL, TUNED, TUNING_NOTE, Model, split_precision
 
 Lesson = tuple[str, dict[str, float]]
@@ -109,7 +109,7 @@ def _checked(lessons: object) -> list[Lesson]:
         for reply, share in shares.items():
             if not isinstance(reply, str) or not reply.strip():
                 raise StudyError(f"Lesson {number} has the reply {reply!r}. Give each reply as text, such as '1'.")
-            amount(f"In lesson {number}, the probability of {reply!r}", share, most=1)
+            non_negative(f"In lesson {number}, the probability of {reply!r}", share, most=1)
         # Three shares typed as 0.33 mean thirds.
         if not math.isclose(total := sum(shares.values()), 1, abs_tol=0.0201):
             raise StudyError(f"The probabilities of lesson {number} sum to {total:g}. Make them sum to 1.")
