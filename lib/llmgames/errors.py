@@ -1,4 +1,4 @@
-"""The failures that a user can cause or mend."""
+"""The failures that a user can cause or mend, and the checks on the numbers and text files that a user gives."""
 
 import inspect
 import math
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
+from pathlib import Path
 
 
 class StudyError(Exception):
@@ -55,3 +56,28 @@ def non_negative(name: str, value: object, most: float = math.inf) -> float:
         allowed = "of at least 0" if math.isinf(most) else f"from 0 to {most:g}"
         raise StudyError(f"{name} must be a number {allowed}, not {value!r}.")
     return float(value)
+
+
+def read_text(path: Path) -> str:
+    """Read a file that a person typed, whatever its encoding and line ends."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    encoding = encoding_of(content)
+    lines = content.decode(encoding).splitlines() if encoding else []
+    text = "\n".join(lines).strip()
+    if not text:
+        raise StudyError(f"{path} is empty, or is not text. Save it as plain text.")
+    return text
+
+
+def encoding_of(content: bytes) -> str | None:
+    """Name the encoding of a file that a person saved, or return None if it is not text.
+
+    UTF-8 wins whenever it fits, since by their looks alone a few symbols lose to their garbling in Windows-1252.
+    """
+    from charset_normalizer import from_bytes  # slow to load, and every module imports this one
+
+    fitting = [match.encoding for match in from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)]
+    return "utf-8-sig" if "utf_8" in fitting else next(iter(fitting), None)

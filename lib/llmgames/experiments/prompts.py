@@ -16,9 +16,8 @@ from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from llmgames.asks.identity import digest
-from llmgames.errors import StudyError, unknown
+from llmgames.errors import StudyError, read_text, unknown
 from llmgames.games import Game
-from llmgames.moves.files import decode
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
 FILE_ENDINGS = (".txt", ".md", ".j2")
@@ -162,18 +161,6 @@ def _pattern(pattern: str) -> str:
     if groups != 1:
         raise StudyError(f"pattern must be text with one group around the move, as 'Move: (.)' has, not {pattern!r}.")
     return pattern
-
-
-def read_text(path: Path) -> str:
-    """A file that a person typed, whatever its encoding and line ends."""
-    try:
-        content = decode(path.read_bytes())
-    except OSError as error:
-        raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    text = "\n".join(str(content or "").splitlines()).strip()
-    if not text:
-        raise StudyError(f"{path} is empty, or is not text. Save it as plain text.")
-    return text
 
 
 def window(history: str) -> int | None:

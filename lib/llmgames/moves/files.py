@@ -22,9 +22,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
-from llmgames.errors import StudyError, unknown
+from llmgames.errors import StudyError, encoding_of, unknown
 from llmgames.moves import table
 
 MAX_ROWS = 5_000_000
@@ -90,12 +89,6 @@ def as_text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():  # one blank turns a column of 1 and 0 into 1.0 and 0.0
         cell = int(cell)
     return normalize("NFC", str(cell)).strip()
-
-
-def decode(content: bytes) -> str | None:
-    """Bytes that a person saved, as text, or None if they are not text."""
-    encoding = _encoding_of(content)
-    return encoding and content.decode(encoding)
 
 
 def check_size(size: int, limit: int, unit: str) -> None:
@@ -265,18 +258,12 @@ def _from_ztree(path: Path, wanted: Collection[str]) -> Sheet:
     return Sheet(header, text.fillna("").replace("-", ""), kind="\t")
 
 
-def _encoding_of(content: bytes) -> str | None:
-    """UTF-8 wins whenever it fits, since by their looks alone a few symbols lose to their garbling in Windows-1252."""
-    fitting = [match.encoding for match in from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)]
-    return "utf-8-sig" if "utf_8" in fitting else next(iter(fitting), None)
-
-
 def _text_encoding(path: Path) -> str:
     """The encoding of a file that must be text, and within the limit on rows."""
     content = path.read_bytes()
     line_ends = max(content.count(b"\n"), content.count(b"\r"))
     check_size(line_ends - 1, MAX_ROWS, "lines")
-    encoding = _encoding_of(content)
+    encoding = encoding_of(content)
     if encoding is None:
         raise StudyError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
     return encoding

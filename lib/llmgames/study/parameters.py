@@ -20,8 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from llmgames.asks.identity import digest
-from llmgames.errors import StudyError, unknown, whole_number
-from llmgames.experiments.prompts import read_text
+from llmgames.errors import StudyError, read_text, unknown, whole_number
 from llmgames.models.model import Model
 
 INJECTED = "# Parameters\n"  # how papermill opens the cell that it adds
