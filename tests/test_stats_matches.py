@@ -291,7 +291,10 @@ def test_every_result_with_an_interval_or_a_test_names_its_method():
         "sides",
     }
     for name in "shares", "uniformity", "ties", "outcomes", "net_wins", "cooperation", "randomness", "slowing":
-        assert getattr(stats, name)(moves).query("condition == 0").attrs["method"] == stats.METHODS[name]
+        result, method = getattr(stats, name)(moves), stats.METHODS[name]
+        if 1 not in list(result.get("matches", [])):
+            method = method.partition(" Within a single match")[0]
+        assert result.query("condition == 0").attrs["method"] == method
 
 
 def test_a_stratum_far_from_the_others_keeps_its_own_uncertainty():
@@ -309,6 +312,14 @@ def test_an_effect_on_a_boolean_is_that_on_a_share():
 def test_a_report_is_told_of_the_method_for_one_match_only_if_it_ran(monkeypatch):
     monkeypatch.setattr(results, "METHODS_USED", {})
     for matches, told in (3, False), (1, True):
-        stats.shares(moves_table(np.zeros((matches, 10, 2), int), PD))
+        shares = stats.shares(moves_table(np.zeros((matches, 10, 2), int), PD))
+        assert ("single match" in shares.attrs["method"]) == told
         assert any("Graubard" in sentence for sentence in results.METHODS_USED)
         assert any("single match" in sentence for sentence in results.METHODS_USED) == told
+
+
+def test_verdicts_on_one_shot_games_do_not_name_the_method_for_one_match(monkeypatch):
+    monkeypatch.setattr(results, "METHODS_USED", {})
+    verdicts = lg.verdicts.one_shot(moves_table(np.zeros((20, 1, 2), int), prompt="P1"))
+    for text in verdicts.attrs["method"], " ".join(results.METHODS_USED):
+        assert "Graubard" in text and "single match" not in text

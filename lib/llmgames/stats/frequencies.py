@@ -73,6 +73,7 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
             yield {"move": move} | share_row(share, level) | lost
 
     found = tabulate(as_moves(moves, column), by, rows, any_seats=True)
+    found.attrs["column"] = column
     return with_method(design.counting_cuts(found, design.has_functions(moves)), "shares")
 
 

@@ -1,8 +1,11 @@
 """The method behind each statistic, in sentences for a paper. Each result carries its own as `attrs["method"]`."""
 
+import re
+
 import pandas as pd
 
 from llmgames.errors import unknown
+from llmgames.moves import table
 
 _SHARES = (
     "Intervals of shares are Korn and Graubard's (1998), clustered by match, with an effective sample size of at most "
@@ -68,17 +71,20 @@ _CENSORING = "Each round was weighted by the inverse of the share of matches tha
 METHODS_USED: dict[str, None] = {}  # each sentence that applied to some result in this process, for a report's methods
 
 
-def with_method(result: pd.DataFrame, *methods: str) -> pd.DataFrame:
-    """Note on a result the `methods` that gave it: each is the name of a statistic, or a text. No sentence repeats."""
+def with_method(result: pd.DataFrame, *methods: str, one_match: bool = False) -> pd.DataFrame:
+    """Write how a result was computed into its `attrs["method"]`, and note that for the report.
+
+    Each of `methods` is the name of a statistic, or a text. No sentence repeats. The method for a single match is
+    named only if some row rests on one. The column `matches` shows that. A result without it says so by `one_match`.
+    """
     texts = [METHODS.get(method, method) for method in methods]
     if "cut_short" in result and result["cut_short"].any():
         texts.append(_CENSORING)
-    sentences = " ".join(texts).removesuffix(".").split(". ")
-    result.attrs["method"] = ". ".join(dict.fromkeys(sentences)) + "."
-    several = "matches" in result and not (result["matches"] == 1).any()
-    METHODS_USED.update(
-        {f"{sentence}.": None for sentence in sentences if not (several and f"{sentence}." == _ONE_MATCH)}
-    )
+    sentences = dict.fromkeys(re.split(r"(?<=\.) ", " ".join(texts)))
+    if not (one_match or table.cell_equals(result, "matches", 1).any()):
+        sentences.pop(_ONE_MATCH, None)
+    result.attrs["method"] = " ".join(sentences)
+    METHODS_USED.update(sentences)
     return result
 
 
