@@ -361,4 +361,4 @@ def test_a_conversation_takes_disk_in_step_with_its_length(server, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_prompt_file_with_symbols_is_sent_as_it_was_typed(tmp_path, text, encoding):
     (file := tmp_path / "rules.txt").write_bytes(text.encode(encoding))
-    assert lg.Experiment("rps", [lg.Model("m")] * 2, file).scripts[1].prompt.text == text
+    assert lg.Experiment("rps", [lg.Model("m")] * 2, file).seat_prompts[1].prompt.text == text

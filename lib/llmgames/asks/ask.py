@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
-from llmgames.asks.identity import after_exchange, after_message, digest
+from llmgames.asks.identity import digest, digest_after_exchange, digest_after_message
 from llmgames.asks.reader import Reader
 from llmgames.errors import StudyError
 from llmgames.models.completions import Message, Query, Row, encodable
@@ -33,7 +33,7 @@ class Line:
     values: dict[str, Any] = field(default_factory=dict)  # by column, whether asked or noted
     readers: dict[str, Reader] = field(default_factory=dict)  # of the columns that were asked
     replies: list[Row] = field(default_factory=list)
-    pasts: str = ""  # the `past` of each of its asks, joined
+    ask_digests: str = ""  # the `past` of each of its asks, joined
     payoff: float | None = None
     unanswered: tuple[str, ...] = ()  # the columns that follow_up=False left empty
     inapplicable: tuple[str, ...] = ()  # the fields that did not apply
@@ -123,7 +123,7 @@ class Ask(ABC):
     # With the match, the round and the seat, the next two name its draws.
     step = 0  # its place among the seat's asks in the round, from 1. It is 0 until the ask is yielded
     past = ""  # a digest of its messages and legal answers, or in a matrix game of the earlier moves
-    turn = 0  # how many replies it must wait for, one after another
+    wave = 0  # how many replies it must wait for, one after another
     begun = False
     answer: Answer | None = None
     replies: tuple[Row, ...] = ()  # the stored attempts at its answer
@@ -219,7 +219,7 @@ class TextAsk(Ask):
             conversation.unanswered = [self._sent]
         else:
             conversation.messages += [{"role": "user", "content": self._sent}, {"role": "assistant", "content": said}]
-            conversation.digest = after_exchange(self._before, self._sent, said)
+            conversation.digest = digest_after_exchange(self._before, self._sent, said)
 
 
 @dataclass(slots=True, eq=False)
@@ -269,7 +269,7 @@ class MessageTree:
                 f"{message!r:.80}."
             )
         role, content = message["role"], encodable(message["content"])
-        heard = after_message(before.digest if before else "", role, content)
+        heard = digest_after_message(before.digest if before else "", role, content)
         link = Link(before, {"role": role, "content": content}, heard, before.length + 1 if before else 1)
         self._links[before, role, message["content"]] = link
         return link

@@ -45,7 +45,7 @@ class Draw(NamedTuple):
         return self._replace(past="")
 
     @property
-    def name(self) -> tuple[object, ...]:
+    def seed_parts(self) -> tuple[object, ...]:
         """What its seeds are made from. A first step's is as in format 1, which had no steps."""
         name = self.match, self.round, self.seat, self.attempt, self.past
         return (*name, self.step) if self.step > 1 else name
@@ -56,7 +56,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
-def number(below: int, *parts: object) -> int:
+def digest_below(below: int, *parts: object) -> int:
     """A whole number from 0 that depends on `parts` alone, such as a request's seed."""
     return int(digest(*parts), 16) % below
 
@@ -99,7 +99,7 @@ def _id_of(player: Player, variant: Mapping[str, Any]) -> str:
     return "p" + digest(player_identity(player), functions.fingerprint(player) if callable(player) else variant)
 
 
-def told_apart(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
+def ids_and_names(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
     """The id and name of each player and its variant. Namesakes add how they differ, as in "m (temperature=0.5)"."""
     plain = [(_id_of(player, variant), name_of(player)) for player, variant in seated]
     namesakes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
@@ -135,16 +135,16 @@ def _short(text: str) -> str:
     return shorten(text, 60, placeholder="…") if " " in text else text[:60]
 
 
-def after_exchange(before: str, text: str, answer: str) -> str:
+def digest_after_exchange(before: str, text: str, answer: str) -> str:
     """The digest of a seat's conversation, from that of all but its last question and answer."""
     return digest(before, text, answer)
 
 
-def after_message(before: str, role: str, content: str) -> str:
+def digest_after_message(before: str, role: str, content: str) -> str:
     """The digest of a list of messages, from that of all but its last."""
     return digest("message", before, role, content)
 
 
-def after_question(past: str, question: str | None) -> str:
+def digest_after_question(past: str, question: str | None) -> str:
     """The `past` of an attempt that a user's `read` led to, from that of the attempt before."""
     return digest("follow-up", past, question)

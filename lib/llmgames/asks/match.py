@@ -312,7 +312,7 @@ class MatchState:
         if not ask.independent:
             ask.begin()
         ask.begun = True
-        ask.line.pasts += ask.past
+        ask.line.ask_digests += ask.past
         if self._log is not None:
             self._log.append(ask)
 
@@ -379,10 +379,10 @@ class MatchState:
             ask.step = seat._steps
             if ask.independent:
                 ask.begin()
-                ask.turn = self._turns + 1
+                ask.wave = self._turns + 1
             else:
                 in_a_row[ask.seat] = in_a_row.get(ask.seat, 0) + 1
-                ask.turn = self._turns + in_a_row[ask.seat]
+                ask.wave = self._turns + in_a_row[ask.seat]
             self._waiting.setdefault(ask.seat, deque()).append(ask)
         self._turns += max(in_a_row.values(), default=1)
 

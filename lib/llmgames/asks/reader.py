@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from llmgames.asks import replies
 from llmgames.asks.answers import Answers, Choices, Fields, Text
-from llmgames.asks.replies import Reading, free_text, spoken, without_thinking
+from llmgames.asks.replies import Reading, free_text, without_template_thinking, without_thinking
 from llmgames.errors import StudyError
 from llmgames.models.completions import BLOCKED, Message, Query, Row, encodable, is_whole
 
@@ -28,18 +28,18 @@ class Reader(NamedTuple):
     follow_up: bool = True
     pattern: str | None = None
     stated: bool = False
-    meanings: Mapping[str, str] | None = None  # the move that each label stands for
-    passes_on: bool = False  # for a step before the move: any reply will do, and none is read
+    move_of_label: Mapping[str, str] | None = None  # the move that each label stands for
+    before_move: bool = False  # for a step before the move: any reply will do, and none is read
 
     @property
-    def wants(self) -> Literal["move", "weights", "fields", "text"]:
+    def form(self) -> Literal["move", "weights", "fields", "text"]:
         """The form of reply that a local model is held to."""
         if self.function or self.pattern or isinstance(self.answers, Text):
             return "text"
         return "fields" if isinstance(self.answers, Fields) else "weights" if self.stated else "move"
 
     @property
-    def escape(self) -> str:
+    def no_choice_word(self) -> str:
         """The word for having chosen nothing, which no legal answer may be."""
         return next(word for word in ("none", "no choice", "no choice made") if self.answers.named(word) is None)
 
@@ -52,7 +52,7 @@ class Reader(NamedTuple):
         """The columns that its answer fills: one, or one for each field. A step before the move has none."""
         if isinstance(self.answers, Fields):
             return {name: Reader(kind, name) for name, kind in self.answers.kinds}
-        return {} if self.passes_on else {self.name: self}
+        return {} if self.before_move else {self.name: self}
 
     def by_column(self, value: Any) -> dict[str, Any]:
         """An answer as the values of those columns."""
@@ -62,19 +62,19 @@ class Reader(NamedTuple):
         """Read a reply afresh. A `followed` one answers a follow-up question, and `seed` draws from stated weights."""
         if row["finish_reason"] == BLOCKED:
             return Reading(unread="blocked")
-        if self.passes_on:
-            return Reading(row["reply"]) if spoken(row["reply"]).strip() else Reading(unread="empty")
+        if self.before_move:
+            return Reading(row["reply"]) if without_template_thinking(row["reply"]).strip() else Reading(unread="empty")
         reading = self._read(row["reply"], not is_whole(row["finish_reason"]), followed, seed)
         if reading.value is None:
             return reading
         if row.get("refused") or row.get("unread") == "refused":
             return Reading(unread="refused")
-        return reading._replace(value=self.meanings[reading.value]) if self.meanings else reading
+        return reading._replace(value=self.move_of_label[reading.value]) if self.move_of_label else reading
 
     def _read(self, reply: str, cut: bool, followed: bool, seed: str) -> Reading:
         answers = self.answers
         if self.function:
-            return self._read_by_function(self.function, spoken(reply), cut)
+            return self._read_by_function(self.function, without_template_thinking(reply), cut)
         text = free_text(reply) if isinstance(answers, Text | Fields) else without_thinking(reply)
         if not text:
             return Reading(unread="empty")
@@ -82,7 +82,7 @@ class Reader(NamedTuple):
             return Reading(unread="cut") if cut else Reading(answers.named(text))
         if isinstance(answers, Fields):
             return replies.read_fields(text, answers, cut)
-        if followed and replies.read(text, Choices((self.escape,), (self.escape,))).value:
+        if followed and replies.read(text, Choices((self.no_choice_word,), (self.no_choice_word,))).value:
             return Reading(unread="declined")
         pattern = None if followed else self.pattern
         if pattern:
@@ -114,10 +114,10 @@ class Reader(NamedTuple):
 
     def to_store(self, reading: Reading) -> Row:
         """The store's `move`, `unread` and `weights`."""
-        move = None if reading.value is None or self.passes_on else self.answers.written(reading.value)
+        move = None if reading.value is None or self.before_move else self.answers.written(reading.value)
         weights = None
-        if self.stated and self.meanings:
-            shares = reading.weights and {self.meanings[label]: share for label, share in reading.weights.items()}
+        if self.stated and self.move_of_label:
+            shares = reading.weights and {self.move_of_label[label]: share for label, share in reading.weights.items()}
             weights = json.dumps(shares)
         return {"move": move, "unread": reading.unread, "weights": weights}
 
@@ -125,12 +125,12 @@ class Reader(NamedTuple):
         """The reading of a stored reply. A built-in one stands for good, but a user's function is run again."""
         if self.function or row.get("own_reader"):
             return self.read(row, followed)
-        if self.passes_on and row["reply"].strip() and not row["unread"]:
+        if self.before_move and row["reply"].strip() and not row["unread"]:
             return Reading(row["reply"])
         if row["move"] is None:
             # Older formats did not say why a reply went unread.
             return Reading(unread=row["unread"] or ("unclear" if without_thinking(row["reply"]) else "empty"))
-        if self.meanings:
+        if self.move_of_label:
             return Reading(row["move"])
         value = self.answers.restored(row["move"])
         if row["reply"] != row["move"] or row["question"]:
@@ -176,16 +176,16 @@ class Reader(NamedTuple):
         else:
             digits = "" if isinstance(self.answers, Choices) else " Write digits alone."
             asked = f"What did you choose in your reply above?{digits} Reply with only {legal}."
-        return {"question": f"{asked} If you did not choose, reply: {self.escape}", "reading": True}
+        return {"question": f"{asked} If you did not choose, reply: {self.no_choice_word}", "reading": True}
 
     def query(self, messages: Sequence[Message], followed: bool = False, reading: bool = False) -> Query:
         """The request that sends these messages. A pattern is for the first reply only."""
-        wants = self._replace(pattern=None).wants if followed else self.wants
-        labels = [*self.answers.labels, self.escape] if reading else self.answers.labels
+        wants = self._replace(pattern=None).form if followed else self.form
+        labels = [*self.answers.labels, self.no_choice_word] if reading else self.answers.labels
         schema = self.answers.schema if wants == "fields" else None
         return Query(messages, labels, wants, reading, self.answers.number_range, schema)
 
-    def locate(self, row: Row) -> int | None:
+    def position_of_move(self, row: Row) -> int | None:
         """Where a reply states its move. None if it has none, or if a stored move is not the one read today."""
         if self.stated or self.function or not isinstance(self.answers, Choices):
             return None
@@ -194,7 +194,7 @@ class Reader(NamedTuple):
             return self._read(reply, not is_whole(row["finish_reason"]), False, "").value
 
         found = label(row["reply"])
-        if found is None or row.get("move") not in (None, (self.meanings or {}).get(found, found)):
+        if found is None or row.get("move") not in (None, (self.move_of_label or {}).get(found, found)):
             return None
         return replies.place_of_move(row["reply"], found, self.answers, label)
 
@@ -207,7 +207,7 @@ def _still_names(reply: str, move: str, moves: Choices) -> bool:
     return not paired and any(moves.named(word[0]) == move for word in moves.mentions(reply))
 
 
-def follow_ups(attempts: Sequence[Row]) -> list[Message]:
+def follow_up_messages(attempts: Sequence[Row]) -> list[Message]:
     """What the last of these attempts at one answer is sent after the ask's own messages."""
     messages = []
     for before, row in zip(attempts, attempts[1:], strict=False):
@@ -221,4 +221,4 @@ def sent_back(reply: str, request: Row | None) -> str:
     """An earlier reply, as a request holds it. Services refuse thinking there, but formats 1 to 3 sent it whole."""
     if request is not None and request.get("format", 4) < 4:
         return reply
-    return spoken(reply) or reply
+    return without_template_thinking(reply) or reply

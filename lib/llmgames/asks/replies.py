@@ -347,10 +347,10 @@ def without_thinking(reply: str) -> str | None:
 
 def free_text(reply: str) -> str:
     """A reply with each thought cut out, and the text around it kept. It is empty if a thought never ended."""
-    return _around_thoughts(spoken(reply) or reply, _START, _END).strip()
+    return _around_thoughts(without_template_thinking(reply) or reply, _START, _END).strip()
 
 
-def spoken(reply: str) -> str:
+def without_template_thinking(reply: str) -> str:
     """A reply without its chat template's own thinking. A tag that a prompt may ask for, such as <reasoning>, stays."""
     text = _around_thoughts(reply, _OWN_START, _OWN_END)
     return reply if text == reply else text.strip()

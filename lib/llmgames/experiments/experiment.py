@@ -36,7 +36,7 @@ _TAKEN_FROM_FACTORS = {
     "number",
     "legal",
 }
-TAKEN_FROM_ASKS = frozenset({*_TAKEN_FROM_FACTORS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
+RESERVED_NAMES = frozenset({*_TAKEN_FROM_FACTORS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Experiment:
     factors: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     matches_alike: ClassVar[bool] = True  # whether some of its matches can stand for the others in an estimate
-    taken_names: ClassVar[frozenset[str]] = TAKEN_FROM_ASKS  # those that no ask or note may have
+    reserved_names: ClassVar[frozenset[str]] = RESERVED_NAMES  # those that no ask or note may have
 
     def __post_init__(self) -> None:
         keep = partial(object.__setattr__, self)
@@ -110,7 +110,7 @@ class Experiment:
         whole_number("rounds times matches times seats", self.rounds * self.matches * len(self.players), most=MOST_ROWS)
         keep("factors", self._checked_factors())
         _ = self.key  # a bad prompt fails here, and a prompt's file is read once
-        for script in self.scripts.values():
+        for script in self.seat_prompts.values():
             prompter.check_templates(script, self.rounds)
 
     def _check_players(self) -> None:
@@ -144,9 +144,9 @@ class Experiment:
         return self.procedure.name
 
     @property
-    def scripts(self) -> Mapping[int, prompter.Script]:
+    def seat_prompts(self) -> Mapping[int, prompter.Script]:
         """For each model's seat in a matrix game, its prompt with every file read."""
-        return self.procedure.scripts
+        return self.procedure.seat_prompts
 
     @property
     def prompt_names(self) -> list[str | None]:

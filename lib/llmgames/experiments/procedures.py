@@ -24,18 +24,17 @@ if TYPE_CHECKING:
     from llmgames.experiments.experiment import Experiment
 
 MOST_SEATS = 100
-_STEP = Reader(Text(), passes_on=True)  # of a prompt's steps before the move
+_STEP = Reader(Text(), before_move=True)  # of a prompt's steps before the move
 
 
 class Procedure(ABC):
     """All that differs between the two kinds of game. Making one checks the experiment's arguments that concern it."""
 
     name: str
-    predictable: bool  # whether every match has the same asks, in the same order, whatever is answered
     void_ends_match: bool
     prompt_names: list[str | None]  # for each seat
     matrix: Game | None = None
-    scripts: Mapping[int, Script] = {}  # for each model's seat, its prompt with every file read
+    seat_prompts: Mapping[int, Script] = {}  # for each model's seat, its prompt with every file read
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -53,7 +52,6 @@ class Procedure(ABC):
 class FunctionProcedure(Procedure):
     """A game that the user wrote."""
 
-    predictable = False
     void_ends_match = True  # the function may have left its state half changed
 
     def __init__(self, experiment: "Experiment") -> None:
@@ -82,7 +80,6 @@ class FunctionProcedure(Procedure):
 class MatrixProcedure(Procedure):
     """A game of simultaneous moves, whose prompts write the messages."""
 
-    predictable = True
     void_ends_match = False
     matrix: Game
 
@@ -135,19 +132,19 @@ class MatrixProcedure(Procedure):
         }
 
     @cached_property
-    def scripts(self) -> dict[int, Script]:  # type: ignore[override]
+    def seat_prompts(self) -> dict[int, Script]:  # type: ignore[override]
         identity = self._experiment.identity
-        return {seat: prompter.script_of(identity, seat, self.matrix) for seat in self._experiment.models}
+        return {seat: prompter.seat_prompt_of(identity, seat, self.matrix) for seat in self._experiment.models}
 
     @cached_property
     def longest_round(self) -> tuple[str, ...] | None:
         """The moves that take most room in a history."""
-        return next((script.longest_round for script in self.scripts.values()), None)
+        return next((script.longest_round for script in self.seat_prompts.values()), None)
 
     def fingerprints(self, matches: int, salt: str) -> Iterator[Hashable]:
         """The rules, and then a digest of each request of some invented matches."""
         yield self.matrix.moves, self.matrix.payoffs, self.matrix.payoffs2
-        for script in self.scripts.values():
+        for script in self.seat_prompts.values():
             for messages in prompter.invented_requests(script, self._experiment.rounds, matches, salt):
                 yield digest(script.prompt.pattern, script.prompt.stated, messages)
 
@@ -155,8 +152,8 @@ class MatrixProcedure(Procedure):
         game, bots_reader = self.matrix, Reader(choices_of(self.matrix))
         shown, meanings = choices_of(self._as_shown), dict(zip(self._as_shown.moves, game.moves, strict=True))
         readers = {seat: [bots_reader] for seat in range(1, len(self.prompt_names) + 1)}
-        for seat, script in self.scripts.items():
-            move = Reader(shown, pattern=script.prompt.pattern, stated=script.prompt.stated, meanings=meanings)
+        for seat, script in self.seat_prompts.items():
+            move = Reader(shown, pattern=script.prompt.pattern, stated=script.prompt.stated, move_of_label=meanings)
             readers[seat] = [*[_STEP] * (script.steps - 1), move]
 
         def play_round(match: Match) -> Generator[Any, Any, Any]:
@@ -176,13 +173,13 @@ class MatrixAsk(Ask):
     by_history = True
 
     def __init__(self, procedure: MatrixProcedure, match: Match, seat: int, reader: Reader, told_seat: bool) -> None:
-        self._procedure, self._script, self._told_seat = procedure, procedure.scripts.get(seat), told_seat
+        self._procedure, self._script, self._told_seat = procedure, procedure.seat_prompts.get(seat), told_seat
         if self._script and seat not in match.state:
             match.state[seat] = {"prompter": Prompter(self._script, match.sheet.match, told_seat), "said": {}}
         super().__init__(match.sheet, seat, reader, "", {}, match.state.get(seat, {}))
 
     def begin(self) -> None:
-        self.past = self.sheet.past(self.round - 1) if self._procedure.scripts else ""
+        self.past = self.sheet.past(self.round - 1) if self._procedure.seat_prompts else ""
 
     def _as_written(self) -> list[Message]:
         return self.memory["prompter"].messages(self.sheet.moves[: self.round - 1], self.memory["said"], self.step)
@@ -198,7 +195,7 @@ class MatrixAsk(Ask):
         return {
             "past_before": self.sheet.past(max(self.round - 2, 0)),
             "last_round": json.dumps(before[0]) if before else None,
-            "told_seat": self._told_seat if self._script and self._script.needs_telling else None,
+            "told_seat": self._told_seat if self._script and self._script.must_name_seat else None,
         }
 
     def remember(self, answer: Answer) -> None:
@@ -207,7 +204,7 @@ class MatrixAsk(Ask):
             self.memory["said"].setdefault(self.round, []).append(said)
 
     def invent(self, rng: random.Random, text: str, longest: bool) -> Answer:
-        if self.reader.passes_on:
+        if self.reader.before_move:
             return Answer(text, text)
         moves = self._procedure.longest_round if longest else None
         move = moves[self.seat - 1] if moves else choices_of(self._procedure.matrix).pick(rng)

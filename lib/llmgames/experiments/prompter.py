@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import islice, product
 from typing import Any
 
-from llmgames.asks.identity import number
+from llmgames.asks.identity import digest_below
 from llmgames.errors import StudyError
 from llmgames.experiments.prompts import PAPER_PROMPTS, Prompt, name_of, render, sources_of, variables_of, window
 from llmgames.games import Game, payoffs_of
@@ -21,7 +21,7 @@ _OUTCOMES_TRIED, _ROUNDS_TRIED = 25, 12
 
 def ten_digits(*name: object) -> str:
     """Digits only: a letter could suggest a move."""
-    return f"{number(10**10, *name):010d}"
+    return f"{digest_below(10**10, *name):010d}"
 
 
 def _seats_differ(identity: dict[str, Any]) -> bool:
@@ -30,14 +30,14 @@ def _seats_differ(identity: dict[str, Any]) -> bool:
     return own_prompts or own_payoffs or any(other != first for other in others)
 
 
-def needs_telling(identity: dict[str, Any]) -> bool:
+def must_name_seat(identity: dict[str, Any]) -> bool:
     """Whether "You are Player_1" must be added for the history's sake. In formats 1 and 2 it never was."""
     own = isinstance(identity.get("prompt"), str) and name_of(identity["prompt"]) not in PAPER_PROMPTS
     named = identity.get("history") not in (None, "none") and len(identity["players"]) > 1
     return own and named and not _seats_differ(identity)
 
 
-def script_of(identity: dict[str, Any], seat: int, game: Game | None = None) -> "Script":
+def seat_prompt_of(identity: dict[str, Any], seat: int, game: Game | None = None) -> "Script":
     """From an experiment's identity, which the store also holds."""
     kept = identity["prompt"][seat - 1] if isinstance(identity["prompt"], list) else identity["prompt"]
     rules = identity["game"]
@@ -55,11 +55,11 @@ class Script:
     def __init__(self, identity: dict[str, Any], seat: int, game: Game, prompt: Prompt) -> None:
         self.identity, self.seat, self.game, self.prompt = identity, seat, game, prompt
         self.steps, self.shown = 1 + len(prompt.then), window(identity.get("history") or "none")
-        self.needs_telling = needs_telling(identity)
+        self.must_name_seat = must_name_seat(identity)
         self.labels = {move: identity.get("labels", {}).get(move, move) for move in game.moves}
 
     @cached_property
-    def uses(self) -> set[str]:
+    def variables_used(self) -> set[str]:
         return variables_of(self.prompt)
 
     @cached_property
@@ -92,7 +92,7 @@ class Script:
             "moves": list(self.labels.values()),
             "history": history,
             "last": history[-1] if history else None,
-            "number": ten_digits("number", prompter.salt, *place) if "number" in self.uses else None,
+            "number": ten_digits("number", prompter.salt, *place) if "number" in self.variables_used else None,
         }
         if self.game.payoffs is None:
             return given
@@ -108,7 +108,7 @@ class Script:
 class _Plain(Script):
     """Text to which the seat, an identifier and the history are added, in the paper's way."""
 
-    uses: set[str] = set()
+    variables_used: set[str] = set()
 
     @property
     def steady(self) -> str:  # type: ignore[override]
@@ -126,7 +126,7 @@ class _Plain(Script):
 
     def text(self, template: str, prompter: "Prompter", round_number: int, **given: Any) -> str:
         parts = [template]
-        if _seats_differ(self.identity) or (prompter.told_seat and self.needs_telling):
+        if _seats_differ(self.identity) or (prompter.told_seat and self.must_name_seat):
             parts.append(f"You are Player_{self.seat}.")
         if self.identity.get("identifier"):
             parts.append(f"ID: {ten_digits('identifier', prompter.salt, prompter.match, self.seat)}")
@@ -201,10 +201,10 @@ def check_templates(script: Script, rounds: int) -> None:
     if taken := sorted(script.variables(prompter, 1).keys() & script.prompt.values.keys()):
         raise StudyError(f"Every template is given {taken[0]!r}, so values cannot set it. Choose another name.")
     played = script.outcomes[: rounds - 1]
-    said = _invented_replies(script, rounds if "rounds" in script.uses else len(played) + 1)
+    said = _invented_replies(script, rounds if "rounds" in script.variables_used else len(played) + 1)
     for count in range(len(played) + 1):
         prompter.messages(played[:count], said, script.steps)
-    if "rounds" in script.uses:
+    if "rounds" in script.variables_used:
         Prompter(script, 1).messages(script.outcomes[:1] * (rounds - 1), said, script.steps)
 
 
@@ -214,7 +214,7 @@ def check_braces(script: Script) -> None:
         return
     known = {*script.variables(Prompter(script, 1), 1), *script.prompt.values} - {"number"}
     for name in re.findall(r"(?<![{\w'\"])\{ ?(\w+) ?\}(?!\})", "\n".join(sources_of(script.prompt))):
-        if name in known - script.uses:
+        if name in known - script.variables_used:
             raise StudyError(
                 f"A template would send {{{name}}} as it stands. Write {{{{ {name} }}}} for its value, or "
                 f"{{{{ '{{{name}}}' }}}} if the braces are meant."

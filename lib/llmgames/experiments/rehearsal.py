@@ -81,7 +81,7 @@ class Lineup:
             rounds=experiment.rounds,
             remembers=experiment.history != "none",
             void_ends_match=procedure.void_ends_match,
-            taken=experiment.taken_names | {*experiment.factors},
+            taken=experiment.reserved_names | {*experiment.factors},
         )
         seated = dict(enumerate(experiment.players, 1))
         self._renew = {seat: functions.renewer(bot) for seat, bot in seated.items() if callable(bot)}
@@ -112,12 +112,12 @@ class Lineup:
         """All that the function does in a rehearsed match. One that stopped may go on unlike any other experiment's."""
         match, asks, stopped = self.rehearse(number)
         facts = [ask.facts for ask in asks if ask.seat in self._experiment.models]
-        lines = [(line.values, line.pasts, line.payoff) for line in match.lines]
+        lines = [(line.values, line.ask_digests, line.payoff) for line in match.lines]
         return functions.without_addresses(repr([facts, lines, stopped and self._experiment.key]))
 
     def check(self) -> None:
         """Rehearse a function for its mistakes, and twice for chance that is not its own, before any reply is paid."""
-        if self._experiment.procedure.predictable:
+        if self._experiment.matrix is not None:
             return
         first, *others = self._experiment.match_numbers[:_MATCHES_CHECKED]
         fingerprints = []
@@ -133,7 +133,7 @@ class Lineup:
             before = _global_states()
             play()
             moved = [name for name, state in _global_states().items() if state != before[name]]
-            if not moved or self._experiment.procedure.predictable:
+            if not moved or self._experiment.matrix is not None:
                 return
         raise StudyError(f"{self._experiment.game_name}, or a bot in it, uses {moved[0]}, {_FIX}")
 
@@ -160,7 +160,7 @@ def refuse_idle_factors(design: Sequence[Experiment], new: Collection[str]) -> N
     played = [experiment for experiment in design if experiment.models]
     for experiment in played:
         if experiment.key in new:
-            for script in experiment.scripts.values():
+            for script in experiment.seat_prompts.values():
                 check_braces(script)
     alike = [[(experiment, _fingerprints(experiment)) for experiment in played]]
     while alike:  # a group is split by each fingerprint in turn, so unlike cells part at once

@@ -277,11 +277,11 @@ def _need_of(state: ExperimentState, clients: dict[Model, Client], means: dict[M
         return _Load(client, requests, requests * (prompt + reply), dollars, in_a_row, mean.seconds)
 
     forecasts = state.forecast_asks(max(means[model].tokens(model, "text") for model in experiment.models.values()))
-    predictable, loads = experiment.procedure.predictable, []
+    predictable, loads = experiment.matrix is not None, []
     for forecast in forecasts:
-        alike, in_a_row = defaultdict(list), len({ask.turn for ask in forecast.asks})
+        alike, in_a_row = defaultdict(list), len({ask.wave for ask in forecast.asks})
         for ask in forecast.asks:
-            alike[ask.seat, ask.reader.wants, ask.step if predictable else 0].append(ask)
+            alike[ask.seat, ask.reader.form, ask.step if predictable else 0].append(ask)
         for (seat, wants, _), own in alike.items():
             loads.append(load(seat, wants, forecast.matches * len(own), _mean_tokens(own), in_a_row))
     need = _Need(loads, sum(each.requests for each in loads), sum(each.dollars for each in loads))
@@ -290,7 +290,7 @@ def _need_of(state: ExperimentState, clients: dict[Model, Client], means: dict[M
 
     requests, prompt_tokens = _at_full_length(forecasts, experiment.rounds)
     if round(requests) > round(need.most_requests):
-        forms = {(ask.seat, ask.reader.wants) for forecast in forecasts for ask in forecast.asks}
+        forms = {(ask.seat, ask.reader.form) for forecast in forecasts for ask in forecast.asks}
         dearest = np.max([load(seat, wants, requests, prompt_tokens).dollars for seat, wants in forms])
         need = _Need(loads, requests, float(np.maximum(dearest, need.most_dollars)))
     return need._replace(

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from llmgames.asks.answers import Fields, answers_of
-from llmgames.asks.identity import number
+from llmgames.asks.identity import digest_below
 from llmgames.asks.match import Match
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
@@ -28,7 +28,7 @@ class Judging(Experiment):
     question: str = ""  # for a report's methods
     numbers: Sequence[int] = ()
     matches_alike = False
-    taken_names = frozenset()  # its answers go into a table of their own, so a field may be called "payoff"
+    reserved_names = frozenset()  # its answers go into a table of their own, so a field may be called "payoff"
 
     @property
     def match_numbers(self) -> Sequence[int]:
@@ -86,7 +86,9 @@ def judge(
         raise StudyError(f"The question must be text, not {question!r:.80}.")
     column, legal = _as_series(texts), answers_of(answers)
     kinds = dict(legal.kinds) if isinstance(legal, Fields) else {"answer": legal}
-    numbers = [number(_NUMBERS, "text", text) if isinstance(text, str) and text.strip() else -1 for text in column]
+    numbers = [
+        digest_below(_NUMBERS, "text", text) if isinstance(text, str) and text.strip() else -1 for text in column
+    ]
     by_number = {match: text for match, text in zip(numbers, column, strict=True) if match >= 0}
 
     coded = pd.DataFrame(columns=list(kinds))

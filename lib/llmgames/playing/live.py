@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from llmgames.asks.identity import Draw, number
+from llmgames.asks.identity import Draw, digest_below
 from llmgames.asks.replies import without_thinking
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment
@@ -65,7 +65,7 @@ class ConnectedModel:
         query = request.query()
         where = experiment.where(draw.match, draw.round)
         try:
-            reply = self.client.ask(query, number(_SEEDS, "seed", experiment.key, *draw.name))
+            reply = self.client.ask(query, digest_below(_SEEDS, "seed", experiment.key, *draw.seed_parts))
             try:
                 self._check(request, query, reply)
                 row = request.row_for(reply)
@@ -149,7 +149,7 @@ class ConnectedModel:
 
 def _cost_groups(request: Request) -> set[object]:
     """What asks of a like cost have in common: a name, or the point of the match at which they are made."""
-    return {request.name, (request.experiment.key, request.ask.turn)}
+    return {request.name, (request.experiment.key, request.ask.wave)}
 
 
 def advice_on(row: Row) -> str:

@@ -207,7 +207,7 @@ def _check_before_play(state: ExperimentState, models: dict[Model, ConnectedMode
     seated = {seat: models[model] for seat, model in experiment.models.items() if model in models}
     for live in seated.values():
         live.resume(state)
-    if not experiment.procedure.predictable or not any(live.model.is_local for live in seated.values()):
+    if experiment.matrix is None or not any(live.model.is_local for live in seated.values()):
         return
     last_asks = {ask.seat: ask for forecast in state.forecast_asks(words=1) for ask in forecast.asks}
     for seat, ask in last_asks.items():

@@ -8,10 +8,10 @@ from itertools import accumulate
 
 from llmgames.asks.answers import Text
 from llmgames.asks.ask import Answer, Ask
-from llmgames.asks.identity import Draw, after_question, digest
+from llmgames.asks.identity import Draw, digest, digest_after_question
 from llmgames.asks.match import Answerer
-from llmgames.asks.reader import Reader, follow_ups
-from llmgames.asks.replies import Reading, spoken
+from llmgames.asks.reader import Reader, follow_up_messages
+from llmgames.asks.replies import Reading, without_template_thinking
 from llmgames.errors import StudyError
 from llmgames.experiments.bots import BotSeat
 from llmgames.experiments.experiment import Experiment
@@ -42,7 +42,7 @@ class Request:
         """What is sent, or was."""
         row = self.recording.rows.get(self.draw)
         this = row or self._follow_up
-        messages = self.ask.messages(row) + follow_ups([*self.earlier, this])
+        messages = self.ask.messages(row) + follow_up_messages([*self.earlier, this])
         return self._reader.query(messages, self._followed(this), bool(this["reading"]))
 
     def _followed(self, this: Row) -> bool:
@@ -55,7 +55,7 @@ class Request:
         row = self._columns() | self._follow_up | reply
         row |= _kept_logprobs(row, reader, trim=bool(model and model.is_local))
         if reader.function is None:
-            seed = digest("stated", self.experiment.key, *self.draw.name) if reader.stated else ""
+            seed = digest("stated", self.experiment.key, *self.draw.seed_parts) if reader.stated else ""
             return row | reader.to_store(reader.read(row, self._followed(row), seed))
         # The user's function may fail, hang or crash, and the reply is paid for. So it goes to disk first.
         row |= {"own_reader": True, "move": None, "unread": "refused" if row.get("refused") else None}
@@ -107,15 +107,15 @@ class Request:
             return None
         if reading.value is None:
             return True if self._reader.follow_up else None
-        return None if self._reader.passes_on else False
+        return None if self._reader.before_move else False
 
     def next_attempt(self, row: Row) -> "Request":
         """The request that follows this attempt's unread reply."""
         draw = self.draw._replace(attempt=self.draw.attempt + 1)
-        seed = digest("order", self.experiment.key, *draw.name)
+        seed = digest("order", self.experiment.key, *draw.seed_parts)
         follow_up = self._reader.next_question(row, self.reading(row), seed)
         if self._reader.function:  # a mended function may ask something else
-            draw = draw._replace(past=after_question(draw.past, follow_up["question"]))
+            draw = draw._replace(past=digest_after_question(draw.past, follow_up["question"]))
         return Request(self.seat, self.ask, draw, follow_up)
 
 
@@ -163,7 +163,7 @@ class StoredSeat:
 def _answering_text(attempts: tuple[Row, ...]) -> str:
     """The text that an answer came from: the last reply that did not merely say what an earlier one chose."""
     row = next(row for row in reversed(attempts) if not row["reading"])
-    return row["reply"] if row["reply"] == row["move"] else spoken(row["reply"])
+    return row["reply"] if row["reply"] == row["move"] else without_template_thinking(row["reply"])
 
 
 def _kept_logprobs(row: Row, reader: Reader, trim: bool) -> Row:
@@ -173,7 +173,7 @@ def _kept_logprobs(row: Row, reader: Reader, trim: bool) -> Row:
     """
     try:
         tokens = row["tokens"]["content"]
-        number = _token_at([token["token"] for token in tokens], row["reply"], reader.locate(row))
+        number = _token_at([token["token"] for token in tokens], row["reply"], reader.position_of_move(row))
         token = tokens[number - 1 if number else 0]
         if not (entries := token["top_logprobs"]):  # the drawn token alone would pass for a certainty
             raise LookupError
@@ -181,7 +181,7 @@ def _kept_logprobs(row: Row, reader: Reader, trim: bool) -> Row:
         ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
     except (LookupError, TypeError):
         return {"logprobs": None, "move_token": None}
-    labels = [*reader.answers.labels, *([reader.escape] if row["reading"] else [])]
+    labels = [*reader.answers.labels, *([reader.no_choice_word] if row["reading"] else [])]
     kept = [
         (text, logprob)
         for rank, (text, logprob) in enumerate(dict.fromkeys(ranked))

@@ -12,9 +12,9 @@ import pandas as pd
 
 from llmgames.asks.answers import Answers, Choices
 from llmgames.asks.ask import Line
-from llmgames.asks.identity import Player, told_apart
+from llmgames.asks.identity import Player, ids_and_names
 from llmgames.asks.match import MatchState
-from llmgames.experiments.experiment import TAKEN_FROM_ASKS
+from llmgames.experiments.experiment import RESERVED_NAMES
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
 from llmgames.models.model import Model, sampling_variant
@@ -33,7 +33,7 @@ class _Seated(NamedTuple):
 
 def moves_table(states: Sequence[ExperimentState]) -> pd.DataFrame:
     """A row for each seat in each round."""
-    players = iter(told_apart(list(_players_with_variants(states))))
+    players = iter(ids_and_names(list(_players_with_variants(states))))
     seated = [_Seated(state, [next(players) for _ in state.experiment.players]) for state in states]
     # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
     frames = [_frame(list(alike)) for _, alike in groupby(seated, _layout)]
@@ -119,7 +119,7 @@ def _rows(seated: _Seated) -> Iterator[tuple[Any, ...]]:
     """
     experiment = seated.state.experiment
     game, condition, sample = experiment.game_name, experiment.title, experiment.identity.get("sample")
-    numbered = {seat for seat, script in experiment.scripts.items() if "number" in script.uses}
+    numbered = {seat for seat, script in experiment.seat_prompts.items() if "number" in script.variables_used}
     for match in seated.state.matches:
         ending = _ending(match, experiment.rounds)
         so_far = f"{experiment.key} {match.number}"
@@ -127,7 +127,7 @@ def _rows(seated: _Seated) -> Iterator[tuple[Any, ...]]:
             for seat, line in enumerate(lines, 1):
                 place = match.number, round_number, seat
                 player_id, player = seated.players[seat - 1]
-                draw = _hash(f"{so_far} {seat} {player_id} {line.pasts}")
+                draw = _hash(f"{so_far} {seat} {player_id} {line.ask_digests}")
                 replies = line.replies if seat in experiment.models else []
                 attempts = max((row["attempt"] for row in replies), default=None)
                 other_move = lines[2 - seat].values.get("move") if len(lines) == 2 else None
@@ -161,7 +161,7 @@ def _with_answers(played: pd.DataFrame, lines: list[Line], seats: int) -> pd.Dat
             asked.setdefault(name, {})[reader.answers] = None
     columns = {}
     for name in dict.fromkeys(["move", *(name for line in lines for name in line.values)]):
-        if name in TAKEN_FROM_ASKS:  # a field of lg.judge, which must not replace the table's own column
+        if name in RESERVED_NAMES:  # a field of lg.judge, which must not replace the table's own column
             continue
         column = pd.Series([line.values.get(name) for line in lines], dtype=object)
         kinds = {answers.dtype for answers in asked.get(name, ())}

@@ -133,13 +133,13 @@ def _probabilities(reader: Reader, row: Row) -> dict[str, float]:
     known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
     if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
         return known
-    shares = zip(reader.meanings.values() if reader.meanings else shown.values, mass.values(), strict=True)
+    shares = zip(reader.move_of_label.values() if reader.move_of_label else shown.values, mass.values(), strict=True)
     return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
 
 
 def _first_token_holds_move(reader: Reader, row: Row) -> bool:
     """The row does not say which candidate was drawn, so each that could have begun the reply must reach the move."""
-    place = None if row["reasoning"] or row["reasoning_tokens"] else reader.locate(row)
+    place = None if row["reasoning"] or row["reasoning_tokens"] else reader.position_of_move(row)
     openings = [token for token, _ in json.loads(row["logprobs"]) if token and row["reply"].startswith(token)]
     return place is not None and min(map(len, openings), default=0) > place
 

@@ -12,7 +12,7 @@ from llmgames.asks.identity import Draw, digest
 from llmgames.asks.match import MatchState
 from llmgames.errors import StudyError
 from llmgames.experiments.experiment import Experiment, as_design
-from llmgames.experiments.prompter import needs_telling
+from llmgames.experiments.prompter import must_name_seat
 from llmgames.experiments.rehearsal import Lineup, StandIn, refuse_idle_factors
 from llmgames.replay.draws import Request, StoredSeat
 from llmgames.store import Recording, Row, files_under, find_root
@@ -84,7 +84,7 @@ class ExperimentState:
         """What models will yet be asked, if each free text takes so many `words`."""
         stage = words, len(self.recording.rows)
         if stage not in self._outlooks:
-            forecasts = self._by_rehearsal(words) if self.experiment.procedure.predictable else self._by_sample(words)
+            forecasts = self._by_rehearsal(words) if self.experiment.matrix is not None else self._by_sample(words)
             self._outlooks[stage] = [] if self.finished else list(forecasts)
         return self._outlooks[stage]
 
@@ -154,7 +154,7 @@ class ExperimentState:
     def seats_needed(self) -> list[int]:
         """The models' seats that may yet be asked."""
         experiment, waiting = self.experiment, [match for match in self.matches if not match.finished]
-        if experiment.procedure.predictable and all(len(match.rounds) + 1 == experiment.rounds for match in waiting):
+        if experiment.matrix is not None and all(len(match.rounds) + 1 == experiment.rounds for match in waiting):
             asked = {request.draw.seat for match in waiting for request in pending_requests(match)}
             return [seat for seat in experiment.models if seat in asked]
         return list(experiment.models) if waiting else []
@@ -188,7 +188,7 @@ def _told_seats(design: Sequence[Experiment], recordings: Sequence[Recording]) -
     untold_players = set()
     for experiment, recording in zip(design, recordings, strict=True):
         first_reply = next(iter(recording.rows.values()), None)
-        if first_reply and needs_telling(experiment.identity):
+        if first_reply and must_name_seat(experiment.identity):
             stored[experiment.key] = bool(first_reply["told_seat"])
             if not first_reply["told_seat"]:
                 untold_players.add(digest(experiment.identity["players"][0]))
@@ -196,7 +196,7 @@ def _told_seats(design: Sequence[Experiment], recordings: Sequence[Recording]) -
     told = []
     for experiment in design:
         player = digest(experiment.identity["players"][0])
-        follows_untold = needs_telling(experiment.identity) and player in untold_players
+        follows_untold = must_name_seat(experiment.identity) and player in untold_players
         told.append(stored.get(experiment.key, not follows_untold))
     return told
 

@@ -12,13 +12,13 @@ import pandas as pd
 
 from llmgames import store
 from llmgames.asks.ask import Ask, MessagesAsk
-from llmgames.asks.identity import Draw, after_exchange, after_message, after_question
-from llmgames.asks.reader import follow_ups
-from llmgames.asks.replies import spoken
+from llmgames.asks.identity import Draw, digest_after_exchange, digest_after_message, digest_after_question
+from llmgames.asks.reader import follow_up_messages
+from llmgames.asks.replies import without_template_thinking
 from llmgames.errors import StudyError, whole_number
 from llmgames.experiments.experiment import Experiment, as_design
 from llmgames.experiments.procedures import as_sent
-from llmgames.experiments.prompter import Prompter, script_of
+from llmgames.experiments.prompter import Prompter, seat_prompt_of
 from llmgames.experiments.rehearsal import Lineup, Rehearsal
 from llmgames.models.completions import Message, Row
 from llmgames.replay.states import ExperimentState, replay
@@ -116,7 +116,7 @@ def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
 def _longest_rehearsal(experiment: Experiment) -> Rehearsal:
     lineup, tried = Lineup(experiment), []
     lineup.check()
-    for seed in range(1 if experiment.procedure.predictable else _MOST_REHEARSED):
+    for seed in range(1 if experiment.matrix is not None else _MOST_REHEARSED):
         tried.append(lineup.rehearse(experiment.match_numbers[0], seed))
         if sum(len(rehearsal.asks) for rehearsal in tried) > _ENOUGH_ASKS:
             break
@@ -188,7 +188,7 @@ def _said(
         if not (replies := [{"reply": ask.answer.reply}] if invented and ask.answer else ask.replies):
             continue
         # A matrix game's prompt is slow to write, and does not depend on what was shown.
-        messages = ask.new_messages(sent) if shown or not experiment.procedure.predictable else []
+        messages = ask.new_messages(sent) if shown or experiment.matrix is None else []
         last_ask, latest[ask.seat] = latest.get(ask.seat), ask
         earlier, wrote[ask.seat] = wrote.get(ask.seat), replies[0]["reply"]
         if not shown:
@@ -200,7 +200,7 @@ def _said(
             earlier = None  # so that a reply which the list does send is shown
         for attempt, row in enumerate(replies):
             if attempt:
-                messages = follow_ups(replies[attempt - 1 : attempt + 1]) or messages[-1:]
+                messages = follow_up_messages(replies[attempt - 1 : attempt + 1]) or messages[-1:]
                 earlier = replies[attempt - 1]["reply"]
             yield from ((ask.round, ask.seat, *message) for message in _as_rows(messages, earlier))
             if row.get("reasoning"):
@@ -224,7 +224,7 @@ def _shortened(experiment: Experiment, said: Iterable[_Said]) -> Iterator[_Said]
     """Cut each matrix game's prompt that extends a long one down to what it adds. Whole, they grow as a square."""
     long_prompts: dict[int, str] = {}  # the latest of each seat
     for round_number, seat, role, text in said:
-        if role == "user" and seat in experiment.scripts and len(text) > _LONGEST_REPEATED:
+        if role == "user" and seat in experiment.seat_prompts and len(text) > _LONGEST_REPEATED:
             before = long_prompts.get(seat)
             long_prompts[seat] = text.removesuffix("]")  # the paper's history grows inside its last bracket
             if before and text.startswith(before):
@@ -315,7 +315,7 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
             sent = as_sent(_prompted(identity, this, rows), this)
         else:
             sent = _listed(this, rows) if this.get("messages") else _conversation(this, rows)
-        sent += follow_ups(attempts)
+        sent += follow_up_messages(attempts)
     except KeyError:
         raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.") from None
     if system := identity["players"][seat - 1].get("system"):
@@ -329,7 +329,7 @@ def _attempts_up_to(reply: Row, rows: list[Row]) -> list[Row]:
     while (later := attempts[0])["attempt"] > 1:
         place = later["round"], later["step"], later["attempt"] - 1
         before = [row for row in rows if (row["round"], row["step"], row["attempt"]) == place]
-        by_past = {after_question(row["past"], later["question"]): row for row in before}
+        by_past = {digest_after_question(row["past"], later["question"]): row for row in before}
         attempts.insert(0, (by_past | {row["past"]: row for row in before})[later["past"]])
     return attempts
 
@@ -337,10 +337,14 @@ def _attempts_up_to(reply: Row, rows: list[Row]) -> list[Row]:
 def _conversation(reply: Row, rows: list[Row]) -> list[Message]:
     """An ask in a seat's conversation keeps its new text, and a digest of the conversation before it."""
     exchanges = {
-        after_exchange(row["past_before"], row["text"], said): (row, said)
+        digest_after_exchange(row["past_before"], row["text"], said): (row, said)
         for row in rows
         if row["text"] is not None
-        for said in (row["move"], row["reply"], spoken(row["reply"]))  # a seat remembers its answer or its reply
+        for said in (
+            row["move"],
+            row["reply"],
+            without_template_thinking(row["reply"]),
+        )  # a seat remembers its answer or its reply
     }
     newest_first = [{"role": "user", "content": reply["text"]}]
     while reply["past_before"]:
@@ -355,7 +359,7 @@ def _listed(reply: Row, rows: list[Row]) -> list[Message]:
     for row in rows:
         before = row["past_before"]
         for message in json.loads(row["messages"] or "[]"):
-            after = after_message(before, message["role"], message["content"])
+            after = digest_after_message(before, message["role"], message["content"])
             earlier[after], before = (before, message), after
     newest_first, before = json.loads(reply["messages"])[::-1], reply["past_before"]
     while before:
@@ -377,7 +381,7 @@ def _prompted(identity: dict[str, Any], reply: Row, rows: list[Row]) -> list[Mes
         said.setdefault(row["round"], {})[row["step"]] = row["reply"]
     steps = {number: [*replies.values()] for number, replies in said.items()}
     steps[reply["round"]] = [said[reply["round"]][earlier] for earlier in range(1, step)]
-    prompter = Prompter(script_of(identity, int(reply["seat"])), int(reply["match"]), bool(reply.get("told_seat")))
+    prompter = Prompter(seat_prompt_of(identity, int(reply["seat"])), int(reply["match"]), bool(reply.get("told_seat")))
     return prompter.messages(rounds[::-1], steps, step)
 
 
