@@ -355,3 +355,9 @@ def test_an_accepted_estimate_approves_no_play_that_it_did_not_count(server, tmp
     write_notebook(tmp_path / "own.ipynb", PARAMETERS, design, "study.play(design)", more)
     result = llmgames("run", "own.ipynb", "--model", "m", "--base-url", server.url, cwd=tmp_path, succeeds=False)
     assert "unknown cost" in result.stderr and server.count == 2
+
+
+@pytest.mark.slow
+def test_the_command_itself_does_not_wait_for_pandas():
+    code = "import sys, llmgames.cli, llmgames.reports.run; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,12 +12,14 @@ from llmgames.study import played
 FINDING = {"role": "finding", "question": "Is it so?", "answer": "Yes.", "evidence": "", "credit": "m"}
 
 
-def page(name, *marks, prose="# Title", cells=(), models=()):
-    outputs = [new_output("display_data", {"text/plain": "as in Lab"}, metadata={"llmgames": mark}) for mark in marks]
+def page(name, *contents, prose="# Title", cells=(), models=()):
+    outputs = [
+        new_output("display_data", {"text/plain": "as in Lab"}, metadata={"llmgames": content}) for content in contents
+    ]
     notebook = new_notebook(cells=[new_markdown_cell(prose), *cells, new_code_cell("1", outputs=outputs)])
     conditions = {"head": ["Condition", "Void rounds"], "rows": [["hot", "1 of 2"]]}
-    record = {"models": list(models), "methods": ["We played."], "conditions": conditions, "transcripts": []}
-    return pages.Page(name, notebook, {}, record)
+    play = {"models": list(models), "methods": ["We played."], "conditions": conditions, "transcripts": []}
+    return pages.Page(name, notebook, {}, play)
 
 
 def written(folder, *made):
@@ -78,7 +80,7 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
         lg.play_all(design, tmp_path)
         (state,) = replay(design, tmp_path)
         shown = played.first_match(state)
-        assert (shown["title"], len(shown["rounds"]), shown["more"]) == ("the long one", rounds, 0)
+        assert (shown["title"], len(shown["rounds"]), shown["rounds_left_out"]) == ("the long one", rounds, 0)
         sizes.append(sum(len(message["text"]) for each in shown["rounds"] for message in each["messages"]))
     assert sizes[1] < 4.2 * sizes[0]
     sent = lg.transcript(design, tmp_path).query("role == 'user'")["text"].tolist()
@@ -88,4 +90,4 @@ def test_a_transcript_holds_a_whole_match_and_grows_no_faster_than_its_rounds(tm
     assert sent[-2].startswith(opening) and sent[-2].endswith(ending)
 
     monkeypatch.setattr(played, "_MOST_REPLIES", 30)
-    assert played.first_match(state)["more"] == 50
+    assert played.first_match(state)["rounds_left_out"] == 50

@@ -135,7 +135,7 @@ def test_a_file_that_was_added_during_play_is_not_lost(tmp_path):
 def test_an_earlier_releases_report_moves_whole_and_the_users_files_stay(tmp_path):
     old = report("edited", ["index.html", "data/reference/a.parquet", "../outside.txt"])
     put(tmp_path / "reports", old | {"notes.txt": "mine", "data/mine.csv": "mine"})
-    own = folder.retire(tmp_path / "reports")
+    own = folder.archive_loose_report(tmp_path / "reports")
     assert own.parent == tmp_path / "reports/runs"
     assert folder.files_in(own) == ["data/reference/a.parquet", "index.html", "run.json"]
     left = [name for name in folder.files_in(tmp_path) if "/runs/" not in name]
@@ -144,5 +144,5 @@ def test_an_earlier_releases_report_moves_whole_and_the_users_files_stay(tmp_pat
 
 def test_the_list_of_reports_replaces_no_page_of_the_users(tmp_path):
     put(tmp_path, {"index.html": "mine", "run.json": '{"files": ["index.html"]}'})
-    assert not folder.retire(tmp_path) and not pages.write_list(tmp_path)
+    assert not folder.archive_loose_report(tmp_path) and not pages.write_list(tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"

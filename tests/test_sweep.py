@@ -15,7 +15,7 @@ import llmgames as lg
 from command import contents, empty_study, llmgames, tiny_study
 from llmgames.cli import main
 from llmgames.reports.run import folder_name
-from llmgames.study.parameters import read_cells
+from llmgames.study.parameters import read_sweep
 from server import failure, seeded_move
 
 KEY = "sk-made-up-0123456789"
@@ -33,7 +33,7 @@ def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
         "temperatures = [0.5, 1]\nseeds = [0, 1]",
         "utf-8-sig",
     )
-    cells = read_cells(tmp_path / "s.toml")
+    cells = read_sweep(tmp_path / "s.toml")
     expected = [("a", 0.5), ("a", 1), ("b", None)]
     assert [(c.model.name, c.model.temperature, c.seed) for c in cells] == [(*e, s) for e in expected for s in (0, 1)]
     assert len({folder_name(cell) for cell in cells}) == 6
@@ -44,13 +44,13 @@ def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
     names = []
     for line in "", "budget = 3", "size = 'quick'", "notebooks = ['04']":
         (tmp_path / "s.toml").write_text(f"models = ['m']\n{line}")
-        names += [folder_name(cell) for cell in read_cells(tmp_path / "s.toml")]
+        names += [folder_name(cell) for cell in read_sweep(tmp_path / "s.toml")]
     assert names[0] == names[1] and len({*names}) == 3
 
 
 def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
     (tmp_path / "s.toml").write_text('models = ["m", {model = "m", system = "Be bold.", seed = 7}]')
-    first, second = read_cells(tmp_path / "s.toml")
+    first, second = read_sweep(tmp_path / "s.toml")
     assert str(first.model) != str(second.model)
     assert (first.seed, second.seed) == (0, 7)
 
@@ -89,7 +89,7 @@ def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tm
 @pytest.mark.slow
 def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkeypatch):
     (tmp_path / "s.toml").write_text('models = ["ollama:llama3.2:1b"]')
-    assert read_cells(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
+    assert read_sweep(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
 
     monkeypatch.setenv("TEAM_TOKEN", KEY)
     study = sweep_in(tmp_path, server, 'models = ["1.10"]\nheaders_env = { X-Team = "TEAM_TOKEN" }')

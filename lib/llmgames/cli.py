@@ -5,13 +5,15 @@ import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from llmgames.errors import StudyError
 
-_FLAGS = ("model", "base_url", "size", "seed", "offline", "budget")
+_PARAMETER_OPTIONS = ("model", "base_url", "size", "seed", "offline", "budget")  # each is short for -p NAME
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     options = _parser().parse_args(arguments)
     gc.set_threshold(100_000)  # modules and replies are many small objects that last, so collecting often is wasted
     # nbformat would load this through jsonschema, to check addresses that no notebook has. It takes seconds.
@@ -69,41 +71,58 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from llmgames.reports import pages
-    from llmgames.reports.run import Run, estimate, report
+    from llmgames.reports.run import Run, estimate, write_report
     from llmgames.store import find_root
     from llmgames.study import folder
 
-    chosen = dict(options.p) | {flag: getattr(options, flag) for flag in _FLAGS if getattr(options, flag) is not None}
-    for flag in ("model", "base_url", "root"):
-        if getattr(options, flag) == "":  # an empty address would mean OpenAI's
-            raise StudyError(f"--{flag.replace('_', '-')} is empty. Is a shell variable unset?")
+    chosen = _chosen_parameters(options)
     root = find_root(options.root or chosen.pop("root", None))
     if not root.is_dir():
         print(f"There is no folder {root} yet, so it holds no stored replies.")
-    named = options.out or chosen.pop("out", None)
-    out, reports = Path(named).expanduser().resolve() if named else None, root / "reports"
+    out_as_typed = options.out or chosen.pop("out", None)
+    out = Path(out_as_typed).expanduser().resolve() if out_as_typed else None
+
     if options.report is None:
-        run = Run.of(options.notebooks, chosen, root)
+        run = Run.from_names(options.notebooks, chosen, root)
     elif chosen.keys() - {"offline"}:
         raise StudyError("--from takes the parameters from the report. Leave them out.")
     else:
-        run = Run.of_report(options.report, options.notebooks, root, named)
+        run = Run.from_report(options.report, options.notebooks, root, out_as_typed)
     if options.estimate:
-        estimate({"": run}, jobs=None, only_print=True)
+        estimate([run], only_print=True)
         return
+
+    # The report's folder is checked before anything is paid for.
+    runs_folder = root / "reports" / "runs"
     if out and root.is_relative_to(out):
         raise StudyError(f"A report in {out} would replace the study's data. Give --out a folder of its own.")
-    folder.require_room(out or reports / "runs" / run.id)
+    folder.require_replaceable(out or runs_folder / run.id)
     if run.needs_approval:
-        estimate({"": run}, jobs=None, only_print=False)
-    written = report(run, out, reports)
+        estimate([run], only_print=False)
+    report = write_report(run, out or runs_folder, in_subfolder=not out)
     if not out:
-        if earlier := folder.retire(reports):
-            print(f"The report that was in {reports} is now in {earlier}.")
-        if not pages.write_list(reports):
-            print(f"{reports / 'index.html'} is your own page, and was left. Move it to get a list of the reports.")
-    print(f"Report: {written / 'index.html'}")
+        _update_list(runs_folder.parent)
+    print(f"Report: {report / 'index.html'}")
+
+
+def _chosen_parameters(options: argparse.Namespace) -> dict[str, Any]:
+    """Collect the notebooks' parameters from -p, and from the options that are short for it."""
+    values = vars(options)
+    for name in "model", "base_url", "root":
+        if values[name] == "":  # an empty address would mean OpenAI's
+            raise StudyError(f"--{name.replace('_', '-')} is empty. Is a shell variable unset?")
+    return dict(options.p) | {name: values[name] for name in _PARAMETER_OPTIONS if values[name] is not None}
+
+
+def _update_list(reports: Path) -> None:
+    """Make the first page in `reports` the list of its runs."""
+    from llmgames.reports.pages import write_list
+    from llmgames.study.folder import archive_loose_report
+
+    if archive := archive_loose_report(reports):
+        print(f"The report that was in {reports} is now in {archive}.")
+    if not write_list(reports):
+        print(f"{reports / 'index.html'} is your own page, and was left. Move it to get a list of the reports.")
 
 
 def _sweep(options: argparse.Namespace) -> None:

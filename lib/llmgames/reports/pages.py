@@ -3,7 +3,7 @@
 import base64
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -32,139 +32,162 @@ _TEXT_ONLY = replace(
     remove_with_content=frozenset({"style"}),
 )
 _TEMPLATES = Path(__file__).with_name("templates")
-_PAPER, _FURTHER, _OWN = _PARTS = "The paper's experiments", "Further studies", "Your own studies"
-_IS_LIST = '<ul id="reports-of-llmgames">'
+_PAPER = "The paper's experiments"
+_FURTHER = "Further studies"
+_OWN = "Your own studies"
+_SECTIONS = (_PAPER, _FURTHER, _OWN)  # of the first page
+_CITATION = r"\b[Nn]otebooks? \d\d(?:(?:,| and| or) \d\d)*\b"  # such as "notebooks 08 and 13"
+_LIST_MARKER = b'<ul id="reports-of-llmgames">'  # only our own list of reports has this
 
 
 @dataclass
 class Page:
-    """An executed notebook, with its parameters and the record of its play that `record.finish` made."""
+    """An executed notebook, with its parameters and the description of its `play` that `finish_notebook` gave."""
 
     name: str
     notebook: Any
     parameters: dict[str, Any]
-    record: dict[str, Any]
-
-    def _prose(self, tag: str | None = None) -> Markup:
-        cells = (cell for cell in self.notebook.cells if cell.cell_type == "markdown")
-        chosen = (cell for cell in cells if tag is None or notebooks.tagged(cell, tag))
-        return Markup("".join(markdown2html(cell.source) for cell in chosen))
+    play: dict[str, Any]
 
     @cached_property
     def title(self) -> str:
-        heading = re.search(r"<h1.*?>(.*?)<a class=.anchor-link", self._prose())
+        heading = re.search(r"<h1.*?>(.*?)<a class=.anchor-link", _prose(self.notebook.cells))
         return Markup(heading[1]).striptags() if heading else self.name
 
     @cached_property
-    def own_methods(self) -> Markup:
-        """What the author wrote in the cell that is tagged `methods`."""
-        return self._prose("methods")
+    def authors_methods(self) -> Markup:
+        """What the author wrote in the cells that are tagged `methods`."""
+        return _prose(cell for cell in self.notebook.cells if notebooks.has_tag(cell, "methods"))
 
     @property
-    def part(self) -> str:
-        if self.name in (*notebooks.OF_PAPER, "09_model_comparison"):
+    def section(self) -> str:
+        """The heading under which the first page lists it."""
+        if self.name in (*notebooks.PAPER_NOTEBOOKS, "09_model_comparison"):
             return _PAPER
-        is_shipped = (notebooks.starter() / "notebooks" / f"{self.name}.ipynb").exists()
+        is_shipped = (notebooks.starter_folder() / "notebooks" / f"{self.name}.ipynb").exists()
         return _FURTHER if is_shipped and self.name != "05_your_own_data" else _OWN
 
-    def marks(self, *roles: str) -> list[dict[str, Any]]:
-        """What the study showed in these roles."""
-        cells = (cell for cell in self.notebook.cells if not notebooks.tagged(cell, "remove-cell"))
+    def content(self, role: str) -> list[dict[str, Any]]:
+        """Return the content of each output that the study showed in a role, such as "finding". See `study.display`."""
+        cells = (cell for cell in self.notebook.cells if not notebooks.has_tag(cell, "remove-cell"))
         outputs = (output for cell in cells for output in cell.get("outputs", []))
-        marks = (output.get("metadata", {}).get("llmgames", {}) for output in outputs)
-        return [mark for mark in marks if mark.get("role") in roles]
+        contents = (output.get("metadata", {}).get("llmgames", {}) for output in outputs)
+        return [content for content in contents if content.get("role") == role]
 
     @property
     def paper_tables(self) -> list[dict[str, Any]]:
         """Its tables that stand beside the paper's Tables 1 to 7, whose names they have."""
-        return [mark for mark in self.marks("table") if self.part == _PAPER and re.fullmatch(r"table\d", mark["name"])]
+        if self.section != _PAPER:
+            return []
+        return [table for table in self.content("table") if re.fullmatch(r"table\d", table["name"])]
 
     @property
     def methods_text(self) -> str:
-        own = [Markup(paragraph).striptags() for paragraph in self.own_methods.split("</p>")]
-        conditions = self.record["conditions"]
+        """Its part of `methods.txt`."""
+        by_author = [Markup(paragraph).striptags() for paragraph in self.authors_methods.split("</p>")]
+        conditions = self.play["conditions"]
         table = "\n".join(" | ".join(row) for row in [conditions["head"], *conditions["rows"]])
-        return "\n\n".join(filter(None, [f"# {self.name}", *own, *self.record["methods"], table])) + "\n"
+        return "\n\n".join(filter(None, [f"# {self.name}", *by_author, *self.play["methods"], table])) + "\n"
+
+
+def write(pages: Sequence[Page], draft: Path) -> None:
+    """Write the pages and `methods.txt` into a folder that has the notebooks' tables and figures."""
+    links = _Links(pages)
+    # In each section, the pages of the same models stand together.
+    models = [page.play["models"] for page in pages]
+    pages = sorted(pages, key=lambda page: (_SECTIONS.index(page.section), models.index(page.play["models"])))
+
+    templates = _templates()
+    templates.filters["shell_quote"] = shlex.quote
+    templates.globals |= {
+        "pages": pages,
+        "code_style": HtmlFormatter().get_style_defs(".highlight"),
+        "link_citations": links.link_citations,
+        "has_file": lambda name: (draft / name).exists(),
+        "file_as_base64": lambda name: base64.b64encode((draft / name).read_bytes()).decode(),
+    }
+
+    def render(template: str, file: str, **values: Any) -> None:
+        (draft / file).write_text(templates.get_template(template).render(values), "utf-8")
+
+    exporter = _cell_exporter(templates.get_template("content.html").module, pages, links)
+    for page in pages:
+        cells, _ = exporter.from_notebook_node(page.notebook, {"page": page.name})
+        headings = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', cells)
+        render("notebook.html", f"{page.name}.html", page=page, cells=cells, headings=headings)
+        if page.play["transcripts"]:
+            render("prompts.html", f"{page.name}.prompts.html", page=page)
+    render("index.html", "index.html", heading=_report_title(pages))
+    (draft / "methods.txt").write_text("\n".join(page.methods_text for page in pages), "utf-8")
+
+
+def write_list(reports: Path) -> bool:
+    """List the reports in `reports`/runs, newest first. Returns False if a user's page is in the list's place."""
+    index = reports / "index.html"
+    if index.exists() and _LIST_MARKER not in index.read_bytes():
+        return False
+    runs = []
+    for manifest in reports.glob(f"runs/*/{folder.MANIFEST}"):
+        report = manifest.parent
+        made = datetime.fromtimestamp(manifest.stat().st_mtime)
+        with suppress(StudyError):
+            runs.append((made, report.name, list(folder.read_manifest(report)["notebooks"])))
+    index.write_text(_templates().get_template("list.html").render(runs=sorted(runs, reverse=True)), "utf-8")
+    return True
+
+
+class _Links:
+    """Makes links lead to the pages that a report has."""
+
+    def __init__(self, pages: Sequence[Page]) -> None:
+        self._by_name = {page.name: f"{quote(page.name)}.html" for page in pages}
+        self._by_number = {name.partition("_")[0]: address for name, address in self._by_name.items()}
+
+    def retarget(self, link: re.Match[str]) -> str:
+        """Point an href to a notebook at its page. One to a file that the report lacks is dropped."""
+        target = urlsplit(link[1])
+        if target.scheme or not target.path:
+            return link[0]
+        address = self._by_name.get(Path(unquote(target.path)).stem)
+        return f' href="{address}"' if address else ""
+
+    def link_citations(self, text: str) -> Markup:
+        """Turn text into HTML in which "notebook 11" or "notebooks 08 and 13" lead to those pages."""
+        return Markup(re.sub(_CITATION, lambda citation: re.sub(r"\d\d", self._link, citation[0]), escape(text)))
+
+    def _link(self, number: re.Match[str]) -> str:
+        address = self._by_number.get(number[0])
+        return f'<a href="{address}">{number[0]}</a>' if address else number[0]
 
 
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True)
 
 
-def write(pages: Sequence[Page], draft: Path) -> None:
-    """Write the pages and `methods.txt` into a folder that has the notebooks' tables and figures."""
-    addresses = {page.name: f"{quote(page.name)}.html" for page in pages}
-    by_number = {name.partition("_")[0]: address for name, address in addresses.items()}
-
-    def relink(link: re.Match[str]) -> str:
-        """A link to a notebook leads to its page. One to a file that the report lacks becomes plain text."""
-        target = urlsplit(link[1])
-        if target.scheme or not target.path:
-            return link[0]
-        address = addresses.get(Path(unquote(target.path)).stem)
-        return f' href="{address}"' if address else ""
-
-    def cited(text: str) -> Markup:
-        """The text, in which "notebook 11" or "notebooks 08 and 13" lead to those pages."""
-
-        def link(number: re.Match[str]) -> str:
-            return f'<a href="{by_number[number[0]]}">{number[0]}</a>' if number[0] in by_number else number[0]
-
-        citation = r"\b[Nn]otebooks? \d\d(?:(?:,| and| or) \d\d)*\b"
-        return Markup(re.sub(citation, lambda found: re.sub(r"\d\d", link, found[0]), escape(text)))
-
-    def embedded(name: str) -> str:
-        return base64.b64encode((draft / name).read_bytes()).decode()
-
-    templates = _templates()
-    templates.filters["quoted"] = shlex.quote
-    templates.globals |= {"cited": cited, "embedded": embedded, "holds": lambda name: (draft / name).exists()}
-    players = [page.record["models"] for page in pages]
-    pages = sorted(pages, key=lambda page: (_PARTS.index(page.part), players.index(page.record["models"])))
-    shared = {"pages": pages, "style": HtmlFormatter().get_style_defs(".highlight")}
-
-    def render(template: str, file: str, **values: Any) -> None:
-        (draft / file).write_text(templates.get_template(template).render(shared | values), "utf-8")
-
-    macros: Any = templates.get_template("marks.html").module
-    exporter = HTMLExporter(
+def _cell_exporter(macros: Any, pages: Sequence[Page], links: _Links) -> HTMLExporter:
+    """Set up nbconvert to turn a notebook's cells into HTML, with the study's outputs drawn by our `macros`."""
+    by_name = {page.name: page for page in pages}
+    return HTMLExporter(
         template_name="basic",
         template_file="cells.html.j2",
         extra_template_paths=[str(_TEMPLATES)],
         preprocessors=[TagRemovePreprocessor(remove_cell_tags={"remove-cell", "methods"}, enabled=True)],
         optimistic_validation=True,
         filters={
-            "marked": lambda mark, name: macros.marked(mark, next(page for page in pages if page.name == name)),
-            "relink": lambda html: re.sub(r' href="(.*?)"', relink, html),
+            "draw": lambda content, name: macros.draw(content, by_name[name]),
+            "retarget_links": lambda html: re.sub(r' href="(.*?)"', links.retarget, html),
             "text_only": Sanitizer(_TEXT_ONLY).sanitize,
         },
     )
-    for page in pages:
-        cells, _ = exporter.from_notebook_node(page.notebook, {"page": page.name})
-        contents = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', cells)
-        render("notebook.html", f"{page.name}.html", page=page, cells=cells, contents=contents)
-        if page.record["transcripts"]:
-            render("prompts.html", f"{page.name}.prompts.html", page=page)
-    render("index.html", "index.html", heading=_heading(pages))
-    (draft / "methods.txt").write_text("\n".join(page.methods_text for page in pages), "utf-8")
 
 
-def _heading(pages: Sequence[Page]) -> str:
-    if len(pages) == 1 or all(page.part == _OWN for page in pages):
+def _prose(cells: Iterable[Any]) -> Markup:
+    """Turn the Markdown cells among some cells into HTML."""
+    return Markup("".join(markdown2html(cell.source) for cell in cells if cell.cell_type == "markdown"))
+
+
+def _report_title(pages: Sequence[Page]) -> str:
+    if len(pages) == 1 or all(page.section == _OWN for page in pages):
         return pages[0].title
-    models = {model for page in pages for model in page.record["models"]}
+    models = {model for page in pages for model in page.play["models"]}
     return f"How does {models.pop()} play?" if len(models) == 1 else "How do these language models play?"
-
-
-def write_list(reports: Path) -> bool:
-    """List the reports in `reports`/runs, newest first, unless another page is in the list's place."""
-    index = reports / "index.html"
-    if index.exists() and _IS_LIST.encode() not in index.read_bytes():
-        return False
-    runs = []
-    for path in reports.glob(f"runs/*/{folder.MANIFEST}"):
-        with suppress(StudyError):
-            made = datetime.fromtimestamp(path.stat().st_mtime)
-            runs.append((made, path.parent.name, list(folder.read_manifest(path.parent)["notebooks"])))
-    index.write_text(_templates().get_template("list.html").render(runs=sorted(runs, reverse=True)), "utf-8")
-    return True

@@ -1,6 +1,6 @@
 """A run: estimate what some notebooks will play, run each once in a fresh kernel, and make their report.
 
-A sweep is a run for each of its cells, on this computer or on a Dask cluster.
+A sweep is a run for each cell of its grid, on this computer or on a Dask cluster.
 """
 
 import json
@@ -8,13 +8,14 @@ import os
 import shlex
 import sys
 import tempfile
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from uuid import uuid4
 
 import nbformat
 
@@ -24,7 +25,7 @@ from llmgames.reports import notebooks, pages
 from llmgames.reports.kernel import Kernel, fresh_kernel, passing_on_interrupts
 from llmgames.reports.notebooks import Notebook
 from llmgames.study import folder
-from llmgames.study.parameters import Cell, Parameters, deciding, read_cells
+from llmgames.study.parameters import Parameters, SweepCell, affecting_results, read_sweep
 
 _MOST_KERNELS = 4
 
@@ -38,38 +39,46 @@ class Run:
     budget: float | None = None
     offline: bool = False
     rebuilding: bool = False  # then `root` is a report
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # with no budget, one id may spend $1
-    account: str | None = None  # a sweep's cell
+    id: str = field(default_factory=lambda: uuid4().hex)  # with no budget, one id may spend $1
     approved: list[str] | None = None  # the unfinished experiments, once their estimate is accepted
+    name: str = ""  # in a sweep, its report's folder
+    account: str | None = None  # in a sweep, what its spending is counted under
 
     @classmethod
-    def of(cls, names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> "Run":
-        """The named notebooks, or else the paper's, with the chosen parameters."""
-        paths = [notebooks.find(name, root) for name in names or notebooks.OF_PAPER]
-        given = Parameters(chosen)
-        return cls(notebooks.with_parameters(paths, chosen), root, given.number("budget"), given.flag("offline"))
+    def from_names(cls, names: Sequence[str], chosen: Mapping[str, Any], root: Path) -> Self:
+        """Make a run of the named notebooks, or else of the paper's, with the `chosen` parameters."""
+        paths = [notebooks.find(name, root) for name in names or notebooks.PAPER_NOTEBOOKS]
+        parameters = Parameters(chosen)
+        return cls(notebooks.load(paths, chosen), root, parameters.number("budget"), parameters.flag("offline"))
 
     @classmethod
-    def of_report(cls, report: Path, trusted: Sequence[str], root: Path, out: Path | None) -> "Run":
-        """The run that made a report, on the user's own notebooks and the `trusted` ones. Only data is read from it."""
+    def from_report(cls, report: Path, trusted: Sequence[str], root: Path, out: Path | None) -> Self:
+        """Make the run that rebuilds a report, from the user's own notebooks and the `trusted` ones.
+
+        A notebook is code, so none of the report's is run unless the user names it.
+        """
         recorded = folder.read_manifest(report)["notebooks"]
-        own = {name: path for name, path in notebooks.known(root).items() if report.resolve() not in path.parents}
-        named = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
-        if others := named.keys() - recorded.keys():
+        own_paths = {
+            name: path for name, path in notebooks.in_study(root).items() if report.resolve() not in path.parents
+        }
+        trusted_paths = {path.stem: path for path in (notebooks.find(name, root) for name in trusted)}
+        if others := trusted_paths.keys() - recorded.keys():
             raise StudyError(f"--from takes only the report's notebooks, {', '.join(recorded)}, and not {min(others)}.")
-        paths = own | named
+        paths = own_paths | trusted_paths
         if lacking := [str(report / f"{name}.ipynb") for name in recorded if name not in paths]:
-            place = ["--out", str(out)] if out else []
-            command = shlex.join(["llmgames", "run", "--from", str(report), *trusted, *lacking, *place])
+            out_option = ["--out", str(out)] if out else []
+            command = shlex.join(["llmgames", "run", "--from", str(report), *trusted, *lacking, *out_option])
             raise StudyError(
                 f"You have no notebook like {' or '.join(lacking)}. A notebook is code, so read it first. "
                 f"If you trust it, run: {command}"
             )
+        loaded = []
         try:
-            found = [notebooks.with_parameters([paths[name]], recorded[name] | {"offline": True}) for name in recorded]
+            for name, parameters in recorded.items():
+                loaded += notebooks.load([paths[name]], parameters | {"offline": True})
         except StudyError as error:
             raise StudyError(f"With the parameters in {report / folder.MANIFEST}: {error}") from None
-        return cls([notebook for (notebook,) in found], report.resolve(), offline=True, rebuilding=True)
+        return cls(loaded, report.resolve(), offline=True, rebuilding=True)
 
     @property
     def only_replays(self) -> bool:
@@ -82,123 +91,135 @@ class Run:
         return self.budget is None and not self.offline
 
 
-def estimate(runs: Mapping[str, Run], jobs: int | None, only_print: bool) -> dict[str, str]:
+def estimate(runs: Sequence[Run], only_print: bool, sweep_jobs: int | None = None) -> dict[str, str]:
     """Print what some runs have yet to play, or else have it approved. One kernel does it all, and cannot send.
 
-    A sweep names its runs, and runs so many `jobs` at once. Returns why each of its runs that failed did so.
+    A sweep gives the number of jobs that it runs at once. It gets back why each of its runs that failed did so.
     """
     from llmgames.playing.budget import require_consent  # slow to load, and not needed offline
 
-    first, failures = next(iter(runs.values())), {}
-    with passing_on_interrupts(), fresh_kernel(first.root, first.rebuilding) as kernel:
-        for name, run in runs.items():
+    failures = {}
+    with passing_on_interrupts(), fresh_kernel(runs[0].root, runs[0].rebuilding) as kernel:
+        for run in runs:
             try:
                 for notebook in run.notebooks:
-                    _count(kernel, run, notebook, name or notebook.name)
+                    _add_to_estimate(kernel, run, notebook)
             except StudyError as error:
-                if not jobs:
+                if not sweep_jobs:
                     raise
-                failures[name] = str(error)
-        result = kernel.call("estimate" if only_print else "propose", jobs=jobs)
+                failures[run.name] = str(error)
+        result = kernel.call("describe_estimate" if only_print else "check_estimate", sweep_jobs=sweep_jobs)
     if only_print:
         print(result)
-        return failures
-    require_consent(result["requests"], result["tokens"])
-    for run in runs.values():
-        run.approved = result["unfinished"]
+    else:
+        require_consent(result["requests"], result["tokens"])
+        for run in runs:
+            run.approved = result["unfinished"]
     return failures
 
 
-def _count(kernel: Kernel, run: Run, notebook: Notebook, name: str) -> None:
-    """Run a notebook down to its design, and add what that lacks to the kernel's estimate."""
-    kernel.call("begin", folder=Path.cwd(), terms={"run": run.id, "offline": True}, out=None)
-    notebook.inject(notebook.chosen | {"root": str(run.root), "out": None})
-    error = None
-    try:
-        kernel.run(notebook.name, notebook.cells_to_design())
-    except StudyError as failure:  # which is none, if a cell only wanted replies
-        error = str(failure)
-    kernel.call("count", notebook=notebook.name, name=name, error=error)
-
-
-def report(run: Run, out: Path | None, reports: Path | None = None) -> Path:
-    """Run the notebooks, and put their report in `out`, or else in a folder of its own in `reports`/runs.
+def write_report(run: Run, out: Path, in_subfolder: bool = False) -> Path:
+    """Run the notebooks, and put their report in `out`, or in a subfolder that is named for what the report holds.
 
     Until all has worked, an earlier report stays as it is. Returns the report's folder.
     """
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name).resolve()
+    with tempfile.TemporaryDirectory() as temporary:
+        exports = Path(temporary, "exports").resolve()
+        draft = exports.with_name("draft")
         with passing_on_interrupts(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
             # Notebooks that play run one by one, so that a failure stops the spending.
-            each: Any = threads.map if run.only_replays else map
-            executed = list(each(lambda one: _execute(run, one, scratch / "exports" / one.name), run.notebooks))
-        draft = scratch / "draft"
+            mapper: Any = threads.map if run.only_replays else map
+            executed = list(mapper(partial(_execute, run, exports), run.notebooks))
         for page in executed:
-            folder.merge(scratch / "exports" / page.name, draft)
+            folder.merge(exports / page.name, draft)
         pages.write(executed, draft)
         manifest = {
             "notebooks": {page.name: page.parameters for page in executed},
-            "versions": executed[0].record["versions"],
+            "versions": executed[0].play["versions"],
             "files": folder.files_in(draft),
         }
         (draft / folder.MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-        if out is None:
-            assert reports
-            out = reports / "runs" / folder.default_name(draft)
+        if in_subfolder:
+            out /= folder.default_name(draft)
         folder.publish(draft, out)
     return out
 
 
-def _execute(run: Run, notebook: Notebook, exports: Path) -> pages.Page:
-    """Run a notebook from the top. It plays, and writes its files into `exports`."""
-    print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
-    exports.mkdir(parents=True)
-    terms: dict[str, Any] = {"run": run.id, "budget": run.budget, "account": run.account, "offline": run.offline}
-    terms |= {"approved": run.approved or [], "lock": str(exports.with_name(".lock"))}
-    notebook.inject(notebook.chosen | {"root": str(run.root), "out": str(exports)})
-    with fresh_kernel(run.root, run.rebuilding) as kernel:
-        kernel.call("begin", folder=Path.cwd(), terms=terms, out=exports)
-        kernel.run(notebook.name, notebook.document.cells)
-        record = kernel.call("finish", name=notebook.name, out=exports)
-    parameters = notebook.recorded(record["read"]) | record["copies"]
-    notebook.inject(parameters)  # with no path of this computer
-    nbformat.write(notebook.document, exports / f"{notebook.name}.ipynb")
-    page = pages.Page(notebook.name, notebook.document, parameters, record)
-    if not (run.only_replays or run.account):  # a first result, while other notebooks still play
-        for mark in page.marks("finding"):
-            print(mark["text"], flush=True)
-    return page
+def sweep(file: Path, root: Path, out: Path, only_estimate: bool, jobs: int, scheduler: str | None) -> None:
+    """Write a report under `out` for each cell of the sweep in `file`. A cell that fails stops no other."""
+    cells = read_sweep(file)
+    whole_number("jobs", jobs)
+    shared_id = uuid4().hex  # so that the cells with no budget spend $1 between them
+    runs = []
+    for cell in cells:
+        run = Run.from_names(cell.notebooks, cell.parameters, root)
+        runs.append(replace(run, id=shared_id, name=folder_name(cell), account=cell.account))
 
-
-def sweep(file: Path, root: Path, out: Path, estimate_only: bool, jobs: int, scheduler: str | None) -> None:
-    """Make each cell's report under `out`. A cell that fails stops no other."""
-    cells, jobs = read_cells(file), whole_number("jobs", jobs)
-    shared_id = uuid.uuid4().hex  # so that the cells with no budget spend $1 between them
-    runs = {
-        folder_name(cell): replace(Run.of(cell.notebooks, cell.parameters, root), id=shared_id, account=cell.account)
-        for cell in cells
-    }
-    to_estimate = {name: run for name, run in runs.items() if estimate_only or run.needs_approval}
-    failures = estimate(to_estimate, jobs, estimate_only) if to_estimate else {}
-    if not estimate_only:
+    to_estimate = [run for run in runs if only_estimate or run.needs_approval]
+    failures = estimate(to_estimate, only_estimate, jobs) if to_estimate else {}
+    if not only_estimate:
         with _executor(jobs, scheduler) as executor:
-            failures |= _run_cells({name: run for name, run in runs.items() if name not in failures}, executor, out)
+            failures |= _write_reports([run for run in runs if run.name not in failures], out, executor)
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
-        raise StudyError(f"{len(failures)} of {len(cells)} cells failed. Mend the cause and run this again.{causes}")
-    if not estimate_only:
-        compare = ["llmgames", "run", "09", "-p", "sweep", file, "--root", root]
-        print(f"To set the models side by side: {shlex.join(map(str, compare))}")
+        raise StudyError(f"{len(failures)} of {len(runs)} cells failed. Mend the cause and run this again.{causes}")
+    if not only_estimate:
+        command = shlex.join(["llmgames", "run", "09", "-p", "sweep", str(file), "--root", str(root)])
+        print(f"To set the models side by side: {command}")
 
 
-def folder_name(cell: Cell) -> str:
-    """The name of a cell's report, which a sweep with other settings does not share."""
-    settings = digest(cell.account, cell.notebooks, deciding(cell.parameters))
+def folder_name(cell: SweepCell) -> str:
+    """Name the report of a sweep's cell. A sweep with other settings does not share the name."""
+    settings = digest(cell.account, cell.notebooks, affecting_results(cell.parameters))
     return f"{folder.file_name(str(cell.model))}-seed{cell.seed}-{settings[:6]}"
+
+
+def _add_to_estimate(kernel: Kernel, run: Run, notebook: Notebook) -> None:
+    """Run a notebook offline down to its design, and add what the store lacks of that to the kernel's estimate."""
+    kernel.call("start_notebook", folder=Path.cwd(), run=run.id, offline=True)
+    notebook.inject(notebook.chosen | {"root": str(run.root), "out": None})
+    error = None
+    try:
+        kernel.run(notebook.name, notebook.cells_to_design())
+    except StudyError as failure:  # the kernel decides whether it matters, since a cell may only have lacked replies
+        error = str(failure)
+    kernel.call("add_to_estimate", notebook=notebook.name, row=run.name or notebook.name, error=error)
+
+
+def _execute(run: Run, exports: Path, notebook: Notebook) -> pages.Page:
+    """Run a notebook from the top. It plays, and writes its files into a folder of its own in `exports`."""
+    print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
+    out = exports / notebook.name
+    out.mkdir(parents=True)
+    notebook.inject(notebook.chosen | {"root": str(run.root), "out": str(out)})
+    with fresh_kernel(run.root, run.rebuilding) as kernel:
+        kernel.call(
+            "start_notebook",
+            folder=Path.cwd(),
+            out=out,
+            run=run.id,
+            budget=run.budget,
+            account=run.account,
+            offline=run.offline,
+            approved=run.approved or [],
+            lock=exports / ".lock",
+        )
+        kernel.run(notebook.name, notebook.document.cells)
+        play = kernel.call("finish_notebook", notebook=notebook.name, out=out)
+
+    parameters = notebook.parameters_to_record(play["parameters_read"]) | play["copies"]
+    notebook.inject(parameters)  # so that the saved notebook has no path of this computer
+    nbformat.write(notebook.document, out / f"{notebook.name}.ipynb")
+    page = pages.Page(notebook.name, notebook.document, parameters, play)
+    if not (run.only_replays or run.account):  # a first result, while other notebooks still play
+        for finding in page.content("finding"):
+            print(finding["text"], flush=True)
+    return page
 
 
 @contextmanager
 def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
+    """Provide threads on this computer, or the workers of the Dask cluster at the address `scheduler`."""
     if scheduler is None:
         with passing_on_interrupts(), ThreadPoolExecutor(jobs) as threads:
             yield threads
@@ -215,25 +236,26 @@ def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-def _run_cells(runs: dict[str, Run], executor: Executor, out: Path) -> dict[str, str]:
-    """Returns why each cell that failed did so."""
-    futures = {executor.submit(_run_cell, run, out / name): name for name, run in runs.items()}
+def _write_reports(runs: list[Run], out: Path, executor: Executor) -> dict[str, str]:
+    """Write a sweep's reports side by side. Returns why each run that failed did so."""
+    names = {executor.submit(_write_on_worker, run, out / run.name): run.name for run in runs}
     failures = {}
     try:
-        for future in as_completed(futures):
-            name, error = futures[future], future.exception()
+        for future in as_completed(names):
+            name = names[future]
+            error = future.exception()
             if isinstance(error, KeyboardInterrupt):
                 raise error
             if error:
                 failures[name] = str(error)
             print(f"{name}: {'failed' if error else out / name / 'index.html'}", flush=True)
     finally:
-        for future in futures:
+        for future in names:
             future.cancel()
     return failures
 
 
-def _run_cell(run: Run, out: Path) -> None:
-    """Runs on a worker, whose kernels take their keys from its environment."""
-    folder.require_room(out)
-    report(run, out)
+def _write_on_worker(run: Run, out: Path) -> None:
+    """Write one report of a sweep. Its kernels take their keys from the worker's environment."""
+    folder.require_replaceable(out)
+    write_report(run, out)

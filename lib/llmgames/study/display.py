@@ -1,7 +1,7 @@
 """How a notebook shows things.
 
-Each output has HTML for JupyterLab and plain text for nbval. One that a report's page draws again, with links and
-downloads, also has a *mark*: its content as data, in the output's metadata. A mark's `role` says what it is.
+Each output has HTML for JupyterLab and plain text for nbval. A report's page draws most of them again, with links and
+downloads, so those also carry their *content*: a dict in the output's metadata, whose `role` says what it is.
 """
 
 import base64
@@ -20,50 +20,50 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.phrases import UNDECIDED, formatted, percent
 from llmgames.replay.states import ExperimentState
 from llmgames.replay.transcripts import transcript_of
-from llmgames.study.played import FORCED, PlayedExperiments, credit, result_of
+from llmgames.study.played import FORCED_BELOW, PlayedExperiments, round_result, who_played
 
-Mark = dict[str, Any]
+# A notebook and a report's page draw with the same macros, so that they look alike.
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
-_WORTH_SAYING = 0.1  # the share of conditions with forced play that a finding mentions
+_MACROS: Any = _TEMPLATES.get_template("content.html").module
+_FORCED_CONDITIONS_TO_MENTION = 0.1  # a finding says so if play was forced in this share of its conditions
+_PNG_WIDTH = slice(16, 20)  # the bytes of its header that give it
 
 
-def show(html: str, plain: str, mark: Mark | None = None) -> None:
-    from IPython.display import display
-
-    display(_bundle(html, plain), raw=True, metadata={"llmgames": mark} if mark else {})
-
-
-def _bundle(html: str, plain: str) -> dict[str, str]:
-    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
-    return {"text/html": html.replace("$", "<span>$</span>"), "text/plain": plain}
-
-
-def _macros() -> Any:
-    return _TEMPLATES.get_template("marks.html").module
+def install(shell: Any) -> None:
+    """Make a cell that ends in a table of statistics show it well, and one that ends in a figure show it once."""
+    pd.set_option("display.html.use_mathjax", False)
+    formatter = shell.display_formatter.mimebundle_formatter
+    formatter.for_type(pd.DataFrame, _format_statistics)
+    formatter.for_type_by_name("matplotlib.figure", "Figure", _format_figure)
 
 
 def paragraph(text: str, role: str = "text") -> None:
     """Show a paragraph. Pages leave out one whose role is "aside", since it speaks to whoever runs the notebook."""
     html = f"<small>{escape(text)}</small>" if role == "aside" else escape(text)
-    show(f"<p>{html}</p>", text, {"role": role, "text": text})
+    _show(f"<p>{html}</p>", text, role=role, text=text)
 
 
 def differences(notes: list[str]) -> None:
-    show(str(_macros().differences(notes)), "\n".join(notes), {"role": "differences", "notes": notes})
+    """Show a list of the ways in which play differs from the paper's."""
+    _show(_MACROS.differences(notes), "\n".join(notes), role="differences", notes=notes)
 
 
-def table(mark: Mark) -> None:
-    lines = ["|".join(row) for row in [mark["head"], *mark["rows"]]]
-    show(str(_macros().table(mark)), "\n".join([mark["caption"], *lines]), mark)
+def table(content: dict[str, Any]) -> None:
+    """Show a table from its `caption`, and the text in its `head` and `rows`."""
+    lines = ["|".join(row) for row in [content["head"], *content["rows"]]]
+    _show(_MACROS.table(content), "\n".join([content["caption"], *lines]), **content)
 
 
-def picture(png: bytes, mark: Mark) -> None:
+def picture(png: bytes, caption: str, role: str, files: list[str]) -> None:
+    """Show a figure. One that was saved to `files` is drawn for print, and so is shown at half its size."""
     from IPython.display import display
 
-    pixels = int.from_bytes(png[16:20])
-    size = {"alt": mark["caption"], "width": pixels // 2 if mark["files"] else pixels}  # a file is drawn for print
-    bundle = {"image/png": base64.b64encode(png).decode(), "text/plain": mark["caption"]}
-    display(bundle, raw=True, metadata={"image/png": size, "llmgames": mark})
+    width = int.from_bytes(png[_PNG_WIDTH])
+    metadata = {
+        "image/png": {"alt": caption, "width": width // 2 if files else width},
+        "llmgames": {"role": role, "caption": caption, "files": files},
+    }
+    display({"image/png": base64.b64encode(png).decode(), "text/plain": caption}, raw=True, metadata=metadata)
 
 
 def finding(
@@ -73,102 +73,129 @@ def finding(
     if not (isinstance(numbers, pd.DataFrame) and isinstance(moves, pd.DataFrame)):
         raise StudyError("A finding takes two DataFrames last: its numbers, and the moves that they came from.")
     row = numbers.head(1)
-    for name in ("file", "player", "seat"):
-        if name in moves and name in row and row[name].notna().any():
-            moves = moves[moves[name] == row[name].item()]
+    for column in "file", "player", "seat":  # keep only the moves that this row is about
+        if column in moves and column in row and row[column].notna().any():
+            moves = moves[moves[column] == row[column].item()]
     if moves.empty:
         raise StudyError("These numbers were not computed from these moves. Run the cells again, in order.")
-    answer = UNDECIDED if answer == "cannot tell" else answer
-    rows = played.rows_among(moves)
-    legal = rows[rows["held"].eq(True)].set_index("condition")["legal"].astype(float).dropna()
-    forced = legal.groupby(level=0).median() < FORCED
-    caveat = ""
-    if (median := legal.median()) < FORCED:
-        answer = answer if answer == UNDECIDED else f"In forced play: {answer[:1].lower()}{answer[1:]}"
-        share = percent(median) if median < FORCED - 0.005 else f"{median:.1%}"
-        caveat = (
-            f"The model was forced, with only {share} of its probability on legal moves, and may play otherwise when "
-            "free."
-        )
-    elif forced.mean() >= _WORTH_SAYING:
-        caveat = (
-            f"In {forced.sum():,} of {len(forced):,} conditions the model was forced, with under {FORCED:.0%} of its "
-            "probability on legal moves."
-        )
-    evidence = f"{_filled(evidence, row)} {caveat}".strip()
-    parts = {"question": question, "answer": answer, "evidence": evidence, "credit": credit(moves, rows)}
+
+    details = played.details_of(moves)
+    legal = details[details["has_grammar"].eq(True)].set_index("condition")["legal"].astype(float).dropna()
+    if answer in ("cannot tell", UNDECIDED):
+        answer = UNDECIDED
+    elif legal.median() < FORCED_BELOW:
+        answer = f"In forced play: {answer[:1].lower()}{answer[1:]}"
+    parts = {
+        "question": question,
+        "answer": answer,
+        "evidence": f"{_filled(evidence, row)} {_caveat_on_forcing(legal)}".strip(),
+        "credit": who_played(moves, details),
+    }
     text = " ".join(filter(None, parts.values())) + "."
-    show(str(_macros().finding(parts)), text, parts | {"role": "finding", "text": text})
-
-
-def _filled(sentence: str, row: pd.DataFrame) -> str:
-    """The sentence with the row's values and their intervals, or nothing if a value that it needs is missing."""
-    formats = {name: spec for _, name, spec, _ in Formatter().parse(sentence) if name}
-    for name in formats:
-        if name not in row:
-            raise unknown("column", name, map(str, row))
-    if formats and (row.empty or row[list(formats)].isna().any(axis=None)):
-        return ""
-    text = formatted(row)
-    sources = {name: row if spec or text is None or name not in text else text for name, spec in formats.items()}
-    return sentence.format_map({name: source[name].iloc[0] for name, source in sources.items()})
+    _show(_MACROS.finding(parts), text, **parts, role="finding", text=text)
 
 
 def experiments(design: Sequence[Experiment]) -> None:
-    """Show a row for each set of experiments that have the same players, game and size."""
-    alike: dict[tuple[str, str, int, int], list[Experiment]] = {}
-    for one in design:
-        alike.setdefault((" v ".join(one.player_names), one.game_name, one.matches, one.rounds), []).append(one)
+    """Show a row for each group of experiments that have the same players, game and size."""
+    groups: dict[tuple[str, str, int, int], list[Experiment]] = {}
+    for experiment in design:
+        players = " v ".join(experiment.player_names)
+        groups.setdefault((players, experiment.game_name, experiment.matches, experiment.rounds), []).append(experiment)
     rows = pd.DataFrame(
-        [(*shape, _names(group)) for shape, group in alike.items()],
+        [(*shared, _experiment_names(group)) for shared, group in groups.items()],
         columns=["Players", "Game", "Matches each", "Rounds", "Experiments"],
     )
-    show(rows.to_html(index=False, border=0), rows.to_csv(sep="|", index=False))
-
-
-def _names(group: Sequence[Experiment]) -> str:
-    """The experiments' names. Those that `cross` made are given by their factors' levels, which is far shorter."""
-    crossed, names = [], []
-    for one in group:
-        if not one.factors:
-            names.append(one.prompt_name or one.title)
-        elif one.condition is None or one.condition.partition("=")[0] in one.factors:
-            crossed.append(one.factors)
-        else:
-            names.append(one.title)
-    for factor in dict.fromkeys(chain(*crossed)):
-        levels = dict.fromkeys(str(cell[factor]) for cell in crossed if factor in cell)
-        names.append(f"{factor}={', '.join(levels)}")
-    count = f"{len(group):,} in all"
-    text = "; ".join(names) + (f" ({count})" if len(crossed) > 1 else "")
-    return shorten(text, 300, placeholder=f" … {count}")
+    _show(rows.to_html(index=False, border=0), rows.to_csv(sep="|", index=False))
 
 
 def one_round(state: ExperimentState, number: int) -> None:
     """Show a round of the first match: the messages that are new in it, and how it ended."""
     number = min(number, len(state.matches[0].rounds))
-    said = transcript_of(state, 1, range(number, number + 1))
-    result = f"Round {number}: {result_of(state, number)}."
-    plain = [f"Seat {row.seat}, {row.role}:\n{row.text}\n" for row in said.itertuples()]
-    show(f"{said._repr_html_() if len(said) else ''}<p>{escape(result)}</p>", "\n".join([*plain, result]))
+    messages = transcript_of(state, 1, range(number, number + 1))
+    result = f"Round {number}: {round_result(state, number)}."
+    html = messages._repr_html_() if len(messages) else ""
+    plain = [f"Seat {message.seat}, {message.role}:\n{message.text}\n" for message in messages.itertuples()]
+    _show(f"{html}<p>{escape(result)}</p>", "\n".join([*plain, result]))
 
 
-def install(shell: Any) -> None:
-    """Make a cell that ends in a table of statistics show it well, and one that ends in a figure show it once."""
-    pd.set_option("display.html.use_mathjax", False)
-    formatter = shell.display_formatter.mimebundle_formatter
-    formatter.for_type(pd.DataFrame, _statistics)
-    formatter.for_type_by_name("matplotlib.figure", "Figure", _figure)
+def _show(html: str, plain: str, **content: Any) -> None:
+    """Add an output to the running cell, with any `content` from which a report's page can draw it again."""
+    from IPython.display import display
+
+    display(_mime_bundle(html, plain), raw=True, metadata={"llmgames": content} if content else {})
 
 
-def _statistics(table: pd.DataFrame) -> dict[str, str] | None:
-    """The rows and the names of the columns stay the table's own, so that what is seen can be typed."""
+def _mime_bundle(html: str, plain: str) -> dict[str, str]:
+    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
+    # A macro gives Markup, whose own `replace` would escape the tags.
+    return {"text/html": str(html).replace("$", "<span>$</span>"), "text/plain": plain}
+
+
+def _format_statistics(table: pd.DataFrame) -> dict[str, str] | None:
+    """Format the numbers of a table of statistics. Its rows and headings stay, so that what is seen can be typed."""
     text = formatted(table)
-    return None if text is None else _bundle(text._repr_html_(), text.to_string(max_rows=60))
+    return None if text is None else _mime_bundle(text._repr_html_(), text.to_string(max_rows=60))
 
 
-def _figure(figure: Any) -> dict[str, str]:
+def _format_figure(figure: Any) -> dict[str, str]:
     from matplotlib import pyplot
 
     pyplot.close(figure)  # or the end of the cell would draw it again
     return {"text/plain": figure.get_suptitle() or repr(figure)}
+
+
+def _filled(sentence: str, row: pd.DataFrame) -> str:
+    """Fill a sentence's braces with the row's values and their intervals. Returns "" if one of them is missing."""
+    format_specs = {column: spec for _, column, spec, _ in Formatter().parse(sentence) if column}
+    for column in format_specs:
+        if column not in row:
+            raise unknown("column", column, map(str, row))
+    if format_specs and (row.empty or row[list(format_specs)].isna().any(axis=None)):
+        return ""
+    as_text = formatted(row)
+    values = {}
+    for column, spec in format_specs.items():
+        if spec or as_text is None or column not in as_text:  # a spec such as ".2f" needs the number itself
+            values[column] = row[column].iloc[0]
+        else:
+            values[column] = as_text[column].iloc[0]
+    return sentence.format_map(values)
+
+
+def _caveat_on_forcing(legal: pd.Series) -> str:
+    """Say that play was forced, if much of it was. `legal` has each move's probability on legal moves, by condition."""
+    median = legal.median()
+    if median < FORCED_BELOW:
+        share = percent(median) if median < FORCED_BELOW - 0.005 else f"{median:.1%}"  # never rounded up to the limit
+        return (
+            f"The model was forced, with only {share} of its probability on legal moves, and may play otherwise when "
+            "free."
+        )
+    is_forced = legal.groupby("condition").median() < FORCED_BELOW
+    if is_forced.mean() >= _FORCED_CONDITIONS_TO_MENTION:
+        return (
+            f"In {is_forced.sum():,} of {len(is_forced):,} conditions the model was forced, with under "
+            f"{FORCED_BELOW:.0%} of its probability on legal moves."
+        )
+    return ""
+
+
+def _experiment_names(group: Sequence[Experiment]) -> str:
+    """List some experiments by name. Those that `cross` made are given by their factors' levels, which is shorter."""
+    names = []
+    crossed = []  # the factors of each experiment that is named by nothing else
+    for experiment in group:
+        if not experiment.factors:
+            names.append(experiment.prompt_name or experiment.title)
+        elif experiment.condition is None or experiment.condition.partition("=")[0] in experiment.factors:
+            crossed.append(experiment.factors)
+        else:
+            names.append(experiment.title)
+    for factor in dict.fromkeys(chain(*crossed)):
+        levels = dict.fromkeys(str(factors[factor]) for factors in crossed if factor in factors)
+        names.append(f"{factor}={', '.join(levels)}")
+    count = f"{len(group):,} in all"
+    text = "; ".join(names)
+    if len(crossed) > 1:
+        text += f" ({count})"
+    return shorten(text, 300, placeholder=f" … {count}")

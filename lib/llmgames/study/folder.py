@@ -6,69 +6,69 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from llmgames import store
 from llmgames.errors import StudyError
-from llmgames.study.parameters import deciding
+from llmgames.study.parameters import affecting_results
 
 MANIFEST = "run.json"
-_OURS = ".llmgames"  # marks a folder in which a notebook may replace files
+_RESERVED = ".llmgames"  # this file marks a folder in which a notebook may replace files
 # What a file browser, JupyterLab or an earlier release leaves in any folder.
-_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".report.lock", _OURS}
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints", ".report.lock", _RESERVED}
 
 
 def file_name(text: str) -> str:
-    """Any text as the stem of a file's name."""
+    """Turn any text into the stem of a file's name."""
     return re.sub(r"[^\w-]+", "-", text)[:80].strip("-") or "unnamed"
 
 
 def files_in(folder: Path) -> list[str]:
-    """Each file and link below a folder, as a path from it."""
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    names = (path.relative_to(folder).as_posix() for path in paths)
-    return sorted(name for name in names if _CLUTTER.isdisjoint(name.split("/")))
+    """List each file and link below a folder, as a path from it. Clutter is left out."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.as_posix() for path in paths if _CLUTTER.isdisjoint(path.parts))
 
 
-def claim(out: Path) -> None:
+def reserve_for_exports(out: Path) -> None:
     """Mark a new or empty folder as one in which notebooks may replace files. Any other is refused.
 
     Notebooks do not count, since papermill saves its own before the first cell runs, and a study writes none.
     """
-    if not (out / _OURS).exists():
-        if not all(name.endswith(".ipynb") for name in files_in(out)):
-            raise StudyError(f"{out} holds files that this notebook could replace. Set out to a new or empty folder.")
-        with store.writing_to(out / _OURS):
-            (out / _OURS).touch()
+    marker = out / _RESERVED
+    if marker.exists():
+        return
+    if not all(name.endswith(".ipynb") for name in files_in(out)):
+        raise StudyError(f"{out} holds files that this notebook could replace. Set out to a new or empty folder.")
+    with store.writing_to(marker):
+        marker.touch()
 
 
 def read_manifest(report: Path) -> dict[str, Any]:
-    """A report's `run.json`: the parameters of its `notebooks`, the `versions`, and the list of its `files`."""
-    try:
+    """Read a report's `run.json`: the parameters of its `notebooks`, the `versions`, and the list of its `files`."""
+    with suppress(OSError, ValueError):
         manifest = json.loads((report / MANIFEST).read_bytes())
-    except (OSError, ValueError):
-        manifest = None
-    match manifest:
-        case {"notebooks": {**notebooks}, "versions": {"llmgames": _}, "files": [*_]}:
-            if notebooks and all(isinstance(parameters, dict) for parameters in notebooks.values()):
-                return manifest
+        match manifest:
+            case {"notebooks": {**notebooks}, "versions": {"llmgames": _}, "files": list()}:
+                if notebooks and all(isinstance(parameters, dict) for parameters in notebooks.values()):
+                    return manifest
     raise StudyError(
         f"{report / MANIFEST} is missing, or is not as a report of llmgames wrote it. "
         "Undo any edit to it, or name another folder."
     )
 
 
-def require_room(out: Path) -> None:
+def require_replaceable(out: Path) -> None:
     """Refuse a folder that cannot be written, or that holds anything but an earlier report."""
-    nearest = next(place for place in out.parents if os.path.lexists(place))
-    if out.is_file() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    existing_parent = next(filter(os.path.lexists, out.parents))
+    if out.is_file() or not existing_parent.is_dir() or not os.access(existing_parent, os.W_OK):
         raise StudyError(f"{out} is not a folder that can be written. Choose another --out.")
     if Path.cwd().is_relative_to(out):
         raise StudyError(f"A report would replace {out}, which you are in. Give --out a folder of its own.")
-    listed = [MANIFEST, *read_manifest(out)["files"]] if (out / MANIFEST).exists() else []
-    if others := [name for name in files_in(out) if name not in listed]:
+    report_files = [MANIFEST, *read_manifest(out)["files"]] if (out / MANIFEST).exists() else []
+    if others := [name for name in files_in(out) if name not in report_files]:
         more = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
         raise StudyError(
             f"{out} holds {', '.join(others[:3])}{more}, which no report put there. Give --out a folder of its own."
@@ -78,7 +78,8 @@ def require_room(out: Path) -> None:
 def merge(exports: Path, draft: Path) -> None:
     """Move one notebook's files into the draft. Notebooks may share an experiment, but not a table's name."""
     for name in files_in(exports):
-        source, target = exports / name, draft / name
+        source = exports / name
+        target = draft / name
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             source.rename(target)
@@ -93,22 +94,25 @@ def merge(exports: Path, draft: Path) -> None:
 
 
 def default_name(draft: Path) -> str:
-    """A name that only a report with the same notebooks, parameters, tables and replies shares."""
+    """Name a report, so that only one with the same notebooks, parameters, tables and replies shares the name."""
     manifest = read_manifest(draft)
-    chosen = {name: deciding(parameters) for name, parameters in manifest["notebooks"].items()}
-    code = hashlib.sha256(json.dumps([chosen, manifest["files"]], sort_keys=True).encode())
+    by_notebook = {name: affecting_results(parameters) for name, parameters in manifest["notebooks"].items()}
+    digest = hashlib.sha256(json.dumps([by_notebook, manifest["files"]], sort_keys=True).encode())
     for file in manifest["files"]:
         if file.endswith((".csv", ".parquet")):
-            code.update((draft / file).read_bytes())
-    name, first = next(iter(chosen.items()))
-    if first.get("model") and store.reference_folder(draft).exists():
-        name = f"{first.get('label') or PurePosixPath(first['model']).name}-seed{first.get('seed', 0)}"
-    return f"{file_name(name)}-{code.hexdigest()[:6]}"
+            digest.update((draft / file).read_bytes())
+
+    # It is called after the first notebook, or after that notebook's model if any replies were used.
+    name, parameters = next(iter(by_notebook.items()))
+    if parameters.get("model") and store.reference_folder(draft).exists():
+        model = parameters.get("label") or PurePosixPath(parameters["model"]).name
+        name = f"{model}-seed{parameters.get('seed', 0)}"
+    return f"{file_name(name)}-{digest.hexdigest()[:6]}"
 
 
 def publish(draft: Path, out: Path) -> None:
     """Make a finished draft the report in `out`, by a rename."""
-    require_room(out)  # again, since play may have taken hours
+    require_replaceable(out)  # again, since play may have taken hours
     with store.writing_to(out), tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as beside:
         new = shutil.move(draft, Path(beside, "new"))  # a rename needs both on one disk
         if out.exists():
@@ -116,17 +120,18 @@ def publish(draft: Path, out: Path) -> None:
         Path(new).rename(out)
 
 
-def retire(reports: Path) -> Path | None:
+def archive_loose_report(reports: Path) -> Path | None:
     """Move a report that lies in `reports` itself, as earlier releases left one, to a folder in its `runs`.
 
-    There it could pass for the latest. Only the files that it lists are moved. Returns their new folder.
+    Where it lay, it could pass for the latest. Only the files that it lists are moved. Returns their new folder.
     """
     try:
-        listed = read_manifest(reports)["files"]
+        report_files = read_manifest(reports)["files"]
     except StudyError:
         return None
     made = datetime.fromtimestamp((reports / MANIFEST).stat().st_mtime)
-    own = reports / "runs" / f"earlier-{made:%Y-%m-%d-%H%M%S}"
-    for name in [*(name for name in files_in(reports) if name in listed), MANIFEST]:
-        os.renames(reports / name, own / name)
-    return own
+    archive = reports / "runs" / f"earlier-{made:%Y-%m-%d-%H%M%S}"
+    present = [name for name in files_in(reports) if name in report_files]
+    for name in [*present, MANIFEST]:
+        os.renames(reports / name, archive / name)
+    return archive

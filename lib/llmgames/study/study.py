@@ -19,14 +19,16 @@ from llmgames.playing.runner import play_to_end
 from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.study import display, export, folder, methods
-from llmgames.study.parameters import Parameters, deciding, read_model
-from llmgames.study.played import PlayedExperiments, model_line, names_of
+from llmgames.study.parameters import ModelParameters, affecting_results, read_sweep
+from llmgames.study.played import PlayedExperiments, model_line, model_names
 
 _SIZES = ("quick", "paper")
-_QUICK = "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
+_QUICK_CAUTION = (
+    "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
+)
 
 
-class Study(Parameters):
+class Study(ModelParameters):
     """One run of a notebook: it reads the parameters, plays with them, and shows the results.
 
     It reads `model`, `base_url`, `temperature`, `size`, `seed`, `offline`, `budget`, `root` and `out`, and also
@@ -47,26 +49,31 @@ class Study(Parameters):
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         super().__init__(variables)
-        self.model = read_model(self)
-        self.size = _size(self.text("size") or "quick")
+        self.size = _checked_size(self.text("size") or "quick")
         self.seed = self.whole("seed", least=0) or 0
         self.offline = self.flag("offline") or store.reference_only()
         self.budget = self.number("budget")
         self.concurrency = self.whole("concurrency") or 32
         self.root = store.find_root(self.text("root"))
         out = self.text("out")
-        self.out = Command.current.out if Command.current else Path(out).expanduser() if out else None
+        self.out = Path(out).expanduser() if out else None
+        self._states: list[ExperimentState] = []  # all that has been played
+        if Command.current:  # `llmgames run` chooses the folder, and keeps all the play in its kernel
+            self.out = Command.current.out
+            self._states = Command.current.played
         if self.out:
-            folder.claim(self.out)
+            folder.reserve_for_exports(self.out)
+
         self.files: dict[str, Path | list[str | Path]] = {}  # by parameter, for the report to copy
-        self._sizes: dict[str, tuple[int, int]] = {}  # each count, and its full size
-        self._states: list[ExperimentState] = Command.current.played if Command.current else []
-        self._played = 0, PlayedExperiments([])  # of so many of the states
-        self._shown: set[str] = set()
-        self._settings = deciding({name: variables.get(name) for name in self._listed})
-        earlier = variables.get("study")
-        # Each experiment that this notebook's studies have met, by id, with the parameters at that time.
-        self._met: dict[int, tuple[Experiment, dict[str, str]]] = earlier._met if isinstance(earlier, Study) else {}
+        self._counts: dict[str, tuple[int, int]] = {}  # by name: the count in this run, and at the paper's size
+        self._played_by_length: dict[int, PlayedExperiments] = {}  # the last result of `_played`
+        self._parameters_shown: set[str] = set()
+        self._settings = affecting_results({name: variables.get(name) for name in self._listed})
+        # By an experiment's id, the `_settings` when a study of this notebook first saw it. The experiment is kept
+        # beside them, so that its id is not used again.
+        self._first_seen: dict[int, tuple[Experiment, dict[str, str]]] = {}
+        if isinstance(variables.get("study"), Study):
+            self._first_seen = variables["study"]._first_seen
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
 
@@ -90,7 +97,7 @@ class Study(Parameters):
         10
         """
         count = self.whole(name) or {"quick": quick, "paper": paper}[self.size]
-        self._sizes[name] = count, paper
+        self._counts[name] = count, paper
         return count
 
     def file(self, name: str) -> Path:
@@ -109,7 +116,8 @@ class Study(Parameters):
         --------
         >>> moves = lg.read_moves(study.file("file"), "rps")  # doctest: +SKIP
         """
-        self.files[name] = path = self._find(self.text(name) or "")
+        path = self._find_file(self.text(name) or "")
+        self.files[name] = path
         return path
 
     def prompts(self, name: str = "prompts") -> list[str | Path]:
@@ -129,19 +137,9 @@ class Study(Parameters):
         >>> lg.Study({"model": model, "prompts": "P1,P2"}).prompts()
         ['P1', 'P2']
         """
-        prompts = [self._find(word) if word.endswith(FILE_ENDINGS) else word for word in self.words(name)]
+        prompts = [self._find_file(word) if word.endswith(FILE_ENDINGS) else word for word in self.words(name)]
         self.files[name] = prompts
         return prompts
-
-    def _find(self, given: str) -> Path:
-        path = Path(given).expanduser()
-        places = [path, self.root / path]
-        if store.reference_only():  # a rebuilt report reads nothing outside its folder
-            places = [place for place in places[1:] if place.resolve().is_relative_to(self.root)]
-        for place in places:
-            if place.is_file():
-                return place
-        raise StudyError(f"There is no file {given!r}. Give its path from the study's folder, {self.root}.")
 
     def models(self, name: str = "others") -> list[Model]:
         """Read a list of further models.
@@ -166,15 +164,10 @@ class Study(Parameters):
         2
         """
         models = {str(self.model): self.model}
-        for other in self.words(name) if self.text(name) else []:
-            alone = Model(other, temperature=self.model.temperature)
-            # Where a server is named, "mistral:7b" is that server's name for a model.
-            elsewhere = alone.is_local or (alone.base_url and not self.text("base_url"))
-            server = None if self.model.is_local or self.model.endpoint == PYTHON else self.model.endpoint
-            its_own: dict[str, Any] = {"label": None, "price": None, "chat": None, "endpoint": server}
-            model = alone if elsewhere else replace(self.model, name=other, **its_own)
-            first = models.setdefault(str(model), model)  # the study's own settings win over a mere name
-            if (first.name, first.base_url) != (model.name, model.base_url):
+        others = self.words(name) if self.text(name) else []
+        for model in map(self._other_model, others):
+            namesake = models.setdefault(str(model), model)  # the study's own settings win over a mere name
+            if (namesake.name, namesake.base_url) != (model.name, model.base_url):
                 raise StudyError(f"Two models would both be called {model}. Make one of them model, and set label.")
         return list(models.values())
 
@@ -196,15 +189,13 @@ class Study(Parameters):
         >>> for player, seed in study.cells("sweep"):  # doctest: +SKIP
         ...     design += study.paper_design("one-shot RPS", model=player, seed=seed)
         """
-        from llmgames.study.parameters import read_cells
-
-        cells = read_cells(self.file(name))
+        cells = read_sweep(self.file(name))
         for key in ("history", "identifier"):
             if any(key in cell.parameters for cell in cells):
                 raise StudyError(
                     f"This sweep sets {key}, and the comparison is of the paper's design. Read each cell's own report."
                 )
-        sizes = {_size(cell.parameters.get("size", self.size)) for cell in cells}
+        sizes = {_checked_size(cell.parameters.get("size", self.size)) for cell in cells}
         self.size = min(sizes, key=_SIZES.index)  # the paper size holds the quick one
         self.offline = True
         return [(cell.model, cell.seed) for cell in cells]
@@ -235,10 +226,12 @@ class Study(Parameters):
         >>> [experiment.title for experiment in study.paper_design("one-shot PD", matches=2)]
         ['PD1, one-shot', 'PD2, one-shot']
         """
-        chosen = {"seed": self.seed} | {name: value for name, value in settings.items() if value is not None}
-        design = paper.design_of_part(part, model or self.model, self.size, prompts, chosen, named=model is not None)
-        full = paper.PARTS[part]
-        self._sizes |= {f"{full.unit} in {part}": (getattr(one, full.unit), full.paper) for one in design}
+        given = {name: value for name, value in settings.items() if value is not None}
+        settings = {"seed": self.seed} | given
+        design = paper.design_of_part(part, model or self.model, self.size, prompts, settings, named=model is not None)
+        in_paper = paper.PARTS[part]
+        for experiment in design:
+            self._counts[f"{in_paper.unit} in {part}"] = getattr(experiment, in_paper.unit), in_paper.paper
         return design
 
     def show_design(self, design: Sequence[Experiment]) -> None:
@@ -256,8 +249,9 @@ class Study(Parameters):
         display.experiments(as_design(design))
         if self.offline or Command.current:  # the command gives one estimate for all its notebooks
             return
-        if cost := Estimate.of(replay(design, self.root)).in_words(self.root, self.concurrency, self.budget):
-            display.paragraph(cost, "aside")
+        estimate = Estimate.of(replay(design, self.root))
+        if cost := estimate.in_words(self.root, self.concurrency, self.budget):
+            display.paragraph(cost, role="aside")
 
     def play(self, design: Sequence[Experiment]) -> pd.DataFrame:
         """Play some experiments under the study's budget. Replies that are stored cost nothing.
@@ -282,49 +276,10 @@ class Study(Parameters):
             self._states += states
             if self.out:
                 export.save_replies(self.out, states)
-        if self.size == "quick" and any(count < full for count, full in self._sizes.values()):
-            display.paragraph(_QUICK, "caution")
-        return self._so_far().moves.copy() if self._so_far().states == states else moves_table(states)
-
-    def _refuse_outdated(self, design: Sequence[Experiment]) -> None:
-        """Refuse a study or a design that is left over from other parameters, as after a design cell that failed."""
-        if Command.current:  # a clean run leaves nothing over
-            return
-        self._refuse_changed()
-        named = self._variables.get("design")
-        given = {id(experiment) for experiment in as_design(design) if experiment.models}
-        for experiment in named if isinstance(named, list) else []:
-            _, settings = self._met.setdefault(id(experiment), (experiment, self._settings))
-            if id(experiment) in given and settings != self._settings:
-                raise StudyError(
-                    "This design was made before the parameters changed. Run the cell that makes it again."
-                )
-
-    def _show_parameters(self) -> None:
-        """Refuse a misspelt parameter, and show those not yet shown. An unread one is not, since it may be a key."""
-        self._refuse_misspelt()
-        values = deciding(self.values_read | {"model": self.model, "temperature": self.model.temperature})
-        new = [f"{name} = {value}" for name, value in values.items() if name not in self._shown]
-        self._shown |= values.keys()
-        # A report shows them otherwise, without this computer's paths.
-        if new and "get_ipython" in self._variables and not Command.current:
-            display.paragraph(f"Parameters read: {'; '.join(new)}.", "aside")
-
-    def _so_far(self, required: bool = False) -> PlayedExperiments:
-        """What the study has played, or under the command all that its kernel has."""
-        if required and not self._states:
-            raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
-        if self._played[0] != len(self._states):
-            self._played = len(self._states), PlayedExperiments(self._states)
-        return self._played[1]
-
-    def _replayed(self, design: Sequence[Experiment]) -> PlayedExperiments:
-        """A design as it was played in this run, or else from the store."""
-        states = {id(state.experiment): state for state in self._states}
-        if all(id(experiment) in states for experiment in design):
-            own = [states[id(experiment)] for experiment in design]
-            return self._so_far() if own == self._so_far().states else PlayedExperiments(own)
-        return PlayedExperiments(replay(design, self.root, require_finished=True))
+        if self.size == "quick" and any(count < full for count, full in self._counts.values()):
+            display.paragraph(_QUICK_CAUTION, role="caution")
+        played = self._played()
+        return played.moves.copy() if played.states == states else moves_table(states)
 
     def say(self, text: str | Sequence[str], finding: bool = False) -> None:
         """Show a paragraph. It stays plain text, whatever it holds.
@@ -340,8 +295,8 @@ class Study(Parameters):
         --------
         >>> study.say(phrases.favourites(lg.stats.shares(moves, by="prompt")))
         """
-        whole = " ".join(text) if isinstance(text, list | tuple) else str(text)
-        display.paragraph(whole, "finding" if finding else "text")
+        paragraph = " ".join(text) if isinstance(text, list | tuple) else str(text)
+        display.paragraph(paragraph, role="finding" if finding else "text")
 
     def finding(self, question: str, answer: str, evidence: str, numbers: pd.DataFrame, moves: pd.DataFrame) -> None:
         """Show a question, its answer, the evidence and who played, here and on the report's first page.
@@ -367,7 +322,7 @@ class Study(Parameters):
         >>> answer = lg.stats.sides(rock, of=0.5, words=["Yes.", "No."]).item()
         >>> study.finding("Are most moves Rock?", answer, "{share} are.", rock, moves)
         """
-        display.finding(question, answer, evidence, numbers, moves, self._so_far())
+        display.finding(question, answer, evidence, numbers, moves, self._played())
 
     def table(
         self, name: str, data: pd.DataFrame | Table, caption: str, shown: pd.DataFrame | None = None,
@@ -391,12 +346,13 @@ class Study(Parameters):
         --------
         >>> study.table("shares", lg.stats.shares(moves), "Shares of moves, with 95% intervals.", across="move")
         """
+        if isinstance(data, pd.Series):
+            data = data.to_frame()
         if isinstance(data, Table):
-            self._table(name, data.data, caption, data.shown if shown is None else shown)
+            self._show_table(name, data.data, caption, data.shown if shown is None else shown)
             self.say(data.notes)
-        elif isinstance(data, pd.DataFrame | pd.Series):
-            data = data.to_frame() if isinstance(data, pd.Series) else data
-            self._table(name, data, caption, phrases.readable(data, across) if shown is None else shown)
+        elif isinstance(data, pd.DataFrame):
+            self._show_table(name, data, caption, phrases.readable(data, across) if shown is None else shown)
         else:
             raise StudyError(f"After the table's name, study.table takes a DataFrame, not a {type(data).__name__}.")
 
@@ -421,24 +377,7 @@ class Study(Parameters):
             caption = "The paper's claims, judged for this run alone."
             shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
         rules = dict(zip(verdicts["claim"], verdicts["rule"], strict=True))
-        self._table(name, verdicts, caption, shown, role="verdicts", rules=rules)
-
-    def _table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame, **more: Any) -> None:
-        self._show_parameters()
-        mark = {"role": "table", "name": name, "caption": caption, "files": [], **export.as_text(shown), **more}
-        if self.out:
-            data = export.flat(data)
-            own = data.loc[:, [str(column).casefold() == "model" for column in data]]
-            if len(own.columns):
-                names = own.iloc[:, 0].dropna().astype(str).unique().tolist()
-                models = names if len(names) == 1 else []
-            else:
-                models = self._so_far().models_of(data)
-                data = data.assign(model=models[0]) if len(models) == 1 else data
-            if models:
-                mark["caption"] += f" {model_line(models)}."
-            mark["files"] = export.save_table(self.out, name, data, mark)
-        display.table(mark)
+        self._show_table(name, verdicts, caption, shown, role="verdicts", rules=rules)
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
         """Show a figure as the report will. With `out`, write NAME.png and NAME.pdf.
@@ -459,17 +398,17 @@ class Study(Parameters):
         """
         from matplotlib import pyplot
 
-        whole = getattr(figure, "figure", None)  # seaborn gives an axes or a grid
-        if not isinstance(whole, pyplot.Figure):
+        figure = getattr(figure, "figure", None)  # seaborn gives an axes or a grid. A figure gives itself
+        if not isinstance(figure, pyplot.Figure):
             raise StudyError("After the figure's name, study.figure takes a figure or its axes, such as plt.gcf().")
-        mark: display.Mark = {"role": "main" if main else "figure", "caption": alt, "files": []}
         if self.out:
-            mark["files"] = export.save_figure(self.out, name, whole, model_line(names_of(self._so_far().models)))
-            png = (self.out / mark["files"][0]).read_bytes()
+            files = export.save_figure(self.out, name, figure, model_line(model_names(self._played().models)))
+            png = (self.out / files[0]).read_bytes()
         else:
-            png = export.picture_of(whole)
-        pyplot.close(whole)
-        display.picture(png, mark)
+            files = []
+            png = export.screen_png(figure)
+        pyplot.close(figure)
+        display.picture(png, alt, "main" if main else "figure", files)
 
     def show_round(self, experiment: Experiment, round_number: int = 1) -> None:
         """Show one round of an experiment's first match: each prompt, each raw reply, and the score.
@@ -506,22 +445,27 @@ class Study(Parameters):
         >>> study.show_legal("legal", design)
         """
         parts = design if isinstance(design, Mapping) else {"": design}
-        named = [(part, experiment) for part in parts for experiment in as_design(parts[part])]
-        conditions = pd.DataFrame([(part, one.title) for part, one in named], columns=["part", "condition"])
-        rows = conditions.merge(self._replayed([one for _, one in named]).rows)
-        known, asked = rows["legal"].count(), rows["attempts"].count()
+        pairs = [(part, experiment) for part in parts for experiment in as_design(parts[part])]
+        conditions = pd.DataFrame(
+            [(part, experiment.title) for part, experiment in pairs], columns=["part", "condition"]
+        )
+        moves = conditions.merge(self._replayed([experiment for _, experiment in pairs]).details)
+        known = moves["legal"].count()
+        asked = moves["attempts"].count()
         if not known:
-            return self.say("No probabilities were stored with these replies.")
+            self.say("No probabilities were stored with these replies.")
+            return
+
         if isinstance(design, Mapping):
-            legal = rows.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
-            caption, heading = "The median probability on legal moves.", "Part"
+            legal = moves.pivot_table("legal", "part", "player", aggfunc="median", sort=False, dropna=False)
+            caption = "The median probability on legal moves."
         else:
-            shares = rows.dropna(subset="legal").groupby("condition", sort=False)["legal"]
-            legal, heading = shares.agg(Median="median", Lowest="min", Highest="max"), "Condition"
+            by_condition = moves.dropna(subset="legal").groupby("condition", sort=False)["legal"]
+            legal = by_condition.agg(Median="median", Lowest="min", Highest="max")
             caption = "The share of the model's probability that was on a legal move, over the replies."
         if known < asked:
             caption += f" It is known for {known:,} of {asked:,} moves."
-        return self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(heading))
+        self.table(name, legal, caption, legal.map(phrases.percent).rename_axis(index=str.capitalize))
 
     def show_differences(self) -> None:
         """List how the play so far differs from the paper's, here and on the report's first page.
@@ -532,9 +476,11 @@ class Study(Parameters):
         >>> study.show_differences()
         """
         resized = [
-            f"{name} is {n:,}, where the full size is {full:,}" for name, (n, full) in self._sizes.items() if n != full
+            f"{name} is {count:,}, where the full size is {full:,}"
+            for name, (count, full) in self._counts.items()
+            if count != full
         ]
-        notes = methods.differences(self._so_far(required=True), resized)
+        notes = methods.differences(self._played(required=True), resized)
         display.differences(notes or ["The model, prompts, history and size are the paper's."])
 
     def show_run(self, name: str) -> None:
@@ -550,7 +496,7 @@ class Study(Parameters):
         >>> moves = study.play(study.paper_design("one-shot PD", matches=2))
         >>> study.show_run("run")
         """
-        self.table(name, methods.what_was_run(self._so_far(required=True)), "What was run.")
+        self.table(name, methods.what_was_run(self._played(required=True)), "What was run.")
 
     def show_versions(self) -> None:
         """Show the versions of Python and of the packages that the analysis used.
@@ -562,8 +508,97 @@ class Study(Parameters):
         versions = ", ".join(f"{name} {number}" for name, number in methods.versions().items())
         display.paragraph(f"Analysed with {versions}.")
 
+    def _find_file(self, name: str) -> Path:
+        """Find a file from the working folder, or else from the root."""
+        path = Path(name).expanduser()
+        from_root = self.root / path
+        candidates = [path, from_root]
+        if store.reference_only():  # a rebuilt report reads nothing outside its folder
+            candidates = [from_root] if from_root.resolve().is_relative_to(self.root) else []
+        for candidate in candidates:
+            if candidate.is_file():
+                return candidate
+        raise StudyError(f"There is no file {name!r}. Give its path from the study's folder, {self.root}.")
 
-def _size(name: str) -> str:
+    def _other_model(self, name: str) -> Model:
+        """Make a further model from its name, with the settings of the study's model that can be shared."""
+        alone = Model(name, temperature=self.model.temperature)
+        # Where a server is named, "mistral:7b" is that server's name for a model.
+        if alone.is_local or (alone.base_url and not self.text("base_url")):
+            return alone
+        has_no_server = self.model.is_local or self.model.endpoint == PYTHON
+        endpoint = None if has_no_server else self.model.endpoint
+        return replace(self.model, name=name, label=None, price=None, chat=None, endpoint=endpoint)
+
+    def _refuse_outdated(self, design: Sequence[Experiment]) -> None:
+        """Refuse a study or a design that is left over from other parameters, as after a design cell that failed."""
+        if Command.current:  # a clean run leaves nothing over
+            return
+        self._refuse_changed()
+        ids_to_pay_for = {id(experiment) for experiment in as_design(design) if experiment.models}
+        notebooks_design = self._variables.get("design")
+        if not isinstance(notebooks_design, list):
+            return
+        for experiment in notebooks_design:
+            _, settings_then = self._first_seen.setdefault(id(experiment), (experiment, self._settings))
+            if id(experiment) in ids_to_pay_for and settings_then != self._settings:
+                raise StudyError(
+                    "This design was made before the parameters changed. Run the cell that makes it again."
+                )
+
+    def _show_parameters(self) -> None:
+        """Refuse a misspelt parameter, and show those not yet shown. An unread one is not, since it may be a key."""
+        self._refuse_misspelt()
+        values = affecting_results(self.values_read | {"model": self.model, "temperature": self.model.temperature})
+        new = [f"{name} = {value}" for name, value in values.items() if name not in self._parameters_shown]
+        self._parameters_shown.update(values)
+        # A report shows them otherwise, without this computer's paths.
+        if new and "get_ipython" in self._variables and not Command.current:
+            display.paragraph(f"Parameters read: {'; '.join(new)}.", role="aside")
+
+    def _played(self, required: bool = False) -> PlayedExperiments:
+        """Return what the study has played, or under the command all that its kernel has.
+
+        Its tables are slow to make, so it is kept until there is more play.
+        """
+        length = len(self._states)
+        if required and not length:
+            raise StudyError("This study has played nothing yet. Run the cell with study.play first.")
+        if length not in self._played_by_length:
+            self._played_by_length = {length: PlayedExperiments(self._states)}
+        return self._played_by_length[length]
+
+    def _replayed(self, design: Sequence[Experiment]) -> PlayedExperiments:
+        """Return a design as it was played in this run, or else replay it from the store."""
+        by_id = {id(state.experiment): state for state in self._states}
+        if any(id(experiment) not in by_id for experiment in design):
+            return PlayedExperiments(replay(design, self.root, require_finished=True))
+        states = [by_id[id(experiment)] for experiment in design]
+        return self._played() if states == self._played().states else PlayedExperiments(states)
+
+    def _show_table(self, name: str, data: pd.DataFrame, caption: str, shown: pd.DataFrame, **content: Any) -> None:
+        """Show a table, with any further `content` for a report's page. With `out`, save it under its models' names."""
+        self._show_parameters()
+        text = export.as_text(shown)
+        files = []
+        if self.out:
+            data = export.flattened(data)
+            model_columns = data.loc[:, [str(column).casefold() == "model" for column in data]]
+            if len(model_columns.columns):
+                models = model_columns.iloc[:, 0].dropna().astype(str).unique().tolist()
+                if len(models) > 1:
+                    models = []  # its rows name them
+            else:
+                models = self._played().models_behind(data)
+                if len(models) == 1:
+                    data = data.assign(model=models[0])
+            if models:
+                caption += f" {model_line(models)}."
+            files = export.save_table(self.out, name, data, caption, text)
+        display.table({"role": "table", "name": name, "caption": caption, "files": files, **text, **content})
+
+
+def _checked_size(name: str) -> str:
     if name not in _SIZES:
         raise unknown("size", name, _SIZES)
     return name
