@@ -6,6 +6,7 @@ import pytest
 
 import llmgames as lg
 from llmgames import phrases
+from simulated import written
 
 NAN = np.nan
 
@@ -122,6 +123,14 @@ def test_a_readable_table():
     }  # fmt: skip
     with pytest.raises(lg.StudyError, match="across='move'"):
         phrases.readable(change, across="move")
+
+
+def test_shares_of_another_column_are_headed_by_what_was_asked():
+    moves = written("RP", "SS").assign(final_answer=["yes", "no", "yes", "yes"])
+    answers = lg.stats.shares(moves, by=[], column="final_answer")
+    assert list(answers)[:2] == ["move", "share"]
+    assert list(phrases.readable(answers))[:2] == ["Final answer", "Share"]
+    assert list(phrases.readable(lg.stats.shares(moves, by=[])))[:2] == ["Move", "Share"]
 
 
 @pytest.mark.parametrize("columns", [{"share": [0.5]}, {"difference": [2.5], "low": [1.0], "high": [4.0]}, {0: [1]}])

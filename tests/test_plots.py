@@ -15,8 +15,7 @@ from matplotlib.text import Text
 from nbclient import NotebookClient
 
 import llmgames as lg
-from llmgames.games import PD, RPS
-from simulated import independent, moves_table, written
+from simulated import PD, RPS, independent, moves_table, written
 
 plots = lg.plots
 AWKWARD = r"_a $\nosuch{$ <b>"
@@ -154,6 +153,16 @@ def test_a_users_moves_never_take_the_names_of_the_papers(moves):
     ]
     for figure in figures:
         assert moves[0] in words(figure) and not words(figure) & {*RPS.names, *PD.names}
+
+
+@pytest.mark.parametrize("answers", ["ynyy", "abcdefgh"])
+def test_shares_of_another_column_are_not_called_moves(answers):
+    moves = written("R" * len(answers), "P" * len(answers)).assign(answer=[*answers * 2])
+    table = lg.stats.shares(moves, column="answer")
+    text = " ".join(" ".join(words(plots.shares(table))).split())
+    assert "How often is each answer given?" in text and "Share of each answer" in text and "move" not in text
+    assert plots.shares(table, title="Mine").get_suptitle() == "Mine"
+    assert plots.shares(lg.stats.shares(moves)).get_suptitle() == "How often is each move played?"
 
 
 def test_each_game_in_one_table_keeps_its_own_names_and_uniform_line():

@@ -1,7 +1,7 @@
 """Numbers as people read them: in a cell, a table or a sentence that stays true when the data changes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -19,18 +19,23 @@ __all__ = [
 ]  # fmt: skip
 
 UNDECIDED = "This run cannot tell."
-# How the columns of lg.stats are read.
+
+# What the columns of lg.stats hold, by their names.
 _SHARES = {
     "share", "distance", "observed", "expected", "chance", "early", "late", "first", "second", "one_shot", "repeated",
     "win_rate", "error_rate", "band_low", "band_high", "shift", "without", "with", "seen",
 }  # fmt: skip
 _POINTS = {"difference", "effect", "excess", "bias", "gain"}
+_SIZES = {"n", "matches", "cut_short"}
 _P_VALUE = re.compile(r"(.+_)?p_(value|holm|own|other|serial|seats)")
-_DETAIL = re.compile(r"(.+_)?p_(value|own|other)|band_.+|in_band|missing|gamma|dependence_(n|matches)")
+_LEFT_OUT_OF_REPORTS = re.compile(r"(.+_)?p_(value|own|other)|band_.+|in_band|missing|gamma|dependence_(n|matches)")
 _HEADINGS = {
     "n": "n", "p_holm": "p", "dependence_p_holm": "p, dependence", "same_as": "Cannot be told from",
     "paper": "Published", "paper_first": "Published first", "paper_second": "Published second",
 }  # fmt: skip
+
+
+# One number, or a column of them
 
 
 def percent(share: Any, low: Any = None, high: Any = None) -> Any:
@@ -54,15 +59,16 @@ def percent(share: Any, low: Any = None, high: Any = None) -> Any:
     '54% (40–68)'
     """
 
-    def text(share: float, low: float, high: float) -> str:
-        places = _places(low, high)
-        interval = f" ({100 * low:.{places}f}–{100 * high:.{places}f})" if _known(low, high) else ""
+    def write(share: float, low: float, high: float) -> str:
+        places = _decimal_places(low, high)
         rounded = f"{100 * share:.{places}f}"
         if 0 < share < 1 and float(rounded) in (0, 100):  # nearly always is not always
             rounded = "<1" if share < 0.5 else ">99"
-        return f"{rounded}%{interval}"
+        if _is_interval(low, high):
+            return f"{rounded}% ({100 * low:.{places}f}–{100 * high:.{places}f})"
+        return f"{rounded}%"
 
-    return _cell_by_cell(text, share, low, high)
+    return _cell_by_cell(write, share, low, high)
 
 
 def points(difference: Any, low: Any = None, high: Any = None) -> Any:
@@ -86,27 +92,14 @@ def points(difference: Any, low: Any = None, high: Any = None) -> Any:
     '+12 (-3 to +25)'
     """
 
-    def text(difference: float, low: float, high: float) -> str:
+    def write(difference: float, low: float, high: float) -> str:
         def signed(value: float) -> str:
-            rounded = f"{100 * value:+.{_places(low, high)}f}"
-            return rounded if float(rounded) else rounded[1:]
+            rounded = f"{100 * value:+.{_decimal_places(low, high)}f}"
+            return rounded if float(rounded) else rounded[1:]  # zero has no sign
 
-        return signed(difference) + (f" ({signed(low)} to {signed(high)})" if _known(low, high) else "")
+        return _with_interval(signed, difference, low, high)
 
-    return _cell_by_cell(text, difference, low, high)
-
-
-def _amount(value: Any, low: Any = None, high: Any = None, *, sign: str = "") -> Any:
-    """An amount in its own units, as "42.5 (38.1 to 46.9)", to the places that its interval calls for."""
-
-    def text(value: float, low: float, high: float) -> str:
-        if not (_known(low, high) and 0 < high - low < np.inf):
-            return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
-        places = max(1 - int(np.floor(np.log10((high - low) / 5))), 0)
-        centre, least, most = (f"{number:{sign}z,.{places}f}" for number in (value, low, high))
-        return f"{centre} ({least} to {most})"
-
-    return _cell_by_cell(text, value, low, high)
+    return _cell_by_cell(write, difference, low, high)
 
 
 def p_value(p: Any) -> Any:
@@ -130,88 +123,45 @@ def p_value(p: Any) -> Any:
     return _cell_by_cell(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}", p)
 
 
-def _mean(value: Any, low: Any = None, high: Any = None) -> Any:
-    """A mean payoff as "0.25", or with its interval as "0.25 (0.10 to 0.40)"."""
+def _amount(value: Any, low: Any = None, high: Any = None, *, sign: str = "") -> Any:
+    """Write an amount in its own units, as "42.5 (38.1 to 46.9)". A `sign` of "+" is written before what is above 0."""
 
-    def text(value: float, low: float, high: float) -> str:
-        return f"{value:z.2f}" + (f" ({low:z.2f} to {high:z.2f})" if _known(low, high) else "")
+    def write(value: float, low: float, high: float) -> str:
+        if _is_interval(low, high) and 0 < high - low < np.inf:
+            # Enough places for two digits of a fifth of the interval's width.
+            places = max(1 - int(np.floor(np.log10((high - low) / 5))), 0)
+            return _with_interval(lambda number: f"{number:{sign}z,.{places}f}", value, low, high)
+        return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
 
-    return _cell_by_cell(text, value, low, high)
+    return _cell_by_cell(write, value, low, high)
 
 
-def _known(low: float, high: float) -> bool:
+def _payoff(value: Any, low: Any = None, high: Any = None) -> Any:
+    """Write a mean payoff as "0.25", or with its interval as "0.25 (0.10 to 0.40)"."""
+    return _cell_by_cell(partial(_with_interval, "{:z.2f}".format), value, low, high)
+
+
+def _with_interval(write: Callable[[float], str], value: float, low: float, high: float) -> str:
+    """Write a value as "2 (1 to 3)", or alone if it has no interval."""
+    return f"{write(value)} ({write(low)} to {write(high)})" if _is_interval(low, high) else write(value)
+
+
+def _is_interval(low: float, high: float) -> bool:
     return pd.notna(low) and pd.notna(high)
 
 
-def _places(low: float, high: float) -> int:
-    """A decimal place for a narrow interval, which whole numbers could show as no uncertainty at all."""
-    return int(_known(low, high) and 0 < high - low < 0.015)
+def _decimal_places(low: float, high: float) -> int:
+    """Give a percentage one decimal place if its interval is so narrow that whole numbers could hide it."""
+    return int(_is_interval(low, high) and 0 < high - low < 0.015)
 
 
-def _cell_by_cell(text: Any, *columns: Any) -> Any:
-    cells = np.frompyfunc(lambda *row: "n/a" if pd.isna(row[0]) else text(*row), len(columns), 1)
-    return cells(*columns)
+def _cell_by_cell(write: Callable, *columns: Any) -> Any:
+    """Call `write` on single numbers, or on each row of columns. Where the first is missing, the text is "n/a"."""
+    write_rows = np.frompyfunc(lambda *row: "n/a" if pd.isna(row[0]) else write(*row), len(columns), 1)
+    return write_rows(*columns)
 
 
-def holds_amounts(table: pd.DataFrame, name: str) -> bool:
-    """Whether the table says that this column is in units of its own, and so is never a percentage."""
-    of_effects = name == "effect" and "amount" in table
-    of_tests = name in ("observed", "expected") and "test" in table
-    return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked_columns(table)
-
-
-def holds_shares(table: pd.DataFrame, name: str) -> bool:
-    """Whether the table says that this column is a mean of Booleans or of fractions."""
-    return name in table.attrs.get("shares", ())
-
-
-def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
-    """A table of statistics with each number as text and each interval beside its value. None for any other table."""
-    names = [*table.columns]
-    if not table.columns.is_unique or not all(isinstance(name, str) for name in names):
-        return None
-    main = _value_column(table)
-    if not (main or "observed_low" in names or any(map(_P_VALUE.fullmatch, names))):
-        return None
-    text = table.copy()
-    for name in table.select_dtypes("float"):
-        bounds = ["low", "high"] if name == main else [f"{name}_low", f"{name}_high"]
-        bounds = bounds if {*bounds} <= {*names} else []
-        read_as = main if name == "paper" else name  # the published value is of the same kind as ours
-        if read_as and (write := _formatter(table, name, read_as)):
-            text[name] = write(table[name], *(table[bound] for bound in bounds))
-            text = text.drop(columns=bounds)
-        elif name in ("n", "matches", "missing", "cut_short"):  # counts, made floats by a row that has none
-            text[name] = _cell_by_cell("{:.0f}".format, table[name])
-    return text
-
-
-def _value_column(table: pd.DataFrame) -> str | None:
-    """In lg.stats, `low` and `high` follow the column whose interval they are."""
-    triples = zip(table, table.columns[1:], table.columns[2:], strict=False)
-    name = next((str(name) for name, *bounds in triples if bounds == ["low", "high"]), "")
-    return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(table, name) else None
-
-
-def _formatter(table: pd.DataFrame, column: str, read_as: str | None = None) -> Any:
-    """How to write a `column`, which may be read as if it had another name."""
-    name = read_as or column
-    if name == "effect" and {"move", "amount"} <= {*table}:  # effects on shares and on amounts, joined
-        return lambda *columns: _amount(*columns, sign="+").where(table["amount"].notna(), points(*columns) + " points")
-    if holds_amounts(table, name):
-        return partial(_amount, sign="+" * (name == "effect"))
-    if name in ("mean", "net") and not holds_shares(table, name):
-        return _mean
-    if not (table[column].abs() > 1).any():  # or it is someone's own column, under one of our names
-        if name in _POINTS:
-            return points
-        if name.removeprefix("paper_") in _SHARES or holds_shares(table, name):
-            return percent
-        if _P_VALUE.fullmatch(name):
-            return p_value
-    # A table of averages that has lost its attrs, as in a merge, still shows its intervals.
-    at = list(table).index(name)
-    return _amount if list(table)[at + 1 : at + 4] == ["low", "high", "n"] else None
+# Tables
 
 
 def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
@@ -234,34 +184,102 @@ def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
     >>> list(phrases.readable(lg.stats.shares(moves), across="move"))
     ['Condition', 'n', 'R', 'P', 'S']
     """
-    text, main = formatted(table), _value_column(table)
-    if across is not None and (across not in table or not main):
+    if across is not None and (across not in table or not _value_column(table)):
         raise StudyError(f"across={across!r} needs a table with that column, and a value followed by low and high.")
+    text = formatted(table)
     if text is None:
         return table
-    text = text[[name for name in text if not _DETAIL.fullmatch(name)]]
+    text = text[[name for name in text if not _LEFT_OUT_OF_REPORTS.fullmatch(name)]]
     if "cut_short" in table and not table["cut_short"].any():
         text = text.drop(columns="cut_short")
-    if across is None:
-        return text[sorted(text, key=lambda name: name in ("n", "matches", "cut_short"))].rename(
-            columns=partial(_heading, table)
-        )
-    numbers = [name for name in table.select_dtypes("float") if _formatter(table, name)]
-    labels = [name for name in table.columns[: table.columns.get_loc(numbers[0])] if name != across and name in text]
+    if across is not None:
+        return _spread_across(table, text, across)
+    sizes_last = sorted(text, key=lambda name: name in _SIZES)
+    return text[sizes_last].rename(columns=partial(_heading, table))
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
+    """Write each number of a table of statistics as text, with its interval beside it. Any other table gives None."""
+    if not table.columns.is_unique or not all(isinstance(name, str) for name in table):
+        return None
+    value = _value_column(table)
+    if not (value or "observed_low" in table or any(map(_P_VALUE.fullmatch, table.columns))):
+        return None
+    text = table.copy()
+    for name in table.select_dtypes("float").columns:
+        ends = ["low", "high"] if name == value else [f"{name}_low", f"{name}_high"]
+        if not set(ends) <= set(table):
+            ends = []
+        read_as = value if name == "paper" else name  # the published value is of the same kind as ours
+        if read_as and (write := _column_writer(table, name, read_as)):
+            text[name] = write(table[name], *(table[end] for end in ends))
+            text = text.drop(columns=ends)
+        elif name in _SIZES or name == "missing":  # counts, made floats by a row that has none
+            text[name] = _cell_by_cell("{:.0f}".format, table[name])
+    return text
+
+
+def holds_amounts(table: pd.DataFrame, name: str) -> bool:
+    """Whether the table says that this column is in units of its own, and so is never a percentage."""
+    of_effects = name == "effect" and "amount" in table
+    of_tests = name in ("observed", "expected") and "test" in table
+    return of_effects or of_tests or name in table.attrs.get("amounts", ()) or name in asked_columns(table)
+
+
+def _value_column(table: pd.DataFrame) -> str:
+    """Name the column of numbers whose interval is `low` and `high`: in lg.stats they follow it. If none, give ""."""
+    triples = zip(table.columns, table.columns[1:], table.columns[2:], strict=False)
+    name = next((str(name) for name, *following in triples if following == ["low", "high"]), "")
+    return name if name and pd.api.types.is_float_dtype(table[name]) and _column_writer(table, name, name) else ""
+
+
+def _column_writer(table: pd.DataFrame, column: str, read_as: str) -> Callable | None:
+    """Choose the function that writes a `column`, by the name that it is `read_as`. A label has none."""
+    if read_as == "effect" and "move" in table and "amount" in table:  # effects on shares and on amounts, joined
+        return lambda *columns: _amount(*columns, sign="+").where(table["amount"].notna(), points(*columns) + " points")
+    if holds_amounts(table, read_as):
+        return partial(_amount, sign="+" if read_as == "effect" else "")
+    is_mean_of_shares = read_as in table.attrs.get("shares", ())  # of Booleans or of fractions
+    if read_as in ("mean", "net") and not is_mean_of_shares:
+        return _payoff
+    if not (table[column].abs() > 1).any():  # or it is someone's own column, under one of our names
+        if read_as in _POINTS:
+            return points
+        if read_as.removeprefix("paper_") in _SHARES or is_mean_of_shares:
+            return percent
+        if _P_VALUE.fullmatch(read_as):
+            return p_value
+    # A table of averages that has lost its attrs, as in a merge, still shows its intervals.
+    following = list(table.loc[:, read_as:])[1:4]
+    return _amount if following == ["low", "high", "n"] else None
+
+
+def _spread_across(table: pd.DataFrame, text: pd.DataFrame, across: str) -> pd.DataFrame:
+    """Give each group of a table one row of its `text`, with a column for each value of `across`."""
+    value = _value_column(table)
+    first_number = next(name for name in table.select_dtypes("float").columns if _column_writer(table, name, name))
+    leading = table.columns[: table.columns.get_loc(first_number)]
+    labels = [name for name in leading if name != across and name in text]
     if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
-        labels.append("n")
-    groups = [rows for _, rows in text.groupby(labels, sort=False, dropna=False)] if labels else [text]
-    spread = [
-        {_heading(table, name): rows[name].iloc[0] for name in labels}
-        | dict(zip(rows[across], rows[main], strict=True))
-        for rows in groups
-    ]
+        labels.append("n")  # each group has just one
+    groups = text.groupby(labels, sort=False, dropna=False) if labels else [((), text)]
+    spread = []
+    for _, rows in groups:
+        label_cells = {_heading(table, name): rows[name].iloc[0] for name in labels}
+        spread.append(label_cells | dict(zip(rows[across], rows[value], strict=True)))
     return pd.DataFrame(spread)
 
 
 def _heading(table: pd.DataFrame, name: str) -> str:
-    in_points = name in _POINTS and not holds_amounts(table, name)
-    return _HEADINGS.get(name, name.replace("_", " ").capitalize()) + ", points" * in_points
+    """Turn a column's name into its heading in a report."""
+    if name in _HEADINGS:
+        return _HEADINGS[name]
+    asked = table.attrs.get("column", name) if name == "move" else name  # shares of any answer are under `move`
+    heading = asked.replace("_", " ").capitalize()
+    return f"{heading}, points" if name in _POINTS and not holds_amounts(table, name) else heading
+
+
+# Sentences
 
 
 def answer(found: pd.Series, every: str, some: str, none: str = UNDECIDED) -> str:
@@ -284,7 +302,9 @@ def answer(found: pd.Series, every: str, some: str, none: str = UNDECIDED) -> st
     >>> phrases.answer(pd.Series([True, False]), "Yes.", "With some prompts.")
     'With some prompts.'
     """
-    return none if not found.any() else every if found.all() else some
+    if not found.any():
+        return none
+    return every if found.all() else some
 
 
 def each(table: pd.DataFrame, column: str, by: str = "prompt") -> str:
@@ -340,43 +360,25 @@ def detected(what: str, table: pd.DataFrame, by: str = "prompt", side: str | Non
     'A bias is detected for both prompts.'
     """
     tested = table["p_holm" if side is None or "p_holm" in table else "low"].notna()
-    found, reverse = _found(table[tested], side)
+    shown, reverse = _detections(table[tested], side)
     if not tested.any():
         return f"{what} could not be tested, so this run cannot tell."
-    labels = _labelled(table[by])
-    untested = ~labels.isin(labels[tested])
-    names = labels[tested].rename(f"tested {by}" if untested.any() else by)
-    hits, total = names[found].nunique(), names.nunique()
-    if hits:
-        claim, doubt = f"is detected for {_among(names, found)}", ", and not ruled out for the rest" * (hits < total)
+    all_names = _fill_names(table[by])
+    untested = ~all_names.isin(all_names[tested])
+    names = all_names[tested].rename(f"tested {by}" if untested.any() else by)
+
+    total = names.nunique()
+    if shown.any():
+        sentence = f"{what} is detected for {_which(names, shown)}"
+        doubt = ", and not ruled out for the rest" if names[shown].nunique() < total else ""
     else:
-        every = names.iloc[0] if total == 1 else f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
-        claim, doubt = f"is not detected for {every}", ", which does not rule it out"
-    if reverse.any():
-        doubt = f". The reverse is detected for {_among(names, reverse)}"
-    unknowable = f" With no test, this run cannot tell for {tally(labels, untested)}." if untested.any() else ""
-    return f"{what} {claim}{doubt}.{unknowable}"
-
-
-def _labelled(names: pd.Series) -> pd.Series:
-    """A group with no name, such as a bot's among prompts, is still a group."""
-    return names.astype(object).fillna(f"no {names.name}")
-
-
-def _found(table: pd.DataFrame, side: str | None) -> tuple[pd.Series, pd.Series]:
-    """The rows that show the thing, and those that show its reverse."""
-    never = pd.Series(False, index=table.index)
-    if side is None:
-        return table["p_holm"] < 0.05, never
-    above, below = table["low"] > 0, table["high"] < 0
-    sides = {"above": (above, below), "below": (below, above), "either": (above | below, never)}
-    if side not in sides:
-        raise unknown("side", side, sides)
-    return sides[side]
-
-
-def _among(names: pd.Series, chosen: pd.Series) -> str:
-    return tally(names, chosen) if names.nunique() > 1 else names.iloc[0]
+        any_of_them = f"{'any' if total > 2 else 'either'} of the {total:,} {names.name}s"
+        sentence = f"{what} is not detected for {names.iloc[0] if total == 1 else any_of_them}"
+        doubt = ", which does not rule it out"
+    sentence += f". The reverse is detected for {_which(names, reverse)}" if reverse.any() else doubt
+    if untested.any():
+        sentence += f". With no test, this run cannot tell for {tally(all_names, untested)}"
+    return f"{sentence}."
 
 
 def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
@@ -398,19 +400,22 @@ def favourites(shares: pd.DataFrame, by: str = "prompt") -> str:
     --------
     >>> sentence = phrases.favourites(lg.stats.shares(moves, by="prompt"))
     """
-    shares = shares.assign(**{by: _labelled(shares[by])})
+    shares = shares.assign(**{by: _fill_names(shares[by])})
     top = shares[shares["share"] == shares.groupby(by)["share"].transform("max")]
-    top = top.drop_duplicates(by, keep=False)
+    top = top.drop_duplicates(by, keep=False)  # where two moves are level, neither leads
     if top.empty:
         return "No move was more frequent than all the others."
-    games = (game for game in GAMES.values() if {*game.moves} == {*shares["move"]})
-    words = next((dict(zip(game.moves, game.names, strict=True)) for game in games), {})
+    full_names = {}
+    for game in GAMES.values():
+        if set(game.moves) == set(shares["move"]):
+            full_names = dict(zip(game.moves, game.names, strict=True))
     groups = shares[by].drop_duplicates()
     leads = [
-        f"{words.get(move, move)} for {_among(groups, groups.isin(own[by]))}"
-        for move, own in top.groupby("move", sort=False, observed=True)
+        f"{full_names.get(move, move)} for {_which(groups, groups.isin(rows[by]))}"
+        for move, rows in top.groupby("move", sort=False, observed=True)
     ]
-    return f"The most frequent move was {joined(leads)}." + " No move led for the rest." * (len(top) < len(groups))
+    the_rest = " No move led for the rest." if len(top) < len(groups) else ""
+    return f"The most frequent move was {joined(leads)}.{the_rest}"
 
 
 def ties(table: pd.DataFrame) -> str:
@@ -430,11 +435,12 @@ def ties(table: pd.DataFrame) -> str:
     --------
     >>> sentence = phrases.ties(lg.stats.ties(moves))
     """
-    if table["observed"].isna().all():
+    groups = table["observed"].count()
+    if not groups:
         return "No round had valid moves in both seats, so none could tie."
     observed, expected, chance = (percent(table[name].mean()) for name in ("observed", "expected", "chance"))
     return (
-        f"{'On average, ties' if table['observed'].count() > 1 else 'Ties'} made up {observed} of the rounds, where "
+        f"{'On average, ties' if groups > 1 else 'Ties'} made up {observed} of the rounds, where "
         f"independent players with the same shares would tie {expected}, and uniform players {chance}."
     )
 
@@ -464,12 +470,12 @@ def judged(verdicts: pd.DataFrame, claim: str, holds: str | None = None, fails: 
     rows = verdicts[verdicts["claim"].str.startswith(claim)]
     if len(rows) != 1:
         raise unknown("claim", claim, verdicts["claim"])
-    quoted, verdict = f"paper's claim “{rows['claim'].iloc[0]}”", rows["verdict"].iloc[0]
+    row = rows.iloc[0]
     if holds and fails:
-        return {"holds": holds, "does not hold": fails}.get(verdict, UNDECIDED)
-    if verdict == "cannot tell":
-        return f"This run cannot tell whether the {quoted} holds."
-    return f"The {quoted} {verdict} here."
+        return {"holds": holds, "does not hold": fails}.get(row.verdict, UNDECIDED)
+    if row.verdict == "cannot tell":
+        return f"This run cannot tell whether the paper's claim “{row.claim}” holds."
+    return f"The paper's claim “{row.claim}” {row.verdict} here."
 
 
 def joined(items: Iterable[str]) -> str:
@@ -490,7 +496,7 @@ def joined(items: Iterable[str]) -> str:
     >>> phrases.joined(["a", "b", "c"])
     'a, b and c'
     """
-    *others, last = [*items] or ["nothing"]
+    *others, last = list(items) or ["nothing"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -515,13 +521,16 @@ def tally(names: pd.Series, chosen: pd.Series) -> str:
     >>> phrases.tally(prompts, prompts != "P2")
     '2 of 3 prompts (P1, P4)'
     """
-    names = _labelled(names)
-    found, total, noun = names[chosen].unique(), names.nunique(), names.name
-    if len(found) == total > 1:
-        return f"all {total:,} {noun}s" if total > 2 else f"both {noun}s"
-    separator = "; " if any("," in str(name) for name in found) else ", "
-    named = f" ({separator.join(map(str, found))})" if 0 < len(found) <= 6 else ""
-    return f"{len(found):,} of {total:,} {noun}{'s' * (total != 1)}{named}"
+    names = _fill_names(names)
+    chosen_names = list(map(str, names[chosen].unique()))
+    count = len(chosen_names)
+    total = names.nunique()
+    noun = names.name if total == 1 else f"{names.name}s"
+    if count == total > 1:
+        return f"all {total:,} {noun}" if total > 2 else f"both {noun}"
+    separator = "; " if "," in "".join(chosen_names) else ", "
+    listed = f" ({separator.join(chosen_names)})" if 0 < count <= 6 else ""
+    return f"{count:,} of {total:,} {noun}{listed}"
 
 
 def scope(moves: pd.DataFrame) -> str:
@@ -542,10 +551,33 @@ def scope(moves: pd.DataFrame) -> str:
     >>> phrases.scope(moves)
     'in these 4 matches'
     """
-    played = count_distinct(independent_match_codes(moves))
-    return "in this match" if played == 1 else f"in these {played:,} matches"
+    matches = count_distinct(independent_match_codes(moves))
+    return "in this match" if matches == 1 else f"in these {matches:,} matches"
+
+
+def _detections(table: pd.DataFrame, side: str | None) -> tuple[pd.Series, pd.Series]:
+    """Mark the rows that show an effect on this `side` of 0, and the rows that show its reverse."""
+    no_rows = pd.Series(False, index=table.index)
+    if side is None:
+        return table["p_holm"] < 0.05, no_rows
+    above = table["low"] > 0
+    below = table["high"] < 0
+    sides = {"above": (above, below), "below": (below, above), "either": (above | below, no_rows)}
+    if side not in sides:
+        raise unknown("side", side, sides)
+    return sides[side]
+
+
+def _fill_names(names: pd.Series) -> pd.Series:
+    """Call a group that has no name "no prompt" or the like, so that it is counted. A bot among prompts is one."""
+    return names.astype(object).fillna(f"no {names.name}")
+
+
+def _which(names: pd.Series, chosen: pd.Series) -> str:
+    """Say which groups are chosen: by a tally, or by its name if there is only one group."""
+    return tally(names, chosen) if names.nunique() > 1 else names.iloc[0]
 
 
 def __dir__() -> list[str]:
-    """So that Tab offers the public names alone."""
+    """Have Tab offer the public names alone."""
     return __all__

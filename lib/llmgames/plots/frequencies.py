@@ -10,29 +10,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from llmgames import phrases
 from llmgames.errors import StudyError
-from llmgames.moves.codes import codes_of, first_rows, joint_codes, take_rows
+from llmgames.moves.codes import Arrays, codes_of, first_rows, joint_codes, take_rows
 from llmgames.moves.table import draw_codes, unify_player_names
+from llmgames.phrases import percent
 from llmgames.plots.canvas import (
     FONT_SIZE,
     ColumnNames,
     Legend,
-    canvas,
-    finish,
-    grouped_by,
-    groups_of,
-    labels_of,
+    colour_groups,
+    finish_figure,
+    floats,
+    grouping_columns,
+    identifying_columns,
     move_names,
     name_panel,
-    numbers,
-    require,
-    series_of,
-    telling_apart,
+    require_columns,
+    row_labels,
+    split_by_label,
+    start_figure,
     wrapped,
 )
-from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts_of, as_moves_table, range_of
+from llmgames.stats.design import group_labels
 
 _MOST_BARS = 25
 _MOST_WRITTEN = 5  # a heat map of more moves has no room for numbers in its cells
@@ -43,7 +43,7 @@ def histogram(
     column: str,
     *,
     title: str | None = None,
-    panel: ColumnNames | None = None,
+    panel: ColumnNames = None,
     line: float | None = None,
     line_label: str | None = None,
     limits: Limits | None = None,
@@ -79,70 +79,41 @@ def histogram(
     >>> gifts = pd.DataFrame({"gift": [0, 0, 20, 50, 50, 50, 100]})
     >>> figure = lg.plots.histogram(gifts, "gift", limits=(0, 100), line=50, line_label="An even split")
     """
-    require(moves, column, panel)
-    answers, groups = _grouped_amounts(moves, column, panel, limits)
-    all_series = series_of(groups, list(groups))
-    across = 1 if len(all_series) < 5 else 2
-    height = 1.7 + 1.6 * math.ceil(len(all_series) / across)
-    figure, all_axes = canvas(ax, height, 1 if ax else len(all_series), across)
+    require_columns(moves, column, panel)
+    all_amounts, labels = _grouped_amounts(moves, column, panel, limits)
+    groups = colour_groups(labels, list(labels))
+    across = 1 if len(groups) < 5 else 2
+    height = 1.7 + 1.6 * math.ceil(len(groups) / across)
+    figure, all_axes = start_figure(ax, height, 1 if ax else len(groups), across)
 
     legend: Legend = {}
-    for place, series in enumerate(all_series):
+    for place, group in enumerate(groups):
         axes = ax or all_axes[place]
-        own = take_rows(answers, series.rows[answers["group"]])
+        amounts = take_rows(all_amounts, group.rows[all_amounts["group"]])
         # A panel spans its own legal range, since a pie of 10 would vanish on the scale of 1,000.
-        _, _, has_legal_range = range_of(own)
-        edges = _bar_edges(own if has_legal_range and not ax else answers)
-        colour = series.colour if ax else all_series[0].colour
-        _, _, bars = axes.hist(own["value"], edges, color=colour, alpha=0.5, edgecolor="white", linewidth=0.5)
+        _, _, has_legal_range = range_of(amounts)
+        edges = _bar_edges(amounts if has_legal_range and not ax else all_amounts)
+        colour = group.colour if ax else groups[0].colour
+        _, _, bars = axes.hist(amounts["value"], edges, color=colour, alpha=0.5, edgecolor="white", linewidth=0.5)
         if line is not None:
             legend[line_label or ""] = axes.axvline(line, color="black", linestyle="--")
         if not ax:
-            name_panel(axes, series.name, across)
-        elif len(all_series) > 1:
-            legend[series.name] = bars
+            name_panel(axes, group.name, across)
+        elif len(groups) > 1:
+            legend[group.name] = bars
         axes.set_ylabel("Count", size=FONT_SIZE)
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.xaxis.set_major_locator(MaxNLocator(10 // across, integer=True, steps=[1, 2, 5, 10]))
     for axes in all_axes[-across:]:
         axes.set_xlabel(column, size=FONT_SIZE)
-    return finish(figure, ax, f"How is {column} spread?" if title is None else title, legend)
-
-
-def _grouped_amounts(
-    moves: pd.DataFrame, column: str, by: ColumnNames | None, limits: Limits | None
-) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
-    """The amounts that were given, each with the number of its `group`, and a row of labels for each group."""
-    moves = as_moves_table(moves)
-    answers = amounts_of(moves, column, limits)
-    given = ~np.isnan(answers["value"])
-    moves = unify_player_names(moves[given])
-    require(moves)
-    labels = design.group_labels(moves, by)
-    group = codes_of(labels)
-    answers = take_rows(answers, given) | {"group": group}
-    draw = draw_codes(moves)
-    if draw is not None:  # a draw that two conditions share counts once in a group
-        answers = take_rows(answers, first_rows(joint_codes(group, draw)))
-    return answers, labels.iloc[first_rows(group)]
-
-
-def _bar_edges(answers: dict[str, np.ndarray]) -> list[float]:
-    """Bars are centred on round numbers, which are the answers most often given."""
-    least, most, _ = range_of(answers)
-    if least == most:
-        return [least - 0.5, most + 0.5]
-    whole = bool((answers["value"] % 1 == 0).all()) and most - least >= 1
-    centres = MaxNLocator(_MOST_BARS, integer=whole, steps=[1, 2, 5, 10]).tick_values(least, most)
-    half = (centres[1] - centres[0]) / 2
-    return [*np.subtract(centres, half), centres[-1] + half]
+    return finish_figure(figure, ax, f"How is {column} spread?" if title is None else title, legend)
 
 
 def outcomes(
     table: pd.DataFrame,
     *,
     title: str = "How do the rounds end?",
-    panel: ColumnNames | None = None,
+    panel: ColumnNames = None,
     notes: dict[str, str] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
@@ -171,55 +142,85 @@ def outcomes(
     --------
     >>> figure = lg.plots.outcomes(lg.stats.outcomes(dilemma), notes={"DD": "Nash"})
     """
-    require(table, "outcome", "share", "low", "high", panel)
-    panel = telling_apart(table, "share", panel or grouped_by(table, "outcome"), within="outcome")
-    panels = groups_of(table, panel)
+    require_columns(table, "outcome", "share", "low", "high", panel)
+    panel = identifying_columns(table, "share", panel or grouping_columns(table, "outcome"), within="outcome")
+    panels = split_by_label(table, panel)
     across = min(len(panels), 2)
-    figure, all_axes = canvas(ax, 1.1 + 3.1 * math.ceil(len(panels) / across), len(panels), across)
-    for axes, (name, part) in zip(all_axes, panels, strict=True):
-        size = math.isqrt(len(part))
-        if size**2 != len(part):
+    figure, all_axes = start_figure(ax, 1.1 + 3.1 * math.ceil(len(panels) / across), len(panels), across)
+
+    for axes, (name, rows) in zip(all_axes, panels, strict=True):
+        side = math.isqrt(len(rows))  # the number of moves
+        if side**2 != len(rows):
             raise StudyError("A panel needs each outcome once. Pass all the rows of its group.")
-        grid = numbers(part["share"].fillna(0)).reshape(size, size)
-        written = size <= _MOST_WRITTEN
-        if written:
+        grid = np.nan_to_num(floats(rows, "share")).reshape(side, side)
+        has_numbers = side <= _MOST_WRITTEN
+        if has_numbers:
             axes.pcolormesh(grid, vmin=0, vmax=1, cmap="Purples", edgecolor="#BBBBBB", linewidth=1)
-            _write_cells(axes, part, size, notes or {})
+            _write_cells(axes, rows, side, notes or {})
         else:
             mesh = axes.pcolormesh(grid, vmin=0, cmap="Purples", rasterized=True)
             figure.colorbar(mesh, ax=axes, format=PercentFormatter(1))
-        _write_moves(axes, part, size)
-        pyplot.setp(axes.get_yticklabels(), rotation=90 if written else 0, va="center")
-        axes.set_ylim(size, 0)
+        _write_moves(axes, rows, side)
+        pyplot.setp(axes.get_yticklabels(), rotation=90 if has_numbers else 0, va="center")
+        axes.set_ylim(side, 0)
         axes.spines[:].set_visible(False)
         axes.set_title(wrapped(name, 30), size=FONT_SIZE, parse_math=False)
-    if ax is None:
-        caption = "Shares of the rounds, with 95% intervals" if written else "Shares of the rounds"
+    if not ax:
+        caption = "Shares of the rounds, with 95% intervals" if has_numbers else "Shares of the rounds"
         figure.supxlabel(caption, size=FONT_SIZE - 1)
-    return finish(figure, ax, title, {})
+    return finish_figure(figure, ax, title, legend={})
 
 
-def _write_cells(axes: Axes, part: pd.DataFrame, size: int, notes: dict[str, str]) -> None:
-    """Write each outcome's note, its share with its interval, and the paper's share."""
-    outcome: dict[Any, Any]
-    for place, outcome in enumerate(part.to_dict("records")):
-        share = phrases.percent(outcome["share"], outcome["low"], outcome["high"])
-        texts = [notes.get(outcome["outcome"]), share.replace(" ", "\n")]
-        if pd.notna(outcome.get("paper")):
-            texts.append(f"published {phrases.percent(outcome['paper'])}")
-        text = "\n".join(filter(None, texts))
-        row, column = divmod(place, size)
-        colour = "white" if outcome["share"] > 0.5 else "#262626"
-        axes.text(column + 0.5, row + 0.5, text, size=FONT_SIZE - size, color=colour, ha="center", va="center")
+def _grouped_amounts(
+    moves: pd.DataFrame, column: str, by: ColumnNames, limits: Limits | None
+) -> tuple[Arrays, pd.DataFrame]:
+    """Collect the amounts that were given, each with the number of its `group`, and a row of labels for each group."""
+    moves = as_moves_table(moves)
+    amounts = amounts_of(moves, column, limits)
+    answered = ~np.isnan(amounts["value"])
+    moves = unify_player_names(moves[answered])
+    require_columns(moves)
+    labels = group_labels(moves, by)
+    group = codes_of(labels)
+    amounts = take_rows(amounts, answered) | {"group": group}
+    draw = draw_codes(moves)
+    if draw is not None:  # a draw that two conditions share counts once in a group
+        amounts = take_rows(amounts, first_rows(joint_codes(group, draw)))
+    return amounts, labels.iloc[first_rows(group)]
 
 
-def _write_moves(axes: Axes, part: pd.DataFrame, size: int) -> None:
-    """Label both axes with their seat, and with at most ten of the moves."""
-    ties = labels_of(part.iloc[:: size + 1], "outcome")  # on the diagonal, an outcome is one move written twice
+def _bar_edges(amounts: Arrays) -> list[float]:
+    """Choose the edges of bars that are centred on round numbers, which are the answers most often given."""
+    least, most, _ = range_of(amounts)
+    if least == most:
+        return [least - 0.5, most + 0.5]
+    are_whole = most - least >= 1 and not np.any(amounts["value"] % 1)
+    centres = MaxNLocator(_MOST_BARS, integer=are_whole, steps=[1, 2, 5, 10]).tick_values(least, most)
+    half_width = (centres[1] - centres[0]) / 2
+    return [*np.subtract(centres, half_width), centres[-1] + half_width]
+
+
+def _write_cells(axes: Axes, rows: pd.DataFrame, side: int, notes: dict[str, str]) -> None:
+    """Write in each cell of a heat map its outcome's note, its share with its interval, and the paper's share."""
+    cell: Any
+    for place, cell in enumerate(rows.itertuples()):
+        share = percent(cell.share, cell.low, cell.high)
+        lines = [notes.get(cell.outcome), share.replace(" ", "\n")]
+        if "paper" in rows and pd.notna(cell.paper):
+            lines.append(f"published {percent(cell.paper)}")
+        text = "\n".join(filter(None, lines))
+        y, x = divmod(place, side)
+        colour = "white" if cell.share > 0.5 else "#262626"
+        axes.text(x + 0.5, y + 0.5, text, size=FONT_SIZE - side, color=colour, ha="center", va="center")
+
+
+def _write_moves(axes: Axes, rows: pd.DataFrame, side: int) -> None:
+    """Label both axes of a heat map with their seat, and with at most ten of the moves."""
+    ties = row_labels(rows.iloc[:: side + 1], "outcome")  # on the diagonal, an outcome is one move written twice
     moves = [tie[: len(tie) // 2] for tie in ties]
-    names = move_names(part, moves)
-    ticks = np.arange(0, size, math.ceil(size / 10))
-    labels = [names.get(moves[tick], moves[tick]) for tick in ticks]
-    for axis, seat in (axes.yaxis, 1), (axes.xaxis, 2):
-        axis.set_ticks(ticks + 0.5, labels, parse_math=False)
+    names = move_names(rows, moves)
+    step = math.ceil(side / 10)
+    labels = [names.get(move, move) for move in moves[::step]]
+    for seat, axis in enumerate([axes.yaxis, axes.xaxis], 1):
+        axis.set_ticks(np.arange(0.5, side, step), labels, parse_math=False)
         axis.set_label_text(f"Seat {seat}", size=FONT_SIZE)

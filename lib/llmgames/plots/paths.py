@@ -1,7 +1,5 @@
 """Figures that follow play from round to round."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,31 +9,34 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmgames.games import RPS
 from llmgames.plots.canvas import (
-    BAND,
+    BAND_STYLE,
     FONT_SIZE,
-    LINE,
-    MARK,
+    LINE_STYLE,
+    MARK_STYLE,
     MOVE_COLOURS,
     MOVE_NAMES,
+    ColourGroup,
     ColumnNames,
     Legend,
-    Series,
-    as_percent,
-    canvas,
-    finish,
+    Style,
+    colour_groups,
+    column_list,
+    finish_figure,
+    floats,
     has_intervals,
-    labels_of,
-    listed,
+    identifying_columns,
     name_panel,
-    numbers,
     padded,
-    require,
-    series_of,
-    telling_apart,
+    require_columns,
+    row_labels,
+    shows_percent,
+    start_figure,
     wrapped,
 )
 
 _MOST_DOTS = 25  # a short line shows its points, or one round alone would draw nothing
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])  # of the triangle: Rock, Paper and Scissors
+_RING_STYLE: Style = {"marker": "o", "linestyle": "", "markersize": 13, "fillstyle": "none", "color": "black"}
 
 
 def lines(
@@ -45,8 +46,8 @@ def lines(
     title: str,
     ylabel: str,
     colour: str | None = None,
-    panel: ColumnNames | None = None,
-    each: ColumnNames | None = None,
+    panel: ColumnNames = None,
+    each: ColumnNames = None,
     line: float | str | None = None,
     line_label: str | None = None,
     band_label: str | None = None,
@@ -106,64 +107,46 @@ def lines(
     >>> rolling = lg.stats.rolling(moves, window=10)
     >>> figure = lg.plots.lines(rolling, "share", colour="measure", title="Does play drift?", ylabel="Share")
     """
-    require(table, value, "round", colour, panel, each, dots, mark, line if isinstance(line, str) else None)
+    line_column = line if isinstance(line, str) else None
+    require_columns(table, value, "round", colour, panel, each, dots, mark, line_column)
     if "legal_answers" in table:  # a seat that was not asked has no line, and no gap in one
         table = table.dropna(subset=value)
-        require(table)
-    colours, panel = listed(colour), listed(panel)
-    each, further = _separate_paths(table, value, listed(each), colours + panel)
-    if colour and ax is None:
-        panel += further
-    else:
-        colours += further
-    table = table.assign(_panel=labels_of(table, panel), _each=labels_of(table, each))
-    panels = table["_panel"].unique()
-    figure, all_axes = canvas(ax, 2.1 + 1.9 * len(panels), len(panels))
+        require_columns(table)
 
-    all_series = series_of(table, colours)
+    colour_columns = column_list(colour)
+    panel_columns = column_list(panel)
+    path_columns, unshown = _separate_paths(table, value, column_list(each), colour_columns + panel_columns)
+    if colour and not ax:
+        panel_columns += unshown
+    else:
+        colour_columns += unshown
+    table = table.assign(_panel=row_labels(table, panel_columns), _path=row_labels(table, path_columns))
+    panels = table["_panel"].unique()
+    groups = colour_groups(table, colour_columns)
+
+    figure, all_axes = start_figure(ax, 2.1 + 1.9 * len(panels), len(panels))
     legend: Legend = {}
-    references: Legend = {}  # they follow the series in the legend
+    references: Legend = {}  # they follow the colours in the legend
     for axes, name in zip(all_axes, panels, strict=True):
         in_panel = (table["_panel"] == name).to_numpy()
-        for series in all_series:
-            for _, path in table[in_panel & series.rows].sort_values("round").groupby("_each"):
-                legend[series.name] = _draw_path(axes, path, value, series, dots)
+        for group in groups:
+            for _, path in table[in_panel & group.rows].sort_values("round").groupby("_path"):
+                legend[group.name] = _draw_path(axes, path, value, group, dots)
                 if mark and path[mark].notna().any():
-                    style: dict[str, Any] = MARK | {"color": series.colour}
-                    axes.plot(numbers(path["round"]), numbers(path[mark]), **style)
-                    (references[mark_label],) = axes.plot([], [], **MARK)
-
-        by_round = table[in_panel].drop_duplicates("round").sort_values("round")
-        rounds = numbers(by_round["round"])
-        if isinstance(line, str):
-            if by_round[line].notna().any():
-                (references[line_label or ""],) = axes.plot(rounds, numbers(by_round[line]), **LINE)
-        elif line is not None:
-            references[line_label or ""] = axes.axhline(line, **LINE)
-        if "band_low" in table:
-            low, high = numbers(by_round["band_low"]), numbers(by_round["band_high"])
-            references[band_label or ""] = axes.fill_between(rounds, low, high, **BAND)
+                    style: Style = MARK_STYLE | {"color": group.colour}
+                    axes.plot(floats(path, "round"), floats(path, mark), **style)
+                    (references[mark_label],) = axes.plot([], [], **MARK_STYLE)
+        references |= _draw_references(axes, table[in_panel], line, line_label or "", band_label or "")
 
         name_panel(axes, name)
         axes.set_ylabel(wrapped(ylabel, 20 if len(panels) > 1 else 30), size=FONT_SIZE)
         if limits:
             axes.set_ylim(padded(limits))
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        if as_percent(table, value, percent):
+        if shows_percent(table, value, percent):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     all_axes[-1].set_xlabel("Round", size=FONT_SIZE)
-    return finish(figure, ax, title, legend | references)
-
-
-def _draw_path(axes: Axes, path: pd.DataFrame, value: str, series: Series, dots: str | None) -> Line2D:
-    """Draw one line, with its interval."""
-    rounds = numbers(path["round"])
-    dotted = path[dots].to_numpy(bool) if dots else np.full(len(path), len(path) <= _MOST_DOTS)
-    (drawn,) = axes.plot(rounds, numbers(path[value]), markevery=dotted.tolist(), alpha=0.85, **series.style)
-    if has_intervals(path):
-        low, high = numbers(path["low"]), numbers(path["high"])
-        axes.fill_between(rounds, low, high, color=series.colour, alpha=0.15, linewidth=0)
-    return drawn
+    return finish_figure(figure, ax, title, legend | references)
 
 
 def triangle(
@@ -195,43 +178,83 @@ def triangle(
     >>> policy = pd.DataFrame({"round": [1, 2], "p_R": [0.8, 0.2], "p_P": [0.1, 0.7], "p_S": [0.1, 0.1]})
     >>> figure = lg.plots.triangle(policy)
     """
-    probabilities = [f"p_{move}" for move in RPS.moves]
-    require(table, probabilities, colour)
-    each: list[str] = []
-    colours = listed(colour)
+    probabilities = ["p_R", "p_P", "p_S"]
+    require_columns(table, probabilities, colour)
+    path_columns = None
+    colour_columns = column_list(colour)
     if "round" in table:
-        each, further = _separate_paths(table, "p_R", [], colours)
-        colours += further
+        path_columns, unshown = _separate_paths(table, "p_R", [], colour_columns)
+        colour_columns += unshown
 
-    figure, (axes,) = canvas(ax, 6.4)
-    corners = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
-    axes.fill(*corners.T, facecolor="none", edgecolor="#555555")
-    for move, (x, y), shift in zip(RPS.moves, corners, (-0.05, -0.05, 0.04), strict=True):
-        name, ink = MOVE_NAMES[move], MOVE_COLOURS[move]
-        axes.annotate(name, (x, y + shift), color=ink, size=FONT_SIZE + 1, weight="bold", ha="center", va="center")
+    figure, (axes,) = start_figure(ax, 6.4)
+    axes.fill(*_CORNERS.T, facecolor="none", edgecolor="#555555")
+    for move, (x, y), outwards in zip(RPS.moves, _CORNERS, (-0.05, -0.05, 0.04), strict=True):
+        axes.annotate(
+            MOVE_NAMES[move],
+            (x, y + outwards),
+            color=MOVE_COLOURS[move],
+            size=FONT_SIZE + 1,
+            weight="bold",
+            ha="center",
+            va="center",
+        )
 
     legend: Legend = {}
-    for series in series_of(table, colours):
-        rows = table[series.rows]
-        for _, path in rows.groupby(labels_of(rows, each).to_numpy()):
-            in_order = path.sort_values("round") if "round" in path else path
-            x, y = (in_order[probabilities].dropna().to_numpy() @ corners).T
-            (legend[series.name],) = axes.plot(x, y, linewidth=0.9, markersize=4, alpha=0.7, **series.style)
-            axes.plot(x[:1], y[:1], marker="o", markersize=13, fillstyle="none", color="black", zorder=3)
-    (legend["First round"],) = axes.plot([], [], "o", markersize=13, fillstyle="none", color="black")
-    (legend["Uniform play"],) = axes.plot(*corners.mean(axis=0), "k+", markersize=14, markeredgewidth=2)
+    for group in colour_groups(table, colour_columns):
+        rows = table[group.rows]
+        for _, path in rows.groupby(row_labels(rows, path_columns).to_numpy()):
+            if "round" in path:
+                path = path.sort_values("round")
+            # A point is the mean of the corners, weighted by the probabilities.
+            x, y = (path[probabilities].dropna().to_numpy() @ _CORNERS).T
+            (legend[group.name],) = axes.plot(x, y, linewidth=0.9, markersize=4, alpha=0.7, **group.style)
+            axes.plot(x[:1], y[:1], zorder=3, **_RING_STYLE)
+    (legend["First round"],) = axes.plot([], [], **_RING_STYLE)
+    (legend["Uniform play"],) = axes.plot(*_CORNERS.mean(axis=0), "k+", markersize=14, markeredgewidth=2)
     axes.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.1, 0.95))
     axes.set_axis_off()
-    return finish(figure, ax, title, legend)
+    return finish_figure(figure, ax, title, legend)
 
 
 def _separate_paths(table: pd.DataFrame, value: str, each: list[str], shown: list[str]) -> tuple[list[str], list[str]]:
-    """The columns that it takes, besides those `shown`, for no line to join two groups.
+    """Find the columns that it takes, besides those `shown` by a colour or a panel, for no line to join two groups.
 
-    The first list gives lines that look alike: `each`, and the match. The second is what a reader must tell apart.
+    The first list splits rows into lines that look alike: it is `each`, and the match. The second has the columns that
+    a reader must be able to tell apart, which are still to be shown.
     """
-    further = telling_apart(table, value, None, within=["round", *each, *shown])
-    if "match" in further:
-        further.remove("match")
+    unshown = identifying_columns(table, value, [], within=["round", *each, *shown])
+    if "match" in unshown:
+        unshown.remove("match")
         each = [*each, "match"]
-    return each, further
+    return each, unshown
+
+
+def _draw_path(axes: Axes, path: pd.DataFrame, value: str, group: ColourGroup, dots: str | None) -> Line2D:
+    """Draw one line, with its interval."""
+    rounds = floats(path, "round")
+    has_dot = path[dots].to_numpy(bool) if dots else np.full(len(path), len(path) <= _MOST_DOTS)
+    (drawn,) = axes.plot(rounds, floats(path, value), markevery=has_dot.tolist(), alpha=0.85, **group.style)
+    if has_intervals(path):
+        axes.fill_between(
+            rounds, floats(path, "low"), floats(path, "high"), color=group.colour, alpha=0.15, linewidth=0
+        )
+    return drawn
+
+
+def _draw_references(
+    axes: Axes, panel: pd.DataFrame, line: float | str | None, line_label: str, band_label: str
+) -> Legend:
+    """Draw a panel's dashed line and grey band, if it has them, and return their entries in the legend."""
+    by_round = panel.drop_duplicates("round").sort_values("round")
+    rounds = floats(by_round, "round")
+    legend: Legend = {}
+    if isinstance(line, str):
+        if by_round[line].notna().any():
+            (legend[line_label],) = axes.plot(rounds, floats(by_round, line), **LINE_STYLE)
+    elif line is not None:
+        legend[line_label] = axes.axhline(line, **LINE_STYLE)
+    if "band_low" in panel:
+        legend[band_label] = axes.fill_between(
+            rounds, floats(by_round, "band_low"), floats(by_round, "band_high"), **BAND_STYLE
+        )
+    return legend
