@@ -5,15 +5,14 @@ import pandas as pd
 import pytest
 
 from llmgames import StudyError, stats, verdicts
-from llmgames.games import PD, RPS
-from llmgames.verdicts import PROMPTS
-from simulated import UNIFORM, independent, memory_one, moves_table
+from simulated import PD, RPS, UNIFORM, independent, memory_one, moves_table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "cannot tell"
 ROCK, PAPER, SCISSORS, ONLY_ROCK = (0.8, 0.1, 0.1), (0.1, 0.8, 0.1), (0.1, 0.1, 0.8), (1, 0, 0)
 KIND, HARSH = (0.9, 0.1), (0.1, 0.9)
+RPS_PROMPTS = ["P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c", "P4"]
 
 
 def run(matches, rounds, shares):
@@ -95,6 +94,12 @@ def test_repeated(rounds, shares, expected):
     assert table["evidence"].str.contains("in this match").all()
 
 
+@pytest.mark.parametrize("matches", [1, 3])
+def test_the_method_for_a_single_match_is_named_only_where_it_is_used(matches):
+    method = verdicts.long(run(matches, 20, {"P4": ROCK}), split=10).attrs["method"]
+    assert ("Within a single match" in method) == (matches == 1)
+
+
 def test_balance_follows_most_prompts():
     single = run(500, 1, dict.fromkeys(["P1", "P2", "P4"], ROCK))
     for middle, expected in ((UNIFORM, HOLDS), (ONLY_ROCK, FAILS)):
@@ -152,7 +157,7 @@ def every_verdict(moves):
 
 
 def test_one_round_void_play_and_other_prompts_cannot_tell():
-    moves = run(1, 1, dict.fromkeys(PROMPTS[RPS], ROCK) | {"PD1": KIND, "PD2": KIND})
+    moves = run(1, 1, dict.fromkeys(RPS_PROMPTS, ROCK) | {"PD1": KIND, "PD2": KIND})
     void = every_verdict(moves.assign(move=None, payoff=np.nan))
     for table in (every_verdict(moves), void, every_verdict(moves.assign(prompt="mine")), every_verdict(moves[:0])):
         assert set(table["verdict"]) == {OPEN}
