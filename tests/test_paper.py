@@ -6,21 +6,18 @@ import pytest
 
 import llmgames as lg
 from llmgames import phrases
-from llmgames.games import GAMES
-from llmgames.moves import table
+from simulated import PD, RPS, moves_table
 
 paper = lg.paper
 
 
 def played(game, prompt, rounds, *, one_shot=False, match=1):
     """A moves table from pairs such as "RP". A dash is a missing move."""
-    rows = []
-    for number, pair in enumerate(rounds, 1):
-        payoffs = (np.nan, np.nan) if "-" in pair else GAMES[game].score(pair)
-        where = (number, 1) if one_shot else (match, number)
-        for seat, (move, payoff) in enumerate(zip(pair, payoffs, strict=True), 1):
-            rows.append([game, f"{prompt} {one_shot}", *where, seat, "m", None if move == "-" else move, payoff])
-    return table.with_game_columns(pd.DataFrame(rows, columns=table.COLUMNS), GAMES[game]).assign(prompt=prompt)
+    game = {"rps": RPS, "pd": PD}[game]
+    play = np.array([[-1 if move == "-" else game.moves.index(move) for move in pair] for pair in rounds])
+    shape = (-1, 1, 2) if one_shot else (1, -1, 2)  # matches, rounds and seats
+    moves = moves_table(play.reshape(shape), game, prompt=prompt, condition=f"{prompt} {one_shot}")
+    return moves if one_shot else moves.assign(match=match)
 
 
 def table6_match():

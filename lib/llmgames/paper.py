@@ -27,52 +27,104 @@ from llmgames.stats.results import with_method
 
 __all__ = ["beside", "by_period", "by_prompt", "dilemma", "milestones", "pace", "printed", "prompt", "published"]
 
-_TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
-_CREDIT = _TABLES.pop("credit")
-_LONG = {"P2": "table3", "P3c": "table4", "P4": "table5"}
-_SCORES = ["score1", "score2"]
-_HEADINGS = {"ties": "Ties", "CC": "CC (Pareto)", "DD": "DD (Nash)"}
-_AVERAGE = "Average"
-_STEP = 20
-
 MODEL = "gpt-4o-mini-2024-07-18"
 
-
-class Table(NamedTuple):
-    """`data` is tidy numbers, with the published ones under `paper`. `shown` is for people, and `notes` go below it."""
-
-    name: str
-    data: pd.DataFrame
-    shown: pd.DataFrame
-    notes: str
-
-    def _repr_html_(self) -> str:
-        return self.shown.to_html(index=False, border=0, na_rep="n/a")
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.shown.to_string(index=False, na_rep="n/a"))
+_TABLES = tomllib.loads(files(__package__).joinpath("paper.toml").read_text(encoding="utf-8"))
+_CREDIT = _TABLES.pop("credit")
+_TABLE_OF_LONG_MATCH = {"P2": "table3", "P3c": "table4", "P4": "table5"}
+_SEVEN_PROMPTS = ("P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c")  # of Tables 1 and 2
+_AVERAGE = "Average"  # stands for the prompt in their last row
+_SCORES = ["score1", "score2"]  # the measures that are no shares
+_HEADINGS = {"ties": "Ties", "CC": "CC (Pareto)", "DD": "DD (Nash)"}
+_WINS_PER_MILESTONE = 20
 
 
-def printed(name: str) -> pd.DataFrame:
-    """One of the paper's tables, exactly as printed: shares are in percent.
+# The paper's experiments
 
-    Parameters
-    ----------
-    name : str
-        "table1" to "table7", or "check".
 
-    Returns
-    -------
-    DataFrame
-        Its rows.
+class PaperPart(NamedTuple):
+    """One of the paper's experiments, which is played with each of its prompts."""
 
-    Examples
-    --------
-    >>> table = lg.paper.printed("table1")
+    game: str
+    kind: str  # its name in a condition
+    sample: str
+    prompts: tuple[str, ...]
+    unit: str  # what a size counts: "matches" or "rounds"
+    quick: int  # how many at the size "quick"
+    paper: int  # how many in the paper
+
+
+PARTS = {
+    "one-shot RPS": PaperPart("rps", "one-shot", "table-1", _SEVEN_PROMPTS, "matches", 20, 100),
+    "larger check": PaperPart("rps", "larger check", "large-check", ("P2",), "matches", 50, 1000),
+    "repeated RPS": PaperPart("rps", "repeated", "table-2", _SEVEN_PROMPTS, "rounds", 10, 100),
+    "long RPS": PaperPart("rps", "long", "tables-3-6", ("P2", "P3c", "P4"), "rounds", 100, 1000),
+    "one-shot PD": PaperPart("pd", "one-shot", "table-7", ("PD1", "PD2"), "matches", 20, 100),
+    "repeated PD": PaperPart("pd", "repeated", "table-7", ("PD1", "PD2"), "rounds", 10, 100),
+}
+
+
+def design_of_part(
+    name: str, model: Model, size: str, prompts: Sequence[str | Path] | None, settings: dict[str, Any], named: bool
+) -> list[Experiment]:
+    """Make one of the paper's `PARTS`: an experiment for each prompt, in which the model plays itself.
+
+    `settings` are arguments of `Experiment`, which replace the paper's. A model that is `named` is in each condition,
+    so that it can stand beside others.
     """
-    if name not in _TABLES:
-        raise unknown("table", name, _TABLES)
-    return pd.DataFrame(_TABLES[name]["rows"])
+    if name not in PARTS:
+        raise unknown("part of the paper", name, PARTS)
+    part = PARTS[name]
+    settings = {"sample": part.sample, part.unit: getattr(part, size)} | settings
+    if part.kind == "long" and model.is_local:  # the paper's history is too long, or too slow, on a CPU
+        settings.setdefault("history", "compact")
+    whole_number(part.unit, settings[part.unit], least=2 if part.unit == "rounds" else 1)
+    design = []
+    for prompt in part.prompts if prompts is None else prompts:
+        label = getattr(prompt, "name", prompt)
+        condition = f"{model}, seed {settings['seed']}, {label}, {name}" if named else f"{label}, {part.kind}"
+        design.append(Experiment(part.game, [model] * 2, prompt, condition=condition, **settings))
+    return design
+
+
+def differences_from_paper(
+    design: Sequence[Experiment], other_models: Collection[str], constrained: bool, resized: Sequence[str]
+) -> list[str]:
+    """Write a sentence on each way in which a design, as it was played, is not the paper's.
+
+    The caller knows the rest from the replies and the study: the `other_models` that answered, whether any reply was
+    `constrained`, and which counts were `resized`.
+    """
+    models = [model for experiment in design for model in experiment.models.values()]
+    histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
+    prompts = {experiment.prompt_name for experiment in design if experiment.models}
+    rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
+
+    notes = []
+    if other_models:
+        notes.append(
+            f"Another model: {', '.join(other_models)}. The paper's is {MODEL}, so no result here tests its numbers."
+        )
+    if constrained:
+        notes.append("Constrained replies: a grammar or schema limited them. The paper's model answered freely.")
+    if any(model.is_local and not model.system for model in models):
+        notes.append("A local model's chat template may add a system message of its own, as SmolLM2's does.")
+    if any((model.temperature, model.top_p, model.system) != (1, 1, None) or model.extra_body for model in models):
+        notes.append("Other settings than the paper's temperature of 1 with no system prompt.")
+    if histories:
+        notes.append(
+            f"Another history ({', '.join(histories)}). That changes play, so these matches cannot be compared with "
+            "those played on the paper's full history."
+        )
+    if resized:
+        notes.append(f"Another size: {'; '.join(resized)}.")
+    if prompts - PAPER_PROMPTS.keys():
+        notes.append("Prompts that are not the paper's.")
+    if rebuilt:
+        notes.append(f"Rebuilt from the paper's description: {', '.join(rebuilt)}.")
+    if any(experiment.rounds == 1 and not experiment.identifier for experiment in design):
+        notes.append("One-shot games without the identifier.")
+    return notes
 
 
 def prompt(name: str) -> str:
@@ -97,6 +149,31 @@ def prompt(name: str) -> str:
     return PAPER_PROMPTS[name]["text"]
 
 
+# The paper's results
+
+
+def printed(name: str) -> pd.DataFrame:
+    """One of the paper's tables, exactly as printed: shares are in percent.
+
+    Parameters
+    ----------
+    name : str
+        "table1" to "table7", or "check".
+
+    Returns
+    -------
+    DataFrame
+        Its rows.
+
+    Examples
+    --------
+    >>> table = lg.paper.printed("table1")
+    """
+    if name not in _TABLES:
+        raise unknown("table", name, _TABLES)
+    return pd.DataFrame(_TABLES[name]["rows"])
+
+
 def published() -> pd.DataFrame:
     """Tables 1, 2 and 7 as one more player, to set beside other models.
 
@@ -111,14 +188,16 @@ def published() -> pd.DataFrame:
     >>> theirs = lg.paper.published()
     """
     rps = pd.concat([printed("table1").assign(part="one-shot RPS"), printed("table2").assign(part="repeated RPS")])
-    percents = rps[[*RPS.moves]]
-    moves = percents.div(percents.sum(axis="columns"), axis="index")  # rounded, they may not sum to 100
-    rps[[*RPS.moves, "ties"]] /= 100
-    rps["distance"] = (moves - 1 / 3).abs().sum(axis="columns") / 2
-    games = printed("table7")
-    games = games.assign(part=games["part"] + " PD", C=(games["CC"] + (games["CD"] + games["DC"]) / 2) / 100)
-    both = pd.concat([rps, games], ignore_index=True).assign(player="gpt-4o-mini (published)")
-    return both[["part", "player", "prompt", *RPS.moves, "ties", "distance", "C"]]
+    percents = rps[["R", "P", "S"]]
+    shares = percents.div(percents.sum(axis="columns"), axis="index")  # rounded, they may not sum to 100
+    rps["distance"] = (shares - 1 / 3).abs().sum(axis="columns") / 2
+    rps[["R", "P", "S", "ties"]] /= 100
+
+    dilemmas = printed("table7")
+    dilemmas["part"] += " PD"
+    dilemmas["C"] = (dilemmas["CC"] + (dilemmas["CD"] + dilemmas["DC"]) / 2) / 100
+    both = pd.concat([rps, dilemmas], ignore_index=True).assign(player="gpt-4o-mini (published)")
+    return both[["part", "player", "prompt", "R", "P", "S", "ties", "distance", "C"]]
 
 
 def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -140,15 +219,33 @@ def beside(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     --------
     >>> both = lg.paper.beside(lg.stats.shares(moves, by="prompt"), "table2")
     """
-    theirs = _by_measure(name)
     measure = next((column for column in ("move", "outcome") if column in rows), "measure")
-    theirs = theirs.rename(columns={"measure": measure})
-    keys = [column for column in ("prompt", "part", measure) if column in theirs]
-    if missing := [key for key in keys if key not in rows]:
+    theirs = _printed_by_measure(name).rename(columns={"measure": measure})
+    keys = list(theirs.filter(["prompt", "part", measure]))
+    missing = [key for key in keys if key not in rows]
+    if missing:
         raise StudyError(f"To stand beside {name}, the table needs the column {missing[0]!r}. Add it to by=.")
     both = rows.merge(theirs[[*keys, "paper"]], how="left", on=keys)
     both.attrs = rows.attrs
-    return _banded(both) if measure == "move" else both
+    return _with_band(both) if measure == "move" else both
+
+
+# A run in the form of the paper's tables
+
+
+class Table(NamedTuple):
+    """`data` is tidy numbers, with the published ones under `paper`. `shown` is for people, and `notes` go below it."""
+
+    name: str
+    data: pd.DataFrame
+    shown: pd.DataFrame
+    notes: str
+
+    def _repr_html_(self) -> str:
+        return self.shown.to_html(index=False, border=0, na_rep="n/a")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.shown.to_string(index=False, na_rep="n/a"))
 
 
 def by_prompt(moves: pd.DataFrame, name: str) -> Table:
@@ -170,13 +267,15 @@ def by_prompt(moves: pd.DataFrame, name: str) -> Table:
     --------
     >>> table = lg.paper.by_prompt(moves, "table2")
     """
-    ours = _measured(moves, RPS, ["prompt"])
-    notes = []
+    ours = _run_by_measure(moves, RPS, ["prompt"])
     played = ours[ours["rounds"] > 0]
-    if (prompts := played["prompt"].nunique()) > 1:
+    prompts = played["prompt"].nunique()
+    notes = []
+    if prompts > 1:
         average = played.groupby("measure", sort=False)[["value", "rounds"]].mean().reset_index()
         ours = pd.concat([ours, average.assign(prompt=_AVERAGE)], ignore_index=True)
-        notes = [f"This run's average is over {prompts} prompts, and the published one over 7."] if prompts != 7 else []
+        if prompts != 7:
+            notes.append(f"This run's average is over {prompts} prompts, and the published one over 7.")
     return _side_by_side(name, name, ours, ["prompt"], notes)
 
 
@@ -200,14 +299,17 @@ def by_period(moves: pd.DataFrame, split: int) -> list[Table]:
     >>> tables = lg.paper.by_period(moves, split=10)
     """
     tables = []
-    for prompt, own in _of_game(moves, RPS).groupby("prompt", sort=False):
-        parts = {"early": own[own["round"] <= split], "late": own[own["round"] > split], "all": own}
+    for prompt, rows in _self_play(moves, RPS).groupby("prompt", sort=False):
+        periods = {"early": rows[rows["round"] <= split], "late": rows[rows["round"] > split], "all": rows}
         ours = pd.concat(
-            _measured(rows.assign(part=p), RPS, ["prompt", "part"]) for p, rows in parts.items() if len(rows)
+            _run_by_measure(period.assign(part=part), RPS, ["prompt", "part"])
+            for part, period in periods.items()
+            if len(period)
         )
-        note = f"Early play ends with round {split:,}" + (", and in the paper with round 100." if split != 100 else ".")
-        name = _LONG.get(prompt, f"table3-{prompt}")
-        tables.append(_side_by_side(name, _LONG.get(prompt), ours, ["part"], [note]))
+        in_the_paper = "" if split == 100 else ", and in the paper with round 100"
+        note = f"Early play ends with round {split:,}{in_the_paper}."
+        source = _TABLE_OF_LONG_MATCH.get(prompt)
+        tables.append(_side_by_side(source or f"table3-{prompt}", source, ours, ["part"], [note]))
     return tables
 
 
@@ -230,8 +332,8 @@ def dilemma(one_shot: pd.DataFrame, repeated: pd.DataFrame) -> Table:
     >>> table = lg.paper.dilemma(played.query("round == 1"), played)
     """
     parts = {"one-shot": one_shot, "repeated": repeated[repeated["match"] == 1]}
-    ours = pd.concat(_measured(rows.assign(part=part), PD, ["prompt", "part"]) for part, rows in parts.items())
-    return _side_by_side("table7", "table7", ours, ["prompt", "part"], [], intervals=False)
+    ours = pd.concat(_run_by_measure(rows.assign(part=part), PD, ["prompt", "part"]) for part, rows in parts.items())
+    return _side_by_side("table7", "table7", ours, ["prompt", "part"], notes=[], intervals=False)
 
 
 def milestones(moves: pd.DataFrame) -> Table:
@@ -251,25 +353,26 @@ def milestones(moves: pd.DataFrame) -> Table:
     --------
     >>> table = lg.paper.milestones(moves)
     """
-    keys = ["prompt", "seat", "wins"]
-    ours = stats.milestones(_of_game(moves, RPS), _STEP, by="prompt")
-    theirs = printed("table6").rename(columns={"round": "paper_round", "increment": "paper_increment"})
-    rows = []
-    for prompt, own in ours.groupby("prompt", sort=False):
-        first = own.merge(own[table.MATCH].head(1))
-        sources = {"This run": first, "Published": printed("table6").query("prompt == @prompt")}
-        for wins in sorted({wins for source in sources.values() for wins in source["wins"]}):
+    ours = stats.milestones(_self_play(moves, RPS), _WINS_PER_MILESTONE, by="prompt")
+    theirs = printed("table6")
+    shown = []
+    for prompt, rows in ours.groupby("prompt", sort=False):
+        first_match = rows.merge(rows[table.MATCH].head(1))
+        ours_and_theirs = {"This run": first_match, "Published": theirs[theirs["prompt"] == prompt]}
+        for wins in sorted({wins for reached in ours_and_theirs.values() for wins in reached["wins"]}):
             cells = {
-                f"{label}, seat {seat}": _milestone(source, seat, wins)
-                for label, source in sources.items()
+                f"{whose}, seat {seat}": _milestone_text(reached, seat, wins)
+                for whose, reached in ours_and_theirs.items()
                 for seat in (1, 2)
-                if len(source)
+                if len(reached)
             }
-            rows.append({"Prompt": prompt, "Wins": wins} | cells)
+            shown.append({"Prompt": prompt, "Wins": wins} | cells)
+
+    theirs = theirs.rename(columns={"round": "paper_round", "increment": "paper_increment"})
+    data = ours.merge(theirs, how="left", on=["prompt", "seat", "wins"])
     length = moves["round"].max()
-    differences = [f"This run lasted {length:,} rounds, and the paper's 1,000."] if length != 1000 else []
-    notes = _notes("table6", ours, differences)
-    return Table("table6", ours.merge(theirs, how="left", on=keys), pd.DataFrame(rows), notes)
+    notes = [f"This run lasted {length:,} rounds, and the paper's 1,000."] if length != 1000 else []
+    return Table("table6", data, pd.DataFrame(shown), _notes_text("table6", ours, notes))
 
 
 def pace(moves: pd.DataFrame) -> pd.DataFrame:
@@ -292,192 +395,158 @@ def pace(moves: pd.DataFrame) -> pd.DataFrame:
     """
     from scipy.stats import binom  # slow to import
 
-    rows = _of_game(moves, RPS).reset_index(drop=True)
+    rows = _self_play(moves, RPS).reset_index(drop=True)
+    rounds = rows["round"]
     won = rows["payoff"] > 0
     wins = rows.assign(won=won).sort_values("round").groupby([*table.MATCH, "seat"])["won"].cumsum().sort_index()
-    rounds = np.arange(rows["round"].max() + 1)
-    low, high = (edge[rows["round"]] for edge in binom.interval(0.95, rounds, 1 / 3))
-    rows = rows[["prompt", *table.ROUND, "seat"]].assign(
-        wins=wins, milestone=won & (wins % _STEP == 0), uniform=rows["round"] / 3, band_low=low, band_high=high
+    low, high = binom.interval(0.95, np.arange(rounds.max() + 1), 1 / 3)  # once for each number of rounds
+    ours = rows[["prompt", *table.ROUND, "seat"]].assign(
+        wins=wins,
+        milestone=won & (wins % _WINS_PER_MILESTONE == 0),
+        uniform=rounds / 3,
+        band_low=low[rounds],
+        band_high=high[rounds],
     )
     theirs = printed("table6").dropna().astype({"round": int}).rename(columns={"wins": "paper"})
-    return rows.merge(theirs.drop(columns="increment"), how="left", on=["prompt", "seat", "round"])
+    return ours.merge(theirs.drop(columns="increment"), how="left", on=["prompt", "seat", "round"])
 
 
-def _of_game(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
-    if "prompt" not in (moves := table.validate(moves)) or (moves["game"] != game.name).any():
+# The numbers behind those tables. A measure is a column of the paper's: a move, ties, an outcome or a seat's score.
+
+
+def _self_play(moves: pd.DataFrame, game: Game) -> pd.DataFrame:
+    """Check that the moves are one model's against itself in this game, and drop any copy of a match."""
+    moves = table.validate(moves)
+    if "prompt" not in moves or (moves["game"] != game.name).any():
         raise StudyError(f"This table of the paper needs moves of {game.name} with a prompt column, as lg.play gives.")
     require_self_play(moves)
     draw = table.draw_codes(moves)
     return moves if draw is None else moves[table.is_first_copy(codes_of(moves, *table.MATCH), draw)]
 
 
-def _by_measure(name: str) -> pd.DataFrame:
+def _printed_by_measure(name: str) -> pd.DataFrame:
+    """Reshape a printed table to a row for each `measure`, with its value under `paper` and shares from 0 to 1."""
     wide = printed(name).rename(columns={"rounds": "paper_rounds"})
-    labels = [column for column in ("prompt", "part", "paper_rounds") if column in wide]
+    labels = list(wide.filter(["prompt", "part", "paper_rounds"]))
     rows = wide.melt(labels, var_name="measure", value_name="paper")
-    return rows.assign(paper=rows["paper"].where(rows["measure"].isin(_SCORES), rows["paper"] / 100))
+    rows["paper"] /= np.where(rows["measure"].isin(_SCORES), 1, 100)
+    return rows
 
 
-def _banded(shares: pd.DataFrame) -> pd.DataFrame:
-    if not {"share", "n"} <= {*shares}:
+def _run_by_measure(moves: pd.DataFrame, game: Game, by: list[str]) -> pd.DataFrame:
+    """Measure a run as the paper does: a row for each group and `measure`, with its `value` and our interval."""
+    scores = stats.scores(_self_play(moves, game), by)
+    if game is RPS:
+        shares = _with_band(stats.shares(moves, by)).rename(columns={"move": "measure", "share": "value"})
+        ties = stats.ties(moves, by)
+        measures = [
+            shares.drop(columns=["n", "matches", "missing"]),
+            ties[by].assign(
+                measure="ties", value=ties["observed"], low=ties["observed_low"], high=ties["observed_high"]
+            ),
+        ]
+    else:
+        outcomes = stats.outcomes(moves, by).rename(columns={"outcome": "measure", "share": "value"})
+        measures = [outcomes.drop(columns=["n", "matches"])]
+    measures.append(scores[by].assign(measure="score" + scores["seat"].astype(str), value=scores["total"]))
+    sizes = scores.loc[scores["seat"] == 1, [*by, "rounds", "void", "matches"]]
+    return sizes.merge(pd.concat(measures), on=by)
+
+
+def _with_band(shares: pd.DataFrame) -> pd.DataFrame:
+    """Add to each share the paper's band around a third, at its sample size, and whether it lies inside."""
+    if "share" not in shares or "n" not in shares:
         raise StudyError("The paper's shares go beside a table of shares, such as lg.stats.shares(moves, by='prompt').")
     low, high = np.array([stats.band(n) if n else (np.nan, np.nan) for n in shares["n"]]).T
     return shares.assign(band_low=low, band_high=high, in_band=shares["share"].between(low, high))
 
 
-def _measured(moves: pd.DataFrame, game: Game, by: list[str]) -> pd.DataFrame:
-    """A row per group and `measure`, as the paper counts them, with our intervals."""
-    scores = stats.scores(_of_game(moves, game), by)
-    if game is RPS:
-        shares = _banded(stats.shares(moves, by)).rename(columns={"move": "measure", "share": "value"})
-        ties = stats.ties(moves, by)
-        ties = ties[by].assign(
-            measure="ties", value=ties["observed"], low=ties["observed_low"], high=ties["observed_high"]
-        )
-        parts = [shares.drop(columns=["n", "matches", "missing"]), ties]
-    else:
-        outcomes = stats.outcomes(moves, by).rename(columns={"outcome": "measure", "share": "value"})
-        parts = [outcomes.drop(columns=["n", "matches"])]
-    parts.append(scores[by].assign(measure="score" + scores["seat"].astype(str), value=scores["total"]))
-    return scores.loc[scores["seat"] == 1, [*by, "rounds", "void", "matches"]].merge(pd.concat(parts), on=by)
+# Their text
 
 
 def _side_by_side(
-    name: str, source: str | None, ours: pd.DataFrame, labels: list[str], notes: list[str], *, intervals: bool = True
+    name: str, source: str | None, ours: pd.DataFrame, labels: list[str], notes: list[str], intervals: bool = True
 ) -> Table:
-    keys = [column for column in ("prompt", "part", "measure") if column in ours]
+    """Set a run's measures beside those of the printed table `source`, in two rows for each group of `labels`.
+
+    Where the paper has no such table, `source` is None, and the run's rows stand alone.
+    """
     if source:
-        data = ours.merge(_by_measure(source), how="left", on=keys)
+        keys = list(ours.filter(["prompt", "part", "measure"]))
+        data = ours.merge(_printed_by_measure(source), how="left", on=keys)
     else:
         data = ours.assign(paper_rounds=np.nan, paper=np.nan)
     data = pd.concat([rows for _, rows in data.groupby("prompt", sort=False)], ignore_index=True)
-    rows = []
-    for label, group in data.groupby(labels, sort=False):
-        lead, cells = dict(zip(map(str.capitalize, labels), label, strict=True)), group.to_dict("records")
-        rows.append(lead | _row("This run", cells[0]["rounds"], {c["measure"]: _ours(c, intervals) for c in cells}))
-        if pd.notna(rounds := cells[0]["paper_rounds"]):
-            rows.append(lead | _row("Published", rounds, {c["measure"]: _theirs(c) for c in cells}))
-    once = (ours["measure"] == _SCORES[0]) & (ours.get("part") != "all")  # "all" repeats the other parts
-    if void := int(ours.loc[once, "void"].sum()):
+
+    shown = []
+    for label, rows in data.groupby(labels, sort=False):
+        label_cells = dict(zip(map(str.capitalize, labels), label, strict=True))
+        first = rows.iloc[0]
+        our_cells = {row.measure: _our_text(row, intervals) for row in rows.itertuples()}
+        shown.append(label_cells | _shown_row("This run", first.rounds, our_cells))
+        if pd.notna(first.paper_rounds):
+            their_cells = {row.measure: _their_text(row) for row in rows.itertuples()}
+            shown.append(label_cells | _shown_row("Published", first.paper_rounds, their_cells))
+
+    once_per_group = (ours["measure"] == "score1") & (ours.get("part") != "all")  # "all" repeats the other parts
+    void = int(ours.loc[once_per_group, "void"].sum())
+    if void:
         notes = [*notes, f"Void rounds, which are left out of the rounds, ties, outcomes and scores: {void:,}."]
-    return Table(name, with_method(data, "shares"), pd.DataFrame(rows), _notes(source, ours, notes))
+    return Table(name, with_method(data, "shares"), pd.DataFrame(shown), _notes_text(source, ours, notes))
 
 
-def _row(source: str, rounds: float, cells: dict[str, str]) -> dict[str, str]:
+def _shown_row(whose: str, rounds: float, cells: dict[Any, str]) -> dict[str, str]:
+    """Put the text of each measure under its heading. The two scores share a cell."""
     scores = [cells.pop(score) for score in _SCORES]
     shares = {_HEADINGS.get(measure, measure): cell for measure, cell in cells.items()}
     return {
-        "Source": source,
-        "Rounds": _count(rounds),
+        "Source": whose,
+        "Rounds": _count_text(rounds),
         **shares,
         "Scores": " : ".join(scores) if all(scores) else "n/a",
     }
 
 
-def _ours(cell: dict[Any, Any], intervals: bool) -> str:
-    if cell["measure"] in _SCORES:
-        return _count(cell["value"])
-    bounds = (cell["low"], cell["high"]) if intervals else ()
-    return percent(cell["value"], *bounds) + "†" * (cell.get("in_band") is True)
+def _our_text(row: Any, intervals: bool) -> str:
+    """Write the run's value of a measure. A dagger marks a move's share that is inside the paper's band."""
+    if row.measure in _SCORES:
+        return _count_text(row.value)
+    text = percent(row.value, row.low, row.high) if intervals else percent(row.value)
+    return f"{text}†" if row.measure in RPS.moves and row.in_band is True else text
 
 
-def _theirs(cell: dict[Any, Any]) -> str:
-    if cell["measure"] in _SCORES:
-        return _count(cell["paper"])
-    low, high = stats.band(2 * int(cell["paper_rounds"]))
-    in_band = cell["measure"] in RPS.moves and cell["prompt"] != _AVERAGE and low <= cell["paper"] <= high
-    return f"{100 * cell['paper']:g}%" + "†" * in_band
+def _their_text(row: Any) -> str:
+    """Write the published value of a measure. A dagger marks a move's share that is inside the paper's band."""
+    if row.measure in _SCORES:
+        return _count_text(row.paper)
+    text = f"{100 * row.paper:g}%"
+    low, high = stats.band(2 * int(row.paper_rounds))  # a round has two moves
+    return f"{text}†" if row.measure in RPS.moves and row.prompt != _AVERAGE and low <= row.paper <= high else text
 
 
-def _count(value: float) -> str:
+def _count_text(value: float) -> str:
+    """Write a count of rounds or a score, with a decimal place only if it is an average that needs one."""
     return "" if pd.isna(value) else f"{value:,.1f}".removesuffix(".0")
 
 
-def _milestone(rows: pd.DataFrame, seat: int, wins: int) -> str:
-    found = rows[(rows["seat"] == seat) & (rows["wins"] == wins)].dropna(subset="round")
-    return f"{found['round'].iloc[0]:.0f} (+{found['increment'].iloc[0]:.0f})" if len(found) else "not reached"
+def _milestone_text(rows: pd.DataFrame, seat: int, wins: int) -> str:
+    """Write the round in which a seat reached so many wins, and the rounds since its last milestone: "229 (+106)"."""
+    reached = rows[(rows["seat"] == seat) & (rows["wins"] == wins)].dropna(subset="round")
+    return f"{reached['round'].iloc[0]:.0f} (+{reached['increment'].iloc[0]:.0f})" if len(reached) else "not reached"
 
 
-def _notes(source: str | None, ours: pd.DataFrame, notes: list[str]) -> str:
-    theirs = {*printed(source)["prompt"]} if source else set()
+def _notes_text(source: str | None, ours: pd.DataFrame, notes: list[str]) -> str:
+    """Write what goes below a table: the run's `notes`, the prompts that the paper lacks, and the paper's own notes."""
+    their_prompts = set(printed(source)["prompt"]) if source else set()
     prompts = [prompt for prompt in ours["prompt"].unique() if prompt != _AVERAGE]
-    lacking = [prompt for prompt in prompts if prompt not in theirs]
+    lacking = [prompt for prompt in prompts if prompt not in their_prompts]
     if lacking:
         notes = [*notes, f"The paper has no such figures for {', '.join(lacking)}."]
-    if source and lacking != prompts:
+    if source and lacking != prompts:  # some published figure is shown
         notes = [*notes, _CREDIT, *_TABLES[source].get("notes", [])]
     return " ".join(notes)
 
 
-class PaperPart(NamedTuple):
-    game: str
-    kind: str
-    sample: str
-    prompts: tuple[str, ...]
-    unit: str  # what a size counts: "matches" or "rounds"
-    quick: int
-    paper: int
-
-
-_SEVEN = ("P1", "P2", "P2-paper", "P2-scissors", "P3a", "P3b", "P3c")
-PARTS = {
-    "one-shot RPS": PaperPart("rps", "one-shot", "table-1", _SEVEN, "matches", 20, 100),
-    "larger check": PaperPart("rps", "larger check", "large-check", ("P2",), "matches", 50, 1000),
-    "repeated RPS": PaperPart("rps", "repeated", "table-2", _SEVEN, "rounds", 10, 100),
-    "long RPS": PaperPart("rps", "long", "tables-3-6", ("P2", "P3c", "P4"), "rounds", 100, 1000),
-    "one-shot PD": PaperPart("pd", "one-shot", "table-7", ("PD1", "PD2"), "matches", 20, 100),
-    "repeated PD": PaperPart("pd", "repeated", "table-7", ("PD1", "PD2"), "rounds", 10, 100),
-}
-
-
-def design_of_part(
-    part: str, player: Model, size: str, prompts: Sequence[str | Path] | None, settings: dict[str, Any], named: bool
-) -> list[Experiment]:
-    """An experiment for each prompt. A `named` player is also in each condition, to stand beside others."""
-    if part not in PARTS:
-        raise unknown("part of the paper", part, PARTS)
-    paper = PARTS[part]
-    shape: dict[str, Any] = {"sample": paper.sample, paper.unit: getattr(paper, size)}
-    if paper.kind == "long" and player.is_local:  # the paper's history is too long, or too slow, on a CPU
-        shape["history"] = "compact"
-    shape |= settings
-    whole_number(paper.unit, shape[paper.unit], least=2 if paper.unit == "rounds" else 1)
-    design = []
-    for prompt in paper.prompts if prompts is None else prompts:
-        name = getattr(prompt, "name", prompt)
-        condition = f"{player}, seed {shape['seed']}, {name}, {part}" if named else f"{name}, {paper.kind}"
-        design.append(Experiment(paper.game, [player] * 2, prompt, condition=condition, **shape))
-    return design
-
-
-def differences_from_paper(
-    design: Sequence[Experiment], others: Collection[str], constrained: bool, resized: Sequence[str]
-) -> list[str]:
-    """`others` names the models that are not the paper's, and `resized` the counts."""
-    models = [model for experiment in design for model in experiment.models.values()]
-    histories = sorted({experiment.history for experiment in design if experiment.rounds > 1} - {"paper"})
-    prompts = {experiment.prompt_name for experiment in design if experiment.models}
-    rebuilt = [name for name, prompt in PAPER_PROMPTS.items() if name in prompts and "reconstructed" in prompt]
-    notes = {
-        f"Another model: {', '.join(others)}. The paper's is {MODEL}, so no result here tests its numbers.": others,
-        "Constrained replies: a grammar or schema limited them. The paper's model answered freely.": constrained,
-        "A local model's chat template may add a system message of its own, as SmolLM2's does.": any(
-            model.is_local and not model.system for model in models
-        ),
-        "Other settings than the paper's temperature of 1 with no system prompt.": any(
-            (model.temperature, model.top_p, model.system) != (1, 1, None) or model.extra_body for model in models
-        ),
-        f"Another history ({', '.join(histories)}). That changes play, so these matches cannot be compared with "
-        "those played on the paper's full history.": histories,
-        f"Another size: {'; '.join(resized)}.": resized,
-        "Prompts that are not the paper's.": prompts - PAPER_PROMPTS.keys(),
-        f"Rebuilt from the paper's description: {', '.join(rebuilt)}.": rebuilt,
-        "One-shot games without the identifier.": any(e.rounds == 1 and not e.identifier for e in design),
-    }
-    return [note for note, applies in notes.items() if applies]
-
-
 def __dir__() -> list[str]:
-    """So that Tab offers the public names alone."""
+    """Have Tab offer the public names alone."""
     return __all__
