@@ -398,7 +398,7 @@ def pace(moves: pd.DataFrame) -> pd.DataFrame:
     rows = _self_play(moves, RPS).reset_index(drop=True)
     rounds = rows["round"]
     won = rows["payoff"] > 0
-    wins = rows.assign(won=won).sort_values("round").groupby([*table.MATCH, "seat"])["won"].cumsum().sort_index()
+    wins = rows.assign(won=won).sort_values("round").groupby([*table.MATCH, "seat"])["won"].cumsum()
     low, high = binom.interval(0.95, np.arange(rounds.max() + 1), 1 / 3)  # once for each number of rounds
     ours = rows[["prompt", *table.ROUND, "seat"]].assign(
         wins=wins,

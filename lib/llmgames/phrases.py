@@ -203,10 +203,10 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
     if not table.columns.is_unique or not all(isinstance(name, str) for name in table):
         return None
     value = _value_column(table)
-    if not (value or "observed_low" in table or any(map(_P_VALUE.fullmatch, table.columns))):
+    if not (value or "observed_low" in table or any(map(_P_VALUE.fullmatch, table))):
         return None
     text = table.copy()
-    for name in table.select_dtypes("float").columns:
+    for name in table.select_dtypes("float"):
         ends = ["low", "high"] if name == value else [f"{name}_low", f"{name}_high"]
         if not set(ends) <= set(table):
             ends = []
@@ -228,7 +228,7 @@ def holds_amounts(table: pd.DataFrame, name: str) -> bool:
 
 def _value_column(table: pd.DataFrame) -> str:
     """Name the column of numbers whose interval is `low` and `high`: in lg.stats they follow it. If none, give ""."""
-    triples = zip(table.columns, table.columns[1:], table.columns[2:], strict=False)
+    triples = zip(table, table.columns[1:], table.columns[2:], strict=False)
     name = next((str(name) for name, *following in triples if following == ["low", "high"]), "")
     return name if name and pd.api.types.is_float_dtype(table[name]) and _column_writer(table, name, name) else ""
 
@@ -257,7 +257,7 @@ def _column_writer(table: pd.DataFrame, column: str, read_as: str) -> Callable |
 def _spread_across(table: pd.DataFrame, text: pd.DataFrame, across: str) -> pd.DataFrame:
     """Give each group of a table one row of its `text`, with a column for each value of `across`."""
     value = _value_column(table)
-    first_number = next(name for name in table.select_dtypes("float").columns if _column_writer(table, name, name))
+    first_number = next(name for name in table.select_dtypes("float") if _column_writer(table, name, name))
     leading = table.columns[: table.columns.get_loc(first_number)]
     labels = [name for name in leading if name != across and name in text]
     if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
