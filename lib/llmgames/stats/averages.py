@@ -18,13 +18,20 @@ from llmgames.moves.codes import (
     take_rows,
     varies_within,
 )
-from llmgames.stats import design, intervals
+from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts_of, as_moves_table, known_range
-from llmgames.stats.design import By, columns_of
-from llmgames.stats.groups import counted_from, framed, labelled, split
-from llmgames.stats.intervals import Interval
+from llmgames.stats.design import By, Codes, Mask, columns_of
+from llmgames.stats.groups import split_rows, whole_numbers
+from llmgames.stats.intervals import UNKNOWN, Interval, amount_interval, clustered_t, tail_probability
 from llmgames.stats.means import sample_of
-from llmgames.stats.results import PLAIN_T, is_plain, with_method
+from llmgames.stats.results import (
+    PLAIN_T,
+    is_plain_t,
+    result_table,
+    with_labels,
+    with_method,
+    without_needless_cut_short,
+)
 
 
 def average(
@@ -85,68 +92,36 @@ def average(
        gift   low  high   n
     0  50.0  47.3  52.7  40
     """
-    intervals.tail_of(level)
-    plain = is_plain(method)
-    had_conditions, was_asked = "condition" in table, column in moves_table.asked_columns(table)
-    of_functions = design.has_functions(table)
-    table = as_moves_table(table)
-    rows = amounts_of(table, column, limits)
-    match = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
-    rows["cut"], rows["weight"] = design.censoring(table, match)
-    if not (counted := rows["counted"]).all():
-        table, rows, match = table[counted], take_rows(rows, counted), match[counted]
-    table = moves_table.unify_player_names(table)
-    labels = design.group_labels(table, by)
-    labels = labels if had_conditions else labels.drop(columns="condition", errors="ignore")
-    group, draw = codes_of(labels), moves_table.draw_codes(table)
-    rows["match"], rows["stratum"] = moves_table.merge_linked_matches(match, draw), codes_of(columns_of(table, strata))
-    rows["unit"] = rows["match"]
-    if over is not None:
-        units = columns_of(table, over)
-        rows["unit"] = codes_of(units.assign(match=rows["match"]) if "match" in units else units)
-    elif {"match", "player"} <= {*table} and (person := design.people(table, joint_codes(match))) is not None:
-        rows["person"] = person[:, None]
-    kept = np.ones(len(table), bool) if draw is None else _without_copies(rows, match, joint_codes(group, draw))
+    tail_probability(level)
+    plain_t = is_plain_t(method)
+    counts_missing = column in moves_table.asked_columns(table)
 
-    found = []
-    for label, at in split(labels, group):
-        own = take_rows(rows, at[kept[at]])
-        interval, n = _estimate(own, over is not None, plain, level)
-        row = interval.named(column) | {"n": n}
-        if was_asked:
-            row["missing"] = int(np.isnan(own["value"]).sum())
-        found.append(labelled(label, row | {"cut_short": count_distinct(own["match"][own["cut"]])}))
-    result = with_method(design.counting_cuts(framed(found), of_functions), PLAIN_T if plain else "average")
-    is_share = rows["probability"].any()
-    result.attrs |= {"amounts": [] if is_share else [column], "shares": [column] if is_share else []}
-    return result
+    # Keep the rows that were asked, and find each one's group, stratum and cluster.
+    asked, answers = _asked_rows(as_moves_table(table), column, limits)
+    labels = design.group_labels(asked, by)
+    if "condition" not in table:  # it was only filled in
+        labels = labels.drop(columns="condition", errors="ignore")
+    group_code = codes_of(labels)
+    draw = moves_table.draw_codes(asked)
+    answers["independent_match"] = moves_table.merge_linked_matches(answers["match"], draw)
+    answers["stratum"] = codes_of(columns_of(asked, strata))
+    answers |= _clusters(asked, answers, over)
+    is_original = np.ones(len(asked), bool) if draw is None else _is_original(answers, joint_codes(group_code, draw))
 
+    rows = []
+    for group_labels, members in split_rows(labels, group_code):
+        of_group = take_rows(answers, members[is_original[members]])
+        interval, units = _estimate(of_group, level, equal_units=over is not None, plain_t=plain_t)
+        row = interval.as_columns(column) | {"n": units}
+        if counts_missing:
+            row["missing"] = int(np.isnan(of_group["value"]).sum())
+        row["cut_short"] = count_distinct(of_group["independent_match"][of_group["cut_short"]])
+        rows.append(with_labels(group_labels, row))
 
-def _without_copies(rows: Arrays, match: np.ndarray, draw: np.ndarray) -> np.ndarray:
-    """Which rows to keep, so that a draw counts once in its group."""
-    value = pd.factorize(rows["value"])[0] + 1
-    alike = joint_codes(draw, value, rows["stratum"])
-    if not varies_within(value, joint_codes(draw, match)).any():
-        return moves_table.is_first_copy(match, alike)
-    # In long form a draw has several values in one match, some of which may be equal.
-    place = pd.Series(alike).groupby(joint_codes(alike, match)).cumcount().to_numpy()
-    return moves_table.is_first_copy(match, alike, place)
-
-
-def _estimate(rows: Arrays, equal_units: bool, plain: bool, level: float) -> tuple[Interval, int]:
-    """One group's interval, and the number of units that it rests on."""
-    strata = count_distinct(rows["stratum"])
-    if (missing := np.isnan(rows["value"])).any():
-        rows = take_rows(rows, ~missing)
-    if count_distinct(rows["stratum"]) < strata:
-        return intervals.UNKNOWN, count_distinct(rows["unit"])
-    sample = sample_of(rows, equal_units=equal_units)
-    mean = sample.mean(rows["value"])
-    if mean.matches == 1:
-        return Interval(mean.value), 1
-    if plain:
-        return intervals.clustered_t([(sample, rows["value"])], level).interval._replace(value=mean.value), mean.matches
-    return intervals.amount(mean, known_range(rows), level), min(len(each.clusters) for each in mean.spreads.values())
+    result = without_needless_cut_short(result_table(rows), table)
+    result.attrs = {"amounts": [], "shares": []}  # so that a share is shown as a percentage
+    result.attrs["shares" if answers["probability"].any() else "amounts"] = [column]
+    return with_method(result, PLAIN_T if plain_t else "average")
 
 
 def by_match(moves: pd.DataFrame) -> pd.DataFrame:
@@ -173,75 +148,37 @@ def by_match(moves: pd.DataFrame) -> pd.DataFrame:
     >>> totals = lg.stats.average(whole, "payoff")
     """
     moves = moves_table.validate(as_moves_table(moves)).reset_index(drop=True)
-    number, match = counted_from(moves, "round", 0), moves_table.match_codes(moves)
+    round_number = whole_numbers(moves, "round", least=0)
+    match = moves_table.match_codes(moves)
+    cut_short, _ = design.censoring(moves, match)
+    payoffs = amounts_of(moves, "payoff", limits=None, may_be_empty=True)
+
+    # Put the rows in order: each seat of each match, round by round, without copies.
     seat = joint_codes(match, codes_of(moves, "seat"))
-    cut, ends = design.censoring(moves, match)[0], amounts_of(moves, "payoff", None, every=True)
-    once = first_rows(joint_codes(seat, number))  # without copies
-    rows = once[np.lexsort((number[once], seat[once]))]
+    rows = first_rows(joint_codes(seat, round_number))
+    rows = rows[np.lexsort((round_number[rows], seat[rows]))]
     seat = seat[rows]
-    last = rows[np.r_[first_rows(seat)[1:], len(rows)] - 1]
-
-    whole = moves.iloc[rows].groupby(seat).last().rename(columns={"rounds": "planned_rounds"})
     rounds = np.bincount(seat)
-    whole = whole.assign(round=1, payoff=match_totals(moves)[last], void=np.bincount(seat, _void(moves)[rows]) > 0)
-    whole.insert(list(whole).index("round") + 1, "rounds", rounds)
+    last_rows = rows[rounds.cumsum() - 1]
+    in_order = moves.iloc[rows]
+
+    # Make one row of each seat's rows.
+    matches = in_order.groupby(seat).last().rename(columns={"rounds": "planned_rounds"})
+    matches = matches.assign(
+        round=1, payoff=match_totals(moves)[last_rows], void=np.bincount(seat, _is_void(moves)[rows]) > 0
+    )
+    matches.insert(list(matches).index("round") + 1, "rounds", rounds)
+
     # The ranges of a total and of a length are written as if they had been asked for, which is where statistics look.
-    least, most = np.where(ends["stated"][last], [ends["least"][last], ends["most"][last]], np.nan) * rounds
-    condition = codes_of(whole, "condition")
-    ran_out = moves_table.cell_equals(whole, moves_table.MATCH_ENDING, moves_table.BY_ROUNDS)
-    shows_limit = max_within(ran_out & moves_table.has_value(whole, "legal_answers"), condition) > 0
-    ranges = pd.DataFrame({"least": least, "most": most, "longest": max_within(rounds, condition) * shows_limit})
-    whole["legal_answers"] = _legal_answers(moves.iloc[rows], seat, ranges)
-    if cut.any():
-        whole = design.with_cuts(whole, cut[last])
-    if "rounds" in moves and moves_table.FACTOR_NAMES in whole:
-        names = whole[moves_table.FACTOR_NAMES].astype("str")
-        whole[moves_table.FACTOR_NAMES] = names.str.replace('"rounds"', '"planned_rounds"')
-    return whole.drop(columns="game_payoffs", errors="ignore").reset_index(drop=True)
+    ranges = _ranges_of_matches(matches, take_rows(payoffs, last_rows), rounds)
+    matches["legal_answers"] = _last_legal_answers(in_order, seat, ranges)
 
-
-def match_totals(moves: pd.DataFrame) -> np.ndarray:
-    """Each seat's total payoff, on its last row of a match and missing on the others.
-
-    A function's match that ended in a void round has no total, nor has a seat that was not scored.
-    """
-    number = counted_from(moves, "round", 0)
-    seat = joint_codes(moves_table.match_codes(moves), codes_of(moves, "seat"))
-    once = first_rows(joint_codes(seat, number))  # without copies
-    paid = pd.Series(moves_table.scored_payoffs(moves)[once]).groupby(seat[once]).sum(min_count=1).to_numpy()
-    unfinished = _void(moves) & moves_table.has_value(moves, "legal_answers")
-    return np.where((number == max_within(number, seat)) & ~unfinished, paid[seat], np.nan)
-
-
-def _void(moves: pd.DataFrame) -> np.ndarray:
-    """For each row: was its round void? In a table that never pays, only the column `void` can say so."""
-    flagged = moves_table.cell_equals(moves, "void", True)
-    return flagged if "void" in moves or "legal_answers" in moves else moves_table.void_rows(moves)
-
-
-def _legal_answers(moves: pd.DataFrame, seat: np.ndarray, ranges: pd.DataFrame) -> pd.Categorical:
-    """For each seat, whose rows are in order: each name's legal answers when last asked, and its known `ranges`."""
-    kind, kinds = codes_and_cells(moves, "legal_answers")
-    offered = [
-        {
-            name: json.dumps(legal)
-            for name, legal in moves_table.parse_legal_answers(text).items()
-            if not moves_table.why_empty(text, name)
-        }
-        for (text,) in kinds
-    ]
-    latest = pd.DataFrame(offered, dtype="category").iloc[kind].groupby(seat).last()
-    kind = joint_codes(codes_of(latest), codes_of(ranges))
-    cells = []
-    for row in first_rows(kind):
-        legal = {str(name): json.loads(text) for name, text in latest.iloc[row].dropna().items()}
-        least, most, longest = ranges.iloc[row]
-        if not np.isnan(least):
-            legal["payoff"] = {"low": least, "high": most}
-        if longest:
-            legal["rounds"] = {"low": 1, "high": int(longest), "step": 1}
-        cells.append(moves_table.legal_answers_cell(legal))
-    return pd.Categorical(cells)[kind]
+    if cut_short.any():
+        matches = design.mark_cut_short(matches, cut_short[last_rows])
+    if "rounds" in moves and moves_table.FACTOR_NAMES in matches:
+        factor_names = matches[moves_table.FACTOR_NAMES].astype("str")
+        matches[moves_table.FACTOR_NAMES] = factor_names.str.replace('"rounds"', '"planned_rounds"')
+    return matches.drop(columns="game_payoffs", errors="ignore").reset_index(drop=True)
 
 
 def sides(
@@ -270,8 +207,126 @@ def sides(
     >>> lg.stats.sides(pd.DataFrame({"low": [0.6, 0.3], "high": [0.9, 0.7]}), of=0.5).tolist()
     ['above', 'cannot tell']
     """
-    low, high = table["low"] - of, table["high"] - of
-    found = pd.Series("cannot tell", table.index)
-    for word, holds in zip(words, (low > 0, high < 0, (low > -margin) & (high < margin)), strict=False):
-        found[holds] = word
-    return found
+    low = table["low"] - of
+    high = table["high"] - of
+    is_near = (low > -margin) & (high < margin)
+    result = pd.Series("cannot tell", table.index)
+    for word, applies in zip(words, (low > 0, high < 0, is_near), strict=False):
+        result[applies] = word
+    return result
+
+
+def match_totals(moves: pd.DataFrame) -> np.ndarray:
+    """Give each seat's total payoff, on its last row of a match. It is missing on the other rows.
+
+    A function's match that ended in a void round has no total, nor has a seat that was not scored.
+    """
+    round_number = whole_numbers(moves, "round", least=0)
+    seat = joint_codes(moves_table.match_codes(moves), codes_of(moves, "seat"))
+    rows = first_rows(joint_codes(seat, round_number))  # without copies
+    totals = pd.Series(moves_table.scored_payoffs(moves)[rows]).groupby(seat[rows]).sum(min_count=1).to_numpy()
+    is_last = round_number == max_within(round_number, seat)
+    unfinished = _is_void(moves) & moves_table.has_value(moves, "legal_answers")
+    return np.where(is_last & ~unfinished, totals[seat], np.nan)
+
+
+# The stages of `average`
+
+
+def _asked_rows(table: pd.DataFrame, column: str, limits: Limits | None) -> tuple[pd.DataFrame, Arrays]:
+    """Give the rows that were asked for a column, and their `amounts_of` it with `match`, `cut_short` and `weight`."""
+    answers = amounts_of(table, column, limits)
+    answers["match"] = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
+    answers["cut_short"], answers["weight"] = design.censoring(table, answers["match"])
+    counted = answers["counted"]
+    if not counted.all():
+        table = table[counted]
+        answers = take_rows(answers, counted)
+    return moves_table.unify_player_names(table), answers
+
+
+def _clusters(table: pd.DataFrame, answers: Arrays, over: By | None) -> Arrays:
+    """Give each answer's `unit`, which is its match unless `over` names others, and its `person` if that matters."""
+    match = answers["independent_match"]
+    if over is not None:
+        units = columns_of(table, over)
+        return {"unit": codes_of(units.assign(match=match) if "match" in units else units)}
+    person = design.person_codes(table, joint_codes(answers["match"])) if {"match", "player"} <= {*table} else None
+    return {"unit": match} if person is None else {"unit": match, "person": person[:, None]}
+
+
+def _is_original(answers: Arrays, draw: Codes) -> Mask:
+    """For each answer: is it the one among its copies that counts, so that a draw counts once in its group?"""
+    match = answers["match"]
+    value_code = pd.factorize(answers["value"])[0] + 1
+    alike = joint_codes(draw, value_code, answers["stratum"])
+    if not varies_within(value_code, joint_codes(draw, match)).any():
+        return moves_table.is_first_copy(match, alike)
+    # In long form a draw has several values in one match, some of which may be equal.
+    occurrence = pd.Series(alike).groupby(joint_codes(alike, match)).cumcount().to_numpy()
+    return moves_table.is_first_copy(match, alike, occurrence)
+
+
+def _estimate(answers: Arrays, level: float, *, equal_units: bool, plain_t: bool) -> tuple[Interval, int]:
+    """Give the interval of one group's mean, and the number of units that it rests on."""
+    strata = count_distinct(answers["stratum"])
+    missing = np.isnan(answers["value"])
+    if missing.any():
+        answers = take_rows(answers, ~missing)
+    if count_distinct(answers["stratum"]) < strata:  # a stratum with no answer cannot have its equal weight
+        return UNKNOWN, count_distinct(answers["unit"])
+
+    sample = sample_of(answers, equal_units=equal_units)
+    mean = sample.mean(answers["value"])
+    if mean.matches == 1:
+        return Interval(mean.estimate), 1
+    if plain_t:
+        interval = clustered_t([(sample, answers["value"])], level).interval
+        return interval._replace(estimate=mean.estimate), mean.matches
+    fewest_clusters = min(len(error.clusters) for error in mean.variances.values())
+    return amount_interval(mean, known_range(answers), level), fewest_clusters
+
+
+# The stages of `by_match`
+
+
+def _is_void(moves: pd.DataFrame) -> Mask:
+    """For each row: was its round void? In a table that never pays, only the column `void` can say so."""
+    if "void" in moves or "legal_answers" in moves:
+        return moves_table.cell_equals(moves, "void", True)
+    return moves_table.void_rows(moves)
+
+
+def _ranges_of_matches(matches: pd.DataFrame, payoffs: Arrays, rounds: np.ndarray) -> pd.DataFrame:
+    """Give the `least` and `most` that each seat could total, and the `longest` that its match could last, or 0."""
+    least, most = np.where(payoffs["stated"], [payoffs["least"], payoffs["most"]], np.nan) * rounds
+    condition = codes_of(matches, "condition")
+    ran_out = moves_table.cell_equals(matches, moves_table.MATCH_ENDING, moves_table.BY_ROUNDS)
+    shows_limit = max_within(ran_out & moves_table.has_value(matches, "legal_answers"), condition) > 0
+    return pd.DataFrame({"least": least, "most": most, "longest": max_within(rounds, condition) * shows_limit})
+
+
+def _last_legal_answers(moves: pd.DataFrame, seat: Codes, ranges: pd.DataFrame) -> pd.Categorical:
+    """Write `legal_answers` for each seat, whose rows are in order: each ask's when last answered, and the `ranges`."""
+    asks_code, distinct_asks = codes_and_cells(moves, "legal_answers")
+    answered_asks = [
+        {
+            name: json.dumps(legal)
+            for name, legal in moves_table.parse_legal_answers(text).items()
+            if not moves_table.why_empty(text, name)
+        }
+        for (text,) in distinct_asks
+    ]
+    latest = pd.DataFrame(answered_asks, dtype="category").iloc[asks_code].groupby(seat).last()
+
+    kind = joint_codes(codes_of(latest), codes_of(ranges))
+    cells = []
+    for row in first_rows(kind):
+        legal = {str(name): json.loads(text) for name, text in latest.iloc[row].dropna().items()}
+        least, most, longest = ranges.iloc[row]
+        if not np.isnan(least):
+            legal["payoff"] = {"low": least, "high": most}
+        if longest:
+            legal["rounds"] = {"low": 1, "high": int(longest), "step": 1}
+        cells.append(moves_table.legal_answers_cell(legal))
+    return pd.Categorical(cells)[kind]

@@ -11,13 +11,15 @@ from llmgames.errors import StudyError, unknown, warn, whole_number
 from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, take_rows
 from llmgames.stats import design
-from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.frequencies import distance, move_shares
-from llmgames.stats.groups import Group, ResultRow, groups, labelled, of_games, records, tabulate
+from llmgames.stats.design import By, column_names, columns_of
+from llmgames.stats.frequencies import move_shares, total_variation
+from llmgames.stats.groups import Group, for_each_group, groups, labels_by_group
 from llmgames.stats.intervals import Interval, share_difference
-from llmgames.stats.means import Mean, mean
-from llmgames.stats.payoffs import won
-from llmgames.stats.results import with_method
+from llmgames.stats.means import Mean, mean_of
+from llmgames.stats.payoffs import wins_of
+from llmgames.stats.results import ResultRow, with_games, with_labels, with_method, without_needless_cut_short
+
+WORST_CORRELATION = -1  # of two sides' errors: it gives their difference its widest interval
 
 
 def compare(
@@ -70,37 +72,33 @@ def compare(
     for value in (first, second):
         if not (compared == value).any():
             raise unknown(f"value of {column}", value, map(repr, compared.drop_duplicates().head(20).tolist()))
-    if first == second or column in names(by):
+    if first == second or column in column_names(by):
         raise StudyError(f"Compare two different values of {column!r}, and leave that column out of by=.")
-    # Whole matches are kept, so that a side which is one player still sees its opponent.
-    kept = compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any").to_numpy()
-    moves = moves if kept.all() else design.with_censoring(moves)[kept]
-    labels = design.roles_of(moves, [column]) if by is None else columns_of(moves, by)
-    labels = labels.drop(columns=column, errors="ignore")
-    others, group = design.other_factors(moves, [column], strata), codes_of(labels)
-    # Sides are paired by code, since a label that is missing does not equal itself.
-    sides: dict[int, dict[Hashable, Group]] = defaultdict(dict)
-    for part, play in groups(moves, pd.DataFrame({"group": group, "value": moves[column].array})):
-        sides[part["group"]][part["value"]] = play
 
-    rows, games = [], []
-    for label, side in zip(records(labels, group), sides.values(), strict=True):
-        if first not in side or second not in side:
-            continue
-        games.append((side[first].game, side[first].legal))
-        one, other = _balanced([side[first], side[second]], others, names(strata), column)
-        units, other_units = (np.unique(play.unit[play.played.any(axis=1)]) for play in (one, other))
-        cut_short = len(np.union1d(one.unit[one.cut], other.unit[other.cut]))
-        # Where sides that share a match cannot be paired, they may be correlated in any way, so the worst is assumed.
-        correlation = -1 if np.isin(units, other_units).any() else 0
-        for row in contrast({"first": one, "second": other}, level, correlation):
-            if row["matches"] == 1 and not np.array_equal(units, other_units):
-                row |= {"low": np.nan, "high": np.nan}
-            rows.append(labelled(label, row | {"cut_short": cut_short}))
+    # Whole matches are kept, so that a side which is one player still sees its opponent.
+    in_comparison = compared.isin([first, second]).groupby(table.match_codes(moves)).transform("any")
+    moves = design.keep_rows(moves, in_comparison.to_numpy())
+    labels = design.role_labels(moves, [column]) if by is None else columns_of(moves, by)
+    labels = labels.drop(columns=column, errors="ignore")
+    factors = design.other_factors(moves, [column], strata)
+
+    # Split each group by the column. Its sides are paired by code, since a missing label does not equal itself.
+    group_code = codes_of(labels)
+    sides_by_group: dict[int, dict[Hashable, Group]] = defaultdict(dict)
+    for key, side in groups(moves, pd.DataFrame({"group": group_code, "value": moves[column].array})):
+        sides_by_group[key["group"]][key["value"]] = side
+
+    rows = []
+    games = []
+    for group_labels, sides in zip(labels_by_group(labels, group_code), sides_by_group.values(), strict=True):
+        if first in sides and second in sides:
+            games.append((sides[first].game, sides[first].legal_moves))
+            before, after = _balance_strata([sides[first], sides[second]], factors, column_names(strata), column)
+            rows += [with_labels(group_labels, row) for row in _comparison_rows(before, after, level)]
     if not rows:
         raise StudyError(f"No group has both {first!r} and {second!r}. Take a column out of by=.")
-    result = design.counting_cuts(pd.DataFrame(rows), design.has_functions(moves))
-    return with_method(of_games(result, games), "compare")
+    result = without_needless_cut_short(pd.DataFrame(rows), moves)
+    return with_method(with_games(result, games), "compare")
 
 
 def change(moves: pd.DataFrame, split: int = 100, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -133,13 +131,14 @@ def change(moves: pd.DataFrame, split: int = 100, by: By | None = None, *, level
     """
     split = whole_number("split", split)
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        early, late = play.during(play.round <= split), play.during(play.round > split)
-        if not play.open_ended:
-            early, late = _same_matches(early, late)
-        return contrast({"early": early, "late": late}, level, None)
+    def rows(group: Group) -> Iterator[ResultRow]:
+        early = group.select_rounds(group.round <= split)
+        late = group.select_rounds(group.round > split)
+        if not group.is_open_ended:
+            early, late = _balance_matches(early, late)
+        return contrast({"early": early, "late": late}, level, correlation=None)
 
-    return with_method(tabulate(moves, by, rows), "change")
+    return with_method(for_each_group(moves, by, rows), "change")
 
 
 def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -168,85 +167,117 @@ def slowing(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -
     >>> halves = lg.stats.slowing(moves)
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        start, end = np.searchsorted(play.match, play.match), np.searchsorted(play.match, play.match, "right")
-        is_late = np.arange(len(start)) >= (start + end) / 2
-        wins, scored = won(play), play.own & ~np.isnan(play.payoffs)
-        halves = (~is_late & (end - start > 1), is_late)
-        early, late = (mean(play.during(half), wins[half], scored[half]) for half in halves)
+    def rows(group: Group) -> Iterator[ResultRow]:
+        match_start = np.searchsorted(group.match, group.match)
+        match_end = np.searchsorted(group.match, group.match, "right")
+        is_late = np.arange(len(group.match)) >= (match_start + match_end) / 2
+        is_early = ~is_late & (match_end - match_start > 1)
+        wins = wins_of(group)
+        early, late = (
+            mean_of(group.select_rounds(half), wins[half], group.scored[half]) for half in (is_early, is_late)
+        )
         difference = share_difference(early, late, level).interval
-        difference = Interval(difference.value) if play.open_ended else difference
-        row = {"early": early.value, "late": late.value} | difference.named("difference")
-        yield row | {"matches": min(early.matches, late.matches)}
+        if group.is_open_ended:
+            difference = Interval(difference.estimate)
+        matches = min(early.matches, late.matches)
+        yield {
+            "early": early.estimate,
+            "late": late.estimate,
+            **difference.as_columns("difference"),
+            "matches": matches,
+        }
 
-    return with_method(tabulate(moves, by, rows, of_payoffs=True), "slowing")
+    return with_method(for_each_group(moves, by, rows, of_payoffs=True), "slowing")
 
 
 def contrast(sides: dict[str, Group], level: float, correlation: float | None) -> Iterator[ResultRow]:
-    """The rows of `compare`: the second side less the first.
+    """Yield the second of two `sides` less the first: in each move's share, in ties, and in distance from uniform.
 
-    `correlation` is that of the two sides' errors where they cannot be paired. With None, as for two periods of the
-    same matches, it is 0 for one match and the worst for several.
+    The keys of `sides` name their columns. `correlation` is that of their errors where they cannot be paired. With
+    None, as for two periods of the same matches, it is 0 for one match and the worst for several.
     """
-    one, other = sides.values()
-    if {*one.legal} != {*other.legal} or one.alone != other.alone:
-        raise StudyError(f"{one.game!r} and {other.game!r} differ in moves or seats. Compare two runs of one game.")
-    (before, uneven_before), (after, uneven_after) = _measures(one, level), _measures(other, level)
-    matches = min(each[one.legal[0]].matches for each in (before, after))
+    first, second = sides.values()
+    if {*first.legal_moves} != {*second.legal_moves} or first.is_one_player != second.is_one_player:
+        raise StudyError(f"{first.game!r} and {second.game!r} differ in moves or seats. Compare two runs of one game.")
+    first_shares, first_distance = _measures(first, level)
+    second_shares, second_distance = _measures(second, level)
+    any_move = first.legal_moves[0]
+    matches = min(first_shares[any_move].matches, second_shares[any_move].matches)
 
-    def row(measure: str, first: float, second: float, difference: Interval) -> ResultRow:
-        values = dict(zip(sides, (first, second), strict=True))
-        return {"measure": measure} | values | difference.named("difference") | {"matches": matches}
+    def row(measure: str, difference: Interval, *estimates: float) -> ResultRow:
+        by_side = dict(zip(sides, estimates, strict=True))
+        return {"measure": measure, **by_side, **difference.as_columns("difference"), "matches": matches}
 
-    for measure, share in before.items():
-        difference = share_difference(share, after[measure], level, correlation or 0).interval
-        yield row(measure, share.value, after[measure].value, difference)
+    for measure, share in first_shares.items():
+        difference = share_difference(share, second_shares[measure], level, correlation or 0).interval
+        yield row(measure, difference, share.estimate, second_shares[measure].estimate)
     if correlation is None:
-        correlation = -1 if matches > 1 else 0
-    yield row("distance", uneven_before.value, uneven_after.value, uneven_after.minus(uneven_before, correlation))
+        correlation = WORST_CORRELATION if matches > 1 else 0
+    difference = second_distance.minus(first_distance, correlation)
+    yield row("distance", difference, first_distance.estimate, second_distance.estimate)
 
 
-def _measures(play: Group, level: float) -> tuple[dict[str, Mean], Interval]:
-    """The share of each move and of ties, and the distance from uniform."""
-    each = move_shares(play)
-    uneven = distance(list(each.values()), level, np.full(len(each), 1 / len(each)))
-    return each | ({} if play.alone else {"ties": mean(play, play.tied, play.complete)}), uneven
+def _comparison_rows(first: Group, second: Group, level: float) -> Iterator[ResultRow]:
+    """Yield the rows of `compare` for one group's two sides."""
+    first_units, second_units = (np.unique(side.unit[side.answered.any(axis=1)]) for side in (first, second))
+    cut_short = len(np.union1d(first.unit[first.cut_short], second.unit[second.cut_short]))
+    # Where sides that share a match cannot be paired, they may be correlated in any way, so the worst is assumed.
+    correlation = WORST_CORRELATION if np.isin(first_units, second_units).any() else 0
+    for row in contrast({"first": first, "second": second}, level, correlation):
+        if row["matches"] == 1 and not np.array_equal(first_units, second_units):  # it cannot show how matches vary
+            row["low"] = row["high"] = np.nan
+        yield row | {"cut_short": cut_short}
 
 
-def _balanced(plays: list[Group], factors: Arrays, named: list[str], column: str) -> list[Group]:
-    """The two sides, weighted so that each cell of the other `factors` has an equal part in both."""
-    if not all(play.played.any() for play in plays):
-        return plays
-    rows = np.concatenate([play.first_rows for play in plays])
-    second = np.arange(len(rows)) >= len(plays[0].round)
-    cell, crossed = design.cells_of(take_rows(factors, rows), second, named)
-    cells = [cell[~second], cell[second]]
-    totals = [
-        np.bincount(own, play.weight * play.played.sum(axis=1), cell.max() + 1)
-        for play, own in zip(plays, cells, strict=True)
+def _measures(group: Group, level: float) -> tuple[dict[str, Mean], Interval]:
+    """Estimate the share of each move and of ties, and the distance from uniform."""
+    shares = move_shares(group)
+    uniform = np.full(len(shares), 1 / len(shares))
+    distance = total_variation(list(shares.values()), uniform, level)
+    if not group.is_one_player:
+        shares["ties"] = mean_of(group, group.tied, group.all_moved)
+    return shares, distance
+
+
+def _balance_strata(sides: list[Group], factors: Arrays, named: list[str], column: str) -> list[Group]:
+    """Weight two sides so that each stratum, which is a cell of the other `factors`, has an equal part in both."""
+    if not all(side.answered.any() for side in sides):
+        return sides
+    rows = np.concatenate([side.row_of_round for side in sides])
+    is_second = np.arange(len(rows)) >= len(sides[0].round)
+    stratum, crossed = design.comparison_strata(take_rows(factors, rows), is_second, named)
+    strata_by_side = [stratum[~is_second], stratum[is_second]]
+    totals_by_side = [
+        np.bincount(strata, side.weight * side.answered.sum(axis=1), stratum.max() + 1)
+        for side, strata in zip(sides, strata_by_side, strict=True)
     ]
-    shared = totals[0] * totals[1] > 0
-    if not shared.any():
+    in_both = totals_by_side[0] * totals_by_side[1] > 0
+    if not in_both.any():
         raise StudyError(
             f"The two values of {column!r} have no valid moves under the same {' and '.join(crossed)}, so their "
             "effects cannot be told apart. Play the cells that are missing."
         )
-    if not shared.all():
+    if not in_both.all():
         warn(f"Some cells have valid moves for only one value of {column!r}, so the comparison leaves them out.")
-    return [
-        replace(play, stratum=own, weight=play.weight / np.where(shared, total, 1)[own]).during(shared[own])
-        for play, own, total in zip(plays, cells, totals, strict=True)
-    ]
+    balanced = []
+    for side, strata, totals in zip(sides, strata_by_side, totals_by_side, strict=True):
+        weight = side.weight / np.where(in_both, totals, 1)[strata]
+        balanced.append(replace(side, stratum=strata, weight=weight).select_rounds(in_both[strata]))
+    return balanced
 
 
-def _same_matches(early: Group, late: Group) -> tuple[Group, Group]:
-    """The two periods, weighted so that a match has the same part in both. As they are if no match is in both."""
-    size = max(early.match.max(initial=0), late.match.max(initial=0)) + 1
-    before, after = (np.bincount(play.match, play.played.sum(axis=1), size) for play in (early, late))
-    if not (shared := before * after > 0).any():
+def _balance_matches(early: Group, late: Group) -> tuple[Group, Group]:
+    """Weight two periods so that each match has the same part in both: Mantel and Haenszel's n1 n2 / (n1 + n2).
+
+    A match that is in only one period is left out, unless no match is in both.
+    """
+    matches = max(early.match.max(initial=0), late.match.max(initial=0)) + 1
+    n_early, n_late = (np.bincount(period.match, period.answered.sum(axis=1), matches) for period in (early, late))
+    in_both = n_early * n_late > 0
+    if not in_both.any():
         return early, late
-    total = (before + after).clip(min=1)
+    total = (n_early + n_late).clip(min=1)
     return (
-        replace(early, weight=(after / total)[early.match]).during(shared[early.match]),
-        replace(late, weight=(before / total)[late.match]).during(shared[late.match]),
+        replace(early, weight=(n_late / total)[early.match]).select_rounds(in_both[early.match]),
+        replace(late, weight=(n_early / total)[late.match]).select_rounds(in_both[late.match]),
     )

@@ -12,14 +12,14 @@ from llmgames.errors import StudyError, unknown, whole_number
 from llmgames.games import PD
 from llmgames.moves.codes import count_distinct
 from llmgames.stats.design import NOBODY, By
-from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
-from llmgames.stats.intervals import exact, share_row
-from llmgames.stats.means import mean
-from llmgames.stats.results import with_method
+from llmgames.stats.groups import MISSING, Grid, Group, for_each_group
+from llmgames.stats.intervals import clopper_pearson, share_columns
+from llmgames.stats.means import mean_of
+from llmgames.stats.results import ResultRow, with_method
 
-STATES = ("CC", "CD", "DC", "DD")  # own move first
-NEW_MATCH = len(STATES)
-# Each strategy is a machine that starts in its first state. A state is a move, and the next state after each of STATES.
+OUTCOMES = ("CC", "CD", "DC", "DD")  # of a round, with the player's own move first
+NEW_MATCH = len(OUTCOMES)  # the code in place of an outcome, where there was no last round
+# Each strategy is a machine that starts in its first state. A state is a move, and the next state after each outcome.
 STRATEGIES = {
     "ALLD": [("D", (0, 0, 0, 0))],
     "ALLC": [("C", (0, 0, 0, 0))],
@@ -55,14 +55,15 @@ def cooperation(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.9
     ['first', 'CC', 'CD', 'DC', 'DD']
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        last = _last_states(play)
-        first = (play.previous == MISSING) & (play.round[play.run_start] <= 1)
-        visits = {"first": first[:, None]} | {state: last == code for code, state in enumerate(STATES)}
-        for state, visited in visits.items():
-            yield {"state": state} | share_row(mean(play, play.moves == 0, play.played & visited), level)
+    def rows(group: Group) -> Iterator[ResultRow]:
+        last_outcome = _last_outcomes(group)
+        is_first = (group.previous_round == MISSING) & (group.round[group.run_start] <= 1)
+        states = {"first": is_first[:, None]} | {name: last_outcome == code for code, name in enumerate(OUTCOMES)}
+        cooperated = group.moves == PD.moves.index("C")
+        for state, in_state in states.items():
+            yield {"state": state} | share_columns(mean_of(group, cooperated, group.answered & in_state), level)
 
-    return with_method(tabulate(moves, by, rows), "cooperation")
+    return with_method(for_each_group(moves, by, rows), "cooperation")
 
 
 def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match", by: By | None = None) -> pd.DataFrame:
@@ -101,94 +102,114 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
     if unit not in ("match", "player"):
         raise unknown("unit", unit, ("match", "player"))
 
-    def rows(play: Group) -> Iterator[ResultRow]:
+    def rows(group: Group) -> Iterator[ResultRow]:
         if seat is not None:
             if whole_number("seat", seat) > 2:
                 raise StudyError(f"seat must be 1, 2, or None for both, not {seat}.")
-            play = replace(play, drawn=play.drawn & (np.arange(2) == seat - 1))
-        wrong = _mistakes(play)[play.played]
-        rounds, seats = np.nonzero(play.played)
+            group = replace(group, asked=group.asked & (np.arange(2) == seat - 1))
+        departs = _departures(group)[group.answered]
+
+        rounds, seats = np.nonzero(group.answered)
         if unit == "player":
-            units, found = pd.factorize(play.table["player"].iloc[play.source[play.played]])
+            unit_code, units = pd.factorize(group.table["player"].iloc[group.table_rows[group.answered]])
+            independent_units = len(units)
         else:
-            units, found = pd.factorize(play.match[rounds] * 2 + seats)
-        if (units == MISSING).any():
+            unit_code, units = pd.factorize(group.match[rounds] * 2 + seats)
+            independent_units = count_distinct(group.unit[rounds])  # the two seats of a match may mirror each other
+        if MISSING in unit_code:
             raise StudyError("unit='player' needs a name for every player. Choose the named seat with seat=.")
-        mistakes = np.array([np.bincount(units, column, len(found)) for column in wrong.T]).T
-        # The two seats of one match may mirror each other, so they are worth one draw.
-        draws = len(found) if unit == "player" else count_distinct(play.unit[rounds])
-        if (people := np.unique(play.person[play.played])).min(initial=0) != NOBODY and len(people) > 1:
-            draws = min(draws, len(people))  # and so may one person's matches
-        return _strategy_rows(mistakes, np.bincount(units), draws)
+        people = np.unique(group.person[group.answered])
+        if len(people) > 1 and NOBODY not in people:  # and so may one person's matches
+            independent_units = min(independent_units, len(people))
 
-    return with_method(tabulate(moves, "condition" if by is None and seat else by, rows), "strategies")
+        mistakes = np.array([np.bincount(unit_code, column, len(units)) for column in departs.T]).T
+        return _strategy_rows(mistakes, np.bincount(unit_code), independent_units)
+
+    return with_method(for_each_group(moves, "condition" if by is None and seat else by, rows), "strategies")
 
 
-def _last_states(play: Group) -> np.ndarray:
-    """Grid of positions in STATES, or NEW_MATCH where no last round is known."""
-    play.require_moves_of(PD)
-    play.require_opponent()
-    last = play.last_moves
+def _last_outcomes(group: Group) -> Grid:
+    """Give the last round as each seat saw it: a position in OUTCOMES, or NEW_MATCH where none is known."""
+    group.require_moves_of(PD)
+    group.require_opponent()
+    last = group.last_moves
     return np.where((last == MISSING).any(axis=1, keepdims=True), NEW_MATCH, 2 * last + last[:, ::-1])
 
 
-def _mistakes(play: Group) -> np.ndarray:
-    """By round, seat and strategy: is the move other than the strategy's?"""
-    last = _last_states(play)
-    if (play.round[play.run_start] > 1).any():
+def _departures(group: Group) -> np.ndarray:
+    """For each round, seat and strategy: is the move other than the strategy's?"""
+    last_outcome = _last_outcomes(group)
+    if (group.round[group.run_start] > 1).any():
         raise StudyError(
             "A strategy's move depends on the whole match, and these rounds start late or have gaps. "
             "Pass whole matches, with rounds numbered from 1."
         )
     # A void round is in nobody's history, so the machines wait through it.
-    fresh = np.r_[True, play.valid[:-1]] | (play.previous == MISSING)
-    wrong = np.zeros((*play.moves.shape, len(STRATEGIES)), bool)
+    advances = np.r_[True, group.not_void[:-1]] | (group.previous_round == MISSING)
+    departs = np.zeros((*group.moves.shape, len(STRATEGIES)), bool)
     for column, machine in enumerate(STRATEGIES.values()):
-        plays = np.array([PD.moves.index(move) for move, _ in machine])
-        after = [(*following, 0) for _, following in machine]
         for seat in (0, 1):
-            states = list(accumulate(last[fresh, seat].tolist(), lambda now, seen: after[now][seen], initial=0))  # noqa: B023
-            wrong[:, seat, column] = plays[states][fresh.cumsum()] != play.moves[:, seat]
-    return wrong
+            prescribed = _run_machine(machine, last_outcome[advances, seat].tolist())[advances.cumsum()]
+            departs[:, seat, column] = prescribed != group.moves[:, seat]
+    return departs
 
 
-def _strategy_rows(mistakes: np.ndarray, choices: np.ndarray, draws: int) -> Iterator[ResultRow]:
-    if choices.max(initial=0) < 2:  # with one move each, a slip and another strategy look alike
-        shares, error = np.full(len(STRATEGIES), np.nan), np.nan
-        plausible = np.ones((1, len(STRATEGIES)), bool)
-        mistakes = np.zeros(plausible.shape)
+def _run_machine(machine: list, outcomes: list[int]) -> np.ndarray:
+    """Give the move of a strategy's machine before any of the `outcomes`, and then after each."""
+    move_in_state = np.array([PD.moves.index(move) for move, _ in machine])
+    next_state = [(*after_outcomes, 0) for _, after_outcomes in machine]  # NEW_MATCH leads back to the first state
+    return move_in_state[list(accumulate(outcomes, lambda state, outcome: next_state[state][outcome], initial=0))]
+
+
+def _strategy_rows(mistakes: np.ndarray, n_moves: np.ndarray, independent_units: int) -> Iterator[ResultRow]:
+    """Fit the strategies, and yield a row for each. Of each unit's `n_moves`, so many are `mistakes` under each one."""
+    if n_moves.max(initial=0) < 2:  # with one move each, a slip and another strategy look alike
+        shares = np.full(len(STRATEGIES), np.nan)
+        error_rate = np.nan
+        possible = np.ones((1, len(STRATEGIES)), bool)
+        mistakes = np.zeros(possible.shape)
     else:
         # The second fit starts from the right error rate, so that no early guess breaks a tie between strategies.
-        shares, error = _fit_mixture(mistakes, choices, _fit_mixture(mistakes, choices, 0.1)[1])
-        cost = -special.logit(max(error, 1 / (choices.sum() + 1)))  # having seen no slip does not make one impossible
-        plausible = (mistakes - mistakes.min(axis=1, keepdims=True)) * cost < np.log(DECISIVE_RATIO)
-    certain = plausible & (plausible.sum(axis=1, keepdims=True) == 1)
+        _, error_rate = _fit_mixture(mistakes, n_moves, error_rate=0.1)
+        shares, error_rate = _fit_mixture(mistakes, n_moves, error_rate)
+        # Having seen no slip does not make one impossible.
+        log_odds_against_slip = -special.logit(max(error_rate, 1 / (n_moves.sum() + 1)))
+        log_likelihood_ratio = (mistakes - mistakes.min(axis=1, keepdims=True)) * log_odds_against_slip
+        possible = log_likelihood_ratio < np.log(DECISIVE_RATIO)
+    certain = possible & (possible.sum(axis=1, keepdims=True) == 1)
+
     for column, name in enumerate(STRATEGIES):
-        differs = (mistakes != mistakes[:, [column]]) & (plausible | plausible[:, [column]])
-        alike = ~differs.any(axis=0) & plausible[:, column].any() & (np.arange(len(STRATEGIES)) != column)
+        told_apart = (mistakes != mistakes[:, [column]]) & (possible | possible[:, [column]])
+        same_as = ~told_apart.any(axis=0) & possible[:, column].any()
+        same_as[column] = False
+        low = clopper_pearson(certain[:, column].mean(), independent_units, tail=0.025).low
+        high = clopper_pearson(possible[:, column].mean(), independent_units, tail=0.025).high
         yield {
             "strategy": name,
             "share": shares[column],
-            "low": np.fmin(shares[column], exact(certain[:, column].mean(), draws, 0.025).low),
-            "high": np.fmax(shares[column], exact(plausible[:, column].mean(), draws, 0.025).high),
-            "same_as": ", ".join(compress(STRATEGIES, alike)),
-            "error_rate": error,
-            "gamma": np.inf if error == 0.5 else -1 / special.logit(error),
-            "n": len(choices),
+            "low": np.fmin(shares[column], low),
+            "high": np.fmax(shares[column], high),
+            "same_as": ", ".join(compress(STRATEGIES, same_as)),
+            "error_rate": error_rate,
+            "gamma": np.inf if error_rate == 0.5 else -1 / special.logit(error_rate),
+            "n": len(n_moves),
         }
 
 
-def _fit_mixture(mistakes: np.ndarray, choices: np.ndarray, error: float) -> tuple[np.ndarray, float]:
-    """The shares and the error rate of greatest likelihood, by expectation-maximisation."""
-    distinct, counts = np.unique(np.c_[mistakes, choices], axis=0, return_counts=True)
-    wrong = distinct[:, :-1]
-    extra = wrong - wrong.min(axis=1, keepdims=True)
+def _fit_mixture(mistakes: np.ndarray, n_moves: np.ndarray, error_rate: float) -> tuple[np.ndarray, float]:
+    """Find the shares and error rate of greatest likelihood, by expectation-maximisation from this `error_rate`."""
+    distinct_units, counts = np.unique(np.c_[mistakes, n_moves], axis=0, return_counts=True)
+    mistakes = distinct_units[:, :-1]
+    beyond_best = mistakes - mistakes.min(axis=1, keepdims=True)  # so that no unit's likelihoods all underflow
     shares = np.full(len(STRATEGIES), 1 / len(STRATEGIES))
     for _ in range(10_000):
-        weights = shares * (error / (1 - error)) ** extra + 1e-300
-        weights *= (counts / weights.sum(axis=1))[:, None]
-        before = np.r_[shares, error]
-        shares, error = weights.sum(axis=0) / counts.sum(), min(0.5, (weights * wrong).sum() / choices.sum())
-        if np.abs(np.r_[shares, error] - before).max() < 1e-9:
+        before = np.r_[shares, error_rate]
+        # Expectation: how many of the units of each kind follow each strategy.
+        followers = shares * (error_rate / (1 - error_rate)) ** beyond_best + 1e-300
+        followers *= (counts / followers.sum(axis=1))[:, None]
+        # Maximisation.
+        shares = followers.sum(axis=0) / counts.sum()
+        error_rate = min(0.5, (followers * mistakes).sum() / n_moves.sum())
+        if np.abs(np.r_[shares, error_rate] - before).max() < 1e-9:
             break
-    return shares.round(12), round(error, 12)
+    return shares.round(12), round(error_rate, 12)

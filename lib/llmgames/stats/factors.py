@@ -1,9 +1,15 @@
-"""Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show that."""
+"""Crossed designs: what each factor does to a share or an amount, and how many matches it takes to show that.
+
+A *cell* is one combination of the levels of all the factors. An effect sets two *sides* against each other: a factor's
+baseline and another of its levels. Its *strata* are the combinations of the other factors' levels.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import reduce
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,12 +19,58 @@ from llmgames.errors import StudyError, unknown, warn
 from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, count_distinct, first_rows, joint_codes, take_rows, varies_within
 from llmgames.stats import design, intervals
-from llmgames.stats.answers import Limits, Range, amounts_of, as_moves, as_moves_table, known_range, names_amounts
-from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import Group, as_one_group, groups, labelled, of_games, records
-from llmgames.stats.intervals import Difference, Interval, Side
-from llmgames.stats.means import Mean, Sample, Spread, sample_of
-from llmgames.stats.results import EFFECTS_ON_AMOUNTS, EFFECTS_ON_SHARES, PLAIN_T, is_plain, with_method
+from llmgames.stats.answers import Limits, Range, amounts_of, as_moves_table, known_range, with_column_as_move
+from llmgames.stats.design import By, column_names, columns_of
+from llmgames.stats.groups import Group, groups, labels_by_group
+from llmgames.stats.intervals import ComparedMean, Difference, Interval, critical_t, critical_z, tail_probability
+from llmgames.stats.means import Mean, Sample, VarianceEstimate, sample_of
+from llmgames.stats.results import (
+    EFFECTS_ON_AMOUNTS,
+    EFFECTS_ON_SHARES,
+    PLAIN_T,
+    ResultRow,
+    is_plain_t,
+    with_games,
+    with_labels,
+    with_method,
+    without_needless_cut_short,
+)
+
+BASELINE = 0  # the code of a factor's first level
+
+
+class Response(NamedTuple):
+    """The response variable: whether an answer is a certain move, or else a column of amounts."""
+
+    moves: pd.DataFrame  # the validated rows that were asked for it
+    name: str  # of the move or the column
+    amounts: Arrays | None  # as `amounts_of` gives them, or None for a move
+    is_share: bool  # true of a move, and of a column of Booleans
+
+    def split(self, labels: pd.DataFrame) -> Iterator[tuple[ResultRow, Group]]:
+        """Split the rows into groups by their `labels`."""
+        values = None if self.amounts is None else self.amounts["value"]
+        return groups(self.moves, labels, any_seats=True, values=values)
+
+    def answers(self, group: Group) -> Arrays:
+        """Give a group's answers, as arrays with an entry for each."""
+        if self.amounts is not None:
+            counted = group.scored
+            values = group.payoffs[counted]
+        elif str(self.name) in group.legal_moves:
+            counted = group.answered
+            values = group.moves[counted] == group.legal_moves.index(str(self.name))
+        else:
+            raise unknown("move", self.name, group.legal_moves)
+        rounds = np.nonzero(counted)[0]
+        return {
+            "value": values.astype(float),  # 1 or 0 for a move
+            "row": group.table_rows[counted],
+            "round": reduce(np.maximum, group.table_rows.T)[rounds],  # one of its rows serves as a round's code
+            "unit": group.unit[rounds],
+            "person": group.person[counted][:, None],
+            "weight": group.weight[rounds],
+        }
 
 
 def effects(
@@ -94,131 +146,71 @@ def effects(
     >>> lg.stats.effects(played.query("seat == 1"), "C", "opponent")["effect"].round(2).tolist()
     [-0.9]
     """
-    intervals.tail_of(level)
-    factors, plain = names(factors), is_plain(method)
-    columns = factors + names(over)
-    if not factors or len({*columns, *names(by)}) < len(columns) + len(names(by)):
+    tail_probability(level)
+    factors = column_names(factors)
+    plain_t = is_plain_t(method)
+    columns = factors + column_names(over)
+    all_columns = columns + column_names(by)
+    if not factors or len(set(all_columns)) < len(all_columns):
         raise StudyError("Name at least one factor, and give each column one part: in factors, in over= or in by=.")
-    of_functions = design.has_functions(moves)
-    moves, given, of_shares = _measured(moves, move, column, limits)
-    labels = design.roles_of(moves, factors) if by is None else columns_of(moves, by)
-    named = columns_of(moves, columns)
-    codes = design.other_factors(moves, columns, strata) | {name: codes_of(named, name) for name in factors}
-    levels = {name: named[name].iloc[first_rows(codes[name])].tolist() for name in factors}
+    response = _read_response(moves, move, column, limits)
+    asked = response.moves
+
+    # Code the design: each row's group, level of each factor, and cell.
+    labels = design.role_labels(asked, factors) if by is None else columns_of(asked, by)
+    group_code = codes_of(labels)
+    named = columns_of(asked, columns)
+    level_codes = design.other_factors(asked, columns, strata) | {name: codes_of(named, name) for name in factors}
+    levels = {name: named[name].iloc[first_rows(level_codes[name])].tolist() for name in factors}
     for factor in factors:
         if len(levels[factor]) < 2:
             raise StudyError(f"The factor {factor!r} has one level in this table, so it has no effect. Leave it out.")
-    cells, group = joint_codes(*codes.values()), codes_of(labels)
-    grid = take_rows(codes, first_rows(cells))
-    units = None if over in (None, "match") else codes_of(named, *names(over))
+    cell = joint_codes(*level_codes.values())
+    levels_of_cell = take_rows(level_codes, first_rows(cell))
+    units = None if over in (None, "match") else codes_of(named, *column_names(over))
 
-    # Each level is read apart, so that a draw which two of them share is in both.
-    parts, cuts, games, rows = defaultdict(list), defaultdict(list), [], []
-    apart = pd.DataFrame({"group": group, "cell": codes_of(named, *factors)})
-    for label, play in groups(moves, apart, any_seats=True, values=None if given is None else given["value"]):
-        games.append((play.game, play.legal))
-        answers = _answers(play, move, given)
-        answers["unit"] = answers["match"] if units is None else units[answers["row"]]
-        parts[label["group"]].append(answers | {"cell": cells[answers["row"]]})
-        cuts[label["group"]].append(np.c_[play.unit[play.cut], cells[play.first_rows[play.cut]]])
+    # Gather each group's answers. Each level is read apart, so that a draw which two of them share is in both.
+    answers_by_group = defaultdict(list)
+    cuts_by_group = defaultdict(list)  # the match and cell of each round that was cut short, even with no answer
+    games = []
+    for key, part in response.split(pd.DataFrame({"group": group_code, "levels": codes_of(named, *factors)})):
+        games.append((part.game, part.legal_moves))
+        answers = response.answers(part)
+        answers["cell"] = cell[answers["row"]]
+        if units is not None:
+            answers["unit"] = units[answers["row"]]
+        answers_by_group[key["group"]].append(answers)
+        cuts_by_group[key["group"]].append(np.c_[part.unit[part.cut_short], cell[part.row_of_round[part.cut_short]]])
 
-    subject = {"move" if given is None else "amount": str(move)}
-    for label, own, cut in zip(records(labels, group), parts.values(), cuts.values(), strict=True):
-        cut_match, cut_cell = np.concatenate(cut).T  # also of matches that ended before any answer
-        answers = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+    # In each group, set each level of each factor against its baseline.
+    rows = []
+    balanced_on = factors + column_names(strata)
+    equal_units = over is not None
+    for group_labels, parts, cuts in zip(
+        labels_by_group(labels, group_code), answers_by_group.values(), cuts_by_group.values(), strict=True
+    ):
+        answers = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        cut_match, cut_cell = np.concatenate(cuts).T
         for factor in factors:
             for code in range(1, len(levels[factor])):
-                pair = _comparable(answers, grid, factor, code, [*factors, *names(strata)], over is not None)
-                found = _difference(pair, None if of_shares else given, over is not None, plain, level)
-                row = {"factor": factor, "level": code, "baseline": 0} | subject | found.interval.named("effect")
-                cut_short = count_distinct(cut_match[np.isin(grid[factor][cut_cell], [0, code])])
-                row |= {"p_value": found.p_value(), "units": found.units, "cut_short": cut_short}
-                rows.append(labelled(label, row))
-    result = of_games(pd.DataFrame(rows), games)
-    for factor, estimates in result.groupby("factor", sort=False)["effect"]:
-        if estimates.isna().all():
-            raise StudyError(
-                f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
-                "If it is confounded with one of those, leave that one out, or play the cells that are missing."
-            )
-    for name in ("level", "baseline"):
-        values = [levels[factor][code] for factor, code in zip(result["factor"], result[name], strict=True)]
-        result[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
-    result = design.counting_cuts(intervals.with_holm(result).drop(columns="p_value"), of_functions)
-    return with_method(result, PLAIN_T if plain else EFFECTS_ON_SHARES if of_shares else EFFECTS_ON_AMOUNTS)
+                compared = _comparable_answers(answers, levels_of_cell, factor, code, balanced_on, equal_units)
+                effect = _difference(compared, response, level, equal_units, plain_t)
+                row = {
+                    "factor": factor,
+                    "level": code,
+                    "baseline": BASELINE,
+                    "move" if response.amounts is None else "amount": str(move),
+                    **effect.interval.as_columns("effect"),
+                    "p_value": effect.p_value(),
+                    "units": effect.units,
+                    "cut_short": count_distinct(cut_match[np.isin(levels_of_cell[factor][cut_cell], [BASELINE, code])]),
+                }
+                rows.append(with_labels(group_labels, row))
 
-
-def _measured(
-    moves: pd.DataFrame, move: str, column: str, limits: Limits | None
-) -> tuple[pd.DataFrame, Arrays | None, bool]:
-    """The checked rows that were asked, their amounts if `move` names a column, and whether their mean is a share."""
-    if not names_amounts(moves, move, column):
-        return table.validate(as_moves(moves, column)), None, True
-    moves = table.validate(as_moves_table(moves))
-    given = amounts_of(moves, move, limits)
-    is_boolean = bool(given["probability"].any() and not (given["value"] % 1 > 0).any())
-    if not given["counted"].all():
-        moves, given = design.with_censoring(moves)[given["counted"]], take_rows(given, given["counted"])
-    return moves, given, is_boolean
-
-
-def _answers(play: Group, move: str, given: Arrays | None) -> Arrays:
-    """Each answer's `value`, which is 1 or 0 for a move, with its `row` of the table and what a Sample needs."""
-    if given is None and str(move) not in play.legal:
-        raise unknown("move", move, play.legal)
-    counted = play.played if given is None else play.own & ~np.isnan(play.payoffs)
-    rounds = np.nonzero(counted)[0]
-    values = play.moves[counted] == play.legal.index(str(move)) if given is None else play.payoffs[counted]
-    return {
-        "value": values.astype(float),
-        "row": play.source[counted],
-        "round": reduce(np.maximum, play.source.T)[rounds],
-        "match": play.unit[rounds],
-        "person": play.person[counted][:, None],
-        "weight": play.weight[rounds],
-    }
-
-
-def _comparable(answers: Arrays, grid: Arrays, factor: str, code: int, named: list[str], over: bool) -> Arrays:
-    """The answers at two levels that have a counterpart at the other level, so that nothing else differs.
-
-    Each lies on the `side` of its level, and in the `stratum` of the other factors. `grid` has each cell's levels.
-    """
-    chosen = np.isin(grid[factor], [0, code])[answers["cell"]]
-    pair = answers if chosen.all() else take_rows(answers, chosen)
-    cell, cells = pd.factorize(pair["cell"])
-    levels = take_rows(grid, cells)
-    sides = (levels[factor] == code).astype(int)
-    del levels[factor]
-    side, stratum = sides[cell], design.cells_of(levels, sides, named)[0][cell]
-    paired = over and varies_within(side, pair["unit"]).any()
-    kept = varies_within(side, joint_codes(stratum, pair["unit"]) if paired else stratum)
-    pair = pair | {"side": side, "stratum": stratum}
-    if kept.all():
-        return pair
-    if kept.any():
-        warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
-    return take_rows(pair, kept)
-
-
-def _difference(pair: Arrays, given: Arrays | None, equal_units: bool, plain: bool, level: float) -> Difference:
-    """The second side's mean less the first's. `given` has the ranges of an amount, and is None for a share."""
-    if not len(pair["side"]):
-        return Difference(intervals.UNKNOWN, 0)
-    sides = [take_rows(pair, pair["side"] == side) for side in (0, 1)]
-    samples = [sample_of(rows, equal_units=equal_units, of_shares=given is None) for rows in sides]
-    values = [rows["value"] for rows in sides]
-    first, second = map(Sample.mean, samples, values)
-    if min(first.matches, second.matches) < 2:
-        bounds = (-1, 1) if given is None else ()
-        return Difference(Interval(second.value - first.value, *bounds), count_distinct(pair["unit"]))
-    if plain:
-        return intervals.clustered_t(list(zip(samples, values, strict=True)), level)
-    if given is None:
-        return intervals.share_difference(first, second, level)
-    whole = known_range(given, pair["row"])
-    ranges = [known_range(given, rows["row"]) if whole.stated else whole for rows in sides]
-    return intervals.amount_difference(first, second, ranges, level)
+    result = without_needless_cut_short(with_games(_table_of_effects(rows, levels), games), moves)
+    if plain_t:
+        return with_method(result, PLAIN_T)
+    return with_method(result, EFFECTS_ON_SHARES if response.is_share else EFFECTS_ON_AMOUNTS)
 
 
 def matches_needed(
@@ -266,64 +258,171 @@ def matches_needed(
     --------
     >>> needed = lg.stats.matches_needed(dilemma, "C", effect=0.1)
     """
-    tail = intervals.tail_of(level)
+    tail = tail_probability(level)
     if not isinstance(power, Real) or not 2 * tail < power < 1:
         raise StudyError(f"power must be above {2 * tail:.2g} and below 1, such as 0.8, not {power!r}.")
-    moves, given, of_shares = _measured(moves, move, column, limits)
-    if of_shares and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
+    response = _read_response(moves, move, column, limits)
+    if response.is_share and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
         raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
-    if unlike := list(design.roles_of(moves, [])):
-        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {unlike[0]}.")
-    rows = _answers(as_one_group(moves, any_seats=True, values=None if given is None else given["value"]), move, given)
-    if not len(rows["match"]) or not np.ptp(rows["match"]):
+    roles = design.role_labels(response.moves, [])
+    if list(roles):
+        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {list(roles)[0]}.")
+
+    # Estimate the variance of one match, within the pilot's conditions.
+    [(_, group)] = response.split(roles)
+    answers = response.answers(group)
+    values = answers["value"]
+    if count_distinct(answers["unit"]) < 2:
         raise StudyError("A pilot needs at least two matches with valid moves, to show how matches vary. Play more.")
-    condition = codes_of(moves, "condition")[rows["row"]]
-    sample = Sample(rows["weight"], condition, rows["match"], rounds=rows["round"] if of_shares else None)
-    pilot = sample.mean(rows["value"])
-    variance, within, fewest = pilot.spreads["units"].variance * pilot.matches, Range(np.nan, np.nan, False), 2
-    if given is None or of_shares:
-        variance, fewest = _at_changed_share(pilot, sample, rows["value"], effect, tail)
+    condition = codes_of(response.moves, "condition")[answers["row"]]
+    sample = Sample(
+        answers["weight"], condition, answers["unit"], rounds=answers["round"] if response.is_share else None
+    )
+    pilot = sample.mean(values)
+    if response.amounts is None or response.is_share:
+        ends = Range(np.nan, np.nan, stated=False)
+        match_variance, fewest = _variance_at_changed_share(pilot, sample, values, effect, tail)
     else:
-        within = known_range(given, rows["row"])
-        _check_effect(effect, within if within.least < within.most else Range(*np.sort(rows["value"])[[0, -1]], False))
+        ends = known_range(response.amounts, answers["row"])
+        _check_effect(effect, ends if ends.is_known else Range(values.min(), values.max(), stated=False))
+        match_variance = pilot.variances["units"].variance * pilot.matches
+        fewest = 2
 
     def is_enough(n: int) -> bool:
-        error, freedom = np.sqrt(2 * variance / n), 2 * n - 2
-        margin = -special.stdtrit(freedom, tail) * error
-        if within.least < within.most:
-            lower = np.clip(pilot.value + min(effect, 0), within.least, within.most - abs(effect))
-            means = np.clip([lower, lower + abs(effect)], within.least, within.most)
-            sides = [Side(mean, Spread(variance / n, n - 1), n, within) for mean in means]
-            found = intervals.moderated_difference(sides, None, -special.ndtri(tail))
-            margin, freedom = found.value - found.low, 2 * n
-        return abs(effect) > margin + special.stdtrit(freedom, power) * error
+        standard_error = np.sqrt(2 * match_variance / n)
+        df = 2 * n - 2
+        margin = critical_t(df, tail) * standard_error
+        if ends.is_known:  # the margin is that of `effects`, for two means that the range holds
+            lower = np.clip(pilot.estimate + min(effect, 0), ends.least, ends.most - abs(effect))
+            means = np.clip([lower, lower + abs(effect)], ends.least, ends.most)
+            sides = [ComparedMean(mean, VarianceEstimate(match_variance / n, df=n - 1), n, ends) for mean in means]
+            difference = intervals.moderated_difference(sides, critical_z(tail))
+            margin = difference.estimate - difference.low
+            df = 2 * n
+        return abs(effect) > margin + special.stdtrit(df, power) * standard_error
 
-    return bisect_left(range(10**9), True, fewest, key=is_enough)
+    return bisect_left(range(10**9), True, lo=fewest, key=is_enough)
 
 
-def _at_changed_share(pilot: Mean, sample: Sample, values: np.ndarray, effect: float, tail: float) -> tuple[float, int]:
-    """The mean variance of a match in the two conditions, and the fewest matches that could show the effect."""
-    shares = sample.centres(values)[1]
+def _read_response(moves: pd.DataFrame, name: str, column: str, limits: Limits | None) -> Response:
+    """Read the response that the user named: one of the choices in `column`, or else a column of numbers."""
+    if not _is_column_of_amounts(moves, name, column):
+        return Response(table.validate(with_column_as_move(moves, column)), name, amounts=None, is_share=True)
+    moves = table.validate(as_moves_table(moves))
+    amounts = amounts_of(moves, name, limits)
+    is_boolean = bool(amounts["probability"].any() and not (amounts["value"] % 1 > 0).any())
+    counted = amounts["counted"]
+    if not counted.all():
+        amounts = take_rows(amounts, counted)
+    return Response(design.keep_rows(moves, counted), name, amounts, is_share=is_boolean)
 
-    def binomial(shares: np.ndarray) -> float:
-        return sample.stratum_weights @ (shares * (1 - shares))
 
-    draws = min(pilot.most_draws, pilot.n)
-    if variance := pilot.spreads["units"].variance:
-        draws = min(draws, binomial(shares) / variance)
-    before = shares.clip(max(0, -effect), min(1, 1 - effect))
-    arms = binomial(before), binomial(before + effect)
-    worth = draws / pilot.matches if min(arms) > 1e-9 and draws else 1
+def _is_column_of_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
+    """Whether `name` is a column of the table, and not one of the choices in `column`."""
+    if column != "move" or not isinstance(moves, pd.DataFrame) or name not in moves:
+        return False
+    move_lists = moves.get("legal_moves", pd.Series()).dropna().unique()
+    return not any(name in table.parse_legal_moves(text) for text in move_lists)
+
+
+# The stages of `effects`
+
+
+def _comparable_answers(
+    answers: Arrays, levels_of_cell: Arrays, factor: str, code: int, balanced_on: list[str], equal_units: bool
+) -> Arrays:
+    """Keep the answers at a factor's baseline, or at its level `code`, that have a counterpart at the other level.
+
+    Then nothing else differs between the two. Each answer gets its `side`, which is 0 or 1, and its `stratum`.
+    """
+    at_either_level = np.isin(levels_of_cell[factor], [BASELINE, code])[answers["cell"]]
+    if not at_either_level.all():
+        answers = take_rows(answers, at_either_level)
+
+    # Sides and strata are found for the cells, which are far fewer than the answers.
+    cell, cells = pd.factorize(answers["cell"])
+    levels = take_rows(levels_of_cell, cells)
+    side_of_cell = (levels.pop(factor) == code).astype(int)
+    stratum_of_cell, _ = design.comparison_strata(levels, side_of_cell, balanced_on)
+    side = side_of_cell[cell]
+    stratum = stratum_of_cell[cell]
+    answers = answers | {"side": side, "stratum": stratum}
+
+    units_are_paired = equal_units and varies_within(side, answers["unit"]).any()
+    has_counterpart = varies_within(side, joint_codes(stratum, answers["unit"]) if units_are_paired else stratum)
+    if has_counterpart.all():
+        return answers
+    if has_counterpart.any():
+        warn(f"Some cells have no valid moves, so the effect of {factor!r} leaves out those that they would face.")
+    return take_rows(answers, has_counterpart)
+
+
+def _difference(answers: Arrays, response: Response, level: float, equal_units: bool, plain_t: bool) -> Difference:
+    """Estimate the mean of the answers on side 1, less that of those on side 0."""
+    if not len(answers["side"]):
+        return Difference(intervals.UNKNOWN, units=0)
+    sides = [take_rows(answers, answers["side"] == side) for side in (0, 1)]
+    samples = [(sample_of(side, equal_units=equal_units, of_shares=response.is_share), side["value"]) for side in sides]
+    first, second = (sample.mean(values) for sample, values in samples)
+
+    if min(first.matches, second.matches) < 2:  # untested, though shares can differ by no more than 1
+        bounds = (-1, 1) if response.is_share else ()
+        return Difference(Interval(second.estimate - first.estimate, *bounds), count_distinct(answers["unit"]))
+    if plain_t:
+        return intervals.clustered_t(samples, level)
+    if response.amounts is None or response.is_share:
+        return intervals.share_difference(first, second, level)
+    joint_range = known_range(response.amounts, answers["row"])
+    ranges = [known_range(response.amounts, side["row"]) if joint_range.stated else joint_range for side in sides]
+    return intervals.amount_difference(first, second, ranges, level)
+
+
+def _table_of_effects(rows: list[ResultRow], levels: dict[str, list]) -> pd.DataFrame:
+    """Make the result of `effects`, with `levels` in place of their codes and Holm's p-values in place of the raw."""
+    result = pd.DataFrame(rows)
+    for factor, estimates in result.groupby("factor", sort=False)["effect"]:
+        if estimates.isna().all():
+            raise StudyError(
+                f"No two levels of {factor!r} have valid moves under the same other factors and in one group of by=. "
+                "If it is confounded with one of those, leave that one out, or play the cells that are missing."
+            )
+    for name in ("level", "baseline"):
+        values = [levels[row["factor"]][row[name]] for row in rows]
+        result[name] = pd.Series(values, dtype=object).where(pd.notna, None)  # objects, so that 2 does not become 2.0
+    return intervals.with_holm(result).drop(columns="p_value")
+
+
+# The stages of `matches_needed`
+
+
+def _variance_at_changed_share(
+    pilot: Mean, sample: Sample, values: np.ndarray, effect: float, tail: float
+) -> tuple[float, int]:
+    """Give the mean variance of a match in the two conditions, and the fewest matches that could show the effect."""
+
+    def binomial_variance(shares: np.ndarray) -> float:
+        return np.bincount(sample.strata, sample.weights) @ (shares * (1 - shares))
+
+    _, pilot_shares = sample.weighted_means(values)
+    effective_size = min(pilot.max_effective_size, pilot.n)
+    if variance := pilot.variances["units"].variance:
+        effective_size = min(effective_size, binomial_variance(pilot_shares) / variance)
+
+    shares = pilot_shares.clip(max(0, -effect), min(1, 1 - effect))  # moved so that the effect has room
+    before = binomial_variance(shares)
+    after = binomial_variance(shares + effect)
+    draws_a_match = effective_size / pilot.matches if min(before, after) > 1e-9 and effective_size else 1
     # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
-    fewest = int(special.ndtri(tail) ** 2 / worth / abs(effect)) + 1
-    return sum(arms) / 2 / worth, max(2, fewest)
+    fewest = int(critical_z(tail) ** 2 / draws_a_match / abs(effect)) + 1
+    return (before + after) / 2 / draws_a_match, max(2, fewest)
 
 
-def _check_effect(effect: float, within: Range) -> None:
-    least, most, stated = within
+def _check_effect(effect: float, ends: Range) -> None:
+    """Refuse an effect on an amount that is out of all proportion to its range."""
+    least, most, stated = ends
     if least == most:
         raise StudyError("Nothing varies in the pilot, and its range is not known. Give that as limits=(low, high).")
-    if not isinstance(effect, Real) or not 1e-4 <= abs(float(effect)) / (most - least) <= (1 if stated else 1e4):
+    if not isinstance(effect, Real) or not 1e-4 <= abs(float(effect)) / ends.span <= (1 if stated else 1e4):
         raise StudyError(
             f"effect must be a change in the amount, which runs from {least:g} to {most:g}, not {effect!r}."
         )

@@ -12,15 +12,23 @@ from scipy import special
 from llmgames.errors import StudyError, non_negative, unknown, whole_number
 from llmgames.moves import table
 from llmgames.moves.codes import count_distinct
-from llmgames.stats import design, intervals
-from llmgames.stats.answers import as_moves
+from llmgames.stats.answers import with_column_as_move
 from llmgames.stats.design import By, group_labels
-from llmgames.stats.groups import MISSING, Group, ResultRow, groups, labelled, of_games, tabulate
-from llmgames.stats.intervals import UNKNOWN, Interval, share_row, tail_of, with_holm
-from llmgames.stats.means import Mean, mean, shares_of
-from llmgames.stats.results import with_method
+from llmgames.stats.groups import MISSING, Group, for_each_group, groups
+from llmgames.stats.intervals import (
+    UNKNOWN,
+    Interval,
+    critical_z,
+    net_interval,
+    share_columns,
+    share_interval,
+    tail_probability,
+    with_holm,
+)
+from llmgames.stats.means import Mean, mean_of, shares_of
+from llmgames.stats.results import ResultRow, with_games, with_labels, with_method, without_needless_cut_short
 
-MANY_MOVES = 10
+MANY_MOVES = 10  # with more, the corrected p-value of `uniformity` is doubled
 
 
 def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", level: float = 0.95) -> pd.DataFrame:
@@ -67,14 +75,15 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
     2    S  240        4
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        lost = {"missing": int((play.drawn & ~play.played).sum()), "cut_short": count_distinct(play.unit[play.cut])}
-        for move, share in move_shares(play).items():
-            yield {"move": move} | share_row(share, level) | lost
+    def rows(group: Group) -> Iterator[ResultRow]:
+        missing = int((group.asked & ~group.answered).sum())
+        cut_short = count_distinct(group.unit[group.cut_short])
+        for move, share in move_shares(group).items():
+            yield {"move": move, **share_columns(share, level), "missing": missing, "cut_short": cut_short}
 
-    found = tabulate(as_moves(moves, column), by, rows, any_seats=True)
-    found.attrs["column"] = column
-    return with_method(design.counting_cuts(found, design.has_functions(moves)), "shares")
+    result = for_each_group(with_column_as_move(moves, column), by, rows, any_seats=True)
+    result.attrs["column"] = column
+    return with_method(without_needless_cut_short(result, moves), "shares")
 
 
 def uniformity(
@@ -111,18 +120,23 @@ def uniformity(
     >>> test = lg.stats.uniformity(dilemma, target={"C": 0.7, "D": 0.3})
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        play.require_choice()
-        each, wanted = list(move_shares(play).values()), _wanted_shares(target, play.legal)
-        size = {"n": each[0].n, "matches": each[0].matches}
+    def rows(group: Group) -> Iterator[ResultRow]:
+        group.require_two_choices()
+        observed = list(move_shares(group).values())
+        expected = _target_shares(target, group.legal_moves)
+        any_share = observed[0]  # all have the same answers and clusters
         p_value = np.nan
-        if each[0].spreads:
-            if _independent_draws(play):
-                each = [Mean(share.value, share.n, share.matches, most_draws=share.n) for share in each]
-            p_value = _pearson_p(play, each, wanted)
-        yield {"p_value": p_value} | distance(each, 0.95, wanted).named("distance") | size
+        if any_share.variances:
+            if _are_independent_draws(group):
+                observed = [
+                    Mean(share.estimate, share.n, share.matches, max_effective_size=share.n) for share in observed
+                ]
+            p_value = _goodness_of_fit_p(group, observed, expected)
+        distance = total_variation(observed, expected, level=0.95)
+        yield {"p_value": p_value, **distance.as_columns("distance"), "n": any_share.n, "matches": any_share.matches}
 
-    return with_method(with_holm(tabulate(as_moves(moves, column, alike=True), by, rows, any_seats=True)), "uniformity")
+    tests = for_each_group(with_column_as_move(moves, column, same_choices=True), by, rows, any_seats=True)
+    return with_method(with_holm(tests), "uniformity")
 
 
 def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -156,22 +170,30 @@ def ties(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> p
     [0.5]
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        play.require_opponent()
-        seats = play.moves.shape[1]
-        if seats > 2 and not np.isin(play.match, play.match[play.source[:, -1] != MISSING]).all():
+    def rows(group: Group) -> Iterator[ResultRow]:
+        group.require_opponent()
+        seats = group.moves.shape[1]
+        full_matches = group.match[group.table_rows[:, -1] != MISSING]
+        if seats > 2 and not np.isin(group.match, full_matches).all():
             raise StudyError("One group mixes matches with different numbers of players. Keep them apart with by=.")
-        observed = mean(play, play.tied, play.complete)
-        rate, chance = intervals.share(observed, level), float(len(play.legal)) ** (1 - seats)
-        excess = _excess_ties(play, level)
-        expected = rate.value - excess.value
+        tied = mean_of(group, group.tied, group.all_moved)
+        observed, low, high = share_interval(tied, level)
+        chance = float(len(group.legal_moves)) ** (1 - seats)
+        excess = _excess_ties(group, level)
+        expected = observed - excess.estimate
         yield {
-            "observed": rate.value, "observed_low": rate.low, "observed_high": rate.high,
-            "chance": chance, "bias": expected - chance, "expected": expected,
-            **excess.named("excess"), "n": observed.n, "matches": observed.matches,
-        }  # fmt: skip
+            "observed": observed,
+            "observed_low": low,
+            "observed_high": high,
+            "chance": chance,
+            "bias": expected - chance,
+            "expected": expected,
+            **excess.as_columns("excess"),
+            "n": tied.n,
+            "matches": tied.matches,
+        }
 
-    return with_method(tabulate(moves, "condition" if by is None else by, rows, any_seats=True), "ties")
+    return with_method(for_each_group(moves, "condition" if by is None else by, rows, any_seats=True), "ties")
 
 
 def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -197,16 +219,17 @@ def outcomes(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
     ['CC', 'CD', 'DC', 'DD']
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        play.require_opponent()
-        joint = play.moves[:, 0] * len(play.legal) + play.moves[:, 1]
-        separator = "" if all(len(move) == 1 for move in play.legal) else "/"
-        each = shares_of(play, joint, play.complete, len(play.legal) ** 2)
-        row_of = cache(partial(share_row, level=level))  # the outcomes that were never seen are one Mean
-        for pair, share in zip(product(play.legal, repeat=2), each, strict=True):
-            yield {"outcome": separator.join(pair)} | row_of(share)
+    def rows(group: Group) -> Iterator[ResultRow]:
+        group.require_opponent()
+        legal = group.legal_moves
+        outcome = group.moves[:, 0] * len(legal) + group.moves[:, 1]
+        outcome_shares = shares_of(group, outcome, group.all_moved, len(legal) ** 2)
+        columns = cache(partial(share_columns, level=level))  # the outcomes that were never seen are one Mean
+        separator = "" if all(len(move) == 1 for move in legal) else "/"
+        for pair, share in zip(product(legal, repeat=2), outcome_shares, strict=True):
+            yield {"outcome": separator.join(pair)} | columns(share)
 
-    return with_method(tabulate(moves, "condition" if by is None else by, rows), "outcomes")
+    return with_method(for_each_group(moves, "condition" if by is None else by, rows), "outcomes")
 
 
 def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> pd.DataFrame:
@@ -231,22 +254,31 @@ def rolling(moves: pd.DataFrame, by: By | None = None, *, window: int = 20) -> p
     --------
     >>> curves = lg.stats.rolling(moves, window=10)
     """
-    window, moves, curves, games = whole_number("window", window), table.validate(moves), [], []
-    for label, play in groups(moves, group_labels(moves, by)):
-        games.append((play.game, play.legal))
-        rounds, position = np.unique(play.round, return_inverse=True)
-        start = np.searchsorted(rounds, rounds - window, side="right")
-        full = rounds >= min(rounds[0] + window - 1, rounds[-1])
-        valid = play.played.sum(axis=1)
-        series = {move: ((play.played & (play.moves == at)).sum(axis=1), valid) for at, move in enumerate(play.legal)}
-        if play.has_opponent:
-            series["ties"] = play.tied, play.complete
-        for measure, counts in series.items():
-            totals = np.array([np.r_[0, np.bincount(position, each).cumsum()] for each in counts])
-            hits, n = (totals[:, 1:] - totals[:, start])[:, full]
-            curve = {"measure": measure, "round": rounds[full], "share": hits / np.where(n, n, np.nan)}
-            curves.append(pd.DataFrame(labelled(label, curve | {"n": n.astype(int)})))
-    return of_games(pd.concat(curves, ignore_index=True), games)
+    window = whole_number("window", window)
+    moves = table.validate(moves)
+    curves = []
+    games = []
+    for labels, group in groups(moves, group_labels(moves, by)):
+        games.append((group.game, group.legal_moves))
+        # For each measure and round: how many answers were such, and how many there were.
+        answers = group.answered.sum(axis=1)
+        measures = {
+            move: ((group.answered & (group.moves == code)).sum(axis=1), answers)
+            for code, move in enumerate(group.legal_moves)
+        }
+        if group.has_opponent:
+            measures["ties"] = group.tied, group.all_moved
+
+        rounds, position = np.unique(group.round, return_inverse=True)
+        window_start = np.searchsorted(rounds, rounds - window, side="right")
+        is_full = rounds >= min(rounds[0] + window - 1, rounds[-1])
+        for measure, counts in measures.items():
+            running = np.array([np.r_[0, np.bincount(position, count).cumsum()] for count in counts])
+            hits, n = (running[:, 1:] - running[:, window_start])[:, is_full]
+            share = hits / np.where(n, n, np.nan)
+            curve = {"measure": measure, "round": rounds[is_full], "share": share, "n": n.astype(int)}
+            curves.append(pd.DataFrame(with_labels(labels, curve)))
+    return with_games(pd.concat(curves, ignore_index=True), games)
 
 
 def band(n: int) -> tuple[float, float]:
@@ -269,116 +301,154 @@ def band(n: int) -> tuple[float, float]:
     >>> [round(edge, 3) for edge in lg.stats.band(200)]
     [0.254, 0.413]
     """
-    arm = float(-special.ndtri(0.05 / 2 / 3) * np.sqrt(2 / 9 / whole_number("n", n)))
-    return max(1 / 3 - arm, 0.0), min(1 / 3 + arm, 1.0)
+    z = critical_z(0.05 / 2 / 3)  # two-sided at 5%, with Bonferroni's correction for three moves
+    margin = float(z * np.sqrt(2 / 9 / whole_number("n", n)))
+    return max(1 / 3 - margin, 0.0), min(1 / 3 + margin, 1.0)
 
 
-def move_shares(play: Group) -> dict[str, Mean]:
-    return dict(zip(play.legal, shares_of(play, play.moves, play.played, len(play.legal)), strict=True))
+def move_shares(group: Group) -> dict[str, Mean]:
+    """Estimate the share of each legal move among a group's answers."""
+    means = shares_of(group, group.moves, group.answered, len(group.legal_moves))
+    return dict(zip(group.legal_moves, means, strict=True))
 
 
-def distance(each: list[Mean], level: float, target: np.ndarray) -> Interval:
-    """Total variation from the target, bounded through simultaneous intervals, which stay valid at zero."""
-    if not each[0].n:
-        return UNKNOWN
-    tests = len(each) if len(each) > 2 else 1  # two shares are one test
-    together = 1 - 2 * tail_of(level) / tests
-    value, low, high = np.array([intervals.share(share, together) for share in each]).T - target
-    # What some moves have above their target, the others lack.
-    least = max(low.clip(min=0).sum(), (-high).clip(min=0).sum())
-    most = min(high.clip(min=0).sum(), (-low).clip(min=0).sum(), 1 - target.min())
-    return Interval(min(np.abs(value).sum() / 2, most), least, most)
+def total_variation(observed: list[Mean], target: np.ndarray, level: float) -> Interval:
+    """Give the total variation distance of some shares from their target.
 
-
-def _independent_draws(play: Group) -> bool:
-    """Whether these are first moves of a matrix game that was played here, so that no seat had seen anything."""
-    if (play.round > 1).any() or any(rules.is_function for rules in play.rules):
-        return False
-    return "player_id" in play.table and bool(play.table["player_id"].iloc[play.first_rows].notna().all())
-
-
-def _pearson_p(play: Group, each: list[Mean], target: np.ndarray) -> float:
-    """Pearson's test of all the shares at once, with Rao and Scott's two corrections if they have variances."""
-    tested = np.flatnonzero(target)
-    shares, aims, n = np.array([each[code].value for code in tested]), target[tested], each[0].n
-    if shares.sum() < 1 - 1e-9:  # a move that the target rules out
-        return 0.0
-    if len(tested) < 2:
-        return 1.0
-    directions = _directions(play, each[0], tested, shares, aims) if each[0].spreads else len(aims) - 1
-
-    def p_at(draws: float, freedom: float) -> float:
-        if len(aims) == 2:  # the binomial test, which Clopper and Pearson's interval inverts
-            hits, misses = shares * draws
-            above = special.betainc(hits, misses + 1, aims[0]) if hits else 1
-            below = special.betainc(misses, hits + 1, aims[1]) if misses else 1
-            return 2 * special.stdtr(freedom, special.ndtri(min(above, below, 0.5)))
-        pearson = draws * ((shares - aims) ** 2 / aims).sum() - 1 / (draws * aims.min())  # less half a step, if sparse
-        return special.fdtrc(directions, directions * freedom, max(pearson, 0) / (len(aims) - 1))
-
-    # Every move that was seen can show how dependent the draws are, but the two shares of a coin are one.
-    ceilings = [share.most_draws for share in each if share.value]
-    p_values = [p_at(min(sum(ceilings) if len(aims) > 2 else max(ceilings), n), 1e9)]
-    binomial = (shares * (1 - shares) / aims).sum()
-    for name in each[0].spreads:
-        variance, freedom = np.array([each[code].spreads[name][:2] for code in tested]).T
-        if variance.any():
-            p_values.append(p_at(binomial / (variance / aims).sum(), np.average(freedom, weights=variance)))
-    # With many moves, a few that matches favour together give a heavier tail than the correction allows for.
-    return min(max(p_values) * (2 if each[0].spreads and len(aims) > MANY_MOVES else 1), 1.0)
-
-
-def _directions(play: Group, some: Mean, tested: np.ndarray, shares: np.ndarray, aims: np.ndarray) -> float:
-    """The degrees of freedom of Rao and Scott's second correction, with Huynh and Feldt's for its bias.
-
-    They are fewer than the moves less one if a match, or a stretch of the only match, favours several moves at once.
+    Its bounds come from simultaneous intervals of the shares, which stay valid at a distance of zero.
     """
-    if some.matches > 2:
-        cluster = pd.factorize(play.unit[np.nonzero(play.played)[0]])[0]
-    else:
-        cluster = np.arange(some.n) * round(next(iter(some.spreads.values())).freedom + 1) // some.n
-    shape = (cluster.max() + 1, len(play.legal))
-    counts = scipy.sparse.csr_array((np.ones(some.n), (cluster, play.moves[play.played])), shape)[:, tested]
-    sizes = np.bincount(cluster).astype(float)
-    cross = np.outer(counts.T @ sizes, shares)
-    scatter = (counts.T @ counts).toarray() - cross - cross.T + sizes @ sizes * np.outer(shares, shares)
-    scatter /= np.sqrt(np.outer(aims, aims))
-    seen = np.trace(scatter) ** 2 / max((scatter**2).sum(), 1e-12)
-    return np.clip((len(sizes) * seen - 2) / max(len(sizes) - 1 - seen, 1e-9), 1, len(aims) - 1)
+    if not observed[0].n:
+        return UNKNOWN
+    tests = len(observed) if len(observed) > 2 else 1  # two shares are one test
+    bonferroni_level = 1 - 2 * tail_probability(level) / tests
+    gap, low_gap, high_gap = np.array([share_interval(share, bonferroni_level) for share in observed]).T - target
+    # What some moves have above their target, the others lack.
+    low = max(low_gap.clip(min=0).sum(), (-high_gap).clip(min=0).sum())
+    high = min(high_gap.clip(min=0).sum(), (-low_gap).clip(min=0).sum(), 1 - target.min())
+    return Interval(min(np.abs(gap).sum() / 2, high), low, high)
 
 
-def _wanted_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -> np.ndarray:
+def _target_shares(target: Mapping[str, float] | None, legal: tuple[str, ...]) -> np.ndarray:
+    """Check the user's `target=`, and give it as a share for each legal move. With none, all are equal."""
     if target is None:
         return np.full(len(legal), 1 / len(legal))
     if not isinstance(target, Mapping | pd.Series):
         raise StudyError(f"target must be a dict with a probability for each of {', '.join(legal)}, not {target!r}.")
-    wanted = np.zeros(len(legal))
+    expected = np.zeros(len(legal))
     for move, share in target.items():
         if str(move) not in legal:
             raise unknown("move in target", move, legal)
-        wanted[legal.index(str(move))] = non_negative(f"The target of {move!r}", share, most=1)
-    if abs(wanted.sum() - 1) > 0.011:  # three times 0.33 will do
-        raise StudyError(f"The probabilities in target sum to {wanted.sum():.3g}. They must sum to 1.")
-    return wanted / wanted.sum()
+        expected[legal.index(str(move))] = non_negative(f"The target of {move!r}", share, most=1)
+    total = expected.sum()
+    if abs(total - 1) > 0.011:  # three times 0.33 will do
+        raise StudyError(f"The probabilities in target sum to {total:.3g}. They must sum to 1.")
+    return expected / total
 
 
-def _excess_ties(play: Group, level: float) -> Interval:
-    """From each round's part in the excess. Their mean is the excess, and their spread includes the shares' error."""
-    pool, moves = play.pool[play.complete], play.moves[play.complete]
-    seats, size = np.arange(moves.shape[1]), len(play.legal)
-    counts = np.zeros((play.pool.max() + 1, len(seats), size))
-    np.add.at(counts, (pool[:, None], seats, moves), 1)
-    own_shares = counts / counts.sum(axis=2, keepdims=True).clip(min=1)
-    expected = own_shares.prod(axis=1).sum(axis=1)[pool]
-    matched = sum(np.delete(own_shares, seat, axis=1).prod(axis=1)[pool, moves[:, seat]] for seat in seats)
-    parts = np.zeros(len(play.round))
-    parts[play.complete] = play.tied[play.complete] - matched + (len(seats) - 1) * expected
+def _are_independent_draws(group: Group) -> bool:
+    """Whether these are first moves of a matrix game that was played here, so that no seat had seen anything."""
+    if (group.round > 1).any() or any(rules.is_function for rules in group.rules):
+        return False
+    return "player_id" in group.table and not group.table["player_id"].iloc[group.row_of_round].hasnans
+
+
+def _goodness_of_fit_p(group: Group, means: list[Mean], target: np.ndarray) -> float:
+    """Test all the shares at once by Pearson's statistic, with Rao and Scott's two corrections if they have variances.
+
+    The test is made at each effective sample size that the shares allow, and the largest p-value stands.
+    """
+    tested = np.flatnonzero(target)
+    observed = np.array([means[code].estimate for code in tested])
+    expected = target[tested]
+    n_moves = len(tested)
+    if observed.sum() < 1 - 1e-9:  # a move was played that the target rules out
+        return 0.0
+    if n_moves < 2:
+        return 1.0
+    any_share = means[0]
+    numerator_df = _rao_scott_df(group, any_share, tested, observed, expected) if any_share.variances else n_moves - 1
+
+    def p_value(size: float, df: float) -> float:
+        if n_moves == 2:  # the binomial test, which Clopper and Pearson's interval inverts
+            successes, failures = observed * size
+            upper_tail = special.betainc(successes, failures + 1, expected[0]) if successes else 1
+            lower_tail = special.betainc(failures, successes + 1, expected[1]) if failures else 1
+            return 2 * special.stdtr(df, special.ndtri(min(upper_tail, lower_tail, 0.5)))
+        continuity = 1 / (size * expected.min())  # half a step, which matters if counts are sparse
+        pearson = size * ((observed - expected) ** 2 / expected).sum() - continuity
+        return special.fdtrc(numerator_df, numerator_df * df, max(pearson, 0) / (n_moves - 1))
+
+    # Every move that was seen can show how dependent the draws are, but the two shares of a coin are one.
+    caps = [share.max_effective_size for share in means if share.estimate]
+    cap = sum(caps) if n_moves > 2 else max(caps)
+    p_values = [p_value(min(cap, any_share.n), df=1e9)]
+
+    # Rao and Scott's first correction divides the sample size by the mean design effect.
+    binomial_variance = (observed * (1 - observed) / expected).sum()
+    for name in any_share.variances:
+        errors = [means[code].variances[name] for code in tested]
+        variances, dfs = np.array([(error.variance, error.df) for error in errors]).T
+        if variances.any():
+            size = binomial_variance / (variances / expected).sum()
+            p_values.append(p_value(size, np.average(dfs, weights=variances)))
+
+    # With many moves, a few that matches favour together give a heavier tail than the correction allows for.
+    penalty = 2 if any_share.variances and n_moves > MANY_MOVES else 1
+    return min(max(p_values) * penalty, 1.0)
+
+
+def _rao_scott_df(
+    group: Group, any_share: Mean, tested: np.ndarray, observed: np.ndarray, expected: np.ndarray
+) -> float:
+    """Give the degrees of freedom of Rao and Scott's second correction, with Huynh and Feldt's for its bias.
+
+    They are fewer than the moves less one if a match, or a stretch of the only match, favours several moves at once.
+    """
+    n = any_share.n
+    if any_share.matches > 2:
+        cluster = pd.factorize(group.unit[np.nonzero(group.answered)[0]])[0]
+    else:
+        stretches = round(next(iter(any_share.variances.values())).df + 1)
+        cluster = np.arange(n) * stretches // n
+    sizes = np.bincount(cluster).astype(float)
+    clusters = len(sizes)
+    entries = np.ones(n), (cluster, group.moves[group.answered])
+    counts = scipy.sparse.csr_array(entries, shape=(clusters, len(group.legal_moves)))[:, tested]
+
+    # The sums of products of the residuals, count - size * share, multiplied out so that the counts stay sparse.
+    cross = np.outer(counts.T @ sizes, observed)
+    products = (counts.T @ counts).toarray() - cross - cross.T + sizes @ sizes * np.outer(observed, observed)
+    products /= np.sqrt(np.outer(expected, expected))
+    satterthwaite = np.trace(products) ** 2 / max((products**2).sum(), 1e-12)
+    huynh_feldt = (clusters * satterthwaite - 2) / max(clusters - 1 - satterthwaite, 1e-9)
+    return np.clip(huynh_feldt, 1, len(tested) - 1)
+
+
+def _excess_ties(group: Group, level: float) -> Interval:
+    """Estimate how much more often the seats tie than they would if each were independent, at its own shares.
+
+    The excess is the mean of each round's influence on it, whose spread includes the error in the shares.
+    """
+    counted = group.all_moved
+    match = group.pooled_match[counted]
+    moves = group.moves[counted]
+    seats = np.arange(moves.shape[1])
+    counts = np.zeros((group.pooled_match.max() + 1, len(seats), len(group.legal_moves)))  # by match, seat and move
+    np.add.at(counts, (match[:, None], seats, moves), 1)
+    seat_shares = counts / counts.sum(axis=2, keepdims=True).clip(min=1)
+
+    expected = seat_shares.prod(axis=1).sum(axis=1)[match]
+    # The chance that all the others would play the move that a seat played, summed over seats.
+    others_follow = sum(np.delete(seat_shares, seat, axis=1).prod(axis=1)[match, moves[:, seat]] for seat in seats)
+    influence = np.zeros(len(counted))
+    influence[counted] = group.tied[counted] - others_follow + (len(seats) - 1) * expected
+
     # Shares from T rounds take up 1/T of a true excess, and all of it in one round. The interval gives that back.
-    rounds = counts[:, 0].sum(axis=1)[play.pool]
-    told = play.complete & (rounds > 1)
-    if not told.any():
+    rounds = counts[:, 0].sum(axis=1)[group.pooled_match]
+    informative = counted & (rounds > 1)
+    if not informative.any():
         return UNKNOWN
-    value = parts[play.complete].mean()
-    corrected = parts * rounds / (rounds - 1).clip(min=1)
-    _, low, high = intervals.balance(mean(play, (corrected + 1) / 2, told), level)
-    return Interval(value, min(low, value), max(high, value))
+    excess = influence[counted].mean()
+    unbiased = influence * rounds / (rounds - 1).clip(min=1)
+    _, low, high = net_interval(mean_of(group, (unbiased + 1) / 2, informative), level)
+    return Interval(excess, min(low, excess), max(high, excess))

@@ -9,16 +9,16 @@ import pandas as pd
 from llmgames.errors import StudyError
 from llmgames.games import RPS
 from llmgames.moves.codes import count_distinct, joint_codes
-from llmgames.stats.design import By
-from llmgames.stats.groups import MISSING, Group, ResultRow, tabulate
-from llmgames.stats.intervals import UNKNOWN, balance, bonferroni, exact, share_row, with_holm
-from llmgames.stats.means import mean
-from llmgames.stats.results import with_method
+from llmgames.stats.design import By, Codes
+from llmgames.stats.groups import MISSING, Group, for_each_group
+from llmgames.stats.intervals import UNKNOWN, bonferroni, clopper_pearson, net_interval, share_columns, with_holm
+from llmgames.stats.means import mean_of
+from llmgames.stats.results import ResultRow, with_method
 
 # Each move beats the one before it in a circle, so steps around that circle name both results and shifts.
 RESULTS = {"win": 1, "tie": 0, "loss": 2}
 REACTIONS = {"stay": 0, "up": 1, "down": 2}
-NET_WINS = np.array(RPS.payoffs) - np.array(RPS.payoffs).T
+NET_WINS = np.array(RPS.payoffs) - np.array(RPS.payoffs).T  # 1, 0 or -1, by own move and other's move
 
 
 def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     --------
     >>> tests = lg.stats.dependence(moves)
     """
-    return with_method(with_holm(tabulate(moves, by, _dependence)), "dependence")
+    return with_method(with_holm(for_each_group(moves, by, _dependence_rows)), "dependence")
 
 
 def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -76,18 +76,19 @@ def reactions(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95)
     >>> shifts = lg.stats.reactions(moves)
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        turn = _turn(play, evenly=False)
-        play.require_opponent()
-        last = play.last_moves
-        follows = play.played & (last != MISSING).all(axis=1, keepdims=True)
-        for after, lead in RESULTS.items():
-            arose = follows & (turn * (last - last[:, ::-1]) % 3 == lead)
-            for reaction, shift in REACTIONS.items():
-                share = mean(play, turn * (play.moves - last) % 3 == shift, arose)
-                yield {"after": after, "reaction": reaction} | share_row(share, level)
+    def rows(group: Group) -> Iterator[ResultRow]:
+        direction = _direction_of_wins(group, equal_stakes=False)
+        group.require_opponent()
+        last = group.last_moves
+        follows_a_round = group.answered & (last != MISSING).all(axis=1, keepdims=True)
+        lead = direction * (last - last[:, ::-1]) % 3
+        shift = direction * (group.moves - last) % 3
+        for result, its_lead in RESULTS.items():
+            for reaction, its_shift in REACTIONS.items():
+                share = mean_of(group, shift == its_shift, follows_a_round & (lead == its_lead))
+                yield {"after": result, "reaction": reaction} | share_columns(share, level)
 
-    return with_method(tabulate(moves, by, rows), "reactions")
+    return with_method(for_each_group(moves, by, rows), "reactions")
 
 
 def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -118,121 +119,20 @@ def exploitability(moves: pd.DataFrame, by: By | None = None, *, level: float = 
     >>> gain = lg.stats.exploitability(moves)
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        net_wins = _turn(play, evenly=True) * NET_WINS
-        promise = _forecasts(play) @ net_wins.T
-        best = np.isclose(promise, promise.max(axis=2, keepdims=True))
-        answer = best / best.sum(axis=2, keepdims=True)  # an even mix of equally good answers, so no draw is needed
-        gains = (answer * net_wins.T[play.moves]).sum(axis=2)
-        halves = mean(play, (gains + 1) / 2, play.played)
-        wins = mean(play, (answer * (net_wins.T[play.moves] > 0)).sum(axis=2), play.played)
-        yield balance(halves, level).named("gain") | {"win_rate": wins.value, "n": wins.n, "matches": wins.matches}
+    def rows(group: Group) -> Iterator[ResultRow]:
+        net_wins = _direction_of_wins(group, equal_stakes=True) * NET_WINS
+        # These are by round, seat and the predictor's reply.
+        expected_gain = _forecasts(group) @ net_wins.T
+        is_best = np.isclose(expected_gain, expected_gain.max(axis=2, keepdims=True))
+        reply = is_best / is_best.sum(axis=2, keepdims=True)  # an even mix of the best, so that no draw is needed
+        actual_gain = net_wins.T[group.moves]
 
-    return with_method(tabulate(moves, by, rows), "exploitability")
+        gains = (reply * actual_gain).sum(axis=2)
+        gain = net_interval(mean_of(group, (gains + 1) / 2, group.answered), level)
+        wins = mean_of(group, (reply * (actual_gain > 0)).sum(axis=2), group.answered)
+        yield gain.as_columns("gain") | {"win_rate": wins.estimate, "n": wins.n, "matches": wins.matches}
 
-
-def _turn(play: Group, *, evenly: bool) -> int:
-    """1 if the game's wins go round as usual, and -1 if the other way. With `evenly`, all must be worth the same."""
-    play.require_moves_of(RPS)
-    play.require_payoffs()
-    games = [rules.payoffs(play.legal) for rules in play.rules]
-    for turn in (1, -1):
-        wins = turn * NET_WINS
-        circular = all((np.sign(first - second.T) == wins).all() for first, second in games)
-        alike = all(np.ptp(paid[wins == result]) == 0 for game in games for paid in game for result in (-1, 0, 1))
-        if circular and (alike or not evenly):
-            return turn
-    stakes = ", all for the same stakes" * evenly
-    raise StudyError(
-        f"This statistic needs a game in which each move beats one and loses to one{stakes}, and the payoffs of "
-        f"{play.game!r} are not such. Keep games apart with by=, or use dependence and scores."
-    )
-
-
-def _forecasts(play: Group) -> np.ndarray:
-    """By round, seat and move: the sum of its past shares overall, after this own move, and after this other's move."""
-    forecasts = np.zeros((*play.moves.shape, 3))
-    for seat in (0, 1):
-        chosen = pd.DataFrame(play.moves[:, [seat]] == np.arange(3), dtype=int)
-        for context in (0, play.last_moves[:, seat], play.last_moves[:, 1 - seat]):
-            past = (chosen.groupby(play.pool * 4 + context).cumsum() - chosen).to_numpy()
-            forecasts[:, seat] += past / (past.sum(axis=1, keepdims=True) + 1)  # a short tally weighs less
-    return forecasts
-
-
-def _dependence(play: Group) -> Iterator[ResultRow]:
-    if play.open_ended:  # the round that ended a match could have stood nowhere else, so it cannot be shuffled
-        play = play.during(np.r_[np.diff(play.match) == 0, False] | (play.round == play.round.min()))
-    follows = (play.previous != MISSING)[play.valid]
-    play = play.during(play.valid)
-    later, size = np.flatnonzero(follows), len(play.legal) + 1  # the last code is for no move
-    match = np.unique(play.match, return_inverse=True)[1]
-    own, other = [], []
-    for seat in (0, 1):
-        effect = np.where(play.played[:, seat], play.moves[:, seat], MISSING) % size
-        mine, theirs = play.moves[:, seat] % size, play.moves[:, 1 - seat] % size
-        before, after = (_shares(codes, match, size)[later] for codes in (mine, effect))
-        if _both_vary(before, after):
-            own.append((mine, effect, (before.T @ after).ravel()))
-        held = match[later] * size + mine[later - 1]
-        before, after = (_shares(codes, held, size) for codes in (theirs[later - 1], effect[later]))
-        if _both_vary(before, after):
-            residuals = np.eye(size)[effect[later]] - after
-            other.append(_p_other(theirs[later - 1], residuals, before.T @ after, match[later]))
-
-    def statistic(orders: np.ndarray) -> np.ndarray:
-        """Pearson's statistic against each match's own shares, summed over seats, for each order of the rounds."""
-        earlier, following, total = orders[:, later - 1], orders[:, later], np.zeros(len(orders))
-        for cause, effect, expected in own:
-            cells = cause[earlier] * size + effect[following] + np.arange(len(orders))[:, None] * size**2
-            counts = np.bincount(cells.ravel(), minlength=len(orders) * size**2).reshape(len(orders), -1)
-            total += ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
-        return total[:, None]
-
-    def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
-        return statistic(np.argsort(match + random.random((replicates, len(match))), axis=1))
-
-    tests = {"p_other": bonferroni(other)} if other else {}
-    if own:
-        observed = statistic(np.arange(len(match))[None])[0]
-        tests["p_own"] = _simulated_p(observed, shuffled, max(len(match), size**2 // 10))[0]
-    p_value = bonferroni(tests.values()) if tests else np.nan
-    counted = {"n": int(play.played[later].sum()), "matches": count_distinct(play.unit[later])}
-    yield {"p_own": np.nan, "p_other": np.nan} | tests | {"p_value": p_value} | counted
-
-
-def _p_other(causes: np.ndarray, residuals: np.ndarray, expected: np.ndarray, match: np.ndarray) -> float:
-    """Do the opponent's moves explain what a seat's own last move leaves?
-
-    Its streaks are shuffled whole. Broken up, they would make two sticky players look as if they answered each other.
-    """
-    starts, size = np.flatnonzero(np.diff(match * len(expected) + causes, prepend=-1)), len(expected)
-    lengths, varying = np.diff(starts, append=len(causes)), np.flatnonzero(residuals.any(axis=0))
-    totals = np.cumsum(np.r_[np.zeros((1, size)), residuals], axis=0)
-
-    def statistic(orders: np.ndarray) -> np.ndarray:
-        ends = np.c_[np.zeros(len(orders), int), lengths[orders].cumsum(axis=1)]
-        cells, total = causes[starts][orders] + np.arange(len(orders))[:, None] * size, np.zeros(len(orders))
-        for move in varying:
-            sums = np.bincount(cells.ravel(), np.diff(totals[ends, move]).ravel(), len(orders) * size)
-            total += (sums.reshape(-1, size) ** 2 / (expected[:, move] + 1)).sum(axis=1)
-        return total[:, None]
-
-    def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
-        return statistic(np.argsort(match[starts] + random.random((replicates, len(starts))), axis=1))
-
-    return _simulated_p(statistic(np.arange(len(starts))[None])[0], shuffled, len(starts) * len(varying))[0]
-
-
-def _shares(codes: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
-    """For each entry, the shares of all the codes in its stratum."""
-    stratum = joint_codes(strata)
-    counts = np.bincount(stratum * size + codes, minlength=count_distinct(stratum) * size).reshape(-1, size)
-    return (counts / counts.sum(axis=1, keepdims=True))[stratum]
-
-
-def _both_vary(before: np.ndarray, after: np.ndarray) -> bool:
-    return bool(((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any())
+    return with_method(for_each_group(moves, by, rows), "exploitability")
 
 
 def fidelity(table: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
@@ -263,82 +163,266 @@ def fidelity(table: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
     """
 
     @cache
-    def stored(legal: tuple[str, ...]) -> np.ndarray:
+    def probabilities_of(legal: tuple[str, ...]) -> np.ndarray:
         columns = [f"p_{move}" for move in legal]
         if missing := [column for column in columns if column not in table]:
             raise StudyError(f"The table lacks {', '.join(missing)}. Add a column of probabilities for each move.")
-        values = table[columns].apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-        if (~((values >= 0) & (values <= 1 + 1e-6)) & table[columns].notna().to_numpy()).any():
+        values = table[columns].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        in_range = (values >= 0) & (values <= 1 + 1e-6)
+        if (table[columns].notna().to_numpy() & ~in_range).any():
             raise StudyError(f"{', '.join(columns)} must be probabilities from 0 to 1, not logarithms or percentages.")
-        return _tempered(values, table["temperature"]) if "temperature" in table else values
+        return _at_temperature(values, table["temperature"]) if "temperature" in table else values
 
-    found = tabulate(table, by, lambda play: _fidelity(play, stored(play.legal)[play.source]))
-    return with_method(with_holm(found), "fidelity")
+    tests = for_each_group(
+        table, by, lambda group: _fidelity_rows(group, probabilities_of(group.legal_moves)[group.table_rows])
+    )
+    return with_method(with_holm(tests), "fidelity")
 
 
-def _tempered(chances: np.ndarray, temperature: pd.Series) -> np.ndarray:
-    heat, known = pd.to_numeric(temperature, errors="coerce").to_numpy(float, na_value=np.nan), chances.sum(axis=1) > 0
-    if not (heat[known] >= 0).all():
+# Rock-Paper-Scissors
+
+
+def _direction_of_wins(group: Group, *, equal_stakes: bool) -> int:
+    """Give 1 if a game's wins go round the circle of R, P and S as usual, and -1 if they go the other way.
+
+    Any other game is refused. With `equal_stakes`, so is one whose wins, ties or losses are not all worth the same.
+    """
+    group.require_moves_of(RPS)
+    group.require_several_players()
+    games = [rules.payoffs(group.legal_moves) for rules in group.rules]  # each has a matrix for each seat
+    for direction in (1, -1):
+        results = direction * NET_WINS
+        is_circle = all((np.sign(first - second.T) == results).all() for first, second in games)
+        stakes_differ = any(
+            np.ptp(matrix[results == result]) for game in games for matrix in game for result in (-1, 0, 1)
+        )
+        if is_circle and not (equal_stakes and stakes_differ):
+            return direction
+    stakes = ", all for the same stakes" if equal_stakes else ""
+    raise StudyError(
+        f"This statistic needs a game in which each move beats one and loses to one{stakes}, and the payoffs of "
+        f"{group.game!r} are not such. Keep games apart with by=, or use dependence and scores."
+    )
+
+
+def _forecasts(group: Group) -> np.ndarray:
+    """Forecast how likely each move is, by round, seat and move, from the seat's earlier moves in the match.
+
+    The forecast is the sum of three shares: overall, after the same own move, and after the same move of the other.
+    """
+    forecasts = np.zeros((*group.moves.shape, 3))
+    for seat in (0, 1):
+        chosen = pd.DataFrame(group.moves[:, [seat]] == np.arange(3), dtype=int)
+        for context in (0, group.last_moves[:, seat], group.last_moves[:, 1 - seat]):
+            same_context = group.pooled_match * 4 + context  # a last move is one of three, or MISSING
+            tally = (chosen.groupby(same_context).cumsum() - chosen).to_numpy()
+            forecasts[:, seat] += tally / (tally.sum(axis=1, keepdims=True) + 1)  # a short tally weighs less
+    return forecasts
+
+
+# Dependence on the last round
+
+
+def _dependence_rows(group: Group) -> Iterator[ResultRow]:
+    """Yield the one row of `dependence` for a group."""
+    if group.is_open_ended:  # the round that ended a match could have stood nowhere else, so it cannot be shuffled
+        match_goes_on = np.r_[np.diff(group.match) == 0, False]
+        group = group.select_rounds(match_goes_on | (group.round == group.round.min()))
+    later = np.flatnonzero((group.previous_round != MISSING)[group.not_void])  # the rounds that follow another
+    group = group.select_rounds(group.not_void)
+    match = np.unique(group.match, return_inverse=True)[1]
+    n_codes = len(group.legal_moves) + 1  # MISSING becomes the last code
+    moves = group.moves % n_codes
+    responses = np.where(group.answered, group.moves, MISSING) % n_codes  # the group's own moves alone
+
+    p_own = _p_own(moves, responses, match, later, n_codes)
+    p_of_seats = []
+    for seat in (0, 1):
+        # The seat's own last move is held fixed, so that the test is of what the opponent's adds.
+        strata = match[later] * n_codes + moves[later - 1, seat]
+        p_of_seats.append(_p_other(moves[later - 1, 1 - seat], responses[later, seat], strata, match[later], n_codes))
+    p_other = bonferroni(p_of_seats)
+    yield {
+        "p_own": p_own,
+        "p_other": p_other,
+        "p_value": bonferroni([p_own, p_other]),
+        "n": int(group.answered[later].sum()),
+        "matches": count_distinct(group.unit[later]),
+    }
+
+
+def _p_own(moves: Codes, responses: Codes, match: Codes, later: np.ndarray, n_codes: int) -> float:
+    """Test whether a seat's response in the `later` rounds depends on its own last move, by shuffling single rounds.
+
+    The statistic is Pearson's, against each match's own shares, summed over seats. With nothing to test, give NaN.
+    """
+    expected_by_seat = {}
+    for seat in (0, 1):
+        before = _shares_in_stratum(moves[:, seat], match, n_codes)[later]
+        after = _shares_in_stratum(responses[:, seat], match, n_codes)[later]
+        if _both_vary(before, after):
+            expected_by_seat[seat] = (before.T @ after).ravel()
+    if not expected_by_seat:
+        return np.nan
+
+    def pearson(orders: np.ndarray) -> np.ndarray:
+        replicates = len(orders)
+        earlier = orders[:, later - 1]
+        following = orders[:, later]
+        total = np.zeros(replicates)
+        for seat, expected in expected_by_seat.items():
+            pairs = moves[:, seat][earlier] * n_codes + responses[:, seat][following]
+            pairs += np.arange(replicates)[:, None] * n_codes**2  # each replicate has a table of its own
+            counts = np.bincount(pairs.ravel(), minlength=replicates * n_codes**2).reshape(replicates, -1)
+            total += ((counts - expected) ** 2 / (expected + 1)).sum(axis=1)  # + 1 tames rare cells
+        return total
+
+    return _permutation_p(pearson, match, cost=max(len(match), n_codes**2 // 10))
+
+
+def _p_other(other_moves: Codes, responses: Codes, strata: Codes, match: Codes, n_codes: int) -> float:
+    """Test whether one seat's responses depend on the opponent's last moves, within strata. With no test, give NaN.
+
+    The opponent's streaks are shuffled whole. Broken up, they would make two sticky players look as if they answered
+    each other.
+    """
+    before = _shares_in_stratum(other_moves, strata, n_codes)
+    after = _shares_in_stratum(responses, strata, n_codes)
+    if not _both_vary(before, after):
+        return np.nan
+    expected = before.T @ after
+    residuals = np.eye(n_codes)[responses] - after
+    varying_moves = np.flatnonzero(residuals.any(axis=0))
+    running_residuals = np.cumsum(np.r_[np.zeros((1, n_codes)), residuals], axis=0)
+    streak_starts = np.flatnonzero(np.diff(match * n_codes + other_moves, prepend=-1))
+    streak_lengths = np.diff(streak_starts, append=len(match))
+
+    def pearson(orders: np.ndarray) -> np.ndarray:
+        replicates = len(orders)
+        streak_ends = np.c_[np.zeros(replicates, int), streak_lengths[orders].cumsum(axis=1)]
+        cells = other_moves[streak_starts][orders] + np.arange(replicates)[:, None] * n_codes
+        total = np.zeros(replicates)
+        for move in varying_moves:
+            by_streak = np.diff(running_residuals[streak_ends, move])
+            by_cell = np.bincount(cells.ravel(), by_streak.ravel(), replicates * n_codes)
+            total += (by_cell.reshape(-1, n_codes) ** 2 / (expected[:, move] + 1)).sum(axis=1)
+        return total
+
+    return _permutation_p(pearson, match[streak_starts], cost=len(streak_starts) * len(varying_moves))
+
+
+def _shares_in_stratum(codes: Codes, strata: Codes, n_codes: int) -> np.ndarray:
+    """Give each entry the shares of all the codes in its stratum."""
+    stratum = joint_codes(strata)
+    counts = np.bincount(stratum * n_codes + codes, minlength=count_distinct(stratum) * n_codes).reshape(-1, n_codes)
+    return (counts / counts.sum(axis=1, keepdims=True))[stratum]
+
+
+def _both_vary(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether, in some stratum, neither of two sets of shares is all on one move."""
+    return bool(((before.max(axis=1) < 1) & (after.max(axis=1) < 1)).any())
+
+
+# Fidelity to the model's probabilities
+
+
+def _at_temperature(probabilities: np.ndarray, column: pd.Series) -> np.ndarray:
+    """Move each row's probabilities from a temperature of 1 to its own. They are left to be rescaled."""
+    temperature = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    known = probabilities.sum(axis=1) > 0
+    if not (temperature[known] >= 0).all():
         raise StudyError(
             "The temperature of some draws is unknown, or another sampler such as top_p changed them, so their "
             "probabilities are not the stored ones. Play with temperature= alone. If you know it, fill that column."
         )
-    tempered = chances.copy()
-    tempered[known] /= chances[known].max(axis=1, keepdims=True)
-    tempered[known] **= 1 / heat[known, None].clip(min=1e-9)
+    tempered = probabilities.copy()
+    tempered[known] /= probabilities[known].max(axis=1, keepdims=True)
+    tempered[known] **= 1 / temperature[known, None].clip(min=1e-9)
     return tempered
 
 
-def _fidelity(play: Group, stored: np.ndarray) -> Iterator[ResultRow]:
-    known, size = play.played & (stored.sum(axis=2) > 0), len(play.legal)
-    chances = stored[known] / stored[known].sum(axis=1, keepdims=True)
-    drawn, n = np.eye(size)[play.moves[known]], len(chances)
+def _fidelity_rows(group: Group, stored: np.ndarray) -> Iterator[ResultRow]:
+    """Yield the rows of `fidelity` for a group, whose `stored` probabilities are by round, seat and move."""
+    known = group.answered & (stored.sum(axis=2) > 0)
+    probabilities = stored[known] / stored[known].sum(axis=1, keepdims=True)
+    n, n_moves = probabilities.shape
+    indicators = np.eye(n_moves)
+    drawn = indicators[group.moves[known]]
     residuals = np.zeros(stored.shape)
-    residuals[known] = drawn - chances
+    residuals[known] = drawn - probabilities
+
     # Each test weighs a draw's residual by something settled before that draw, so redrawing it alone is a fair null.
-    earlier, opposite = np.zeros(stored.shape), np.zeros(stored.shape)
+    # There is a test for each move, then one with the seat's previous residual, and one with the other seat's.
+    previous = np.zeros(stored.shape)
     for seat in (0, 1):
         rounds = np.flatnonzero(known[:, seat])
-        earlier[rounds[1:], seat] = residuals[rounds[:-1], seat]
-    opposite[:, 1] = residuals[:, 0]
-    weights = np.stack([*(np.tile(move, (n, 1)) for move in np.eye(size)), earlier[known], opposite[known]], axis=2)
-    weights -= np.einsum("dm,dmt->dt", chances, weights)[:, None]
+        previous[rounds[1:], seat] = residuals[rounds[:-1], seat]
+    other_seat = np.zeros(stored.shape)
+    other_seat[:, 1] = residuals[:, 0]
+    of_moves = [np.tile(indicator, (n, 1)) for indicator in indicators]
+    scores = np.stack([*of_moves, previous[known], other_seat[known]], axis=2)  # by draw, move and test
+    scores -= np.einsum("dm,dmt->dt", probabilities, scores)[:, None]  # each draw's expected score is then 0
 
-    def statistics(codes: np.ndarray) -> np.ndarray:
-        return np.abs(weights[np.arange(n), codes].sum(axis=1))
+    def statistics(moves: Codes) -> np.ndarray:
+        return np.abs(scores[np.arange(n), moves].sum(axis=1))
 
     def redrawn(random: np.random.Generator, replicates: int) -> np.ndarray:
-        return statistics((random.random((replicates, n, 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=2))
+        return statistics((random.random((replicates, n, 1)) > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=2))
 
-    p_values = np.full(size + 2, np.nan)
+    p_values = np.full(n_moves + 2, np.nan)
     if n:
-        p_values = _simulated_p(statistics(play.moves[known][None])[0], redrawn, n)
-        p_values[size:][~weights[:, :, size:].any(axis=(0, 1))] = np.nan
-    for code, move in enumerate(play.legal):
-        observed, expected = UNKNOWN, np.nan
-        if n:
-            share, expected = drawn[:, code].mean(), chances[:, code].mean()
-            observed = exact(share, n, 0.025)
+        p_values = _monte_carlo_p(statistics(group.moves[known][None])[0], redrawn, cost=n)
+        has_nothing_to_test = ~scores[:, :, n_moves:].any(axis=(0, 1))
+        p_values[n_moves:][has_nothing_to_test] = np.nan
+    for code, move in enumerate(group.legal_moves):
+        observed = clopper_pearson(drawn[:, code].mean(), n, tail=0.025) if n else UNKNOWN
         yield {
-            "move": move, **observed.named("observed"), "expected": expected,
-            "p_value": p_values[code], "p_serial": p_values[-2], "p_seats": p_values[-1], "n": n,
-        }  # fmt: skip
+            "move": move,
+            **observed.as_columns("observed"),
+            "expected": probabilities[:, code].mean() if n else np.nan,
+            "p_value": p_values[code],
+            "p_serial": p_values[-2],
+            "p_seats": p_values[-1],
+            "n": n,
+        }
 
 
-def _simulated_p(
-    observed: np.ndarray, simulate: Callable[[np.random.Generator, int], np.ndarray], size: int
-) -> np.ndarray:
-    """How often chance reaches each observed statistic. `simulate` returns a row of statistics for each replicate.
+# P-values by simulation
 
-    Seeded, so one table always gives one answer. It stops early once no p-value can be small, and sooner on large data.
-    Beyond the furthest replicate the p-value keeps falling, at half the rate at which the replicates' own tail does.
+
+def _permutation_p(statistic: Callable, match: Codes, cost: int) -> float:
+    """Give how often shuffling entries within their `match` reaches the observed statistic.
+
+    `statistic` takes an array with an order of the entries in each row, and gives a value for each.
     """
-    random, reached, drawn = np.random.default_rng(0), np.zeros(len(observed)), list[np.ndarray]()
-    batch, limit = int(np.clip(200_000 // size, 1, 200)), np.clip(5_000_000 // size, 400, 4_000)
-    while len(drawn) * batch < limit and reached.min() < 50:
-        drawn.append(simulate(random, batch))
-        reached += (drawn[-1] >= observed - 1e-9).sum(axis=0)
-    null = np.sort(np.concatenate(drawn), axis=0)
-    tail = null[-len(null) // 20 :]
-    scale = np.maximum(np.maximum((tail - tail[0]).mean(axis=0), null.std(axis=0)), 1)  # the statistics are of counts
-    return (reached + 1) / (len(null) + 1) * np.exp(-(observed - null[-1]).clip(min=0) / (2 * scale))
+
+    def shuffled(random: np.random.Generator, replicates: int) -> np.ndarray:
+        orders = np.argsort(match + random.random((replicates, len(match))), axis=1)
+        return statistic(orders)[:, None]
+
+    as_played = np.arange(len(match))[None]
+    return _monte_carlo_p(statistic(as_played), shuffled, cost)[0]
+
+
+def _monte_carlo_p(observed: np.ndarray, simulate: Callable, cost: int) -> np.ndarray:
+    """Give how often chance reaches each observed statistic.
+
+    `simulate` takes a random generator and a number of replicates, and gives a row of statistics for each. `cost` is
+    about the number of entries that one replicate handles. The seed is fixed, so one table always gives one answer.
+    """
+    random = np.random.default_rng(0)
+    batch_size = int(np.clip(200_000 // cost, 1, 200))
+    most_replicates = np.clip(5_000_000 // cost, 400, 4_000)
+    batches: list[np.ndarray] = []
+    reached = np.zeros(len(observed))
+    while len(batches) * batch_size < most_replicates and reached.min() < 50:  # after 50, no p-value can be small
+        batches.append(simulate(random, batch_size))
+        reached += (batches[-1] >= observed - 1e-9).sum(axis=0)
+    null = np.sort(np.concatenate(batches), axis=0)
+    p_values = (reached + 1) / (len(null) + 1)
+
+    # Beyond the furthest replicate a p-value keeps falling, at half the rate at which the top 5% of replicates do.
+    top = null[-len(null) // 20 :]
+    scale = np.maximum((top - top[0]).mean(axis=0), null.std(axis=0)).clip(min=1)  # the statistics are of counts
+    beyond = (observed - null[-1]).clip(min=0)
+    return p_values * np.exp(-beyond / (2 * scale))

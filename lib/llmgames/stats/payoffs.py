@@ -10,26 +10,14 @@ from llmgames.errors import StudyError, warn, whole_number
 from llmgames.games import RPS
 from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, first_rows, joint_codes, varies_within
-from llmgames.stats import design, intervals
+from llmgames.stats import design
 from llmgames.stats.answers import Limits, amounts_of, as_moves_table, checked_limits, known_range, with_range
 from llmgames.stats.averages import match_totals
-from llmgames.stats.design import By, columns_of, names
-from llmgames.stats.groups import (
-    MISSING,
-    Group,
-    ResultRow,
-    counted_from,
-    framed,
-    groups,
-    labelled,
-    of_games,
-    split,
-    tabulate,
-    with_seat,
-)
-from llmgames.stats.intervals import Interval
-from llmgames.stats.means import mean
-from llmgames.stats.results import with_method
+from llmgames.stats.design import By, Codes, column_names, columns_of
+from llmgames.stats.groups import MISSING, Grid, Group, for_each_group, groups, split_rows, whole_numbers
+from llmgames.stats.intervals import amount_interval, share_interval, tail_probability
+from llmgames.stats.means import equal_totals, mean_of
+from llmgames.stats.results import ResultRow, result_table, with_games, with_labels, with_method
 
 
 def scores(
@@ -67,23 +55,33 @@ def scores(
     >>> lg.stats.scores(dilemma)["rounds"].tolist()
     [120, 120]
     """
-    columns, moves = with_seat(by), table.validate(as_moves_table(moves))
-    _require_paid(moves)
-    paid, rows, games = amounts_of(moves, "payoff", limits, every=True), [], []
-    for label, play in groups(moves, columns_of(moves, columns), any_seats=True, values=paid["value"]):
-        scored = play.own & ~np.isnan(play.payoffs)
-        payoff, within = mean(play, play.payoffs, scored), known_range(paid, play.source[scored])
-        is_share = within == (0, 1, True) and np.isin(play.payoffs[scored], (0, 1)).all()
-        interval = intervals.share(payoff, level) if is_share else intervals.amount(payoff, within, level)
-        players = moves["player"].iloc[play.source[play.own]].dropna().unique()
-        player = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
-        row: ResultRow = {} if "player" in columns else {"player": player}
-        row |= {"total": play.payoffs[scored].sum()} | interval.named("mean")
-        row |= {"rounds": payoff.n, "void": int((play.own & play.void).sum()), "matches": payoff.matches}
-        rows.append(labelled(label, row))
-        games.append((play.game, play.legal))
-    has_shares = bool(np.isin(paid["most"], 1).any())
-    return with_method(of_games(framed(rows), games), "scores", *["shares"] * has_shares)
+    columns = _by_and(by, "seat")
+    moves = _validate_with_payoffs(moves)
+    payoffs = amounts_of(moves, "payoff", limits, may_be_empty=True)
+    rows = []
+    games = []
+    for labels, group in groups(moves, columns_of(moves, columns), any_seats=True, values=payoffs["value"]):
+        mean = mean_of(group, group.payoffs, group.scored)
+        earned = group.payoffs[group.scored]
+        ends = known_range(payoffs, group.table_rows[group.scored])
+        is_share = ends == (0, 1, True) and np.isin(earned, (0, 1)).all()
+        interval = share_interval(mean, level) if is_share else amount_interval(mean, ends, level)
+
+        row: ResultRow = {}
+        if "player" not in columns:
+            players = moves["player"].iloc[group.table_rows[group.in_group]].dropna().unique()
+            row["player"] = ", ".join(map(str, players)) if len(players) <= 3 else f"{len(players)} players"
+        row |= {
+            "total": earned.sum(),
+            **interval.as_columns("mean"),
+            "rounds": mean.n,
+            "void": int((group.in_group & group.void).sum()),
+            "matches": mean.matches,
+        }
+        rows.append(with_labels(labels, row))
+        games.append((group.game, group.legal_moves))
+    methods = ["scores", "shares"] if 1 in payoffs["most"] else ["scores"]
+    return with_method(with_games(result_table(rows), games), *methods)
 
 
 def leaderboard(
@@ -124,83 +122,20 @@ def leaderboard(
     0     always-defect  10.0  round
     1  always-cooperate   0.0  round
     """
-    intervals.tail_of(level)
-    moves = table.validate(as_moves_table(moves))
-    _require_paid(moves)
-    if design.unnamed(moves).any():
+    tail_probability(level)
+    moves = _validate_with_payoffs(moves)
+    if design.is_unnamed(moves).any():
         raise StudyError("A leaderboard needs a name on every row. Fill the player column.")
-    labels, rows = columns_of(moves, by), []
-    for label, at in split(labels, codes_of(labels)):
-        board = _standings(moves if len(at) == len(moves) else moves.iloc[at], limits, level)
-        board.sort(key=lambda row: np.nan_to_num(-row["mean"], nan=np.inf))
-        rows += [labelled(label, row) for row in board]
-    found = pd.DataFrame(rows)
-    if short := found.loc[found["not_met"] != "", "player"].unique().tolist():
-        warn(f"{_listed(short)} met only some opponents, so the ranks may be the schedule's doing. See not_met.")
-    return with_method(found, "leaderboard")
-
-
-def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> list[ResultRow]:
-    if moves["game"].nunique() > 1:
-        raise StudyError("The table mixes games, whose payoffs are not alike. Pass by='game', or filter it.")
-    per, paid = _earnings(moves, limits)
-    player, everyone = pd.factorize(moves["player"].astype(str))
-    match, seat = table.match_codes(moves), counted_from(moves, "seat", 1)
-    # A seat that is never scored, such as one that only summarises, is nobody's opponent.
-    competes = (np.bincount(seat, ~np.isnan(paid["value"])) > 0)[seat] | np.isnan(paid["value"]).all()
-    if not competes.all():
-        return _standings(design.with_censoring(moves)[competes], limits, level)
-    opponents, alone = design.company(player, joint_codes(match, seat), match), ~varies_within(player, match)
-    met_others = np.bincount(player, ~alone) > 0
-    counted = ~alone | ~met_others[player] | np.bincount(player, alone).all()
-    symmetric = all(
-        rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in table.codes_and_rules(moves)[1]
-    )
-    factors = design.other_factors(moves, ["player", "other players", "condition"])
-    setting = joint_codes(seat * (not symmetric), *factors.values())
-    two_roles = design.unlike_roles(moves, match).any() and seat.max() == 2
-    sides = {" (from seat 1)": slice(0, 1), " (from seat 2)": slice(1, 2)} if two_roles else {"": slice(None)}
-
+    labels = columns_of(moves, by)
     rows = []
-    labels = pd.DataFrame({"player": np.where(counted, player, MISSING)})
-    for label, play in groups(moves, labels, any_seats=True, values=paid["value"]):
-        if (own := label["player"]) == MISSING:
-            continue
-        scored = play.own & ~np.isnan(play.payoffs)
-        payoff = mean(_by_opponent(play, scored, opponents, setting), play.payoffs, scored)
-        interval = intervals.amount(payoff, known_range(paid, play.source[scored]), level)
-        lacking = []
-        for where, seats in sides.items():
-            at_table = play.source[scored[:, seats].any(axis=1)]
-            met = player[at_table[at_table != MISSING]]
-            lacking += [name + where for name in everyone.delete(np.r_[own, met])]
-        row = {"player": everyone[own]} | interval.named("mean") | {"per": per, "matches": payoff.matches}
-        row["void"] = int((play.own & play.void).any(axis=1).sum())
-        rows.append(row | {"not_met": _listed(lacking) if seat.max() > 1 else ""})
-    return rows
-
-
-def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Arrays]:
-    """What a tournament is ranked by: the payoff per "round" or per "match", and that for each row, with its range."""
-    if not design.open_ended(moves):
-        of_whole_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
-        return "match" if of_whole_matches else "round", amounts_of(moves, "payoff", limits, every=True)
-    ends = np.full(2, np.nan) if limits is None else checked_limits(limits)
-    return "match", with_range(match_totals(moves), ends, "payoff", np.zeros(len(moves), int))
-
-
-def _by_opponent(play: Group, scored: np.ndarray, others: np.ndarray, setting: np.ndarray) -> Group:
-    """A player's rounds, weighted so that each opponent counts the same, and each setting against it.
-
-    For each row of the table, `others` has a code for its opponents, and `setting` for its role and factors.
-    """
-    rounds, opponents = np.nonzero(scored)[0], others[play.source[scored]]
-    cell = joint_codes(opponents, setting[play.first_rows][rounds])
-    settings = np.bincount(opponents[first_rows(cell)])
-    weight, stratum = np.zeros(len(scored)), np.zeros(len(scored), int)
-    weight[rounds] = design.balanced(play.weight[rounds], cell) / settings[opponents]
-    stratum[rounds] = cell
-    return replace(play, weight=weight, stratum=stratum)
+    for tournament, members in split_rows(labels, codes_of(labels)):
+        standings = _standings(moves if len(members) == len(moves) else moves.iloc[members], limits, level)
+        best_first = sorted(standings, key=lambda row: np.nan_to_num(-row["mean"], nan=np.inf))
+        rows += [with_labels(tournament, row) for row in best_first]
+    result = pd.DataFrame(rows)
+    if partial := result.loc[result["not_met"] != "", "player"].unique().tolist():
+        warn(f"{_first_few(partial)} met only some opponents, so the ranks may be the schedule's doing. See not_met.")
+    return with_method(result, "leaderboard")
 
 
 def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -227,16 +162,17 @@ def net_wins(moves: pd.DataFrame, by: By | None = None, *, level: float = 0.95) 
     >>> lead = lg.stats.net_wins(moves)
     """
 
-    def rows(play: Group) -> Iterator[ResultRow]:
-        play.require_opponent()
-        lead = np.sign(play.payoffs - play.payoffs[:, ::-1])
+    def rows(group: Group) -> Iterator[ResultRow]:
+        group.require_opponent()
+        lead = np.sign(group.payoffs - group.payoffs[:, ::-1])
         # With a tie as half a win, the mean is a share, and has a share's interval.
-        halves = mean(play, (lead + 1) / 2, play.own & ~np.isnan(lead))
-        net = Interval(*(2 * bound - 1 for bound in intervals.share(halves, level)))
-        void = int(play.own[(play.void | (play.source == MISSING)).any(axis=1)].sum())
-        yield net.named("net") | {"rounds": halves.n, "void": void, "matches": halves.matches}
+        win_share = mean_of(group, (lead + 1) / 2, group.in_group & ~np.isnan(lead))
+        net = share_interval(win_share, level).as_net()
+        void_rounds = (group.void | (group.table_rows == MISSING)).any(axis=1)
+        void = int(group.in_group[void_rounds].sum())
+        yield net.as_columns("net") | {"rounds": win_share.n, "void": void, "matches": win_share.matches}
 
-    return with_method(tabulate(moves, with_seat(by), rows, of_payoffs=True), "net_wins")
+    return with_method(for_each_group(moves, _by_and(by, "seat"), rows, of_payoffs=True), "net_wins")
 
 
 def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.DataFrame:
@@ -263,52 +199,145 @@ def milestones(moves: pd.DataFrame, step: int = 20, by: By | None = None) -> pd.
     --------
     >>> reached = lg.stats.milestones(moves, step=5)
     """
-    step, moves, parts = whole_number("step", step), table.validate(moves), []
-    by = names("condition" if by is None else by)
-    columns = names([*by, "condition", "match", "seat"])
-    for _, play in groups(moves, columns_of(moves, by), values=table.scored_payoffs(moves)):
-        # Seat by seat, each in order of play.
-        rounds, seats = np.nonzero(play.own)
-        order = np.lexsort((seats, play.match[rounds]))
-        rounds, seats = rounds[order], seats[order]
-        rows = moves[columns].iloc[play.source[rounds, seats]].reset_index(drop=True)
-        side = play.match[rounds] * 2 + seats
-        win, number = pd.Series(won(play)[rounds, seats]), pd.Series(play.round[rounds], dtype="Int64")
-        wins = win.groupby(side).cumsum()
-        rows = rows.assign(wins=wins, round=number)
-        reached, last = win & (wins % step == 0), ~pd.Series(side).duplicated(keep="last")
-        before = number.where(reached).groupby(side).shift().groupby(side).ffill()
-        rows["increment"] = number - before.fillna(number.groupby(side).transform("first") - 1)
-        never = rows[last].assign(wins=(wins[last] // step + 1) * step, round=pd.NA, increment=pd.NA)
-        parts.append(pd.concat([rows[reached], never.astype(rows.dtypes)]).sort_index(kind="stable"))
+    step = whole_number("step", step)
+    moves = table.validate(moves)
+    columns = _by_and(by, "condition", "match", "seat")
+    parts = []
+    for _, group in groups(moves, columns_of(moves, _by_and(by)), values=table.scored_payoffs(moves)):
+        # Take the rows seat by seat, each in order of play, and count the wins so far.
+        rounds, seats = np.nonzero(group.in_group)
+        order = np.lexsort((seats, group.match[rounds]))
+        rounds = rounds[order]
+        seats = seats[order]
+        match_seat = group.match[rounds] * 2 + seats
+        won = pd.Series(wins_of(group)[rounds, seats])
+        wins = won.groupby(match_seat).cumsum()
+        round_number = pd.Series(group.round[rounds], dtype="Int64")
+
+        reached = won & (wins % step == 0)
+        last_reached = round_number.where(reached).groupby(match_seat).shift().groupby(match_seat).ffill()
+        before_first_round = round_number.groupby(match_seat).transform("first") - 1
+        increment = round_number - last_reached.fillna(before_first_round)
+        rows = moves[columns].iloc[group.table_rows[rounds, seats]].reset_index(drop=True)
+        rows = rows.assign(wins=wins, round=round_number, increment=increment)
+
+        is_last = ~pd.Series(match_seat).duplicated(keep="last")
+        never_reached = rows[is_last].assign(wins=(wins[is_last] // step + 1) * step, round=pd.NA, increment=pd.NA)
+        parts.append(pd.concat([rows[reached], never_reached.astype(rows.dtypes)]).sort_index(kind="stable"))
     return pd.concat(parts, ignore_index=True)
 
 
-def won(play: Group) -> np.ndarray:
-    """Grid: did this seat earn more than the other?"""
-    if all(rules.built_in is RPS for rules in play.rules):  # its payoff alone tells, so one seat will do
-        return play.payoffs > 0
-    play.require_opponent()
-    return play.payoffs > play.payoffs[:, ::-1]
+def wins_of(group: Group) -> Grid:
+    """For each round and seat: did the seat earn more than the other?"""
+    if all(rules.built_in is RPS for rules in group.rules):  # its payoff alone tells, so one seat will do
+        return group.payoffs > 0
+    group.require_opponent()
+    return group.payoffs > group.payoffs[:, ::-1]
 
 
-def _require_paid(moves: pd.DataFrame) -> None:
-    """Refuse a game that has no payoffs. One whose rounds were all void may have them."""
-    kind, kinds = table.codes_and_rules(moves)
-    paid = np.bincount(kind, table.has_value(moves, "payoff")) > 0
-    settled = np.bincount(kind, ~table.cell_equals(moves, "void", True)) > 0
-    paying = {kinds[at].game for at in np.flatnonzero(paid)}
+def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> Iterator[ResultRow]:
+    """Yield the leaderboard's row for each player of one tournament."""
+    if moves["game"].nunique() > 1:
+        raise StudyError("The table mixes games, whose payoffs are not alike. Pass by='game', or filter it.")
+    per, earnings = _earnings(moves, limits)
+    player, names = pd.factorize(moves["player"].astype(str))
+    match = table.match_codes(moves)
+    seat = whole_numbers(moves, "seat", least=1)
+
+    # A seat that is never scored, such as one that only summarises, is nobody's opponent.
+    is_scored = ~np.isnan(earnings["value"])
+    competes = np.bincount(seat, is_scored)[seat] > 0
+    if competes.any() and not competes.all():
+        yield from _standings(design.keep_rows(moves, competes), limits, level)
+        return
+
+    # Play against itself counts only for a player who met nobody else, or if every player had some.
+    self_play = ~varies_within(player, match)
+    met_others = np.bincount(player, ~self_play) > 0
+    counted = ~self_play | ~met_others[player] | np.bincount(player, self_play).all()
+
+    # A player's strata are its opponents, and against each the setting: its seat if that matters, and the factors.
+    opponents = design.opponent_codes(player, joint_codes(match, seat), match)
+    _, all_rules = table.codes_and_rules(moves)
+    seat_matters = not all(rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in all_rules)
+    factors = design.other_factors(moves, ["player", "other players", "condition"])
+    setting = joint_codes(seat if seat_matters else np.zeros_like(seat), *factors.values())
+    has_two_roles = design.has_unlike_roles(moves, match).any() and seat.max() == 2
+
+    labels = pd.DataFrame({"player": np.where(counted, player, MISSING)})
+    for key, group in groups(moves, labels, any_seats=True, values=earnings["value"]):
+        code = key["player"]
+        if code == MISSING:
+            continue
+        mean = mean_of(_balance_opponents(group, opponents, setting), group.payoffs, group.scored)
+        interval = amount_interval(mean, known_range(earnings, group.table_rows[group.scored]), level)
+        roles = [(" (from seat 1)", [0]), (" (from seat 2)", [1])] if has_two_roles else [("", slice(None))]
+        not_met = []
+        for suffix, seats in roles:
+            rows = group.table_rows[group.scored[:, seats].any(axis=1)]
+            met = player[rows[rows != MISSING]]
+            not_met += [name + suffix for name in names.delete(np.r_[code, met])]
+        yield {
+            "player": names[code],
+            **interval.as_columns("mean"),
+            "per": per,
+            "matches": mean.matches,
+            "void": int((group.in_group & group.void).any(axis=1).sum()),
+            "not_met": _first_few(not_met) if seat.max() > 1 else "",
+        }
+
+
+def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Arrays]:
+    """Say whether a tournament is ranked by the payoff per "round" or per "match", and give that with its range."""
+    if design.is_open_ended(moves):
+        ends = np.full(2, np.nan) if limits is None else checked_limits(limits)
+        return "match", with_range(match_totals(moves), ends, "payoff", paid_in=np.zeros(len(moves), int))
+    rows_are_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
+    return "match" if rows_are_matches else "round", amounts_of(moves, "payoff", limits, may_be_empty=True)
+
+
+def _balance_opponents(group: Group, opponents: Codes, setting: Codes) -> Group:
+    """Weight a player's rounds so that each opponent counts the same, and so does each setting against it.
+
+    `opponents` and `setting` have a code for each row of the table.
+    """
+    rounds = np.nonzero(group.scored)[0]
+    opponent = opponents[group.table_rows[group.scored]]
+    cell = joint_codes(opponent, setting[group.row_of_round][rounds])
+    settings_of_opponent = np.bincount(opponent[first_rows(cell)])
+    weight = np.zeros(len(group.round))
+    weight[rounds] = equal_totals(group.weight[rounds], cell) / settings_of_opponent[opponent]
+    stratum = np.zeros_like(group.round)
+    stratum[rounds] = cell
+    return replace(group, weight=weight, stratum=stratum)
+
+
+def _validate_with_payoffs(moves: pd.DataFrame) -> pd.DataFrame:
+    """Validate a table, and refuse a game that has no payoffs. One whose rounds were all void may have them."""
+    moves = table.validate(as_moves_table(moves))
+    rules_code, all_rules = table.codes_and_rules(moves)
+    ever_paid = np.bincount(rules_code, table.has_value(moves, "payoff"))
+    ever_finished = np.bincount(rules_code, ~table.cell_equals(moves, "void", True))
+    paying = {all_rules[code].game for code in np.flatnonzero(ever_paid)}
     may_not_pay = {
         rules.game
-        for rules, ran in zip(kinds, settled, strict=True)
-        if rules.game_type == table.ONE_PLAYER or (rules.is_function and ran)
+        for rules, finished in zip(all_rules, ever_finished, strict=True)
+        if rules.game_type == table.ONE_PLAYER or (rules.is_function and finished)
     }
-    if never := may_not_pay - paying:
+    if unpaid := may_not_pay - paying:
         raise StudyError(
-            f"This statistic needs payoffs, and {min(never)!r} has none: it is a game of one player, or never paid. "
+            f"This statistic needs payoffs, and {min(unpaid)!r} has none: it is a game of one player, or never paid. "
             "Leave it out, or use shares or average."
         )
+    return moves
 
 
-def _listed(players: list[str]) -> str:
-    return "; ".join(players[:5]) + f" and {len(players) - 5:,} more" * (len(players) > 5)
+def _by_and(by: By | None, *more: str) -> list[str]:
+    """List the columns in `by`, which by default is the condition, and then any `more` that are not among them."""
+    return column_names([*column_names("condition" if by is None else by), *more])
+
+
+def _first_few(players: list[str]) -> str:
+    """List up to five players in words, and count the rest."""
+    listed = "; ".join(players[:5])
+    return f"{listed} and {len(players) - 5:,} more" if len(players) > 5 else listed

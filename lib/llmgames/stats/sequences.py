@@ -8,30 +8,34 @@ import numpy as np
 import pandas as pd
 from scipy import fft, special
 
-from llmgames.stats.answers import as_moves
-from llmgames.stats.design import By
-from llmgames.stats.groups import Group, ResultRow, tabulate
+from llmgames.stats.answers import with_column_as_move
+from llmgames.stats.design import By, Codes
+from llmgames.stats.groups import Group, for_each_group
 from llmgames.stats.intervals import bonferroni, with_holm
-from llmgames.stats.results import with_method
+from llmgames.stats.results import ResultRow, with_method
 
-LONGEST = 64  # a run is counted up to this length, which chance never reaches
+LONGEST_RUN = 64  # a run is counted up to this length, which chance never reaches
 _EXACT_UP_TO = 512  # moves. Beyond them, the chance of no long run falls by the same factor at every move
 _SMALLEST_P = 1e-15
+# These count events whose chance is the same whatever came before, so they hold even if an answer can end the match.
+_TESTS_FOR_ANY_LENGTH = ("balance", "first move", "switching", "repeats")
 
 
 class Sequences(NamedTuple):
-    """One seat's moves, match after match."""
+    """One seat's moves, match after match. Those of one match are a sequence."""
 
-    moves: np.ndarray  # codes from 0
-    place: np.ndarray  # how many moves of its own sequence came before each
-    kinds: int
+    moves: Codes  # from 0
+    position: np.ndarray  # of each move in its own sequence, from 0
+    n_choices: int
 
 
-class Result(NamedTuple):
+class TestResult(NamedTuple):
+    """What one test finds in one seat's sequences. A test that has too little play gives None in its place."""
+
     observed: float
-    expected: float
+    expected: float  # by chance
     p_value: float
-    n: int
+    n: int  # its weight, when the seats are averaged
 
 
 def randomness(moves: pd.DataFrame, by: By | None = None, *, column: str = "move") -> pd.DataFrame:
@@ -70,169 +74,208 @@ def randomness(moves: pd.DataFrame, by: By | None = None, *, column: str = "move
     --------
     >>> tests = lg.stats.randomness(moves)
     """
-    return with_method(
-        with_holm(tabulate(as_moves(moves, column, alike=True), by, _rows, any_seats=True)), "randomness"
-    )
+    tests = for_each_group(with_column_as_move(moves, column, same_choices=True), by, _test_rows, any_seats=True)
+    return with_method(with_holm(tests), "randomness")
 
 
-def _rows(play: Group) -> Iterator[ResultRow]:
-    play.require_choice()
+def _test_rows(group: Group) -> Iterator[ResultRow]:
+    """Yield a group's row for each of the TESTS."""
+    group.require_two_choices()
     seats = []
-    for seat in np.flatnonzero(play.played.any(axis=0)):
-        own = play.played[:, seat]
-        match = play.match[own]
-        place = np.arange(len(match)) - np.searchsorted(match, match)
-        seats.append(Sequences(play.moves[own, seat], place, len(play.legal)))
+    for seat in np.flatnonzero(group.answered.any(axis=0)):
+        answered = group.answered[:, seat]
+        match = group.match[answered]
+        position = np.arange(len(match)) - np.searchsorted(match, match)
+        seats.append(Sequences(group.moves[answered, seat], position, len(group.legal_moves)))
+
     for name, test in TESTS.items():
-        row = dict.fromkeys(["observed", "expected", "p_value"], np.nan)
-        holds = name in ANY_LENGTH or not play.open_ended
+        row = {"test": name, "observed": np.nan, "expected": np.nan, "p_value": np.nan}
+        applies = name.startswith(_TESTS_FOR_ANY_LENGTH) or not group.is_open_ended
         # Two fair seats may copy each other, so each is tested alone, and the smallest p-value is corrected.
-        if holds and (results := [result for result in map(test, seats) if result]):
+        results = [result for result in map(test, seats) if result] if applies else []
+        if results:
             observed, expected, p_values, n = np.array(results).T
-            row = {"observed": observed @ n / n.sum(), "expected": expected @ n / n.sum()}
-            row["p_value"] = bonferroni(p_values)
-        yield {"test": name} | row
+            row.update(observed=observed @ n / n.sum(), expected=expected @ n / n.sum(), p_value=bonferroni(p_values))
+        yield row
 
 
-def _balance(seat: Sequences, first: bool = False) -> Result | None:
-    counts = np.bincount(seat.moves[seat.place == 0] if first else seat.moves, minlength=seat.kinds)
-    if (n := counts.sum()) < 2:
+# The tests
+
+
+def _balance(seat: Sequences, first_only: bool = False) -> TestResult | None:
+    """Test whether the choices are equally common, among all moves or among each sequence's first."""
+    counts = np.bincount(seat.moves[seat.position == 0] if first_only else seat.moves, minlength=seat.n_choices)
+    n = counts.sum()
+    if n < 2:
         return None
-    distance = np.abs(counts / n - 1 / seat.kinds).sum() / 2
-    return Result(distance, mean_distance(n, seat.kinds), uneven_p(counts, seat.kinds), n)
+    distance = np.abs(counts / n - 1 / seat.n_choices).sum() / 2
+    return TestResult(distance, mean_distance(n, seat.n_choices), _uneven_p(counts, seat.n_choices), n)
 
 
-def _repeats(seat: Sequences, lags: range) -> Result | None:
-    """At the lag that is furthest from chance. At any one lag, repeats are binomial."""
+def _repeats(seat: Sequences, lags: range) -> TestResult | None:
+    """Test how often a move equals the one so many `lags` back, and report the lag that is furthest from chance."""
+    chance = 1 / seat.n_choices
     results = []
     for lag in lags:
-        follows = seat.place[lag:] >= lag
-        if n := int(np.count_nonzero(follows)):
-            hits = int(np.count_nonzero(follows & (seat.moves[lag:] == seat.moves[:-lag])))
-            results.append(Result(hits / n, 1 / seat.kinds, binomial_p(hits, n, 1 / seat.kinds), n))
-    return _least_likely(results)
+        in_one_sequence = seat.position[lag:] >= lag
+        n = int(np.count_nonzero(in_one_sequence))
+        if n:
+            repeats = int(np.count_nonzero(in_one_sequence & (seat.moves[lag:] == seat.moves[:-lag])))
+            results.append(TestResult(repeats / n, chance, _binomial_p(repeats, n, chance), n))
+    return _least_likely(results) if results else None
 
 
-def _switching(seat: Sequences) -> Result | None:
+def _switching(seat: Sequences) -> TestResult | None:
+    """Test how often a move differs from the last."""
     stays = _repeats(seat, range(1, 2))
-    return stays and stays._replace(observed=1 - stays.observed, expected=1 - stays.expected)
+    return stays._replace(observed=1 - stays.observed, expected=1 - stays.expected) if stays else None
 
 
-def _longest_run(seat: Sequences) -> Result | None:
-    if not seat.place.any():
+def _longest_run(seat: Sequences) -> TestResult | None:
+    """Test the length of each sequence's longest run of one move, summed over the sequences."""
+    if not seat.position.any():
         return None
-    starts = np.flatnonzero((seat.place == 0) | (np.diff(seat.moves, prepend=-1) != 0))
-    firsts = np.flatnonzero(seat.place[starts] == 0)
-    longest = np.maximum.reduceat(np.diff(starts, append=len(seat.moves)), firsts)
-    lengths = np.diff(starts[firsts], append=len(seat.moves))
-    expected, p_value = longest_runs(longest.clip(max=LONGEST).sum(), lengths, seat.kinds)
-    return Result(longest.mean(), expected / len(lengths), p_value, len(lengths))
+    run_starts = np.flatnonzero((seat.position == 0) | (np.diff(seat.moves, prepend=-1) != 0))
+    run_lengths = np.diff(run_starts, append=len(seat.moves))
+    first_runs = np.flatnonzero(seat.position[run_starts] == 0)
+    longest = np.maximum.reduceat(run_lengths, first_runs)
+    sequence_lengths = np.add.reduceat(run_lengths, first_runs)
+    expected_sum, p_value = longest_runs(longest.clip(max=LONGEST_RUN).sum(), sequence_lengths, seat.n_choices)
+    return TestResult(longest.mean(), expected_sum / len(longest), p_value, len(longest))
 
 
-def _patterns(seat: Sequences, size: int) -> Result | None:
-    """Stretches that overlap are not independent, so each way to cut the sequences into stretches is tested alone."""
-    ends, kinds, results = np.flatnonzero(seat.place >= size - 1), seat.kinds**size, []
-    patterns = sum(seat.moves[ends - back] * seat.kinds**back for back in range(size))
-    for cut in range(size):
-        counts = np.unique(np.compress(seat.place[ends] % size == cut, patterns), return_counts=True)[1]
-        if (n := counts.sum()) > 1:
-            results.append(Result((counts @ counts - n) / (n * (n - 1)), 1 / kinds, uneven_p(counts, kinds), n))
-    found = _least_likely(results)
-    return found and found._replace(observed=float(np.mean([result.observed for result in results])))
+def _patterns(seat: Sequences, length: int) -> TestResult | None:
+    """Test whether all patterns of so many moves are equally common.
+
+    Stretches that overlap are not independent, so each way to cut the sequences into stretches is tested alone.
+    """
+    n_patterns = seat.n_choices**length
+    ends = np.flatnonzero(seat.position >= length - 1)
+    pattern = sum(seat.moves[ends - back] * seat.n_choices**back for back in range(length))
+    results = []
+    for offset in range(length):
+        _, counts = np.unique(np.compress(seat.position[ends] % length == offset, pattern), return_counts=True)
+        n = counts.sum()
+        if n > 1:
+            chance_of_same = (counts @ counts - n) / (n * (n - 1))
+            results.append(TestResult(chance_of_same, 1 / n_patterns, _uneven_p(counts, n_patterns), n))
+    if not results:
+        return None
+    return _least_likely(results)._replace(observed=float(np.mean([result.observed for result in results])))
 
 
-def _too_even(seat: Sequences, size: int | None) -> Result | None:
-    block = np.cumsum((seat.place % size if size else seat.place) == 0) - 1
-    cells, counts = np.unique(block * seat.kinds + seat.moves, return_counts=True)
+def _too_even(seat: Sequences, block_length: int | None) -> TestResult | None:
+    """Test whether the choices are more even than chance leaves them, in blocks of moves or else in whole sequences."""
+    position_in_block = seat.position % block_length if block_length else seat.position
+    block = np.cumsum(position_in_block == 0) - 1
+    cells, counts = np.unique(block * seat.n_choices + seat.moves, return_counts=True)
     sizes = np.bincount(block)
-    squares, sizes = np.bincount(cells // seat.kinds, counts**2)[sizes > 1], sizes[sizes > 1]
+    squares = np.bincount(cells // seat.n_choices, counts**2)[sizes > 1]
+    sizes = sizes[sizes > 1]
     if not len(sizes):
         return None
-    alike = ((squares - sizes) / sizes).sum() / (sizes - 1).sum()
-    return Result(alike, 1 / seat.kinds, pearson_tail(squares, sizes, seat.kinds, upper=False), sizes.sum())
+    chance_of_same = ((squares - sizes) / sizes).sum() / (sizes - 1).sum()
+    p_value = _pearson_tail(squares, sizes, seat.n_choices, upper=False)
+    return TestResult(chance_of_same, 1 / seat.n_choices, p_value, sizes.sum())
 
 
-def _least_likely(results: list[Result]) -> Result | None:
-    found = min(results, key=lambda result: result.p_value, default=None)
-    return found and found._replace(p_value=bonferroni([result.p_value for result in results]))
+def _least_likely(results: list[TestResult]) -> TestResult:
+    """Give the result with the smallest p-value, with Bonferroni's correction for all of them."""
+    least_likely = min(results, key=lambda result: result.p_value)
+    return least_likely._replace(p_value=bonferroni([result.p_value for result in results]))
 
 
-TESTS: dict[str, Callable[[Sequences], Result | None]] = {
+TESTS: dict[str, Callable[[Sequences], TestResult | None]] = {
     "balance": _balance,
-    "first move": partial(_balance, first=True),
+    "first move": partial(_balance, first_only=True),
     "switching": _switching,
     "longest run": _longest_run,
-    **{f"patterns of {size}": partial(_patterns, size=size) for size in (2, 3, 4)},
+    **{f"patterns of {length}": partial(_patterns, length=length) for length in (2, 3, 4)},
     **{f"repeats at lag {lag}": partial(_repeats, lags=range(lag, lag + 1)) for lag in (2, 3)},
     "repeats at lags 4 to 32": partial(_repeats, lags=range(4, 33)),
-    "too even in tens": partial(_too_even, size=10),
-    "too even overall": partial(_too_even, size=None),
+    "too even in tens": partial(_too_even, block_length=10),
+    "too even overall": partial(_too_even, block_length=None),
 }
-# These count events whose chance is the same whatever came before, so they hold even if an answer can end the match.
-ANY_LENGTH = {name for name in TESTS if name.startswith(("balance", "first move", "switching", "repeats"))}
 
 
-def binomial_p(hits: int, n: int, chance: float) -> float:
-    """Twice the smaller tail."""
-    return min(1, 2 * min(special.bdtr(hits, n, chance), special.bdtrc(hits - 1, n, chance)))
+# What independent, even draws give
 
 
-def mean_distance(n: int, kinds: int) -> float:
-    """The total variation from even shares that `n` draws have on average, by de Moivre's formula."""
-    chance, above = 1 / kinds, n // kinds + 1
-    at = special.bdtrc(above - 1, n, chance) - special.bdtrc(min(above, n), n, chance)
-    return kinds * above * (1 - chance) * at / n
+def mean_distance(n: int, n_choices: int) -> float:
+    """Give the total variation from even shares that `n` draws have on average.
 
-
-def uneven_p(counts: np.ndarray, kinds: int) -> float:
-    """Are some of so many `kinds` too common? `counts` may leave out those never seen."""
-    if kinds == 2:
-        return binomial_p(counts.max(), counts.sum(), 0.5)
-    return pearson_tail(np.array([counts @ counts]), np.array([counts.sum()]), kinds, upper=True)
-
-
-def pearson_tail(squares: np.ndarray, sizes: np.ndarray, kinds: float, *, upper: bool) -> float:
-    """A tail of Pearson's statistic, summed over samples of these `sizes`, whose squared counts sum to `squares`.
-
-    Chi-squared is far off where most kinds go unseen, so this is the gamma with the exact first three moments.
+    That is de Moivre's formula for a binomial's mean absolute deviation, summed over the choices and halved.
     """
-    n, free = sizes.astype(float), float(kinds - 1)
-    excess = (kinds * (squares - n) / n - (n - 1)).sum()
-    excess += (-1 if upper else 1) * (kinds / n).mean()  # half a step, since counts are whole
-    variance = (2 * free * (n - 1) / n).sum()
-    third = (4 * free * (n - 1) * (free - 1 + 2 * (n - 2)) / n**2).sum()
-    if not third:  # pairs of coins, which are not skewed
-        return special.ndtr((-excess if upper else excess) / variance**0.5)
-    shape, scale = 4 * variance**3 / third**2, third / (2 * variance)
-    return (special.gammaincc if upper else special.gammainc)(shape, max(shape + excess / scale, 0))
+    chance = 1 / n_choices
+    above_mean = n // n_choices + 1  # the least count that is above the mean
+    its_probability = special.bdtrc(above_mean - 1, n, chance) - special.bdtrc(min(above_mean, n), n, chance)
+    return n_choices * above_mean * (1 - chance) * its_probability / n
 
 
-def longest_runs(total: int, lengths: np.ndarray, kinds: int) -> tuple[float, float]:
-    """The expected sum of the longest runs in sequences of these `lengths`, and the exact p-value of their `total`."""
+def longest_runs(total: int, lengths: np.ndarray, n_choices: int) -> tuple[float, float]:
+    """Give the expected sum of the longest runs in sequences of these `lengths`, and the exact p-value of a `total`."""
+    # The distribution of the longest run, for each length of sequence.
     lengths, counts = np.unique(lengths, return_counts=True)
-    table, runs = _no_longer_run(kinds), np.arange(LONGEST + 1)
-    beyond = (lengths[:, None] - _EXACT_UP_TO).clip(min=0)
-    below = table[lengths.clip(max=_EXACT_UP_TO)] * (table[-1] / table[-2].clip(min=1e-300)).clip(0, 1) ** beyond
-    each = np.diff(below, prepend=0, append=1)
-    means = each @ runs
-    expected, variance = counts @ means, counts @ (each @ runs**2 - means**2)
+    exact_cdf = _longest_run_cdf(n_choices)
+    decay = (exact_cdf[-1] / exact_cdf[-2].clip(min=1e-300)).clip(0, 1)
+    further_moves = (lengths[:, None] - _EXACT_UP_TO).clip(min=0)
+    cdf = exact_cdf[lengths.clip(max=_EXACT_UP_TO)] * decay**further_moves
+    pmf = np.diff(cdf, prepend=0, append=1)
+    runs = np.arange(LONGEST_RUN + 1)
+    means = pmf @ runs
+    expected = counts @ means
+    variance = counts @ (pmf @ runs**2 - means**2)
+
     # The sum's distribution is a convolution. It is taken round a circle that is wide enough to hold both tails.
-    half = fft.next_fast_len(int(12 * max(variance, 0) ** 0.5) + LONGEST)
-    chances = fft.irfft((fft.rfft(each, 2 * half) ** counts[:, None]).prod(axis=0))
-    sums = np.arange(-half, half) + round(expected)
-    chances = chances[sums % (2 * half)]
+    half_width = fft.next_fast_len(int(12 * max(variance, 0) ** 0.5) + LONGEST_RUN)
+    circular_pmf = fft.irfft((fft.rfft(pmf, 2 * half_width) ** counts[:, None]).prod(axis=0))
+    sums = np.arange(-half_width, half_width) + round(expected)
+    chances = circular_pmf[sums % (2 * half_width)]
     tail = min(chances[sums <= total].sum(), chances[sums >= total].sum())
     return expected, float(np.clip(2 * tail, _SMALLEST_P, 1))
 
 
 @cache
-def _no_longer_run(kinds: int) -> np.ndarray:
-    """By a sequence's length and by r: the chance that no run is longer than r."""
-    table, r = np.ones((_EXACT_UP_TO + 1, LONGEST)), np.arange(LONGEST)
-    for length in range(1, len(table)):
+def _longest_run_cdf(n_choices: int) -> np.ndarray:
+    """Tabulate the chance that no run is longer than r, with a row for each length of sequence and a column each r."""
+    cdf = np.ones((_EXACT_UP_TO + 1, LONGEST_RUN))
+    r = np.arange(LONGEST_RUN)
+    for length in range(1, len(cdf)):
         # A first run of r + 1 ends here if it follows a shorter sequence with none, and begins with a switch.
         before = length - r - 1
-        begins = np.where(before > 0, table[before.clip(min=0), r] * (1 - 1 / kinds), before == 0)
-        table[length] = table[length - 1] - begins * float(kinds) ** -r
-        table[length, 0] = 0
-    return table.clip(0, 1)
+        begins = np.where(before > 0, cdf[before.clip(min=0), r] * (1 - 1 / n_choices), before == 0)
+        cdf[length] = cdf[length - 1] - begins * float(n_choices) ** -r
+        cdf[length, 0] = 0
+    return cdf.clip(0, 1)
+
+
+def _binomial_p(successes: int, n: int, chance: float) -> float:
+    """Give the two-sided p-value of the binomial test, as twice the smaller tail."""
+    return min(1, 2 * min(special.bdtr(successes, n, chance), special.bdtrc(successes - 1, n, chance)))
+
+
+def _uneven_p(counts: np.ndarray, n_choices: int) -> float:
+    """Test whether some of the choices are too common. `counts` may leave out those never seen."""
+    if n_choices == 2:
+        return _binomial_p(counts.max(), counts.sum(), chance=0.5)
+    return _pearson_tail(np.array([counts @ counts]), np.array([counts.sum()]), n_choices, upper=True)
+
+
+def _pearson_tail(squares: np.ndarray, sizes: np.ndarray, n_choices: float, *, upper: bool) -> float:
+    """Give a tail of Pearson's statistic, summed over samples of these `sizes`, whose squared counts sum to `squares`.
+
+    Chi-squared is far off where most choices go unseen, so this is the gamma with the exact first three moments.
+    """
+    n = sizes.astype(float)
+    df = float(n_choices - 1)
+    above_mean = (n_choices * (squares - n) / n - (n - 1)).sum()
+    half_step = (n_choices / n).mean()  # the correction for continuity, since counts are whole
+    above_mean += -half_step if upper else half_step
+    variance = (2 * df * (n - 1) / n).sum()
+    third_moment = (4 * df * (n - 1) * (df - 1 + 2 * (n - 2)) / n**2).sum()
+    if not third_moment:  # pairs of coins, which are not skewed
+        return special.ndtr((-above_mean if upper else above_mean) / variance**0.5)
+    shape = 4 * variance**3 / third_moment**2
+    scale = third_moment / (2 * variance)
+    gamma_tail = special.gammaincc if upper else special.gammainc
+    return gamma_tail(shape, max(shape + above_mean / scale, 0))
