@@ -28,7 +28,7 @@ class StudyError(Exception):
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> StudyError:
-    """The error for a name that is not one of `known`, with the nearest one as a hint."""
+    """Make the error for a name that is not one of `known`, with the nearest one as a hint."""
     choices = {choice.casefold(): choice for choice in known}
     nearest = get_close_matches(str(name).casefold(), choices, n=1)
     hint = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
@@ -36,14 +36,17 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> StudyError:
 
 
 def warn(message: str) -> None:
-    """A warning that points at the user's own line, and not into the package."""
-    frame, level = inspect.currentframe(), 1
+    """Issue a warning that points at the user's own line, and not into the package."""
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("llmgames."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, stacklevel=level)
 
 
 def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return the setting `name` as an int, or raise if it is not a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise StudyError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if int(value) > most:
@@ -52,6 +55,7 @@ def whole_number(name: str, value: object, least: int = 1, most: float = math.in
 
 
 def non_negative(name: str, value: object, most: float = math.inf) -> float:
+    """Return the setting `name` as a float, or raise if it is not a finite number from 0 to `most`."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
         allowed = "of at least 0" if math.isinf(most) else f"from 0 to {most:g}"
         raise StudyError(f"{name} must be a number {allowed}, not {value!r}.")

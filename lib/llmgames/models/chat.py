@@ -26,14 +26,15 @@ from llmgames.models.completions import CAPS, Query, Row, read_usage, without_co
 from llmgames.models.model import Model, schema_order
 
 # Where LangChain's classes say why a reply ended.
-_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_FINISH_REASON_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 
 # Some classes leave these out of the parameters that they declare.
 _USUAL_SETTINGS = ("model", "temperature", "top_p", "top_k", "seed", "num_predict")
 # Secrets, and what cannot change an answer.
-_NOT_KEPT = re.compile(
+_NOT_STORED = re.compile(
     r"key|secret|passw|auth|credential|header|default_query|(^|_)token$|url|_base$|stream|timeout|retries", re.I
 )
+# Fields of LangChain's classes that only say how to reach a model, or what to report of a reply.
 _PLUMBING = re.compile(r"client|proxy|organi[sz]ation|keep_alive|validate|^logprobs|^top_logprobs|_version$")
 
 
@@ -44,7 +45,7 @@ class ChatClient(Client):
         super().__init__(model)
         chat = model.chat
         if isinstance(getattr(chat, "__self__", None), Runnable) and chat.__name__ in ("invoke", "ainvoke"):
-            chat = chat.__self__
+            chat = chat.__self__  # chat=model.invoke stands for the model, whose settings can then be seen
         self._signature = _Signature(chat)
         self._runnable = chat
         if not isinstance(chat, Runnable):
@@ -52,9 +53,9 @@ class ChatClient(Client):
             self._runnable = RunnableLambda(lambda messages: self._awaited(function(messages)))
         lambdas = [part for part in self._signature.parts if isinstance(part, RunnableLambda)]
         self._has_function = bool(lambdas) or self._runnable is not chat
-        self._is_async = any(not hasattr(part, "func") for part in lambdas)
+        self._is_async = any(not hasattr(part, "func") for part in lambdas)  # an async lambda has only `afunc`
         self._capped = any(chosen.keys() & CAPS for chosen in self._signature.chosen_anywhere())
-        self.may_cut_prompts = self._signature.is_bare  # only then are the counts those of our prompt
+        self.may_cut_prompts = self._signature.is_bare_model  # only then do its counts measure our prompt
 
     @property
     def capped_by_user(self) -> bool:
@@ -62,13 +63,15 @@ class ChatClient(Client):
 
     @cached_property
     def pricing(self) -> services.Pricing:
+        """The user's price, or else the list price of the model inside the object, if it holds just one."""
         settings = self._signature.settings
         models = [part for part in self._signature.parts if isinstance(part, BaseLanguageModel)]
         name = settings.get("model", self.model.name) if len(models) == 1 else self.model.name
         return services.Pricing(self.model.price, str(name), self.model.address, settings.get("service_tier"))
 
-    def follow(self, played: Model, settings: dict[str, Any]) -> None:
-        if self.model.chat is not None and (changes := self._signature.changes_since(settings)):
+    def adopt_stored_settings(self, stored_model: Model, settings: dict[str, Any]) -> None:
+        changes = self._signature.changes_since(settings)
+        if changes and self.model.chat is not None:
             raise StudyError(
                 f"{self.model.name!r} already names a model with other settings: {'; '.join(changes)}. "
                 "One player must be one model. Restore them, or give this object another name."
@@ -76,12 +79,13 @@ class ChatClient(Client):
 
     def require_same_player(self, namesake: Client) -> None:
         if isinstance(namesake, ChatClient) and namesake.model.chat is not None:
-            self.follow(namesake.model, namesake._signature.settings)
+            self.adopt_stored_settings(namesake.model, namesake._signature.settings)
 
     def check(self) -> None:
+        """Raise if the object is missing, would repeat one draw, or has a setting that its service ignores."""
         if self.model.chat is None:
             raise StudyError(f"The store lacks replies of {self.model}, which is a Python object. Pass it as chat=.")
-        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._signature.visible):
+        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._signature.visible_parts):
             raise StudyError(f"{self.model} has a cache of its own, which would repeat one draw. Remove its cache=.")
         for chosen in [self._signature.settings, *self._signature.chosen_anywhere()]:
             if chosen.keys() & {"seed", "random_seed"}:
@@ -100,50 +104,54 @@ class ChatClient(Client):
         set_llm_cache(_NoCache())
 
     def ask(self, query: Query, seed: int) -> Row:
-        if not query.asks_what_was_chosen or self._reader is self._runnable:
+        """Get one reply. The object cannot be given a seed. Asked what it chose, it answers at temperature 0."""
+        if not query.asks_what_was_chosen or self._greedy_runnable is self._runnable:
             return self._call(self._runnable, query)
         try:
-            return self._call(self._reader, query)
+            return self._call(self._greedy_runnable, query)
         except StudyError:  # it may refuse temperature 0
             row = self._call(self._runnable, query)
-            self._reader = self._runnable
+            self._greedy_runnable = self._runnable
             return row
 
     @cached_property
-    def _reader(self) -> Runnable:
-        return _as_reader(self._runnable)
+    def _greedy_runnable(self) -> Runnable:
+        return _greedy_copy(self._runnable)
 
     def _call(self, runnable: Runnable, query: Query) -> Row:
-        calls, started = _Calls(), time.perf_counter()
-        settings = (self._signature if runnable is self._runnable else _Signature(runnable)).settings
+        """Invoke a runnable once. If it fails, bill what its models had said by then, and raise StudyError."""
+        recorder = _CallRecorder()
+        started = time.perf_counter()
+        signature = self._signature if runnable is self._runnable else _Signature(runnable)
         invoke = runnable.ainvoke if self._is_async else runnable.invoke
         try:
-            reply = self._awaited(invoke(self._messages(query), {"callbacks": [calls]}))
+            reply = self._awaited(invoke(self._messages(query), {"callbacks": [recorder]}))
             if self._has_function:  # a model that it keeps out of sight shows its cap only when it is called
-                self._capped |= calls.capped or not calls.messages
+                self._capped |= recorder.capped or not recorder.messages
             if not isinstance(reply, str | BaseMessage):
                 raise TypeError(f"it must return text or a message, not {type(reply).__name__}")
-            usage = _total_usage(calls.messages or [reply])
-            return self._row(self._as_response(reply, calls.messages), usage, query, settings, started)
+            usage = _total_usage(recorder.messages or [reply])
+            return self._row(self._as_response(reply, recorder.messages), usage, query, signature.settings, started)
         except Exception as error:
-            if calls.messages:
-                self._connections.bill(self.model, self._billed(_total_usage(calls.messages)))
-            if _is_filtered(error):
-                return self._blocked_row(query, settings)
-            said = services.without_secrets(str(error), list(self._signature.secrets()))[:500].rstrip(".")
+            if recorder.messages:
+                self._connections.bill(self.model, self._with_cost(_total_usage(recorder.messages)))
+            if _is_filter_refusal(error):
+                return self._blocked_row(query, signature.settings)
+            said = services.without_secrets(str(error), self._signature.secrets())[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
     def _awaited(self, reply: Any) -> Any:
+        """Wait for the reply of an async function. Any other reply is returned as it is."""
         return self._connections.wait_for(reply) if inspect.iscoroutine(reply) else reply
 
-    def _as_response(self, reply: str | BaseMessage, calls: list[BaseMessage]) -> dict[str, Any]:
-        """A reply in the chat-completions format. `calls` has what each chat model inside the object said."""
+    def _as_response(self, reply: str | BaseMessage, inner_replies: list[BaseMessage]) -> dict[str, Any]:
+        """Put a reply in the chat-completions format. `inner_replies` are those of the chat models in the object."""
         returned = AIMessage(reply) if isinstance(reply, str) else reply
-        last = calls[-1] if calls else returned
+        last = inner_replies[-1] if inner_replies else returned
         # A chain's parser leaves only the text, so thinking and commentary are told apart in the model's own message.
         message = last if reply == last.text else returned
         metadata = last.response_metadata
-        endings = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _ENDINGS)]
+        endings = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _FINISH_REASON_FIELDS)]
         if metadata.get("status") in ("incomplete", "failed"):  # the Responses API need not give a reason
             endings.append(metadata["status"])
         choice = {
@@ -151,16 +159,16 @@ class ChatClient(Client):
             "finish_reason": next(filter(None, endings), "stop"),
             "logprobs": returned.response_metadata.get("logprobs"),
         }
-        served = metadata.get("model_name") if self._signature.is_bare else None
+        served = metadata.get("model_name") if self._signature.is_bare_model else None
         return metadata | {"choices": [choice], "model": served}
 
 
-class _Calls(BaseCallbackHandler):
+class _CallRecorder(BaseCallbackHandler):
     """Keeps the message of each chat model that is called, since a chain may return only the text of the last."""
 
     def __init__(self) -> None:
         self.messages: list[BaseMessage] = []
-        self.capped = False
+        self.capped = False  # whether any of the calls had a cap on its tokens
 
     def on_chat_model_start(self, *_: Any, **details: Any) -> None:
         self.capped |= bool((details.get("metadata") or {}).get("ls_max_tokens"))
@@ -171,11 +179,13 @@ class _Calls(BaseCallbackHandler):
 
 
 class _NoCache(InMemoryCache):
+    """A cache that stays empty, so that each draw reaches the model."""
+
     def update(self, *_: Any, **__: Any) -> None:
         """Keep nothing."""
 
 
-def _is_filtered(error: Exception) -> bool:
+def _is_filter_refusal(error: Exception) -> bool:
     """Whether an object's error says that a content filter refused the prompt."""
     if isinstance(error, NameError | LookupError | AttributeError):  # a slip in code that reads a filter's results
         return False
@@ -184,15 +194,19 @@ def _is_filtered(error: Exception) -> bool:
 
 
 def _total_usage(messages: list[Any]) -> Row:
-    """The store's token counts, summed over some calls. The cost is known only if each call reported its own."""
+    """Sum the store's token counts over some calls. The cost is known only if each call reported its own."""
     usages = [read_usage(_usage_of(message)) for message in messages]
-    known = {name: [usage[name] for usage in usages if usage[name] is not None] for name in usages[0]}
-    total = {name: sum(values) if values else None for name, values in known.items()}
-    return total if len(known["cost"]) == len(usages) else total | {"cost": None}
+    total = {}
+    for name in usages[0]:
+        known = [usage[name] for usage in usages if usage[name] is not None]
+        total[name] = sum(known) if known else None
+    if any(usage["cost"] is None for usage in usages):
+        total["cost"] = None
+    return total
 
 
 def _usage_of(message: Any) -> dict[str, Any]:
-    """A message's usage in the chat-completions format: LangChain's counts, and over them the server's own."""
+    """Put a message's usage in the chat-completions format. The server's own counts win over LangChain's."""
     counts = getattr(message, "usage_metadata", None) or {}
     details = counts.get("input_token_details", {}) | counts.get("output_token_details", {})
 
@@ -214,96 +228,118 @@ def _usage_of(message: Any) -> dict[str, Any]:
     return converted | {name: value for name, value in dict(reported).items() if value is not None}
 
 
-def _as_reader(part: Any) -> Any:
-    """A copy of a runnable at temperature 0 and with no constraint, as far as its models can be reached."""
+def _greedy_copy(part: Any) -> Any:
+    """Copy a runnable at temperature 0 and with no constraint, as far as its models can be reached."""
     if isinstance(part, RunnableSequence):
-        return RunnableSequence(*map(_as_reader, part.steps))
+        return RunnableSequence(*map(_greedy_copy, part.steps))
     if isinstance(part, RunnableBindingBase):
-        return part.model_copy(update={"bound": _as_reader(part.bound), "kwargs": _at_zero({**part.kwargs})})
+        return part.model_copy(update={"bound": _greedy_copy(part.bound), "kwargs": _greedy_fields({**part.kwargs})})
     if isinstance(part, BaseLanguageModel):
         fields = {name: getattr(part, name) for name in type(part).model_fields}
-        freed = dict.fromkeys(fields) | _at_zero(fields)
-        return part.model_copy(update={name: value for name, value in freed.items() if value is not fields[name]})
+        greedy = dict.fromkeys(fields) | _greedy_fields(fields)  # a field that was taken out becomes None
+        return part.model_copy(update={name: value for name, value in greedy.items() if value is not fields[name]})
     return part
 
 
-def _at_zero(fields: dict[str, Any]) -> dict[str, Any]:
-    nested = {name: _at_zero(fields[name]) for name in ("model_kwargs", "extra_body") if fields.get(name)}
-    cold = {"temperature": 0} if "temperature" in fields else {}
-    return without_constraints(fields) | nested | cold
+def _greedy_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Copy a model's fields at temperature 0 and with no constraint, in their nested dicts too."""
+    greedy = without_constraints(fields)
+    for name in "model_kwargs", "extra_body":
+        if fields.get(name):
+            greedy[name] = _greedy_fields(fields[name])
+    if "temperature" in fields:
+        greedy["temperature"] = 0
+    return greedy
 
 
 class _Signature:
-    """The settings, code and prompt templates of a runnable or a function.
+    """What can be seen of a runnable or a function: its settings, code and prompt templates.
 
-    `parts` are the runnables that it is made of, and `visible` adds those that its functions name. `settings` is
-    stored with each reply, and enters no key.
+    Attributes
+    ----------
+    parts
+        The runnables that it is made of.
+    visible_parts
+        Those, and the runnables that its functions name.
+    is_bare_model
+        Whether it is only a chat model, perhaps with bound settings. A chain may change the prompt.
+    settings
+        Stored with each reply, so that an edit is noticed. They enter no key.
     """
 
     def __init__(self, chat: Any) -> None:
         self.parts = list(_parts_of(chat))
-        self.is_bare = bool(self.parts) and all(map(_has_settings, self.parts))  # a chain may change the prompt
-        self._declared: dict[str, Any] = {}  # by each class, whether or not the user set them
-        self._chosen: dict[str, Any] = {}
-        for place, part in enumerate(filter(_has_settings, reversed(self.parts))):
-            prefix = f"{place + 1}." if place and not self.is_bare else ""
-            self._declared |= {prefix + name: value for name, value in _declared(part).items()}
-            self._chosen |= {prefix + name: value for name, value in _chosen(part).items()}
+        self.is_bare_model = bool(self.parts) and all(map(_has_settings, self.parts))
+        self._declared: dict[str, Any] = {}  # the settings that its classes declare, whoever set them
+        self._chosen: dict[str, Any] = {}  # the settings that the user gave
+        self._collect_settings()
+
+        code = (*_functions_in(self.parts), *_templates_in(self.parts)) if self.parts else chat
+        named_values = list(functions.reachable(code, _constants))
+        self.visible_parts = self.parts + [part for _, value in named_values for part in _parts_of(value)]
+        not_secret = [value for name, value in named_values if callable(value) or not _NOT_STORED.search(name)]
+        signature = {"chosen": sorted(self._chosen), "source": functions.source_digest(not_secret)}
+        self.settings = self._chosen | self._declared | {"signature": signature}
+
+    def _collect_settings(self) -> None:
+        """Gather the settings of every part. In a chain, those of all models but the last get a number in front."""
+        for number, part in enumerate(filter(_has_settings, reversed(self.parts)), 1):
+            prefix = f"{number}." if number > 1 and not self.is_bare_model else ""
+            self._declared |= {prefix + name: value for name, value in _declared_settings(part).items()}
+            self._chosen |= {prefix + name: value for name, value in _chosen_settings(part).items()}
         for part in self.parts:
-            if isinstance(config := getattr(part, "config", None), dict):
+            config = getattr(part, "config", None)
+            if isinstance(config, dict):
                 configured = _as_json(config.get("configurable", {}))
                 self._declared |= configured
                 self._chosen |= configured
 
-        code = (*_functions(self.parts), *_templates(self.parts)) if self.parts else chat
-        named = list(functions.reachable(code, _constants))
-        self.visible = self.parts + [part for _, value in named for part in _parts_of(value)]
-        public = [value for name, value in named if callable(value) or not _NOT_KEPT.search(name)]
-        signature = {"chosen": sorted(self._chosen), "source": functions.source_digest(public)}
-        self.settings = self._chosen | self._declared | {"signature": signature}
-
     def chosen_anywhere(self) -> Iterator[dict[str, Any]]:
-        """What the user set on each model that can be seen, with the fields of any nested dict."""
-        for chosen in [self._chosen, *map(_chosen, filter(_has_settings, self.visible))]:
+        """Yield what the user set on each model that can be seen, with the fields of any nested dict."""
+        for chosen in [self._chosen, *map(_chosen_settings, filter(_has_settings, self.visible_parts))]:
             nested = (value for value in chosen.values() if isinstance(value, dict))
             yield chosen | {name: item for value in nested for name, item in value.items()}
 
     def secrets(self) -> Iterator[str]:
-        """What an error must not repeat. The key of a model that cannot be seen most likely is in the environment."""
+        """Yield what an error must not repeat. The key of a hidden model is most likely in the environment."""
         yield from (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name))
-        for part in self.visible:
+        for part in self.visible_parts:
             yield from (value.get_secret_value() for value in vars(part).values() if isinstance(value, SecretStr))
             for name in "default_headers", "default_query":
                 yield from map(str, (getattr(part, name, None) or {}).values())
 
     def changes_since(self, stored: dict[str, Any]) -> list[str]:
-        """How this object differs from the one whose settings are `stored`, in words.
+        """Describe each way in which this object differs from the one whose settings are `stored`.
 
         A setting that only one side has is a change if a user chose it, and otherwise a library's upgrade. Older
         replies have another kind of digest, which is not compared.
         """
-        now, then = self.settings, stored.get("signature", {})
-        if then:
-            compared = {*then["chosen"], *self._chosen, *(stored.keys() & now.keys())} - {"signature"}
+        current = self.settings
+        stored_signature = stored.get("signature", {})
+        if stored_signature:
+            compared = {*stored_signature["chosen"], *self._chosen, *(stored.keys() & current.keys())} - {"signature"}
         else:  # such replies hold only what the classes declared
             compared = stored.keys() | (self._chosen.keys() & self._declared.keys())
-        changes = [
-            f"{name} was {stored.get(name)!r}, and is {now.get(name)!r}"
-            for name in sorted(compared)
-            if stored.get(name) != now.get(name) or schema_order(stored.get(name)) != schema_order(now.get(name))
-        ]
-        if "source" in then and then["source"] != now["signature"]["source"]:
+        changes = []
+        for name in sorted(compared):
+            then, now = stored.get(name), current.get(name)
+            if then != now or schema_order(then) != schema_order(now):
+                changes.append(f"{name} was {then!r}, and is {now!r}")
+        if "source" in stored_signature and stored_signature["source"] != current["signature"]["source"]:
             changes.append("its code or prompt was edited")
         return changes
 
 
 def _parts_of(value: object) -> Iterator[Runnable]:
-    """A runnable, and those that it is made of. A function is one part, whatever it calls."""
+    """Yield a runnable, and those that it is made of. A function is one part, whatever it calls."""
     if isinstance(value, Runnable):
         yield value
-        value = {} if isinstance(value, RunnableLambda) else vars(value)
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+        if not isinstance(value, RunnableLambda):
+            value = vars(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from _parts_of(item)
 
 
@@ -311,7 +347,8 @@ def _has_settings(part: object) -> bool:
     return isinstance(part, BaseLanguageModel | RunnableBinding)
 
 
-def _declared(part: Any) -> dict[str, Any]:
+def _declared_settings(part: Any) -> dict[str, Any]:
+    """Collect the settings that a model's class declares, whether or not the user set them."""
     if isinstance(part, RunnableBinding):
         return _as_json(part.kwargs)
     usual = {name: getattr(part, name, None) for name in _USUAL_SETTINGS}
@@ -319,40 +356,42 @@ def _declared(part: Any) -> dict[str, Any]:
     return _as_json(usual | declared | {"_type": None})
 
 
-def _chosen(part: Any) -> dict[str, Any]:
-    """The settings that the user gave, other than at their defaults. Some classes declare none of theirs."""
+def _chosen_settings(part: Any) -> dict[str, Any]:
+    """Collect the settings that the user gave, other than at their defaults. Some classes declare none of theirs."""
     if isinstance(part, RunnableBinding):
         return _as_json(part.kwargs)
     fields = type(part).model_fields
-    own = sorted(part.model_fields_set & fields.keys() - BaseChatModel.model_fields.keys())
-    given = {name: getattr(part, name) for name in own if not _PLUMBING.search(name) and not name.startswith("_")}
+    names = sorted(part.model_fields_set & fields.keys() - BaseChatModel.model_fields.keys())
+    given = {name: getattr(part, name) for name in names if not _PLUMBING.search(name) and not name.startswith("_")}
     return _as_json({name: value for name, value in given.items() if value != fields[name].get_default()})
 
 
 def _as_json(settings: Any) -> dict[str, Any]:
-    """Settings as JSON values, without secrets. What is unset is left out, so that a class may gain settings."""
+    """Turn settings into JSON values, with no secrets. What is unset is left out, so that a class may gain more."""
 
-    def public(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in pairs if value not in (None, {}, []) and not _NOT_KEPT.search(name)}
+    def storable(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value not in (None, {}, []) and not _NOT_STORED.search(name)}
 
-    return json.loads(json.dumps(dict(settings), default=lambda _: None, skipkeys=True), object_pairs_hook=public)
+    return json.loads(json.dumps(dict(settings), default=lambda _: None, skipkeys=True), object_pairs_hook=storable)
 
 
-def _templates(parts: list[Runnable]) -> list[str]:
+def _templates_in(parts: list[Runnable]) -> list[str]:
+    """List the text of each prompt template among some runnables."""
     prompts = (part for part in parts if isinstance(part, BasePromptTemplate))
     messages = (message for prompt in prompts for message in getattr(prompt, "messages", [prompt]))
     templates = (getattr(message, "prompt", message) for message in messages)
     return [str(getattr(template, "template", None) or getattr(template, "content", "")) for template in templates]
 
 
-def _functions(parts: list[Runnable]) -> list[Any]:
+def _functions_in(parts: list[Runnable]) -> list[Any]:
+    """List the plain functions that some runnables wrap."""
     return [getattr(part, "func", None) or part.afunc for part in parts if isinstance(part, RunnableLambda)]
 
 
 def _constants(value: object) -> dict[str, Any]:
-    """As `functions.constants`. Those of a runnable are its functions, settings and prompt templates."""
+    """Name what a value holds that is not state. For a runnable, that is its functions, settings and templates."""
     if not isinstance(value, Runnable):
         return functions.constants(value)
     parts = list(_parts_of(value))
-    settings = [json.dumps(_chosen(part)) for part in parts if _has_settings(part)]
-    return functions.contents([*_functions(parts), *settings, *_templates(parts)])
+    settings = [json.dumps(_chosen_settings(part)) for part in parts if _has_settings(part)]
+    return functions.contents([*_functions_in(parts), *settings, *_templates_in(parts)])

@@ -7,21 +7,18 @@ from typing import Any, Literal, NamedTuple
 from llmgames.models.model import CONSTRAINTS, PYTHON
 from llmgames.models.services import DIALECTS
 
-PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
-CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
-_READING_TOKENS = 256
-_TEXT_FIELDS = ("text", "thinking", "reasoning", "reasoning_content", "summary")  # of a block in a content list
-
 Message = dict[str, str]
 Row = dict[str, Any]  # a reply, as some or all of the store's columns
 
+# The columns that a price applies to, in the order in which `Pricing.dollars` takes them.
+PRICED_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cache_write_tokens")
+# The names that servers and LangChain's classes give to the cap on a reply's tokens.
+CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
 BLOCKED = "prompt_blocked"  # the `finish_reason` where a content filter refused the prompt. The reply is empty
+
 _NORMAL_STOPS = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed", "end"}
-
-
-def is_whole(finish_reason: str | None) -> bool:
-    """Whether a reply ended because the model had finished. Any ending that is not known to mean that is a cut."""
-    return (finish_reason or "").lower() in _NORMAL_STOPS
+_TOKENS_TO_STATE_CHOICE = 256  # the lowest cap under which a model is asked what it chose
+_TEXT_FIELDS = ("text", "thinking", "reasoning", "reasoning_content", "summary")  # of a block in a content list
 
 
 class NumberRange(NamedTuple):
@@ -33,11 +30,23 @@ class NumberRange(NamedTuple):
 
 
 class Query(NamedTuple):
-    """`messages` lack the model's own system prompt, and `labels` are the legal moves as the model writes them.
+    """The content of one request: the messages, and the replies that are legal, to which a local model is held.
 
-    `wants` is the form of reply that a player may be held to: one label, JSON with a weight for each, or any text.
-    A `reading` asks the model what it chose in its last reply. That is no draw, so it is not sampled as one. Its last
-    label is the word for no choice. `numbers` is a grammar for any that are legal, and the most tokens that one takes.
+    Attributes
+    ----------
+    messages
+        The conversation, without the model's own system prompt.
+    labels
+        The legal moves, as the model writes them.
+    form
+        The form of reply: one label or number, JSON with a weight for each label, JSON with fields, or any text.
+    asks_what_was_chosen
+        Whether it asks the model what it chose in its last reply. That is no draw, so it is not sampled as one.
+        The last label is then the word for having chosen nothing.
+    number_range
+        Any numbers that are legal, beside the labels.
+    schema
+        The JSON schema of the fields.
     """
 
     messages: Sequence[Message]
@@ -45,10 +54,11 @@ class Query(NamedTuple):
     form: Literal["move", "weights", "fields", "text"] = "move"
     asks_what_was_chosen: bool = False
     number_range: NumberRange | None = None
-    schema: dict[str, Any] | None = None  # the JSON schema of the `fields`
+    schema: dict[str, Any] | None = None
 
     @property
     def text(self) -> str:
+        """The text of all the messages together."""
         return "\n\n".join(message["content"] for message in self.messages)
 
 
@@ -56,14 +66,27 @@ class NoReply(Exception):
     """A response that holds no reply. Its argument is the response's own error, or a description."""
 
 
+def encodable(text: str) -> str:
+    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def is_whole(finish_reason: str | None) -> bool:
+    """Whether a reply ended because the model had finished. Any ending that is not known to mean that is a cut."""
+    return (finish_reason or "").lower() in _NORMAL_STOPS
+
+
 def default_fields(identity: dict[str, Any]) -> list[str]:
-    """Of top_p, temperature and seed, those that a model sends by default, in the order in which it gives them up."""
+    """List which of top_p, temperature and seed a model sends by default, and not by the user's choice.
+
+    Only these may be left out if a server refuses them, and they are given up in this order.
+    """
     samplers = [name for name in ("top_p", "temperature") if identity.get(name) == 1]
     return [name for name in [*samplers, "seed"] if name not in identity.get("extra_body", {})]
 
 
 def refused_fields(identity: dict[str, Any], settings: dict[str, Any]) -> list[str]:
-    """The fields that a server refused, from a model's identity and the settings that are stored with its reply."""
+    """List the fields that a server refused, from a model's identity and the settings stored with its reply."""
     if identity["endpoint"] == PYTHON:
         return []
     unsent = [name for name in default_fields(identity) if name not in settings]
@@ -71,29 +94,34 @@ def refused_fields(identity: dict[str, Any], settings: dict[str, Any]) -> list[s
 
 
 def without_constraints(fields: dict[str, Any]) -> dict[str, Any]:
-    """A draw's fields, without what would keep a model from saying what it chose.
+    """Take from a request's fields what would keep a model from saying what it chose: a grammar, a bias, a low cap.
 
     `top_p` goes too, since some services refuse it at temperature 0.
     """
     free = {name: value for name, value in fields.items() if name not in {*CONSTRAINTS, "logit_bias", "top_p"}}
-    low_caps = [name for name in CAPS if isinstance(free.get(name), int) and 0 < free[name] < _READING_TOKENS]
-    return free | dict.fromkeys(low_caps, _READING_TOKENS)
+    for name in CAPS:
+        if isinstance(free.get(name), int) and 0 < free[name] < _TOKENS_TO_STATE_CHOICE:
+            free[name] = _TOKENS_TO_STATE_CHOICE
+    return free
 
 
 def completes_a_constraint(reply: str, labels: Sequence[str], sent: dict[str, Any]) -> bool:
     """Whether a grammar or schema had nothing to add to a reply, so that reaching the cap did not cut it."""
     if not CONSTRAINTS & sent.keys():
         return False
-    if [label for label in labels if label.startswith(reply)] == [reply]:
+    if [label for label in labels if label.startswith(reply)] == [reply]:  # a label, and the start of no other
         return True
     try:
-        return isinstance(json.loads(reply), dict | list | str)
+        return isinstance(json.loads(reply), dict | list | str)  # a number could have gone on
     except (ValueError, RecursionError):
         return False
 
 
 def read_reply(response: Any) -> Row:
-    """The store's columns for a response's text and ending. Every spelling of a token cap becomes "length"."""
+    """Read a response's text and ending into the store's columns. Raises NoReply if it holds no reply.
+
+    Every spelling of a token cap becomes "length".
+    """
     try:
         choice = response["choices"][0]
         message = choice.get("message") or {}
@@ -122,11 +150,37 @@ def read_reply(response: Any) -> Row:
     }
 
 
+def read_usage(usage: Any) -> Row:
+    """Read a response's `usage` into the store's token counts, with the cost if the server reports one."""
+    prompt = _count_at(usage, "prompt_tokens") or None  # no prompt has 0 tokens, so that server does not count
+    reasoning = _count_at(usage, "completion_tokens_details.reasoning_tokens")
+    completion = _count_at(usage, "completion_tokens")
+    # Some services leave reasoning out of the completion's count, and bill it all the same.
+    if prompt and completion is not None:
+        if reasoning and reasoning > completion:
+            completion += reasoning
+        total = _count_at(usage, "total_tokens") or 0
+        completion = max(completion, total - prompt)
+    cached = [_count_at(usage, path) for path in DIALECTS["cached_tokens"]]
+    cost = _number_at(usage, "cost")
+    if cost is not None and _number_at(usage, "is_byok"):  # then it is only a gateway's fee on the user's own key
+        cost += _number_at(usage, "cost_details.upstream_inference_cost") or 0
+    return {
+        "prompt_tokens": prompt,
+        "cached_tokens": max((count for count in cached if count is not None), default=None),
+        "cache_write_tokens": _count_at(usage, "prompt_tokens_details.cache_write_tokens"),
+        "completion_tokens": completion,
+        "reasoning_tokens": reasoning,
+        "cost": cost,
+    }
+
+
 def _split_blocks(content: list[Any]) -> tuple[str, str]:
-    """The answer and the thinking in a content list. Commentary, which may repeat the answer, is thinking."""
+    """Split a content list into the answer and the thinking. Commentary, which may repeat the answer, is thinking."""
     answer, thinking = [], []
     for block in content:
-        block = {"type": "text", "text": block} if isinstance(block, str) else block
+        if isinstance(block, str):
+            block = {"type": "text", "text": block}
         phase = block.get("phase") or (block.get("extras") or {}).get("phase")
         if block.get("type") == "text" and phase != "commentary" and not block.get("thought"):
             answer.append(_text_of(block))
@@ -136,6 +190,7 @@ def _split_blocks(content: list[Any]) -> tuple[str, str]:
 
 
 def _text_of(block: Any) -> str:
+    """Join all the text in a block of content, however it is nested."""
     if isinstance(block, dict):
         block = [block.get(name) for name in _TEXT_FIELDS]
     if isinstance(block, list):
@@ -144,45 +199,17 @@ def _text_of(block: Any) -> str:
 
 
 def _storable(value: object) -> str | None:
-    # Half an emoji is valid JSON, and would make the parquet file unwritable.
-    return None if value is None else str(value).encode(errors="backslashreplace").decode()
+    """Turn a value of a response into text for the store. Half an emoji is valid JSON, but not valid parquet."""
+    return None if value is None else encodable(str(value))
 
 
-def read_usage(usage: Any) -> Row:
-    """The store's token counts from a response's `usage`, and the cost if the server reports one."""
-    prompt = _count(usage, "prompt_tokens") or None  # no prompt has 0 tokens, so that server does not count
-    reasoning = _count(usage, "completion_tokens_details.reasoning_tokens")
-    completion = _count(usage, "completion_tokens")
-    # Some services leave reasoning out of the completion's count, and bill it all the same.
-    if prompt and completion is not None:
-        if reasoning and reasoning > completion:
-            completion += reasoning
-        completion = max(completion, (_count(usage, "total_tokens") or 0) - prompt)
-    cached = [_count(usage, path) for path in DIALECTS["cached_tokens"]]
-    cost = _number(usage, "cost")
-    if cost is not None and _number(usage, "is_byok"):  # then it is only a gateway's fee on the user's own key
-        cost += _number(usage, "cost_details.upstream_inference_cost") or 0
-    return {
-        "prompt_tokens": prompt,
-        "cached_tokens": max((count for count in cached if count is not None), default=None),
-        "cache_write_tokens": _count(usage, "prompt_tokens_details.cache_write_tokens"),
-        "completion_tokens": completion,
-        "reasoning_tokens": reasoning,
-        "cost": cost,
-    }
-
-
-def _number(usage: Any, path: str) -> float | None:
+def _number_at(usage: Any, path: str) -> float | None:
+    """Look up a dotted path. Returns None unless a number is there that can be true, and fits the store's columns."""
     for name in path.split("."):
         usage = usage.get(name) if isinstance(usage, dict) else None
     return float(usage) if isinstance(usage, int | float) and 0 <= usage < 2**31 else None
 
 
-def _count(usage: Any, path: str) -> int | None:
-    number = _number(usage, path)
+def _count_at(usage: Any, path: str) -> int | None:
+    number = _number_at(usage, path)
     return None if number is None else int(number)
-
-
-def encodable(text: str) -> str:
-    """Spell out any lone surrogate, which is half of an emoji that no file or request can hold."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

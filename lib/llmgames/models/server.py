@@ -25,11 +25,17 @@ from llmgames.models.services import DIALECTS, FAILURES, NEUTRAL, failure_kind
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 
-_MOST_WAITING, _LONGEST_BACKOFF, _WORTH_SAYING = 3600, 30, 3  # seconds
+_MOST_WAITING = 3600  # seconds, over all the tries of one request
+_LONGEST_BACKOFF = 30  # seconds
+_WAIT_WORTH_SAYING = 3  # seconds
 
 
 class ServerClient(Client):
-    """Sends the user's settings as they are, and gives up any default of ours that the server refuses."""
+    """Sends the user's settings as they are, and gives up any default of ours that the server refuses.
+
+    Our defaults are a seed, a temperature and top_p of 1, and the *neutral fields*, which keep the server's own
+    samplers and cap from bending the sample.
+    """
 
     may_cut_prompts = True
 
@@ -37,41 +43,40 @@ class ServerClient(Client):
         super().__init__(model)
         self._service = services.service_at(model.address) or services.service_at(model.endpoint or "")
         self._cap_field = services.cap_field(model.address)
-        self._overrides = self._overrides_to_try()
-        self._changes: dict[str, Any] = {}  # values in place of our defaults. None leaves a field out
-        self._refused: list[str] = []  # the overrides that are left out since the server refused them
-        self._accepted = False  # whether the server has ever answered to these fields
-        self._reads_at_zero = True  # until the server refuses that temperature
+        self._neutral_fields = self._neutral_fields_to_try()
+        self._fallbacks: dict[str, Any] = {}  # what is sent in place of our defaults. None leaves a field out
+        self._refused: list[str] = []  # the neutral fields that are left out since the server refused them
+        self._has_answered = False  # whether the server has ever answered a draw with these fields
+        self._takes_temperature_zero = True  # at which a model is asked what it chose
 
-    def _overrides_to_try(self) -> dict[str, list[int]]:
-        """The fields that keep the server's own samplers and cap from bending the sample, with the values to try."""
+    def _neutral_fields_to_try(self) -> dict[str, list[int]]:
+        """Choose the neutral fields for this server, each with the values to try in turn."""
         fields = {} if self._service else dict(NEUTRAL)
         if "caps" in self._service and not self.capped_by_user:
             fields[self._cap_field] = self._service["caps"]
-        return {name: values for name, values in fields.items() if name not in (self.model.extra_body or {})}
+        return {name: values for name, values in fields.items() if name not in self._extra_body}
 
-    def follow(self, played: Model, settings: dict[str, Any]) -> None:
-        chosen = played.identity.keys() | (played.extra_body or {}).keys()
-        if "neutral_samplers" in sampling_variant(played.identity, settings):
-            stored = {name: settings.get(name) for name in NEUTRAL if name not in chosen}
+    def adopt_stored_settings(self, stored_model: Model, settings: dict[str, Any]) -> None:
+        set_by_user = stored_model.identity.keys() | (stored_model.extra_body or {}).keys()
+        if "neutral_samplers" in sampling_variant(stored_model.identity, settings):
+            stored = {name: settings.get(name) for name in NEUTRAL if name not in set_by_user}
         else:
             stored = dict.fromkeys(NEUTRAL)
-        self._refused = [name for name in settings.get("refused", []) if name in self._overrides]
+        self._refused = [name for name in settings.get("refused", []) if name in self._neutral_fields]
         # A higher cap changes no reply that was whole, so the lack of one is followed only if ours was refused.
-        if chosen.isdisjoint(CAPS) and self._cap_field in (*settings, *self._refused):
+        if set_by_user.isdisjoint(CAPS) and self._cap_field in (*settings, *self._refused):
             stored[self._cap_field] = settings.get(self._cap_field)
-        self._changes |= {name: value for name, value in stored.items() if name in self._overrides}
-        self._accepted = True
-        if played == self.model:
+        self._fallbacks |= {name: value for name, value in stored.items() if name in self._neutral_fields}
+        self._has_answered = True
+        if stored_model == self.model:
             self._require_same_schema(settings)
-            unchosen = default_fields(played.identity)
-            self._changes |= {name: None for name in unchosen if name not in settings}
+            self._fallbacks |= {name: None for name in default_fields(stored_model.identity) if name not in settings}
 
     def _require_same_schema(self, settings: dict[str, Any]) -> None:
-        ours = self.model.extra_body or {}
-        shared = ours.keys() & settings.keys()
+        """Raise if a JSON schema's properties are in another order than in the `settings` of a stored reply."""
+        shared = self._extra_body.keys() & settings.keys()
         then = schema_order({name: settings[name] for name in shared})
-        now = schema_order({name: ours[name] for name in shared})
+        now = schema_order({name: self._extra_body[name] for name in shared})
         if then != now:
             raise StudyError(
                 f"The stored replies of {self.model} had a JSON schema's properties in the order {then}, and now it "
@@ -79,16 +84,20 @@ class ServerClient(Client):
                 "the experiment a new sample or seed."
             )
 
-    def departures(self) -> list[str]:
-        unsent = [name for name in self._overrides if self._changes.get(name, 0) is None and name not in self._refused]
-        return [f"with the server's own {', '.join(unsent)}, which new studies override"] if unsent else []
+    def describe_old_settings(self) -> list[str]:
+        left_out = [name for name in self._neutral_fields if self._fallbacks.get(name, 0) is None]
+        unsent = ", ".join(name for name in left_out if name not in self._refused)
+        return [f"with the server's own {unsent}, which new studies override"] if unsent else []
 
     def check(self) -> None:
-        services.require_honoured(self._service, self.model.bare_name, self.fields(Query([], []), 0))
-        self.secrets()
+        services.require_honoured(self._service, self.model.bare_name, self.fields(Query([], []), seed=0))
+        self.secrets()  # which raises if a key is missing
 
     def secrets(self) -> dict[str, str]:
-        """Headers from the environment. A service's key goes to no other address, unless api_key_env names it."""
+        """Read the headers that hold secrets from the environment.
+
+        A service's key goes to no other address, unless api_key_env names it.
+        """
         model = self.model
         if not model.base_url:
             services.require_meant_for_default(model.name)
@@ -102,84 +111,94 @@ class ServerClient(Client):
         super().connect(connections)
         self._secrets = self.secrets()
         self._retries = Retries(self.model, connections.stopping)
-        shared_by = self._url, *self._secrets.items()
-        if shared_by not in connections.sdk_clients:
-            sdk = connections.sdk_clients[shared_by] = _sdk_client(self._url, self._secrets)
+        # Models with one address and one key share their connections.
+        url_and_secrets = self._url, *self._secrets.items()
+        if url_and_secrets not in connections.sdk_clients:
+            sdk = connections.sdk_clients[url_and_secrets] = _sdk_client(self._url, self._secrets)
             connections.callback(lambda: connections.wait_for(sdk.close()))
-        self._sdk = connections.sdk_clients[shared_by]
+        self._sdk = connections.sdk_clients[url_and_secrets]
 
     def fields(self, query: Query, seed: int) -> dict[str, Any]:
-        """Every field of the request but the model's name and the messages. One that is None is not sent."""
+        """Choose every field of a request but the model's name and the messages. One that is None is not sent."""
         model = self.model
         fields = {
             "temperature": model.temperature,
             "top_p": model.top_p,
             "seed": seed,
             self._cap_field: model.max_tokens,
-            **{name: values[0] for name, values in self._overrides.items()},
+            **{name: values[0] for name, values in self._neutral_fields.items()},
             **({"logprobs": True, "top_logprobs": 20} if model.logprobs else {}),
-            **(model.extra_body or {}),
-            **self._changes,
+            **self._extra_body,
+            **self._fallbacks,
         }
         return without_constraints(fields) if query.asks_what_was_chosen else fields
 
     def ask(self, query: Query, seed: int) -> Row:
-        fields, at_zero = self.fields(query, seed), query.asks_what_was_chosen and self._reads_at_zero
-        concessions: dict[str, Any] = {}  # they are kept only if the server then answers
+        """Get one reply. While the server refuses the request, give up one default of ours and send it again."""
+        fields = self.fields(query, seed)
+        wants_zero = query.asks_what_was_chosen and self._takes_temperature_zero
+        fallbacks: dict[str, Any] = {}  # they are kept only if the server then answers
         while True:
-            sent = {name: value for name, value in (fields | concessions).items() if value is not None}
-            cooled = at_zero and bool(sent.get("temperature"))
-            if cooled:
+            sent = {name: value for name, value in (fields | fallbacks).items() if value is not None}
+            lowered_to_zero = wants_zero and sent.get("temperature")
+            if lowered_to_zero:
                 sent["temperature"] = 0
-            newly_refused = [name for name in concessions if name in self._overrides and name not in sent]
+            newly_refused = [name for name in fallbacks if name in self._neutral_fields and name not in sent]
             refused = list(dict.fromkeys(self._refused + newly_refused))
-            settings = sent | ({"refused": refused} if refused else {})
+            settings = sent | {"refused": refused} if refused else sent
             try:
                 row = self._retries.call(partial(self._request, query, sent, settings))
                 break
             except Failure as failure:
                 if failure.kind == "filter":
                     return self._blocked_row(query, settings)
-                if not failure.fields and failure.kind != "request":
+                if not failure.fields and failure.kind != "request":  # no field can be the cause
                     raise
-                if cooled and ("temperature" in failure.fields or not failure.fields):
-                    at_zero = False
-                elif concession := self._concession(sent, failure.fields):
-                    concessions |= concession
+                if lowered_to_zero and ("temperature" in failure.fields or not failure.fields):
+                    wants_zero = False
+                elif fallback := self._next_fallback(sent, failure.fields):
+                    fallbacks |= fallback
                 else:
                     raise
         if query.asks_what_was_chosen:
-            self._reads_at_zero = at_zero
+            self._takes_temperature_zero = wants_zero
         else:
-            self._keep(concessions, refused)
+            self._keep_fallbacks(fallbacks, refused)
         return row
 
-    def _concession(self, sent: dict[str, Any], named: Sequence[str]) -> dict[str, Any]:
-        """What to change in a refused request, of the fields that the user did not choose."""
-        for name in named:
-            values = [*self._overrides.get(name, []), None]
+    def _next_fallback(self, sent: dict[str, Any], blamed: Sequence[str]) -> dict[str, Any]:
+        """Choose what to change in a refused request, whose error names the `blamed` fields.
+
+        Returns new values for some of our defaults, or an empty dict if only the user's settings are left to blame.
+        """
+        for name in blamed:
+            values = [*self._neutral_fields.get(name, []), None]
             if sent[name] in values:
                 return {name: values[values.index(sent[name]) + 1]}
-        if not named and not self._accepted:  # a strict server need not say which field it does not know
-            return {name: None for name in self._overrides if name in sent}
-        unchosen = [name for name in default_fields(self.model.identity) if name in named]
-        return dict.fromkeys(unchosen[:1])
+        if not blamed and not self._has_answered:  # a strict server need not say which field it does not know
+            return {name: None for name in self._neutral_fields if name in sent}
+        for name in default_fields(self.model.identity):
+            if name in blamed:
+                return {name: None}
+        return {}
 
-    def _keep(self, concessions: dict[str, Any], refused: list[str]) -> None:
-        self._accepted = True
-        if concessions:
-            self._changes, self._refused = self._changes | concessions, refused
-        if dropped := [name for name, value in concessions.items() if value is None]:
+    def _keep_fallbacks(self, fallbacks: dict[str, Any], refused: list[str]) -> None:
+        """Send later draws with the fallbacks that the server has just accepted, and tell the user."""
+        self._has_answered = True
+        if fallbacks:
+            self._fallbacks = self._fallbacks | fallbacks  # a new dict, since other threads are reading the old one
+            self._refused = refused
+        if dropped := [name for name, value in fallbacks.items() if value is None]:
             self._connections.say_once(
                 f"The server of {self.model} refused our default {', '.join(dropped)}, so play goes on without. "
                 "Each reply keeps the settings that were sent."
             )
 
     def _request(self, query: Query, sent: dict[str, Any], settings: dict[str, Any]) -> Row:
-        """One try. A failure raises the error that `diagnose` gives it."""
+        """Send a request once, with the fields `sent`. Returns its row, which keeps `settings`, or raises Failure."""
         started = time.perf_counter()
-        body = {"messages": self._messages(query), "model": self.model.bare_name}
-        status, headers, text = self._post(body | {"stream": False} | sent)
+        body = {"messages": self._messages(query), "model": self.model.bare_name, "stream": False, **sent}
+        status, headers, text = self._post(body)
         text = services.without_secrets(text, [value.removeprefix("Bearer ") for value in self._secrets.values()])
         try:
             response = json.loads(text)
@@ -192,7 +211,7 @@ class ServerClient(Client):
             return self._row(response, usage, query, settings, started)
         except NoReply as error:
             if usage["prompt_tokens"] or usage["cost"]:
-                self._connections.bill(self.model, self._billed(usage))
+                self._connections.bill(self.model, self._with_cost(usage))
             raise diagnose(status, headers, error.args[0], sent) from None
 
     @property
@@ -200,7 +219,7 @@ class ServerClient(Client):
         return self.model.address
 
     def _post(self, body: dict[str, Any]) -> tuple[int, Any, str]:
-        """The response's status, its headers if it is a failure, and its text."""
+        """Post a request. Returns the response's status, its headers if it is a failure, and its text."""
         import openai  # a replay never pays for this import
 
         seconds = self.model.timeout
@@ -221,7 +240,7 @@ class ServerClient(Client):
 
 
 def _sdk_client(url: str, secrets: dict[str, str]) -> Any:
-    """OpenAI's async client, as langchain-openai makes it, with no retries, no redirects and only these secrets."""
+    """Make OpenAI's async client as langchain-openai does, with no retries, no redirects and only these secrets."""
     import httpx2
     import openai
     from langchain_openai import ChatOpenAI
@@ -256,7 +275,8 @@ def _sdk_client(url: str, secrets: dict[str, str]) -> Any:
 class Failure(StudyError):
     """A request that gave no reply.
 
-    `kind` names its row in services.toml. The server asked for `wait` seconds, and pointed to these `fields`.
+    `kind` names its row in services.toml. `wait` is the seconds that the server asked us to wait, and `fields` are
+    those of the request that may be the cause.
     """
 
     def __init__(self, message: str, kind: str, wait: float = 0, fields: Sequence[str] = ()) -> None:
@@ -267,90 +287,99 @@ class Failure(StudyError):
 class Retries:
     """The one retry loop, which a model's requests share."""
 
-    def __init__(self, name: object, stopping: Event) -> None:
-        self._name, self._stopping = name, stopping
+    def __init__(self, model: Model, stopping: Event) -> None:
+        self._model = model
+        self._stopping = stopping
         self._reached = False  # whether the server has answered anything
         self._quiet_until = 0.0
 
     def call(self, request: Callable[[], Row]) -> Row:
         """Repeat a request while its failure may pass, with growing waits."""
-        failed: Counter[str] = Counter()
+        failures: Counter[str] = Counter()  # by kind
         waited = 0.0
         while True:
             try:
                 row = request()
             except Failure as failure:
-                self._reached |= failure.kind != "unreachable"
-                restarting = failure.kind == "unreachable" and self._reached
-                kind = "server" if restarting else failure.kind
-                failed[kind] += 1
-                backoff = min(_LONGEST_BACKOFF, 2 ** min(failed.total(), 10) / 8)
+                kind = failure.kind
+                if kind != "unreachable":
+                    self._reached = True
+                elif self._reached:  # so it is taken to be restarting
+                    kind = "server"
+                failures[kind] += 1
+                # From a quarter of a second, doubling each time, and drawn at random so that requests spread out.
+                backoff = min(_LONGEST_BACKOFF, 2 ** min(failures.total(), 10) / 8)
                 wait = failure.wait + SystemRandom().uniform(0, backoff)
                 waited += wait
-                if failed[kind] >= FAILURES[kind].get("tries", 1) or waited > _MOST_WAITING:
+                if failures[kind] >= FAILURES[kind].get("tries", 1) or waited > _MOST_WAITING:
                     raise
-                self._tell(failure, wait)
+                self._announce_wait(failure, wait)
                 if self._stopping.wait(wait):
                     raise
             else:
                 self._reached = True
                 return row
 
-    def _tell(self, failure: Failure, wait: float) -> None:
-        """Many requests wait out one limit together, and the first speaks for them."""
+    def _announce_wait(self, failure: Failure, wait: float) -> None:
+        """Tell the user of a long wait. Many requests wait out one limit together, and the first speaks for them."""
         now = time.monotonic()
-        if wait > _WORTH_SAYING and now + wait / 2 > self._quiet_until:
+        if wait > _WAIT_WORTH_SAYING and now + wait / 2 > self._quiet_until:
             self._quiet_until = now + wait
-            tqdm.write(f"Waiting {wait:,.0f} s for {self._name}: {failure}", sys.stderr)
+            tqdm.write(f"Waiting {wait:,.0f} s for {self._model}: {failure}", sys.stderr)
 
 
 def diagnose(status: int, headers: Mapping[str, str], body: Any, sent: Collection[str]) -> Failure:
-    """The failure of a response that holds no reply. `body` is its JSON or its text, and `sent` names our fields."""
+    """Work out why a response holds no reply. `body` is its JSON or its text, and `sent` names our fields."""
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
     if status == 200 and isinstance(error, dict) and isinstance(error.get("code"), int):
         status = error["code"]  # some gateways put the real status in the body
-    words = " ".join(" / ".join(_texts(error)).split())
+    words = " ".join(" / ".join(_texts_in(error)).split())
     is_empty = status == 200 and isinstance(body, str)  # whatever its words, it reports no error
     kind = failure_kind(status, "" if is_empty else words)
-    known = FAILURES[kind]
+    advice = FAILURES[kind]
 
-    fields = [name for name in CAPS if name in sent and known.get("cap_counts")]
-    if kind == "request" and (fields := _fields_named(words, sent)):
-        known = FAILURES["setting"]
-    cause = known["cause"].format(fields=" or ".join(fields))
-    wait = _wait_asked(headers, error)
-    asks = f", which asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
-    return Failure(f"{cause} (HTTP {status}{asks}: {words[:400]}). {known['fix']}", kind, wait, fields)
+    if kind == "request":
+        blamed = _fields_named(words, sent)
+        if blamed:
+            advice = FAILURES["setting"]
+    else:
+        blamed = [name for name in CAPS if name in sent and advice.get("cap_counts")]
+    cause = advice["cause"].format(fields=" or ".join(blamed))
+    wait = _wait_asked_for(headers, error)
+    about_wait = f", which asks for a wait of {wait:,.0f} s" if wait >= 1 else ""
+    return Failure(f"{cause} (HTTP {status}{about_wait}: {words[:400]}). {advice['fix']}", kind, wait, blamed)
 
 
-def _texts(error: Any) -> Iterator[str]:
-    """All the text in an error, however it is nested, but for its echo of our request."""
+def _texts_in(error: Any) -> Iterator[str]:
+    """Yield all the text in an error, however it is nested, but for its echo of our request."""
     if isinstance(error, dict):
         error = [value for name, value in error.items() if name not in ("input", "flagged_input")]
     if isinstance(error, list):
         for item in error:
-            yield from _texts(item)
+            yield from _texts_in(item)
     elif isinstance(error, str):
         yield error
 
 
 def _fields_named(words: str, sent: Collection[str]) -> list[str]:
-    """In the server's order, since it may go on to list the fields that it does take."""
-    mentions = {name: re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE) for name in sent}
-    places = {name: mention.start() for name, mention in mentions.items() if mention}
-    return sorted(places, key=places.__getitem__)
+    """List the fields that an error names, in its order, since it may go on to list those that the server takes."""
+    positions = {}
+    for name in sent:
+        if mention := re.search(rf"\b{re.escape(name)}\b", words, re.IGNORECASE):
+            positions[name] = mention.start()
+    return sorted(positions, key=positions.__getitem__)
 
 
-def _wait_asked(headers: Mapping[str, str], error: Any) -> float:
-    """The seconds that the server asks us to wait, in a header or in the error itself."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+def _wait_asked_for(headers: Mapping[str, str], error: Any) -> float:
+    """Find the seconds that the server asks us to wait, in a header or in the error itself."""
+    for name, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    if found := re.search(DIALECTS["wait_in_body"], str(error)):
-        return float(found[1])
-    try:
+            return float(headers[name]) * seconds_per_unit
+    if in_body := re.search(DIALECTS["wait_in_body"], str(error)):
+        return float(in_body[1])
+    try:  # the header may also be a date
         return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
     except ValueError:
         return 0

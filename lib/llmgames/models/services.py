@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,49 +13,71 @@ from urllib.parse import urlsplit
 
 from llmgames.errors import StudyError
 
+# services.toml says what each of these tables holds. Those that are left in SERVICES are the services, by prefix.
 SERVICES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 NEUTRAL: dict[str, list[int]] = SERVICES.pop("neutral")
 DIALECTS: dict[str, Any] = SERVICES.pop("dialects")
 FAILURES: dict[str, dict[str, Any]] = SERVICES.pop("failures")
-DEFAULT = next(iter(SERVICES.values()))
-
+DEFAULT = SERVICES["openai"]  # it serves a model with no prefix and no address
 CONTEXT_FIX: str = FAILURES["context"]["fix"]
+
+_SHORTEST_SECRET = 8  # characters. A shorter key is a placeholder, and may well be a word
 
 
 def service_at(url: str) -> dict[str, Any]:
-    """The hosted service that owns this address, or an empty dict."""
+    """Find the hosted service that owns this address. Returns an empty dict if none does."""
     address = urlsplit(url)
     for service in SERVICES.values():
-        hosts = tuple(f".{host}" for host in [urlsplit(service["url"]).hostname, *service.get("also", [])])
-        if address.scheme == "https" and service["keys"] and f".{address.hostname}".endswith(hosts):
+        hosts = [urlsplit(service["url"]).hostname, *service.get("also", [])]
+        domains = tuple(f".{host}" for host in hosts)
+        if address.scheme == "https" and service["keys"] and f".{address.hostname}".endswith(domains):
             return service
     return {}
 
 
-def owner_of(name: str) -> dict[str, Any]:
-    """The one service that can host a model of this name, or an empty dict."""
-    return next((each for each in SERVICES.values() if "own_models" in each and re.match(each["own_models"], name)), {})
+def maker_of(name: str) -> dict[str, Any]:
+    """Find the one service that can host a model of this name. Returns an empty dict if anyone can."""
+    for service in SERVICES.values():
+        if "own_models" in service and re.match(service["own_models"], name):
+            return service
+    return {}
 
 
 def plain_name(name: str) -> str:
-    """Without a prefix that its service writes only at times."""
+    """Strip from a model's name any prefix that its service writes only at times, such as Google's "models/"."""
     for service in SERVICES.values():
         name = name.removeprefix(service.get("name_prefix", ""))
     return name
 
 
 def cap_field(url: str) -> str:
-    """The name under which this address takes `max_tokens`."""
+    """Return the name under which the server at this address takes `max_tokens`."""
     host = urlsplit(url).hostname or ""
-    named = (each["cap_field"] for each in SERVICES.values() if host.endswith(tuple(each.get("cap_field_at", ()))))
-    return next(named, "max_tokens")
+    for service in SERVICES.values():
+        if host.endswith(tuple(service.get("cap_field_at", ()))):
+            return service["cap_field"]
+    return "max_tokens"
+
+
+def failure_kind(status: int, words: str) -> str:
+    """Name a failure: the first kind in services.toml whose words the server says, or else whose status it gives."""
+    possible = {kind: row for kind, row in FAILURES.items() if status not in row.get("never_at", [])}
+    for kind, row in possible.items():
+        if "words" in row and re.search(row["words"], words, re.IGNORECASE):
+            return kind
+    for kind, row in possible.items():
+        if status in row.get("statuses", []):
+            return kind
+    if status >= 500:
+        return "server"
+    return "redirect" if status < 400 else "other"
 
 
 def require_honoured(service: dict[str, Any], name: str, fields: Mapping[str, Any]) -> None:
     """Refuse a setting that `service`, or the maker of the model `name`, would ignore or change with no error."""
     name = name.rpartition("/")[2]  # a gateway puts the maker first
-    makers = [limit for limit in owner_of(name).get("limits", []) if not limit.get("route_only")]
-    for limit in service.get("limits", []) + makers:
+    makers_limits = [limit for limit in maker_of(name).get("limits", []) if not limit.get("route_only")]
+    for limit in service.get("limits", []) + makers_limits:
         lifted = any(fields.get(field) == value for field, value in limit.get("unless", {}).items())
         if lifted or not re.match(limit.get("models", ""), name):
             continue
@@ -82,7 +104,7 @@ def require_meant_for_default(name: str) -> None:
 
 
 def secret(variables: list[str], needed_by: object) -> str:
-    """The value of the first of these environment variables that is set."""
+    """Read a key from the first of these environment variables that is set."""
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
             if not (value.isascii() and value.isprintable()):
@@ -91,24 +113,27 @@ def secret(variables: list[str], needed_by: object) -> str:
     raise StudyError(f"{needed_by} needs a key, and {variables[0]} is not set. Set it, or choose a local: model.")
 
 
-def without_secrets(text: str, secrets: list[str]) -> str:
-    """Servers quote a wrong key back. A short key is a placeholder, and may well be a word."""
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Replace each secret in a text by "[key]", since servers quote a wrong key back."""
     for value in secrets:
-        if len(value) >= 8:
-            text = _spellings(value).sub("[key]", text)
+        if len(value) >= _SHORTEST_SECRET:
+            text = _pattern_of_secret(value).sub("[key]", text)
     return text
 
 
 @lru_cache(maxsize=256)
-def _spellings(value: str) -> re.Pattern[str]:
-    """Any character may come back escaped: for JSON, even within JSON, for an address or for a page."""
+def _pattern_of_secret(value: str) -> re.Pattern[str]:
+    """Make a pattern that finds a secret though any of its characters is escaped.
 
-    def forms(character: str) -> str:
+    The escapes are those of JSON, even within JSON, of a URL and of HTML.
+    """
+
+    def spellings(character: str) -> str:
         code = ord(character)
         plain = character if character.isalnum() else rf"\\{{0,7}}{re.escape(character)}"
         return rf"(?:\\{{1,4}}u(?i:{code:04x})|%(?i:{code:02x})|&#(?i:x{code:x}|{code});|{plain})"
 
-    return re.compile("".join(map(forms, value)))
+    return re.compile("".join(map(spellings, value)))
 
 
 class Pricing:
@@ -118,17 +143,18 @@ class Pricing:
     """
 
     def __init__(self, rates: Mapping[str, float] | None, name: str = "", address: str = "", tier: Any = None) -> None:
-        self._rates, self._name = rates, plain_name(name)
-        self._tier = owner_of(self._name).get("tiers", {}).get(str(tier), tier)
+        self._rates = rates
+        self._name = plain_name(name)
+        self._tier = maker_of(self._name).get("tiers", {}).get(str(tier), tier)
         self._address = service_at(address).get("url", address)
         self.free = rates is not None and not any(rates.values())
 
     def dollars(
         self, prompt: int, cached: int, completion: int, written: int, tier: Any = None, when: datetime | None = None
     ) -> float | None:
-        """The cost of one request, at the `tier` that served it and the price of that time, which by default is now.
+        """Price one request from its token counts, at the `tier` that served it and at a time, by default now.
 
-        The tokens that were read from the prompt cache, and those `written` to it, are among the prompt's.
+        The `cached` tokens, which were read from the prompt cache, and those `written` to it are among the prompt's.
         """
         cached = min(cached, prompt)
         written = min(written, prompt - cached)
@@ -139,6 +165,7 @@ class Pricing:
             return cost if math.isfinite(cost) else None
         if not self.known:
             return None
+        # Prices change by the hour at most, and whole minutes let the look-up be cached.
         minute = (when or datetime.now(UTC)).replace(second=0, microsecond=0)
         tier = str(tier or self._tier or "")
         listed = _list_price(self._name, self._address, tier, minute, (prompt, cached, completion, written))
@@ -146,6 +173,7 @@ class Pricing:
 
     @cached_property
     def known(self) -> bool:
+        """Whether the model has any price, the user's or a listed one."""
         return self._rates is not None or _list_price(self._name, self._address) is not None
 
     @cached_property
@@ -161,6 +189,7 @@ class Pricing:
 def _list_price(
     name: str, address: str, tier: str = "", when: datetime | None = None, tokens: tuple[int, ...] = (1, 0, 0, 0)
 ) -> Any:
+    """Look up the cost of some tokens in genai-prices. Returns None for a model that it does not list."""
     import genai_prices
 
     prompt, cached, completion, written = tokens
@@ -168,7 +197,7 @@ def _list_price(
         input_tokens=prompt, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=completion
     )
     # A proxy passes on the price of a model that only its maker can host. An open model's name tells nothing.
-    for url in [address, None] if owner_of(name) else [address]:
+    for url in [address, None] if maker_of(name) else [address]:
         try:
             return genai_prices.calc_price(
                 usage, name, provider_api_url=url, genai_request_timestamp=when, price_context={"service_tier": tier}
@@ -176,15 +205,3 @@ def _list_price(
         except LookupError:
             continue
     return None
-
-
-def failure_kind(status: int, words: str) -> str:
-    """The first row of services.toml whose words the server says, or else whose status it gives."""
-    rows = {kind: row for kind, row in FAILURES.items() if status not in row.get("never_at", [])}
-    for kind, row in rows.items():
-        if "words" in row and re.search(row["words"], words, re.IGNORECASE):
-            return kind
-    for kind, row in rows.items():
-        if status in row.get("statuses", []):
-            return kind
-    return "server" if status >= 500 else "redirect" if status < 400 else "other"

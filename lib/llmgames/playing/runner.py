@@ -212,7 +212,7 @@ def _check_before_play(state: ExperimentState, models: dict[Model, ConnectedMode
     last_asks = {ask.seat: ask for forecast in state.forecast_asks(words=1) for ask in forecast.asks}
     for seat, ask in last_asks.items():
         try:
-            seated[seat].client.require_room(ask.query())
+            seated[seat].client.require_fits_context(ask.query())
         except StudyError as error:
             model = seated[seat].model
             raise StudyError(f"Round {ask.round} of {experiment.title!r} is too long for {model}: {error}") from None
@@ -260,12 +260,12 @@ def clients_for(states: Sequence[ExperimentState]) -> dict[Model, Client]:
         client.require_same_player(first_at.setdefault(model.name_and_endpoint, client))
     stored = [(model, settings) for state in states for model, settings in _latest_settings(state)]
     for model, settings in stored:
-        clients[model].follow(model, settings)
+        clients[model].adopt_stored_settings(model, settings)
     # A model with no replies of its own follows its namesake at another temperature, so that the two are comparable.
     latest_at = {model.name_and_endpoint: (model, settings) for model, settings in stored}
     for model in clients.keys() - dict(stored).keys():
         if model.name_and_endpoint in latest_at:
-            clients[model].follow(*latest_at[model.name_and_endpoint])
+            clients[model].adopt_stored_settings(*latest_at[model.name_and_endpoint])
     return clients
 
 
@@ -293,7 +293,7 @@ def notes_on_old_settings(states: Sequence[ExperimentState], clients: dict[Model
     untold = {model for state in states if not state.told_seat for model in state.experiment.models.values()}
     sentences = []
     for model, client in clients.items():
-        differences = client.departures() + ([_UNTOLD] if model in untold else [])
+        differences = client.describe_old_settings() + ([_UNTOLD] if model in untold else [])
         if differences:
             sentences.append(f"{model} is played as its stored replies were: {', and '.join(differences)}.")
     return list(dict.fromkeys(sentences))

@@ -30,31 +30,34 @@ from llmgames.models.server import ServerClient
 from llmgames.models.services import CONTEXT_FIX, Pricing
 
 # llama.cpp's own defaults delete rare moves.
-_NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
+_NEUTRAL_SAMPLERS = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
 # A constrained model's moves can rank far below the words that it would rather say.
-_CANDIDATES = {"logprobs": True, "top_logprobs": 200}
+_LOGPROBS = {"logprobs": True, "top_logprobs": 200}
 # A small model may never end a reply, so free ones have a cap, and one that reaches it stops play.
-_FREE_TOKENS = 2048
+_FREE_REPLY_TOKENS = 2048
+# A context is allocated whole, and some models allow tens of gigabytes, so it grows only when a request needs more.
+_FIRST_CONTEXT = 8192
+_MOST_TEMPLATE_TOKENS = 1024  # that a chat template is taken to add, as with a system prompt of its own
 
 # A chat template that writes today's date would give an experiment another prompt each day, so all are told this one.
 # Stored replies were given on it, so it never changes.
 DATE = "2025-07-01"
 DATE_VARIABLES = {"date_string": "01 Jul 2025", "datetime": "Jul 01 2025"}  # through which llama.cpp tells the date
-# Spelt out, since Python's strftime depends on the system and its language.
-_DAY = {"F": DATE, "Y": "2025", "y": "25", "m": "07", "-m": "7", "d": "01", "-d": "1", "e": " 1"}
-_WORDS = {"B": "July", "b": "Jul", "A": "Tuesday", "a": "Tue"}
-_NOON = {"T": "12:00:00", "H": "12", "I": "12", "M": "00", "S": "00", "p": "PM"}
+# Noon on that day, by strftime's codes. Spelt out, since Python's strftime depends on the system and its language.
+_DATE_CODES = {
+    "F": DATE, "Y": "2025", "y": "25", "m": "07", "-m": "7", "d": "01", "-d": "1", "e": " 1",
+    "B": "July", "b": "Jul", "A": "Tuesday", "a": "Tue",
+    "T": "12:00:00", "H": "12", "I": "12", "M": "00", "S": "00", "p": "PM",
+}  # fmt: skip
 
-# A context is allocated whole, and some models allow tens of gigabytes, so it grows only when a request needs more.
-_USUAL_CONTEXT = 8192
-_running: dict[tuple[str, str | None], "Engine"] = {}
+_running: dict[tuple[str, str | None], "Engine"] = {}  # by name and precision
 atexit.register(_running.clear)  # dropping a server stops it
 
-Digits = list[tuple[str, str]]  # the least and the most that each digit may be
+DigitRanges = list[tuple[str, str]]  # the least and the most that each digit of a number may be
 
 
 class EmbeddedClient(ServerClient):
-    """Starts the model's engine when it connects, so that a replay needs no weights."""
+    """The client for a `local:` model. It starts the engine when it connects, so that a replay needs no weights."""
 
     slots = 1  # until the engine says otherwise
     may_cut_prompts = False
@@ -64,31 +67,34 @@ class EmbeddedClient(ServerClient):
         super().__init__(model)
         self.pricing = Pricing(model.price or {"input": 0, "output": 0})
         self.pricing.source = "your price" if model.price else "free, on this computer"
-        self._overrides = {}
-        self._precision: str | None = None  # if stored replies fix it
+        self._neutral_fields = {}  # our own server refuses none, so `fields` always sends them
+        self._stored_precision: str | None = None  # set if the stored replies came from rounded weights
 
-    def follow(self, played: Model, settings: dict[str, Any]) -> None:
-        super().follow(played, settings)
-        if sampling_variant(played.identity, settings).get("precision") == ROUNDED:
-            self._precision = ROUNDED
+    def adopt_stored_settings(self, stored_model: Model, settings: dict[str, Any]) -> None:
+        super().adopt_stored_settings(stored_model, settings)
+        if sampling_variant(stored_model.identity, settings).get("precision") == ROUNDED:
+            self._stored_precision = ROUNDED
 
-    def departures(self) -> list[str]:
-        if self._precision == split_precision(self.model.name)[1] or not self._precision:
-            return []
-        return [f"rounded to {ROUNDED}, where new studies have the published precision"]
+    def describe_old_settings(self) -> list[str]:
+        _, named_precision = split_precision(self.model.name)
+        if self._stored_precision and not named_precision:
+            return [f"rounded to {ROUNDED}, where new studies have the published precision"]
+        return []
 
     def check(self) -> None:
-        """It needs no key. A tuned model's folder must still hold the model that was named."""
-        named, found = self.model.endpoint or "", tuning_in(path_of(self.model.name))
-        if named != (found or "") and (found or named.startswith(TUNED)):
+        """Raise unless a tuned model's folder still holds the model that was named. No key is needed."""
+        named = self.model.endpoint or ""
+        found = tuning_in(path_of(self.model.name))
+        if named != found and (found or named.startswith(TUNED)):
             raise StudyError(
                 f"The folder of {self.model.name} holds {found or 'no tuned model'}, not {named or 'the one named'}, "
                 "so only stored replies can be replayed. To play more, tune a model and make a new lg.Model of it."
             )
 
     def connect(self, connections: Connections) -> None:
-        self._engine = engine_for(self.model.name, self._precision)
-        self.served_model, self.slots = self._engine.served_model, self._engine.slots
+        self._engine = engine_for(self.model.name, self._stored_precision)
+        self.served_model = self._engine.served_model
+        self.slots = self._engine.slots
         super().connect(connections)
 
     @property
@@ -101,41 +107,47 @@ class EmbeddedClient(ServerClient):
     def same_model(self, stored: str, served: str) -> bool:
         return self._engine.same_weights(stored)
 
-    def require_room(self, query: Query) -> None:
-        self._prompt_tokens(query)
+    def require_fits_context(self, query: Query) -> None:
+        self._count_prompt_tokens(query)
 
-    def _prompt_tokens(self, query: Query) -> int:
-        """The length of the question's prompt. Raises if the model's context cannot hold it."""
-        tokens, most = self._engine.count_tokens(self._messages(query)), self._engine.longest
-        if tokens >= most:
-            raise StudyError(f"it needs {tokens:,} tokens, and the model's context holds {most:,}. {CONTEXT_FIX}")
+    def _count_prompt_tokens(self, query: Query) -> int:
+        """Have the engine count a prompt's tokens. Raises if the model's longest context cannot hold them."""
+        tokens = self._engine.count_tokens(self._messages(query))
+        longest = self._engine.longest_context
+        if tokens >= longest:
+            raise StudyError(f"it needs {tokens:,} tokens, and the model's context holds {longest:,}. {CONTEXT_FIX}")
         return tokens
 
     def ask(self, query: Query, seed: int) -> Row:
-        reply_tokens = self.fields(query, seed)["max_tokens"] or _FREE_TOKENS
-        with self._engine.slot(self._prompt_tokens(query) + reply_tokens + 1):
+        """Get one reply, once the engine has a free slot whose context holds both the prompt and the reply."""
+        engine = self._engine
+        reply_tokens = self.fields(query, seed)["max_tokens"] or _FREE_REPLY_TOKENS
+        # Counting takes a request of its own, so a bound does while it fits: no token is shorter than a byte.
+        prompt_tokens = len(json.dumps(self._messages(query))) + _MOST_TEMPLATE_TOKENS
+        if prompt_tokens + max(reply_tokens, 0) >= min(engine.context, engine.longest_context):
+            prompt_tokens = self._count_prompt_tokens(query)
+        with engine.slot(prompt_tokens + reply_tokens + 1):
             return super().ask(query, seed)
 
     def fields(self, query: Query, seed: int) -> dict[str, Any]:
-        model, extra = self.model, dict(self.model.extra_body or {})
-        if query.asks_what_was_chosen:
-            extra = without_constraints(extra)
-        elif query.form == "text":
-            extra.pop("grammar", None)  # it describes the last reply
-        is_ours = "grammar" not in extra  # the user's own grammar, or None for free replies, replaces ours
-        has_grammar = is_ours and query.form in ("move", "weights")
-        grammar, longest = grammar_for(query) if has_grammar else (None, _FREE_TOKENS)
+        model = self.model
+        is_draw = not query.asks_what_was_chosen
+        extra_body = dict(self._extra_body) if is_draw else without_constraints(self._extra_body)
+        if query.form == "text":
+            extra_body.pop("grammar", None)  # it describes the last reply
+        we_constrain = "grammar" not in extra_body  # the user's own grammar, or None for free replies, replaces ours
+        grammar, cap = grammar_for(query) if we_constrain else (None, _FREE_REPLY_TOKENS)
         return {
             "temperature": model.temperature,
-            "top_p": None if query.asks_what_was_chosen else model.top_p,
+            "top_p": model.top_p if is_draw else None,
             "seed": seed,
-            "max_tokens": longest if query.asks_what_was_chosen else model.max_tokens or longest,
-            **_NEUTRAL,
-            **(_CANDIDATES if query.form == "move" and not query.asks_what_was_chosen else {}),
+            "max_tokens": (model.max_tokens or cap) if is_draw else cap,
+            **_NEUTRAL_SAMPLERS,
+            **(_LOGPROBS if is_draw and query.form == "move" else {}),
             "grammar": grammar,
-            "json_schema": query.schema if is_ours and query.form == "fields" else None,
-            "chat_template_kwargs": {"enable_thinking": False} if is_ours else None,  # thinking would use the cap
-            **extra,
+            "json_schema": query.schema if we_constrain and query.form == "fields" else None,
+            "chat_template_kwargs": {"enable_thinking": False} if we_constrain else None,  # thinking would use the cap
+            **extra_body,
         }
 
     def _row(self, response: Any, usage: Row, query: Query, settings: dict[str, Any], started: float) -> Row:
@@ -144,7 +156,10 @@ class EmbeddedClient(ServerClient):
 
 
 def engine_for(name: str, precision: str | None = None) -> "Engine":
-    """This process's one engine for a `local:` name, at the precision that the name asks for unless one is given."""
+    """Get this process's one engine for a `local:` name, starting it if need be.
+
+    Unless a `precision` is given, it has the one that the name asks for.
+    """
     key = name, precision or split_precision(name)[1]
     if key not in _running or _running[key].tuning != tuning_in(path_of(name)):
         print(f"Loading {name}. The first time, this downloads it.", file=sys.stderr)
@@ -161,21 +176,26 @@ class Engine:
             import tqdm.auto  # noqa: F401
         from llmgames.models.local import weights
 
-        self._name, self.tuning, self.slots = name, tuning_in(path_of(name)), _chosen("LLMGAMES_SLOTS") or 1
+        self._name = name
+        self.tuning = tuning_in(path_of(name))
+        self.slots = _number_in_environment("LLMGAMES_SLOTS") or 1  # how many requests it takes at once
         self._path, self._revision, precision = weights.fetch(name, precision)
         self.served_model = f"{name}@{self._revision}"  # llama.cpp's own name for it is a path
         self.key = secrets.token_urlsafe()  # without one, any web page could call the server
-        self.settings: dict[str, str | int] = {"precision": precision, "gpu": _gpu()}
+        self.settings: dict[str, str | int] = {"precision": precision, "gpu": _gpus()}
         if self.slots > 1:
             self.settings["slots"] = self.slots
+        self._admitting = threading.Lock()
+        self._free_slots = threading.Semaphore(self.slots)
+
         self._template = ""  # the model's own
-        self._admitting, self._free_slots = threading.Lock(), threading.Semaphore(self.slots)
-        self._start(_USUAL_CONTEXT // self.slots)
+        self._start(_FIRST_CONTEXT // self.slots)
         template = self._call("/props")["chat_template"]
         if re.search(rf"\b(strftime_now|{'|'.join(DATE_VARIABLES)})\b", template):
-            self._template, self.settings["template_date"] = with_fixed_date(template), DATE
-            self._start(self._context)
-        self.longest: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
+            self._template = with_fixed_date(template)
+            self.settings["template_date"] = DATE
+            self._start(self.context)
+        self.longest_context: int = self._call("/v1/models")["data"][0]["meta"]["n_ctx_train"]
 
     @property
     def url(self) -> str:
@@ -189,7 +209,7 @@ class Engine:
         return name == self._name and weights.unchanged(split_precision(name)[0], revision, self._revision)
 
     def count_tokens(self, messages: list[dict[str, str]]) -> int:
-        """The length of the prompt that the chat template makes of `messages`."""
+        """Count the tokens of the prompt that the chat template makes of `messages`."""
         with self.slot(0):
             return self._call("/v1/chat/completions/input_tokens", {"messages": messages})["input_tokens"]
 
@@ -197,11 +217,11 @@ class Engine:
     def slot(self, tokens: int) -> Iterator[None]:
         """Hold a slot for one request. If `tokens` do not fit, first wait for the others and restart with more room."""
         with self._admitting:
-            if self._context < tokens and self._context < self.longest:
+            if self.context < min(tokens, self.longest_context):
                 for _ in range(self.slots):
                     self._free_slots.acquire()
                 try:
-                    self._start(min(2 * tokens, self.longest))
+                    self._start(min(2 * tokens, self.longest_context))
                 finally:
                     self._free_slots.release(self.slots)
             self._free_slots.acquire()
@@ -217,11 +237,14 @@ class Engine:
         self._server: Any = None  # dropping the old one stops it, and frees its memory
         settings = xllamacpp.CommonParams()
         settings.model.path = str(self._path)
-        settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [self.key]
+        settings.hostnames = ["127.0.0.1"]
+        settings.port = 0  # any that is free
+        settings.api_keys = [self.key]
         settings.chat_template = self._template
         settings.default_template_kwargs = {name: json.dumps(value) for name, value in DATE_VARIABLES.items()}
         settings.n_ctx = context * self.slots
-        settings.n_parallel, settings.flash_attn_type = self.slots, 0  # on a CPU, flash attention is slower
+        settings.n_parallel = self.slots
+        settings.flash_attn_type = 0  # on a CPU, flash attention is slower
         settings.cache_ram_mib = 2048
         settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
         settings.verbosity = 0  # its log would land in notebook cells
@@ -231,10 +254,11 @@ class Engine:
             raise StudyError(
                 f"llama.cpp could not load {self._name}. Check that it is a whole GGUF file and fits in memory."
             ) from None
-        self._context = context
+        self.context = context
         self._call("/slots")  # answered by the server's loop. Dropped before that loop begins, a server never stops
 
     def _call(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = 60) -> Any:
+        """Call one of the server's routes, past any proxy, and return its JSON."""
         content = None if body is None else json.dumps(body).encode()
         request = Request(self._server.listening_address + route, content, {"Authorization": f"Bearer {self.key}"})
         with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
@@ -242,44 +266,51 @@ class Engine:
 
 
 def with_fixed_date(template: str) -> str:
-    """A chat template with a strftime_now of its own, which hides llama.cpp's."""
-    filters = "".join(f" | replace('%{code}', '{text}')" for code, text in (_DAY | _WORDS | _NOON).items())
+    """Give a chat template a strftime_now of its own, which hides llama.cpp's and always tells `DATE`."""
+    filters = "".join(f" | replace('%{code}', '{text}')" for code, text in _DATE_CODES.items())
     return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template
 
 
-def _gpu() -> str | bool:
-    """The GPUs that this build can use, and so does, or False. They sum in another order than a CPU."""
+def _gpus() -> str | bool:
+    """Name the GPUs that this build can use, and so does, or return False. They sum in another order than a CPU."""
     import xllamacpp
 
-    found = [device["description"] for device in xllamacpp.get_device_info() if device["type"].name.endswith("GPU")]
-    return ", ".join(found) or False
+    names = [device["description"] for device in xllamacpp.get_device_info() if device["type"].name.endswith("GPU")]
+    return ", ".join(names) or False
 
 
-def _chosen(variable: str) -> int:
-    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else 0
+def _number_in_environment(variable: str) -> int:
+    """Read a whole number from an environment variable. Returns 0 if it holds none."""
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
 
 
 def _threads() -> int:
-    """llama.cpp's threads spin while they wait, so more threads than free cores is many times slower."""
-    if chosen := _chosen("LLMGAMES_THREADS"):
+    """Choose how many threads to run. They spin while they wait, so more than the free cores is many times slower."""
+    if chosen := _number_in_environment("LLMGAMES_THREADS"):
         return chosen
     cores = psutil.cpu_count(logical=False) or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def grammar_for(query: Query) -> tuple[str, int]:
-    """The grammar for the wanted form of reply, and the most tokens that such a reply can take."""
+def grammar_for(query: Query) -> tuple[str | None, int]:
+    """Write the GBNF grammar of a query's legal replies. Returns it, and the most tokens that such a reply takes.
+
+    Free text has no grammar, and nor have fields, for which llama.cpp writes one from their schema.
+    """
     if query.form == "move":
-        forms = [(_quoted(label), len(label.encode())) for label in query.labels]
-        forms += [numbers_between(*query.number_range)] if query.number_range else []
-        return "root ::= " + " | ".join(form for form, _ in forms), max(tokens for _, tokens in forms)
-    moves = query.labels[: -1 if query.asks_what_was_chosen else None]
-    keys, escape = (
-        [f"{_quoted(move)}: " for move in moves],
-        f" | {_quoted(query.labels[-1])}" * query.asks_what_was_chosen,
-    )
+        alternatives = [(_quoted(label), len(label.encode())) for label in query.labels]
+        if query.number_range:
+            alternatives.append(numbers_between(*query.number_range))
+        rules, tokens = zip(*alternatives, strict=True)
+        return "root ::= " + " | ".join(rules), max(tokens)
+    if query.form != "weights":
+        return None, _FREE_REPLY_TOKENS
+    moves = list(query.labels)
+    or_no_choice = f" | {_quoted(moves.pop())}" if query.asks_what_was_chosen else ""
+    keys = [f"{_quoted(move)}: " for move in moves]
     pairs = ' ", " '.join(f"{_quoted(key)} weight" for key in keys)
-    grammar = f'root ::= "{{" {pairs} "}}"{escape}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
+    grammar = f'root ::= "{{" {pairs} "}}"{or_no_choice}\nweight ::= ("0" | [1-9] [0-9]{{0,2}}) ("." [0-9]{{1,4}})?'
     return grammar, sum(len(f"{key}999.9999, ".encode()) for key in keys) + 1
 
 
@@ -289,43 +320,62 @@ def _quoted(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def numbers_between(low: float, high: float, decimals: int | None) -> tuple[str, int]:
-    """Alternatives for the numbers with up to so many decimals, and the most tokens that one takes with its ending."""
+    """Write a rule for the numbers in a `NumberRange`. Returns it, and the most tokens that one takes to its end."""
     if decimals is None:
         written = np.format_float_positional(float(low), trim="-")
         return f'"{written}"', len(written)
-    first, last = (Fraction(str(end)) * 10**decimals for end in (low, high))
-    least, most = math.ceil(first), math.floor(last)
-    forms = [f'"-" {form}' for form in _unsigned(max(-most, 1), -least, decimals)]
-    forms += _unsigned(max(least, 0), most, decimals)
-    return " | ".join(forms), len(str(max(-least, most))) + decimals + 3
+    # From here on, numbers are whole, in units of the last decimal: 0.25 is 25.
+    least = math.ceil(Fraction(str(low)) * 10**decimals)
+    most = math.floor(Fraction(str(high)) * 10**decimals)
+    rules = [f'"-" {rule}' for rule in _unsigned_rules(max(-most, 1), -least, decimals)]
+    rules += _unsigned_rules(max(least, 0), most, decimals)
+    digits = len(str(max(-least, most))) + decimals
+    return " | ".join(rules), digits + 3  # a sign, a point and the end of the reply
 
 
-def _unsigned(least: int, most: int, decimals: int) -> Iterator[str]:
-    for width in range(decimals + 1, max(len(str(most)), decimals + 1) + 1):
-        start, end = max(least, 10 ** (width - 1) if width > decimals + 1 else 0), min(most, 10**width - 1)
-        if start <= end:
-            yield from (_spelt(digits, decimals) for digits in _spans(f"{start:0{width}}", f"{end:0{width}}"))
+def _unsigned_rules(least: int, most: int, decimals: int) -> Iterator[str]:
+    """Yield rules that together allow the numbers from `least` to `most`, taking each count of digits in turn."""
+    width = decimals + 1  # a number below 1 starts with a zero
+    while least <= most:
+        end = min(most, 10**width - 1)
+        if least <= end:
+            for digits in _digit_ranges(f"{least:0{width}}", f"{end:0{width}}"):
+                yield _rule_for_digits(digits, decimals)
+            least = end + 1
+        width += 1
 
 
-def _spans(start: str, end: str) -> Iterator[Digits]:
-    zeros, nines = "0" * len(start[1:]), "9" * len(start[1:])
-    if (start[1:], end[1:]) == (zeros, nines):
-        yield [(start[0], end[0])] + [("0", "9")] * len(zeros)
-    elif start[0] == end[0]:
-        yield from ([(start[0], start[0]), *rest] for rest in _spans(start[1:], end[1:]))
+def _digit_ranges(start: str, end: str) -> Iterator[DigitRanges]:
+    """Split the numbers from `start` to `end`, which are as long, into blocks whose digits vary independently.
+
+    For 15 to 42 these are [1-1][5-9], [2-3][0-9] and [4-4][0-2].
+    """
+    first, last = start[0], end[0]
+    zeros = "0" * len(start[1:])
+    nines = "9" * len(zeros)
+    if start[1:] == zeros and end[1:] == nines:
+        yield [(first, last)] + [("0", "9")] * len(zeros)
+    elif first == last:
+        for rest in _digit_ranges(start[1:], end[1:]):
+            yield [(first, first), *rest]
     else:
-        yield from _spans(start, start[0] + nines)
-        if int(end[0]) - int(start[0]) > 1:
-            yield from _spans(f"{int(start[0]) + 1}{zeros}", f"{int(end[0]) - 1}{nines}")
-        yield from _spans(end[0] + zeros, end)
+        yield from _digit_ranges(start, first + nines)
+        if int(last) - int(first) > 1:
+            yield from _digit_ranges(f"{int(first) + 1}{zeros}", f"{int(last) - 1}{nines}")
+        yield from _digit_ranges(last + zeros, end)
 
 
-def _spelt(digits: Digits, decimals: int) -> str:
-    """Decimals that may be zeros may be left out."""
-    whole, rest, optional = len(digits) - decimals, "", True
-    for place in reversed(range(len(digits))):
-        least, most = digits[place]
-        optional = optional and place >= whole and least == "0"
-        rest = '"." ' * (place == whole) + f"[{least}-{most}] {rest}".strip()
-        rest = f"({rest})?" if optional else rest
-    return rest
+def _rule_for_digits(digits: DigitRanges, decimals: int) -> str:
+    """Write the rule for one block of numbers, from its last digit back. Final zeros after the point are optional."""
+    first_decimal = len(digits) - decimals
+    rule = ""
+    optional = True
+    for position in reversed(range(len(digits))):
+        least, most = digits[position]
+        rule = f"[{least}-{most}] {rule}".strip()
+        if position == first_decimal:
+            rule = f'"." {rule}'
+        optional = optional and position >= first_decimal and least == "0"
+        if optional:
+            rule = f"({rule})?"
+    return rule
