@@ -279,3 +279,21 @@ def test_a_journal_that_holds_a_lone_surrogate_opens(server, tmp_path):
     journal.write_text(journal.read_text().replace('"text": null', '"text": "Half \\ud83d"'))
     pd.testing.assert_frame_equal(play(server, tmp_path), moves)
     assert set(lg.responses(tmp_path)["text"]) == {"Half \\ud83d"} and not journal.exists()
+
+
+def test_a_transcript_plays_its_match_once(tmp_path):
+    """Each play of a game that keeps its own messages compares them all at every ask, so a second is dear."""
+    rounds_played = []
+
+    def diary(match):
+        rounds_played.append(match.round)
+        talk = match.state.setdefault("talk", [])
+        talk.append({"role": "user", "content": f"Round {match.round}?"})
+        yield match.seats[0].ask("answer", talk, ["yes", "no"])
+        talk.append({"role": "assistant", "content": match.seats[0].reply})
+
+    design = [lg.Experiment(diary, [lg.Model("agreeable", chat=lambda messages: "yes")], rounds=2)]
+    lg.play_all(design, root=tmp_path)
+    rounds_played.clear()
+    assert lg.transcript(design, tmp_path)["text"].tolist() == ["Round 1?", "yes", "Round 2?", "yes"]
+    assert rounds_played == [1, 2]

@@ -1,4 +1,12 @@
-"""A seat whose answers come from the store, and the request for each that it lacks."""
+"""The path of one reply: from an ask, through a request and the store, back to the game.
+
+1. A match puts an ask to a `StoredSeat`, which looks its draw up in the store.
+2. If the store lacks it, the seat keeps a `Request` pending, and the match waits.
+3. `playing` sends `Request.query()`, and stores `Request.row_for(reply)`.
+4. The match asks again, and now the seat finds the row. If that holds no answer, the next attempt starts at step 2.
+
+So live play and replay are one path: every answer that a game gets from a model is read from the store.
+"""
 
 import json
 from bisect import bisect_right
@@ -10,7 +18,7 @@ from llmgames.asks.answers import Text
 from llmgames.asks.ask import Answer, Ask
 from llmgames.asks.identity import Draw, digest, digest_after_question
 from llmgames.asks.match import Answerer
-from llmgames.asks.reader import Reader, follow_up_messages
+from llmgames.asks.reader import follow_up_messages
 from llmgames.asks.replies import Reading, without_template_thinking
 from llmgames.errors import StudyError
 from llmgames.experiments.bots import BotSeat
@@ -18,61 +26,155 @@ from llmgames.experiments.experiment import Experiment
 from llmgames.models.completions import Query, Row
 from llmgames.store import Recording
 
-ATTEMPTS = 3
-_RECENT = 30
-_KEPT_CANDIDATES = 5
-_FIRST_ATTEMPT = {"question": None, "reading": False}
+ATTEMPTS = 3  # at one ask
+_RECENT_REPLIES = 30
+_KEPT_CANDIDATES = 5  # of a local model's likeliest tokens
+_NO_FOLLOW_UP = {"question": None, "reading": False}
+
+
+class StoredSeat:
+    """A seat whose answers come from the store: a model's, or that of a `bot` that no seed can replay.
+
+    In a rehearsal, a `stand_in` answers what is not stored.
+    """
+
+    def __init__(
+        self, experiment: Experiment, recording: Recording, bot: BotSeat | None, stand_in: Answerer | None = None
+    ) -> None:
+        self.experiment = experiment
+        self.recording = recording
+        self.bot = bot
+        self._stand_in = stand_in
+        self.pending: dict[Ask, Request] = {}  # the requests whose replies it waits for
+        self.first_replies: list[Row] = []  # one for each ask that it has answered
+        self._recent: deque[tuple[Request, Row]] = deque(maxlen=_RECENT_REPLIES)
+
+    def answer(self, ask: Ask) -> Answer | None:
+        """Answer an ask from the store, or else leave the request for its next attempt `pending` and return None."""
+        if self.bot and isinstance(ask.reader.answers, Text):
+            return self.bot.answer(ask)  # its free text is invented from its seed, so needs no storing
+        request = self.pending.get(ask) or self._first_request(ask)
+        while row := self.recording.rows.get(request.draw):
+            reading = request.reading(row)
+            ask.add_reply(row)
+            self._recent.append((request, row))
+            if request.is_last(row):
+                self.pending.pop(ask, None)
+                self.first_replies.append(ask.replies[0])
+                return _final_answer(ask, reading)
+            request = request.next_attempt(row)
+        if self._stand_in:
+            return self._stand_in.answer(ask)
+        self.pending[ask] = request
+        return None
+
+    def longest_and_latest(self) -> list[tuple["Request", Row]]:
+        """Pick the two recent requests, with their replies, that a new one's token count is set against."""
+        recent = list(self._recent)
+        if not recent:
+            return []
+        longest = max(recent, key=lambda exchange: exchange[1]["prompt_tokens"] or 0)
+        return [longest, recent[-1]]
+
+    def _first_request(self, ask: Ask) -> "Request":
+        past = ask.sheet.past(ask.round - 1) if self.bot else ask.past  # a bot sees the moves, and no text
+        draw = Draw(ask.sheet.match, ask.round, ask.seat, ask.step, attempt=1, past=past)
+        return Request(self, ask, draw, _NO_FOLLOW_UP)
 
 
 class Request:
-    """One attempt at one ask: the question that it sends, the row that keeps its reply, and the attempt after it.
+    """One attempt at one ask: the query that is sent, the row that keeps its reply, and the attempt after it.
 
-    `earlier` has the replies to the attempts before it. `follow_up` has the store's `question` and `reading`.
+    `follow_up` has two columns of that row: `question`, which is any follow-up question that this attempt asks, and
+    `reading`, which says whether that only asks what was chosen.
     """
 
-    def __init__(self, seat: "StoredSeat", ask: Ask, draw: Draw, follow_up: Row = _FIRST_ATTEMPT) -> None:
-        self.seat, self.ask, self.draw, self._follow_up = seat, ask, draw, follow_up
-        self.experiment, self.recording, self.name = seat.experiment, seat.recording, ask.name
-        self.earlier = ask.replies
+    def __init__(self, seat: StoredSeat, ask: Ask, draw: Draw, follow_up: Row) -> None:
+        self.seat = seat
+        self.ask = ask
+        self.draw = draw
+        self.name = ask.name
+        self.experiment = seat.experiment
+        self.recording = seat.recording
+        self._follow_up = follow_up
+        self._earlier_attempts = ask.replies
         # A bot gives a bare answer, which the user's `read` would not know.
-        self._reader = ask.reader._replace(function=None) if seat.bot and ask.reader.function else ask.reader
+        self._reader = ask.reader._replace(function=None) if seat.bot else ask.reader
         self._reading: Reading | None = None
 
     def query(self) -> Query:
-        """What is sent, or was."""
-        row = self.recording.rows.get(self.draw)
-        this = row or self._follow_up
-        messages = self.ask.messages(row) + follow_up_messages([*self.earlier, this])
-        return self._reader.query(messages, self._followed(this), bool(this["reading"]))
-
-    def _followed(self, this: Row) -> bool:
-        """Whether this attempt answers a follow-up question."""
-        return any(row["question"] for row in (*self.earlier, this))
+        """Write what is sent to the model, or what was sent if the reply is stored."""
+        stored = self.recording.rows.get(self.draw)
+        attempt = stored or self._follow_up
+        messages = self.ask.messages(stored) + follow_up_messages([*self._earlier_attempts, attempt])
+        return self._reader.query(messages, self._is_followed_up(attempt), bool(attempt["reading"]))
 
     def row_for(self, reply: Row) -> Row:
-        """Read a client's reply, and give the row that the store keeps of it. An error in a user's `read` waits."""
-        reader, model = self._reader, self.experiment.models.get(self.draw.seat)
-        row = self._columns() | self._follow_up | reply
-        row |= _kept_logprobs(row, reader, trim=bool(model and model.is_local))
+        """Read a client's reply, and return the row that the store keeps of it."""
+        reader = self._reader
+        row = self._draw_columns() | self._follow_up | reply
+        row |= self._logprob_columns(row)
         if reader.function is None:
             seed = digest("stated", self.experiment.key, *self.draw.seed_parts) if reader.stated else ""
-            return row | reader.to_store(reader.read(row, self._followed(row), seed))
-        # The user's function may fail, hang or crash, and the reply is paid for. So it goes to disk first.
+            return row | reader.to_store(reader.read(row, self._is_followed_up(row), seed))
+
+        # The user's `read` may fail, hang or crash, and the reply is paid for. So it goes to disk first, unread.
         row |= {"own_reader": True, "move": None, "unread": "refused" if row.get("refused") else None}
         with suppress(StudyError):  # a failure to write is met again when the row is added
             self.recording.write(row)
-        reading = self._tried(row)
+        reading = self._try_reading(row)
         return row | reader.to_store(reading) if reading else row
 
-    def _columns(self) -> Row:
-        """Those that say which draw this is, and from which its prompt can be rebuilt."""
-        experiment, seat = self.experiment, self.draw.seat
-        player = experiment.identity["players"][seat - 1]
+    def reading(self, row: Row) -> Reading:
+        """Return what this attempt's reply is taken to say. A user's `read` is run once in each replay."""
+        self._reading = self._reading or self._reader.from_store(row, self._is_followed_up(row))
+        return self._reading
+
+    def is_last(self, row: Row) -> bool:
+        """Say whether no further attempt follows this reply."""
+        reading = self._try_reading(row)
+        if reading is None or reading.value is not None or reading.unread in ("declined", "blocked"):
+            return True
+        return self.draw.attempt == ATTEMPTS or not self._reader.follow_up
+
+    def went_unread(self, row: Row) -> bool | None:
+        """Say whether this reply held no answer, or None if that says nothing of the model, as when any would do."""
+        reading = self._try_reading(row)
+        if reading is None or reading.unread == "blocked":
+            return None
+        if reading.value is None:
+            return True if self._reader.follow_up else None
+        return None if self._reader.before_move else False
+
+    def next_attempt(self, row: Row) -> "Request":
+        """Make the request that follows this attempt's unread reply."""
+        draw = self.draw._replace(attempt=self.draw.attempt + 1)
+        seed = digest("order", self.experiment.key, *draw.seed_parts)
+        follow_up = self._reader.next_question(row, self.reading(row), seed)
+        if self._reader.function:  # once mended, it may ask something else, which must not get the old reply
+            draw = draw._replace(past=digest_after_question(draw.past, follow_up["question"]))
+        return Request(self.seat, self.ask, draw, follow_up)
+
+    def _is_followed_up(self, attempt: Row) -> bool:
+        """Say whether this attempt, or an earlier one, asked a follow-up question."""
+        return any(row["question"] for row in (*self._earlier_attempts, attempt))
+
+    def _try_reading(self, row: Row) -> Reading | None:
+        """Return the reading, or None if the user's `read` fails. The match then meets that error, and says where."""
+        try:
+            return self.reading(row)
+        except Exception:
+            return None
+
+    def _draw_columns(self) -> Row:
+        """Give the store's columns that say which draw this is, and from which its prompt can be rebuilt."""
+        experiment = self.experiment
+        player = experiment.identity["players"][self.draw.seat - 1]
         return {
             **self.draw._asdict(),
             "key": experiment.key,
             "game": experiment.game_name,
-            "prompt": experiment.procedure.stored_prompt(seat),
+            "prompt": experiment.procedure.stored_prompt(self.draw.seat),
             "sample": experiment.identity.get("sample"),
             "seed": experiment.seed,
             "model": player.get("model", player.get("bot")),
@@ -81,122 +183,56 @@ class Request:
             **self.ask.to_store(),
         }
 
-    def reading(self, row: Row) -> Reading:
-        """What this attempt's reply is taken to say. A user's function is run once in each replay."""
-        self._reading = self._reading or self._reader.from_store(row, self._followed(row))
-        return self._reading
-
-    def _tried(self, row: Row) -> Reading | None:
-        """None if the user's function fails. The match then meets that error, and says where."""
+    def _logprob_columns(self, row: Row) -> Row:
+        """Give the store's `logprobs` and `move_token`, for the token that holds the move, or else for the first."""
+        reader = self._reader
         try:
-            return self.reading(row)
-        except Exception:
-            return None
+            tokens = row["tokens"]["content"]
+            move_token = _token_at([token["token"] for token in tokens], row["reply"], reader.position_of_move(row))
+            candidates = _candidates(tokens[move_token - 1 if move_token else 0])
+        except (LookupError, TypeError):  # a bot, or a server that gives none
+            return {"logprobs": None, "move_token": None}
 
-    def is_last(self, row: Row) -> bool:
-        """Whether no further attempt follows this reply."""
-        reading = self._tried(row)
-        if reading is None or reading.value is not None or reading.unread in ("declined", "blocked"):
-            return True
-        return self.draw.attempt == ATTEMPTS or not self._reader.follow_up
-
-    def went_unread(self, row: Row) -> bool | None:
-        """Whether this reply held no answer. None if that says nothing of the model, as when any reply would do."""
-        reading = self._tried(row)
-        if reading is None or reading.unread == "blocked":
-            return None
-        if reading.value is None:
-            return True if self._reader.follow_up else None
-        return None if self._reader.before_move else False
-
-    def next_attempt(self, row: Row) -> "Request":
-        """The request that follows this attempt's unread reply."""
-        draw = self.draw._replace(attempt=self.draw.attempt + 1)
-        seed = digest("order", self.experiment.key, *draw.seed_parts)
-        follow_up = self._reader.next_question(row, self.reading(row), seed)
-        if self._reader.function:  # a mended function may ask something else
-            draw = draw._replace(past=digest_after_question(draw.past, follow_up["question"]))
-        return Request(self.seat, self.ask, draw, follow_up)
+        if self.experiment.models[self.draw.seat].is_local:
+            # It gives very many, so keep only the first few, and those that start a legal answer.
+            labels = list(reader.answers.labels)
+            if row["reading"]:
+                labels.append(reader.no_choice_word)
+            candidates = [
+                (text, logprob)
+                for rank, (text, logprob) in enumerate(candidates)
+                if rank < _KEPT_CANDIDATES or (text and any(label.startswith(text) for label in labels))
+            ]
+        return {"logprobs": json.dumps(candidates, separators=(",", ":")), "move_token": move_token}
 
 
-class StoredSeat:
-    """A model's seat, or that of a `bot` that no seed can replay. Any `stand_in` answers what is not stored."""
+def _final_answer(ask: Ask, reading: Reading) -> Answer:
+    """Make the answer that the game gets, from the `reading` of an ask's last attempt."""
+    void = reading.value is None and (ask.reader.follow_up or reading.unread == "blocked")
+    # Its text is the last reply that did not merely say what an earlier one chose.
+    row = next(row for row in reversed(ask.replies) if not row["reading"])
+    text = row["reply"] if row["reply"] == row["move"] else without_template_thinking(row["reply"])
+    return Answer(reading.value, text, void)
 
-    def __init__(
-        self, experiment: Experiment, recording: Recording, bot: BotSeat | None, stand_in: Answerer | None = None
-    ) -> None:
-        self.experiment, self.recording, self.bot, self._stand_in = experiment, recording, bot, stand_in
-        self.wanted: dict[Ask, Request] = {}
-        self.first_replies: list[Row] = []  # one for each ask
-        self._recent: deque[tuple[Request, Row]] = deque(maxlen=_RECENT)
 
-    def answer(self, ask: Ask) -> Answer | None:
-        """The stored answer. If there is none yet, its next attempt is left in `wanted`."""
-        if self.bot and isinstance(ask.reader.answers, Text):
-            return self.bot.answer(ask)
-        request = self.wanted.get(ask) or self._first_attempt(ask)
-        while (row := self.recording.rows.get(request.draw)) is not None:
-            reading = request.reading(row)
-            ask.add_reply(row)
-            self._recent.append((request, row))
-            if request.is_last(row):
-                self.wanted.pop(ask, None)
-                self.first_replies.append(ask.replies[0])
-                void = reading.value is None and (ask.reader.follow_up or reading.unread == "blocked")
-                return Answer(reading.value, _answering_text(ask.replies), void)
-            request = request.next_attempt(row)
-        if self._stand_in:
-            return self._stand_in.answer(ask)
-        self.wanted[ask] = request
+def _candidates(drawn: Row) -> list[tuple[str, float]]:
+    """List the text and log-probability of each token that could have been drawn in this one's place, itself too."""
+    entries = drawn["top_logprobs"]
+    if not entries:  # the drawn token alone would pass for a certainty
+        raise LookupError
+    if all(entry["token"] != drawn["token"] for entry in entries):
+        entries = [*entries, drawn]
+    return list(dict.fromkeys((entry["token"], round(entry["logprob"], 4)) for entry in entries))
+
+
+def _token_at(tokens: list[str], reply: str, position: int | None) -> int | None:
+    """Find which token, from 1, holds a character of the reply. Tokens may spell thinking, so count from the end."""
+    if position is None:
         return None
-
-    def _first_attempt(self, ask: Ask) -> Request:
-        past = ask.sheet.past(ask.round - 1) if self.bot else ask.past  # a bot sees the moves, and no text
-        return Request(self, ask, Draw(ask.sheet.match, ask.round, ask.seat, ask.step, 1, past))
-
-    def longest_and_latest(self) -> list[tuple[Request, Row]]:
-        """Of the recent requests and their replies, the two that a new one's token count is set against."""
-        recent = list(self._recent)
-        return [max(recent, key=lambda pair: pair[1]["prompt_tokens"] or 0), recent[-1]] if recent else []
-
-
-def _answering_text(attempts: tuple[Row, ...]) -> str:
-    """The text that an answer came from: the last reply that did not merely say what an earlier one chose."""
-    row = next(row for row in reversed(attempts) if not row["reading"])
-    return row["reply"] if row["reply"] == row["move"] else without_template_thinking(row["reply"])
-
-
-def _kept_logprobs(row: Row, reader: Reader, trim: bool) -> Row:
-    """The store's `logprobs` and `move_token`: of the token that holds the move if that is known, else of the first.
-
-    With `trim`, only the first few candidates are kept, and those that start a legal answer.
-    """
-    try:
-        tokens = row["tokens"]["content"]
-        number = _token_at([token["token"] for token in tokens], row["reply"], reader.position_of_move(row))
-        token = tokens[number - 1 if number else 0]
-        if not (entries := token["top_logprobs"]):  # the drawn token alone would pass for a certainty
-            raise LookupError
-        entries = entries if any(entry["token"] == token["token"] for entry in entries) else [*entries, token]
-        ranked = [(entry["token"], round(entry["logprob"], 4)) for entry in entries]
-    except (LookupError, TypeError):
-        return {"logprobs": None, "move_token": None}
-    labels = [*reader.answers.labels, *([reader.no_choice_word] if row["reading"] else [])]
-    kept = [
-        (text, logprob)
-        for rank, (text, logprob) in enumerate(dict.fromkeys(ranked))
-        if not trim or rank < _KEPT_CANDIDATES or (text and any(label.startswith(text) for label in labels))
-    ]
-    return {"logprobs": json.dumps(kept, separators=(",", ":")), "move_token": number}
-
-
-def _token_at(tokens: list[str], reply: str, place: int | None) -> int | None:
-    """Which token, from 1, holds a character of the reply. Tokens may also spell thinking, so count from the end."""
-    if place is None:
-        return None
-    rest = reply[place:].rstrip()
+    rest = reply[position:].rstrip()
     for written in tokens, tokens[:-1]:  # the last may be the one that ended the reply
         text = "".join(written).rstrip()
         if text.endswith(rest):
-            return bisect_right(list(accumulate(map(len, written))), len(text) - len(rest)) + 1
+            token_ends = list(accumulate(map(len, written)))
+            return bisect_right(token_ends, len(text) - len(rest)) + 1
     return None

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, groupby
@@ -12,126 +13,131 @@ import pandas as pd
 
 from llmgames.asks.answers import Answers, Choices
 from llmgames.asks.ask import Line
-from llmgames.asks.identity import Player, ids_and_names
+from llmgames.asks.identity import ids_and_names
 from llmgames.asks.match import MatchState
 from llmgames.experiments.experiment import RESERVED_NAMES
 from llmgames.experiments.prompter import ten_digits
 from llmgames.games import Game
+from llmgames.models.completions import Row
 from llmgames.models.model import Model, sampling_variant
 from llmgames.moves import table
 from llmgames.replay.states import ExperimentState
 
-_ROW = [*table.COLUMNS, "prompt", "sample", "seed", *table.PROVENANCE_COLUMNS, "number", table.MATCH_ENDING]
+_ROW_COLUMNS = [*table.COLUMNS, "prompt", "sample", "seed", *table.PROVENANCE_COLUMNS, "number", table.MATCH_ENDING]
+_DTYPES = {  # for what pandas infers of a column of Python values
+    "integer": "Int64",
+    "floating": "float64",
+    "mixed-integer-float": "float64",
+    "boolean": "boolean",
+    "string": "str",
+}
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+
+_Offered = dict[str, dict[Answers, None]]  # by an ask's name, the distinct legal answers that it had, in order
 
 
-class _Seated(NamedTuple):
-    """An experiment, with the `player_id` and the name of the player in each seat."""
+class _SeatedExperiment(NamedTuple):
+    """A replayed experiment, with the `player_id` and the name of the player in each seat."""
 
     state: ExperimentState
     players: list[tuple[str, str]]
 
 
 def moves_table(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    """A row for each seat in each round."""
-    players = iter(ids_and_names(list(_players_with_variants(states))))
-    seated = [_Seated(state, [next(players) for _ in state.experiment.players]) for state in states]
+    """Build the moves table of finished experiments: a row for each seat in each round."""
     # Experiments with like columns share a frame, since making one takes longer than replaying a small experiment.
-    frames = [_frame(list(alike)) for _, alike in groupby(seated, _layout)]
+    frames = [_frame(list(alike)) for _, alike in groupby(_with_players(states), _layout)]
     moves = pd.concat(frames, ignore_index=True)
-    # Stata has no place for a column of text that holds none.
-    empty = [name for name, kind in moves.dtypes.items() if kind == "str" and not moves[name].count()]
-    return table.cast(moves, dict.fromkeys([*empty, *table.DESIGN_COLUMNS], "category"))
+    return table.cast(moves, dict.fromkeys([*table.empty_text_columns(moves), *table.DESIGN_COLUMNS], "category"))
 
 
 def settings_by_seat(states: Sequence[ExperimentState]) -> Iterator[tuple[ExperimentState, int, dict[str, Any]]]:
-    """Each seat, with the stored settings of a draw. One that was never asked has those of its model's other seats."""
-    settings = [
-        {row["seat"]: row["settings"] for row in state.recording.rows.values() if row["attempt"] == 1}
-        for state in states
-    ]
-    by_model = [
-        {model.name_and_endpoint: own[seat] for seat, model in state.experiment.models.items() if seat in own}
-        for state, own in zip(states, settings, strict=True)
-    ]
-    anywhere = {place: stored for beside in by_model for place, stored in beside.items()}
-    for state, own, beside in zip(states, settings, by_model, strict=True):
+    """Yield each seat of each experiment, with the settings that were stored with its draws.
+
+    A seat that was never asked gets those of its model in another seat, of the same experiment if possible.
+    """
+    stored = {}  # by experiment, and then by seat or by model
+    anywhere = {}  # by model
+    for state in states:
+        by_seat = {row["seat"]: row["settings"] for row in state.recording.rows.values() if row["attempt"] == 1}
+        models = state.experiment.models
+        by_model = {model.name_and_endpoint: by_seat[seat] for seat, model in models.items() if seat in by_seat}
+        stored[state] = by_seat | by_model
+        anywhere.update(by_model)
+    for state in states:
         for seat, player in enumerate(state.experiment.players, 1):
-            place = player.name_and_endpoint if isinstance(player, Model) else ("", "")
-            yield state, seat, json.loads(own.get(seat) or beside.get(place) or anywhere.get(place) or "{}")
+            model = player.name_and_endpoint if isinstance(player, Model) else ("", "")
+            settings = stored[state].get(seat) or stored[state].get(model) or anywhere.get(model)
+            yield state, seat, json.loads(settings or "{}")
 
 
-def _players_with_variants(states: Sequence[ExperimentState]) -> Iterator[tuple[Player, dict[str, Any]]]:
+def _with_players(states: Sequence[ExperimentState]) -> list[_SeatedExperiment]:
+    """Name the players of all the experiments together, so that namesakes are told apart."""
+    players = []
     for state, seat, settings in settings_by_seat(states):
         player = state.experiment.players[seat - 1]
-        yield player, sampling_variant(player.identity, settings) if isinstance(player, Model) else {}
+        variant = sampling_variant(player.identity, settings) if isinstance(player, Model) else {}
+        players.append((player, variant))
+    named = iter(ids_and_names(players))
+    return [_SeatedExperiment(state, [next(named) for _ in state.experiment.players]) for state in states]
 
 
-def _layout(seated: _Seated) -> object:
-    """A value that is equal for experiments with the same columns. A function's are known only from its play."""
+def _layout(seated: _SeatedExperiment) -> object:
+    """Give a value that is equal for experiments with the same columns. A function's are known only from its play."""
     experiment = seated.state.experiment
     return experiment.matrix or seated.state, list(experiment.factors)
 
 
-def _frame(alike: list[_Seated]) -> pd.DataFrame:
-    """The moves table of experiments that have one layout."""
+def _frame(alike: list[_SeatedExperiment]) -> pd.DataFrame:
+    """Build the moves table of experiments that have one layout."""
     state = alike[0].state
     experiment = state.experiment
     # A factor may be called "prompt" or "seed", so it has a stand-in name until it replaces that column.
-    factor_columns = {name: f"_{place}" for place, name in enumerate(experiment.factors)}
+    factor_columns = {name: f"_{position}" for position, name in enumerate(experiment.factors)}
     rows = [row for seated in alike for row in _rows(seated)]
-    played = pd.DataFrame(rows, columns=[*_ROW, *factor_columns.values()])
-    played = table.cast(played, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
+    moves = pd.DataFrame(rows, columns=[*_ROW_COLUMNS, *factor_columns.values()])
+    moves = table.cast(moves, {"prompt": "str", "sample": "str", "attempts": "Int64", "payoff": "float64"})
+
     # These go last, after the game's own columns.
-    number, ending = played.pop("number"), played.pop(table.MATCH_ENDING)
-    factors = {name: played.pop(column) for name, column in factor_columns.items()}
+    number = moves.pop("number")
+    ending = moves.pop(table.MATCH_ENDING)
+    factors = {name: moves.pop(column) for name, column in factor_columns.items()}
+
     if experiment.matrix:
-        played = table.with_game_columns(played, experiment.matrix)
+        moves = table.with_game_columns(moves, experiment.matrix)
     else:
-        played = _with_answers(played, state.lines, len(experiment.players))
-        if _worded_apart(state):
-            played["game_type"] = table.ASYMMETRIC
-    played["other_move"] = played["other_move"].astype(played["move"].dtype)
+        moves = _with_answers(moves, state.lines, seats=len(experiment.players))
+        if _seats_have_different_roles(state):
+            moves["game_type"] = table.ASYMMETRIC
+    moves["other_move"] = moves["other_move"].astype(moves["move"].dtype)
+
     if number.notna().any():
-        played["number"] = number.astype("str")
-    played[table.FACTOR_NAMES] = json.dumps(list(factors))
-    played[table.MATCH_ENDING] = ending
-    return played.assign(**factors)
+        moves["number"] = number.astype("str")
+    moves[table.FACTOR_NAMES] = json.dumps(list(factors))
+    moves[table.MATCH_ENDING] = ending
+    return moves.assign(**factors)
 
 
-def _worded_apart(state: ExperimentState) -> bool:
-    """Whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
-    openings: dict[tuple[str, int], set[str]] = {}
-    for match in state.matches:
-        for own_lines in zip(*(played.lines for played in match.rounds), strict=True):
-            replies = next((line.replies for line in own_lines if line.replies), own_lines[0].replies)
-            row = min(replies, key=lambda row: (row["step"], row["attempt"]), default=None)
-            if row and row["endpoint"] != "bot":
-                words = re.sub(r"[-+]?\d[\d.,]*", "", row["text"] or row["messages"])
-                openings.setdefault((row["ask"], row["seat"]), set()).add(words)
-    pairs = combinations(openings.items(), 2)
-    return any(one[0] == other[0] and not ours & theirs for (one, ours), (other, theirs) in pairs)
-
-
-def _rows(seated: _Seated) -> Iterator[tuple[Any, ...]]:
-    """The cells of `_ROW` and then of the factors, for each seat in each round.
+def _rows(seated: _SeatedExperiment) -> Iterator[tuple[Any, ...]]:
+    """Yield the cells of `_ROW_COLUMNS`, and then of the factors, for each seat in each round.
 
     `draw` is a hash of all that led to a row, so that statistics can tell when two tables hold the same one.
     """
     experiment = seated.state.experiment
     game, condition, sample = experiment.game_name, experiment.title, experiment.identity.get("sample")
-    numbered = {seat for seat, script in experiment.seat_prompts.items() if "number" in script.variables_used}
+    shown_a_number = {seat for seat, prompt in experiment.seat_prompts.items() if "number" in prompt.variables_used}
     for match in seated.state.matches:
         ending = _ending(match, experiment.rounds)
-        so_far = f"{experiment.key} {match.number}"
+        history = f"{experiment.key} {match.number}"
         for round_number, (lines, void) in enumerate(match.rounds, 1):
             for seat, line in enumerate(lines, 1):
                 place = match.number, round_number, seat
                 player_id, player = seated.players[seat - 1]
-                draw = _hash(f"{so_far} {seat} {player_id} {line.ask_digests}")
+                draw = _hash(f"{history} {seat} {player_id} {line.ask_digests}")
                 replies = line.replies if seat in experiment.models else []
                 attempts = max((row["attempt"] for row in replies), default=None)
                 other_move = lines[2 - seat].values.get("move") if len(lines) == 2 else None
-                number = ten_digits("number", experiment.identity, *place) if seat in numbered else None
+                number = ten_digits("number", experiment.identity, *place) if seat in shown_a_number else None
                 yield (
                     game, condition, *place, player, line.values.get("move"), line.payoff,
                     experiment.prompt_names[seat - 1], sample, experiment.seed,
@@ -139,77 +145,101 @@ def _rows(seated: _Seated) -> Iterator[tuple[Any, ...]]:
                     number, ending, *experiment.factors.values(),
                 )  # fmt: skip
             answers = [line.values[name] for line in lines for name in line.readers]
-            so_far = _hash(f"{so_far} {answers}")
+            history = _hash(f"{history} {answers}")
 
 
 def _ending(match: MatchState, rounds: int) -> str:
+    """Say what ended a match."""
     if len(match.rounds) == rounds:
         return table.BY_ROUNDS
     return table.BY_VOID if match.rounds[-1].void else table.BY_GAME
 
 
 def _hash(text: str) -> str:
-    """With a letter first, so that pd.read_csv never takes one for a number."""
+    """Hash a text. The letter in front stops pd.read_csv from ever taking the result for a number."""
     return "d" + hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
 
 
-def _with_answers(played: pd.DataFrame, lines: list[Line], seats: int) -> pd.DataFrame:
+# The columns of a game that is a function
+
+
+def _with_answers(moves: pd.DataFrame, lines: list[Line], seats: int) -> pd.DataFrame:
     """Add a column for each name that a function asked or noted, and each row's legal answers."""
-    asked: dict[str, dict[Answers, None]] = {}
+    offered: _Offered = defaultdict(dict)
     for line in lines:
         for name, reader in line.readers.items():
-            asked.setdefault(name, {})[reader.answers] = None
-    columns = {}
-    for name in dict.fromkeys(["move", *(name for line in lines for name in line.values)]):
-        if name in RESERVED_NAMES:  # a field of lg.judge, which must not replace the table's own column
-            continue
-        column = pd.Series([line.values.get(name) for line in lines], dtype=object)
-        kinds = {answers.dtype for answers in asked.get(name, ())}
-        noted = any(name in line.values and name not in line.readers for line in lines)
-        if len(kinds) == 1 and not noted:
-            columns[name] = column.astype(kinds.pop())
-        else:
-            columns[name] = column.astype("str") if column.isna().all() else _inferred(column)
-    played = pd.concat([played.assign(move=columns.pop("move")), pd.DataFrame(columns)], axis=1)
-    played["legal_answers"] = pd.Categorical([_legal_answers(line) for line in lines])
-    return _with_game(played, asked, seats)
+            offered[name][reader.answers] = None
+    names = dict.fromkeys(["move", *(name for line in lines for name in line.values)])
+    # A field of lg.judge may have a reserved name, and must not replace the table's own column.
+    columns = {name: _answer_column(name, lines, offered) for name in names if name not in RESERVED_NAMES}
+    moves["move"] = columns.pop("move")
+    moves = pd.concat([moves, pd.DataFrame(columns)], axis=1)
+    moves["legal_answers"] = pd.Categorical([_legal_answers(line) for line in lines])
+
+    game = _game_of_moves(moves, offered)
+    if game is None:
+        return moves
+    moves = table.with_game_columns(moves, game)
+    if _paid_by_matrix(moves, game, seats):
+        return moves
+    game_type = table.ASYMMETRIC if game.payoffs2 else table.SYMMETRIC
+    return moves.assign(game_type=table.ONE_PLAYER if seats == 1 else game_type).drop(columns="game_payoffs")
 
 
-def _inferred(column: pd.Series) -> pd.Series:
-    kind = pd.api.types.infer_dtype(column, skipna=True)
-    numbers = dict.fromkeys(["floating", "mixed-integer-float"], "float64")
-    return column.astype(({"integer": "Int64", "boolean": "boolean", "string": "str"} | numbers).get(kind, object))
+def _answer_column(name: str, lines: list[Line], offered: _Offered) -> pd.Series:
+    """Collect one name's values, in the type of its legal answers if that never varies, or else in their own."""
+    column = pd.Series([line.values.get(name) for line in lines], dtype=object)
+    dtypes = {answers.dtype for answers in offered.get(name, ())}
+    is_noted = any(name in line.values and name not in line.readers for line in lines)
+    if len(dtypes) == 1 and not is_noted:
+        return column.astype(dtypes.pop())
+    if column.isna().all():
+        return column.astype("str")
+    return column.astype(_DTYPES.get(pd.api.types.infer_dtype(column), object))
 
 
 def _legal_answers(line: Line) -> str:
+    """Write a line's cell of `legal_answers`. Most lines have the same one, so it is cached."""
     asked = tuple((name, reader.answers) for name, reader in line.readers.items())
-    return _legal_cell(asked, line.unanswered, line.inapplicable)
+    return _cached_cell(asked, line.unanswered, line.inapplicable)
 
 
 @lru_cache(maxsize=4096)
-def _legal_cell(asked: tuple[tuple[str, Answers], ...], unanswered: Sequence[str], inapplicable: Sequence[str]) -> str:
+def _cached_cell(asked: tuple[tuple[str, Answers], ...], unanswered: Sequence[str], inapplicable: Sequence[str]) -> str:
     return table.legal_answers_cell({name: answers.as_json for name, answers in asked}, unanswered, inapplicable)
 
 
-def _with_game(played: pd.DataFrame, asked: dict[str, dict[Answers, None]], seats: int) -> pd.DataFrame:
-    """A `move` column keeps the statistics of the game whose moves it holds, whether it was asked or noted."""
-    seen = set(played["move"].dropna().map(str))
-    offered = asked.get("move") or [answers for each in asked.values() for answers in each]
-    fitting = [answers for answers in offered if isinstance(answers, Choices) and seen <= {*answers.values}]
-    if not (fitting and (seen or "move" in asked)) or len(fitting[0].values) < 2:
-        return played
-    game = fitting[0].game or Game("moves", fitting[0].values)
-    played = table.with_game_columns(played, game)
-    if _scored_by(game, played, seats):
-        return played
-    game_type = table.ONE_PLAYER if seats == 1 else table.ASYMMETRIC if game.payoffs2 else table.SYMMETRIC
-    return played.assign(game_type=game_type).drop(columns="game_payoffs")
+def _game_of_moves(moves: pd.DataFrame, offered: _Offered) -> Game | None:
+    """Find the game whose moves the `move` column holds, whether asked or noted, so that its statistics apply."""
+    played = set(moves["move"].dropna().map(str))
+    if not played and "move" not in offered:
+        return None
+    candidates = offered.get("move") or [answers for of_name in offered.values() for answers in of_name]
+    fitting = [answers for answers in candidates if isinstance(answers, Choices) and played <= {*answers.values}]
+    if not fitting or len(fitting[0].values) < 2:
+        return None
+    return fitting[0].game or Game("moves", fitting[0].values)
 
 
-def _scored_by(game: Game, played: pd.DataFrame, seats: int) -> bool:
-    """Whether every round paid just what the game's matrix says."""
+def _paid_by_matrix(moves: pd.DataFrame, game: Game, seats: int) -> bool:
+    """Say whether every round paid just what the game's matrix says."""
     if game.payoffs is None or seats < 2 or (game.payoffs2 and seats > 2):
         return False
-    rounds = pd.DataFrame(played[["move", "payoff"]].to_numpy(object).reshape(-1, 2 * seats))
-    rounds = rounds[~played["void"].to_numpy()[::seats]].drop_duplicates()
+    # A row for each round: seat 1's move and payoff, then seat 2's, and so on.
+    rounds = pd.DataFrame(moves[["move", "payoff"]].to_numpy(object).reshape(-1, 2 * seats))
+    is_void = moves["void"].to_numpy()[::seats]
+    rounds = rounds[~is_void].drop_duplicates()
     return rounds.notna().all(axis=None) and all(game.score(row[::2]) == tuple(row[1::2]) for row in rounds.to_numpy())
+
+
+def _seats_have_different_roles(state: ExperimentState) -> bool:
+    """Say whether two seats never open a match with the same words, numbers apart, as a buyer and a seller do not."""
+    openings: dict[str, dict[int, set[str]]] = {}  # by the ask's name, and then by seat
+    for match in state.matches:
+        for lines_of_seat in zip(*(played.lines for played in match.rounds), strict=True):
+            replies: list[Row] = next((line.replies for line in lines_of_seat if line.replies), [])
+            first = min(replies, key=lambda row: (row["step"], row["attempt"]), default=None)
+            if first and first["endpoint"] != "bot":
+                words = _NUMBER.sub("", first["text"] or first["messages"])
+                openings.setdefault(first["ask"], defaultdict(set))[first["seat"]].add(words)
+    return any(not ours & theirs for by_seat in openings.values() for ours, theirs in combinations(by_seat.values(), 2))

@@ -20,8 +20,9 @@ from llmgames.replay.moves import moves_table
 from llmgames.replay.states import ExperimentState, replay
 from llmgames.store import Row
 
-_NEGLIGIBLE = 0.01
-_NEUTRAL = NEUTRAL | {"top_p": [1]}
+_NEGLIGIBLE = 0.01  # a share of probability
+_NEUTRAL = NEUTRAL | {"top_p": [1]}  # by sampler, the values at which it changes nothing
+_AROUND_A_WORD = string.whitespace + "'\"*`([{)]}_:,.!"
 
 
 def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.DataFrame:
@@ -60,35 +61,46 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
     states = replay(design, root, require_finished=True)
     if not any(state.experiment.matrix for state in states):
         raise StudyError("lg.policy is for matrix games. For a game that is a function, count its answers.")
-    moves, found = moves_table(states), pd.concat(map(_of_experiment, states), ignore_index=True)
-    return moves.join(found.drop(columns=found.columns.intersection(moves.columns)))  # a factor may be a temperature
-
-
-def _of_experiment(state: ExperimentState) -> pd.DataFrame:
-    game, values = state.experiment.matrix, []
-    for line in state.lines:
-        reader, row = next(_draws_of(line), (None, None)) if game else (None, None)
-        found = _probabilities(reader, row) if reader and row else {}
-        values.append(found | {"temperature": _temperature(row)} if row and found else {})
-    columns = [*(f"p_{move}" for move in (game.moves if game else ())), "legal", "temperature"]
-    return pd.DataFrame(values, columns=columns, dtype=float)
+    moves = moves_table(states)
+    columns = pd.concat(map(_policy_columns, states), ignore_index=True)
+    return moves.join(columns.drop(columns=list(moves), errors="ignore"))  # a factor may be called temperature
 
 
 def legal_share(line: Line) -> float:
-    """How much probability a row's model had on legal answers: the least, if it chose from several lists."""
-    found = (_probabilities(reader, row) for reader, row in _draws_of(line))
-    return min((each["legal"] for each in found if "legal" in each), default=math.nan)
+    """Say how much probability a row's model had on legal answers: the least, if it chose from several lists."""
+    draws = (_probabilities(reader, row) for reader, row in _draws_showing_policy(line))
+    return min((draw["legal"] for draw in draws if "legal" in draw), default=math.nan)
 
 
-def _draws_of(line: Line) -> Iterator[tuple[Reader, Row]]:
-    """The reply to a follow-up question shows no policy. If it gave no answer, the draw still shows what was legal."""
+def _policy_columns(state: ExperimentState) -> pd.DataFrame:
+    """Give the columns that `policy` adds, for each row of one experiment."""
+    game = state.experiment.matrix
+    moves = game.moves if game else ()
+    rows = [_policy_cells(line) if game else {} for line in state.lines]
+    return pd.DataFrame(rows, columns=[*(f"p_{move}" for move in moves), "legal", "temperature"], dtype=float)
+
+
+def _policy_cells(line: Line) -> dict[str, float | None]:
+    for reader, row in _draws_showing_policy(line):  # a matrix game has one at most
+        if probabilities := _probabilities(reader, row):
+            return probabilities | {"temperature": _temperature(row)}
+    return {}
+
+
+def _draws_showing_policy(line: Line) -> Iterator[tuple[Reader, Row]]:
+    """Yield the stored draw, and its reader, for each choice from a list that a model made in this line.
+
+    An answer that took a follow-up question shows no policy. If even that gave none, the first draw still shows how
+    much was legal.
+    """
     by_name = defaultdict(list)
     for row in line.replies:
         if row["endpoint"] != "bot":
             by_name[row["ask"] or "move"].append(row)
     for name, reader in line.readers.items():
-        if (own := by_name[name]) and isinstance(reader.answers, Choices) and reader.function is None:
-            attempts = [row for row in own if row["step"] == own[-1]["step"]]
+        rows = by_name[name]
+        if rows and isinstance(reader.answers, Choices) and reader.function is None:
+            attempts = [row for row in rows if row["step"] == rows[-1]["step"]]
             if not any(row["question"] for row in attempts):
                 yield reader, attempts[-1]
             elif line.values[name] is None:
@@ -96,58 +108,80 @@ def _draws_of(line: Line) -> Iterator[tuple[Reader, Row]]:
 
 
 def _temperature(row: Row) -> float | None:
-    """Unknown, too, if another sampler bent the probabilities. The package draws from stated shares as they are."""
+    """Give the temperature of a draw, or None if that is unknown or another sampler bent the probabilities."""
+    if row["weights"] is not None:  # the package draws from stated shares as they are
+        return 1
     settings = json.loads(row["settings"] or "{}")
-    bent = any(settings.get(name, neutral[0]) not in neutral for name, neutral in _NEUTRAL.items())
-    return 1 if row["weights"] is not None else None if bent else settings.get("temperature")
+    is_bent = any(settings[name] not in neutral for name, neutral in _NEUTRAL.items() if name in settings)
+    return None if is_bent else settings.get("temperature")
 
 
 def _probabilities(reader: Reader, row: Row) -> dict[str, float]:
-    """Those of the columns that are known."""
+    """Work out a draw's `p_` for each move, and its `legal`. Those that cannot be known are left out."""
     if row["weights"] is not None:
         return {f"p_{move}": share for move, share in (json.loads(row["weights"]) or {}).items()}
-    if row["logprobs"] is None:
+    candidates = _candidates(reader, row)
+    if not candidates:
         return {}
-    if row["move"] is not None and row["move_token"] is None and not _first_token_holds_move(reader, row):
-        return {}
-    candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
-    listed = sum(chance for _, chance in candidates)
-    if listed > 1 + _NEGLIGIBLE or [chance for _, chance in candidates] == [1]:  # a server's placeholders
-        return {}
-    shown, settings = reader.answers, json.loads(row["settings"])
-    assert isinstance(shown, Choices)
-    mass, shared, unlisted = dict.fromkeys(shown.values, 0.0), 0.0, set(shown.values)
+
+    labels = reader.answers
+    assert isinstance(labels, Choices)
+    settings = json.loads(row["settings"])
+    by_label = dict.fromkeys(labels.values, 0.0)
+    ambiguous = 0.0  # on tokens that start several labels
+    unlisted = set(labels.values)
     for token, chance in candidates:
-        started = _moves_started(token, shown, "grammar" in settings)
-        unlisted.difference_update(started if chance else ())
+        started = _labels_started(token, labels, constrained="grammar" in settings)
+        if chance:
+            unlisted.difference_update(started)
         if len(started) == 1:
-            mass[started[0]] += chance
+            by_label[started[0]] += chance
         elif started:
-            shared += chance
-    legal = sum(mass.values()) + shared
-    # A move that is not listed is no likelier than the last that is, and such moves share what is left.
+            ambiguous += chance
+    legal = sum(by_label.values()) + ambiguous
+
+    # A move that is not listed is no likelier than the last candidate that is, and such moves share what is left.
+    left = 1 - sum(chance for _, chance in candidates)
     cut_off = min((chance for _, chance in candidates if chance), default=1)
     if row["model"].startswith(LOCAL):  # of its many candidates, the store keeps the moves and the first few
-        cut_off = min(cut_off, (1 - listed) / max(settings["top_logprobs"] - len(candidates), 1))
-    unseen = min(1 - listed, len(unlisted) * cut_off)
+        cut_off = min(cut_off, left / max(settings["top_logprobs"] - len(candidates), 1))
+    unseen = min(left, len(unlisted) * cut_off)  # the most that they can hold
+
     known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
-    if row["move"] is None or not legal or shared + unseen > _NEGLIGIBLE * legal:  # `shared` does not tell moves apart
+    if row["move"] is None or not legal or ambiguous + unseen > _NEGLIGIBLE * legal:
         return known
-    shares = zip(reader.move_of_label.values() if reader.move_of_label else shown.values, mass.values(), strict=True)
-    return {f"p_{move}": share / (legal - shared) for move, share in shares} | known
+    moves = reader.move_of_label.values() if reader.move_of_label else labels.values
+    chances = zip(moves, by_label.values(), strict=True)
+    return {f"p_{move}": chance / (legal - ambiguous) for move, chance in chances} | known
 
 
-def _first_token_holds_move(reader: Reader, row: Row) -> bool:
-    """The row does not say which candidate was drawn, so each that could have begun the reply must reach the move."""
-    place = None if row["reasoning"] or row["reasoning_tokens"] else reader.position_of_move(row)
-    openings = [token for token, _ in json.loads(row["logprobs"]) if token and row["reply"].startswith(token)]
-    return place is not None and min(map(len, openings), default=0) > place
+def _candidates(reader: Reader, row: Row) -> list[tuple[str, float]]:
+    """List the tokens that could have been drawn for the move, with their probabilities. None may be known."""
+    if row["logprobs"] is None:
+        return []
+    candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
+    chances = [chance for _, chance in candidates]
+    if sum(chances) > 1 + _NEGLIGIBLE or chances == [1]:  # a server's placeholders
+        return []
+    if row["move"] is None or row["move_token"] is not None:
+        return candidates
+
+    # These are of the reply's first token. The row does not say which of them was drawn, so each that could have begun
+    # the reply must reach the move.
+    thought_first = row["reasoning"] or row["reasoning_tokens"]
+    position = None if thought_first else reader.position_of_move(row)
+    lengths = [len(token) for token, _ in candidates if token and row["reply"].startswith(token)]
+    return candidates if position is not None and min(lengths, default=0) > position else []
 
 
-def _moves_started(token: str, moves: Choices, constrained: bool) -> list[str]:
+def _labels_started(token: str, labels: Choices, *, constrained: bool) -> list[str]:
+    """List the legal answers that this token could begin. A `constrained` reply was held to their exact spelling."""
     if constrained:
-        return [move for move in moves.values if token and move.startswith(token)]
+        return [label for label in labels.values if token and label.startswith(token)]
     # A free reply spreads one move over spellings: "S", " s", "**Sc" and "Scissors".
-    word = token.strip(string.whitespace + "'\"*`([{)]}_:,.!").casefold()
-    spellings = zip(moves.values, moves.names, strict=True)
-    return [move for move, name in spellings if word and any(s.casefold().startswith(word) for s in (move, name))]
+    word = token.strip(_AROUND_A_WORD).casefold()
+    return [
+        label
+        for label, name in zip(labels.values, labels.names, strict=True)
+        if word and (label.casefold().startswith(word) or name.casefold().startswith(word))
+    ]

@@ -1,9 +1,10 @@
-"""What was sent and replied: the stored replies, the prompt of any one, and a match as a conversation."""
+"""What was sent and replied: a match as a conversation, the stored replies, and the prompt of any one."""
 
 import html
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -22,10 +23,8 @@ from llmgames.experiments.prompter import Prompter, seat_prompt_of
 from llmgames.experiments.rehearsal import Lineup, Rehearsal
 from llmgames.models.completions import Message, Row
 from llmgames.replay.states import ExperimentState, replay
-from llmgames.store import Files, files_under, read_with_copies
 
-_COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
-HEADINGS = {
+HEADINGS = {  # by role, the words after "Seat 1"
     "system": "system prompt",
     "developer": "system prompt",
     "user": "is sent",
@@ -36,14 +35,20 @@ HEADINGS = {
     "bot": "is a bot, and answers",
     "stopped": "the preview stops here",
 }
-_MOST_REHEARSED, _ENOUGH_ASKS = 20, 2_000  # for one preview
+_TRANSCRIPT_COLUMNS = ["condition", "match", "round", "seat", "role", "text"]
+_FIRST_REPLY_COLUMNS = ["model", "prompt", "match", "round", "seat", "reply", "move", "step", "attempt"]
+# A preview tries so many rehearsals, or fewer once they hold enough asks.
+_MOST_REHEARSED = 20
+_ENOUGH_ASKS = 2_000
 _LONGEST_REPEATED = 20_000  # characters of a prompt. The paper's hundredth round has about half as many
 _AS_BEFORE = "[as in this seat's last prompt, and then]"
 # Okabe and Ito's. Only the edge and a faint tint have colour, so that the text suits a light theme and a dark one.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
-_Said = tuple[int, int, str, str]  # round, seat, role and text
 
-_FIRST_COLUMNS = ["model", "prompt", "match", "round", "seat", "reply", "move", "step", "attempt"]
+_Turn = tuple[int, int, str, str]  # the round, seat, role and text of one row of a transcript
+
+
+# A match as a conversation
 
 
 class Transcript(pd.DataFrame):
@@ -54,32 +59,13 @@ class Transcript(pd.DataFrame):
         return Transcript
 
     def _repr_html_(self) -> str | None:
-        if list(self) != _COLUMNS or self.empty:
+        if list(self) != _TRANSCRIPT_COLUMNS or self.empty:
             return super()._repr_html_()
-        parts, place = [], None
-        for condition, match, number, seat, role, text in self.itertuples(index=False):
-            if place != (place := (condition, match, number)):
-                parts.append(f"<p><b>{_escaped(f'Round {number} of match {match}')}</b> {_escaped(condition)}</p>")
-            parts.append(_bubble(seat, role, text))
+        parts = []
+        for (condition, match, number), rows in groupby(self.itertuples(index=False), lambda row: row[:3]):
+            parts.append(f"<p><b>{_escaped(f'Round {number} of match {match}')}</b> {_escaped(condition)}</p>")
+            parts += [_bubble(row.seat, row.role, row.text) for row in rows]
         return f'<div style="max-width:60em">{"".join(parts)}</div>'
-
-
-def _bubble(seat: int, role: str, text: str) -> str:
-    """A report's page drops the style, and has its own for the two data attributes."""
-    shade, own = (seat - 1) % len(_COLOURS), role in ("assistant", "reasoning", "bot")
-    colour = _COLOURS[shade]
-    box = f"margin:.4em 0 .4em {2 * own}em;padding:.3em .7em;border-left:4px solid {colour}"
-    words = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal;margin:0;padding:0;background:none"
-    return (
-        f'<div data-colour="{shade}" data-own="{own:d}" style="{box};background:{colour}{"30" if own else "0c"}">'
-        f"<small><b>Seat {seat}</b> "
-        f'{_escaped(HEADINGS.get(role, role))}</small><pre style="{words}">\n{html.escape(str(text))}</pre></div>'
-    )
-
-
-def _escaped(text: object) -> str:
-    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
-    return html.escape(str(text)).replace("$", "<span>$</span>")
 
 
 def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
@@ -106,21 +92,11 @@ def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
     rows = []
     for experiment in as_design(design):
         _, asks, stopped = _longest_rehearsal(experiment)
-        said = list(_shortened(experiment, _said(experiment, asks, invented=True)))
+        turns = list(_shorten_long_prompts(experiment, _turns(experiment, asks, invented=True)))
         if stopped:
-            said.append((asks[-1].round, asks[-1].seat, "stopped", stopped))
-        rows += [(experiment.title, 1, *message) for message in said]
-    return Transcript(rows, columns=_COLUMNS)
-
-
-def _longest_rehearsal(experiment: Experiment) -> Rehearsal:
-    lineup, tried = Lineup(experiment), []
-    lineup.check()
-    for seed in range(1 if experiment.matrix is not None else _MOST_REHEARSED):
-        tried.append(lineup.rehearse(experiment.match_numbers[0], seed))
-        if sum(len(rehearsal.asks) for rehearsal in tried) > _ENOUGH_ASKS:
-            break
-    return max(tried, key=lambda rehearsal: len(rehearsal.asks))
+            turns.append((asks[-1].round, asks[-1].seat, "stopped", stopped))
+        rows += [(experiment.title, 1, *turn) for turn in turns]
+    return Transcript(rows, columns=_TRANSCRIPT_COLUMNS)
 
 
 def transcript(design: Experiment | Sequence[Experiment], root: str | Path | None = None, match: int = 1) -> Transcript:
@@ -154,76 +130,109 @@ def transcript(design: Experiment | Sequence[Experiment], root: str | Path | Non
     ['C', 'D']
     """
     match = whole_number("match", match)
-    states = [state for state in replay(design, root) if match <= len(state.matches)]
+    states = [state for state in replay(design, root, logged_match=match) if match <= len(state.matches)]
     begun = [state for state in states if any(line.replies for line in state.matches[match - 1].lines)]
     if not begun:
         raise StudyError(f"No model's reply in match {match} of this design is stored. Play it, or use lg.preview.")
     rows = []
     for state in begun:
-        said = _said(state.experiment, state.asks_of(state.matches[match - 1]))
-        rows += [(state.experiment.title, match, *message) for message in _shortened(state.experiment, said)]
-    return Transcript(rows, columns=_COLUMNS)
+        turns = _turns(state.experiment, state.asks_of(state.matches[match - 1]))
+        rows += [(state.experiment.title, match, *turn) for turn in _shorten_long_prompts(state.experiment, turns)]
+    return Transcript(rows, columns=_TRANSCRIPT_COLUMNS)
 
 
 def transcript_of(state: ExperimentState, match: int, rounds: range) -> Transcript:
-    """Some `rounds` of a replayed experiment's first, second or later `match`, with every prompt whole."""
-    said = _said(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
-    return Transcript([(state.experiment.title, match, *message) for message in said], columns=_COLUMNS)
+    """Show some `rounds` of a replayed experiment's `match`, counted from 1, with every prompt whole."""
+    turns = _turns(state.experiment, state.asks_of(state.matches[match - 1]), rounds)
+    return Transcript([(state.experiment.title, match, *turn) for turn in turns], columns=_TRANSCRIPT_COLUMNS)
 
 
-def _said(
-    experiment: Experiment, asks: list[Ask], rounds: range | None = None, invented: bool = False
-) -> Iterator[_Said]:
-    """Each message of these asks when it is first sent, and each reply. `invented` ones are a rehearsal's."""
-    systems = {seat: model.system for seat, model in experiment.models.items()}
+def _longest_rehearsal(experiment: Experiment) -> Rehearsal:
+    lineup = Lineup(experiment)
+    lineup.check()
+    rehearsals = []
+    for seed in range(1 if experiment.matrix else _MOST_REHEARSED):
+        rehearsals.append(lineup.rehearse(experiment.match_numbers[0], seed))
+        if sum(len(rehearsal.asks) for rehearsal in rehearsals) > _ENOUGH_ASKS:
+            break
+    return max(rehearsals, key=lambda rehearsal: len(rehearsal.asks))
+
+
+def _turns(
+    experiment: Experiment, asks: list[Ask], rounds: range | None = None, *, invented: bool = False
+) -> Iterator[_Turn]:
+    """Yield each message of a match's asks when it is first sent, and each reply, in all rounds or in some `rounds`.
+
+    `invented` says that the asks are a rehearsal's, and so have answers but no stored replies.
+    """
+    unshown_systems = {seat: model.system for seat, model in experiment.models.items()}
     sent: set[object] = set()
-    latest: dict[int, Ask] = {}  # by seat
-    wrote: dict[int, str] = {}  # by seat, the first reply to that ask
+    latest: dict[int, tuple[Ask, str]] = {}  # by seat, its last ask and the first reply to that
     for ask in asks:
-        shown = rounds is None or ask.round in rounds
+        is_shown = rounds is None or ask.round in rounds
         if ask.seat not in experiment.models:
-            if shown and ask.answer:
+            if is_shown and ask.answer:
                 yield ask.round, ask.seat, "bot", ask.answer.reply
             continue
-        if not (replies := [{"reply": ask.answer.reply}] if invented and ask.answer else ask.replies):
+        attempts = [{"reply": ask.answer.reply}] if invented and ask.answer else ask.replies
+        if not attempts:
             continue
-        # A matrix game's prompt is slow to write, and does not depend on what was shown.
-        messages = ask.new_messages(sent) if shown or experiment.matrix is None else []
-        last_ask, latest[ask.seat] = latest.get(ask.seat), ask
-        earlier, wrote[ask.seat] = wrote.get(ask.seat), replies[0]["reply"]
-        if not shown:
+
+        # Keep track of the rounds that are not shown, too. But a matrix game's prompt is slow to write, and does not
+        # depend on what was sent before.
+        messages = ask.new_messages(sent) if is_shown or not experiment.matrix else []
+        last_ask, last_reply = latest.get(ask.seat, (None, None))
+        latest[ask.seat] = ask, attempts[0]["reply"]
+        if not is_shown:
             continue
-        if system := systems.pop(ask.seat, None):
+
+        if system := unshown_systems.pop(ask.seat, None):
             yield ask.round, ask.seat, "system", system
-        if last_ask and isinstance(ask, MessagesAsk) and (kept := _restart(ask, last_ask, messages)):
-            yield ask.round, ask.seat, "restart", kept
-            earlier = None  # so that a reply which the list does send is shown
-        for attempt, row in enumerate(replies):
-            if attempt:
-                messages = follow_up_messages(replies[attempt - 1 : attempt + 1]) or messages[-1:]
-                earlier = replies[attempt - 1]["reply"]
-            yield from ((ask.round, ask.seat, *message) for message in _as_rows(messages, earlier))
-            if row.get("reasoning"):
-                yield ask.round, ask.seat, "reasoning", row["reasoning"]
-            yield ask.round, ask.seat, "assistant", row["reply"] + " [stand-in]" * invented
+        if restart := _describe_restart(ask, last_ask, messages):
+            yield ask.round, ask.seat, "restart", restart
+            last_reply = None  # so that a reply which the list does send is shown
+        for role, text in _exchanges(messages, attempts, last_reply):
+            mark = " [stand-in]" if invented and role == "assistant" else ""
+            yield ask.round, ask.seat, role, text + mark
 
 
-def _restart(ask: MessagesAsk, last_ask: Ask, new: list[Message]) -> str | None:
-    """In words, what a list sends before its `new` messages. None if it goes on from the seat's last ask and reply."""
-    kept = next(islice(ask.last.backwards(), len(new), None), None)
-    if kept is None:
-        return "It is sent only what follows."
-    if isinstance(last_ask, MessagesAsk) and kept is last_ask.last and new[0]["role"] == "assistant":
+def _exchanges(messages: list[Message], attempts: Sequence[Row], last_reply: str | None) -> Iterator[tuple[str, str]]:
+    """Yield the role and text of an ask's new `messages` and its reply, and then of each further attempt.
+
+    A message that only repeats the `last_reply`, which was just shown, is left out.
+    """
+    for number, row in enumerate(attempts):
+        if number:  # a follow-up question, or else the last message again
+            messages = follow_up_messages([attempts[number - 1], row]) or messages[-1:]
+        for message in messages:
+            if message["role"] != "assistant":
+                yield message["role"], message["content"]
+            elif message["content"] != last_reply:
+                yield "remembered", message["content"]
+        if row.get("reasoning"):
+            yield "reasoning", row["reasoning"]
+        last_reply = row["reply"]
+        yield "assistant", row["reply"]
+
+
+def _describe_restart(ask: Ask, last_ask: Ask | None, new: list[Message]) -> str | None:
+    """Say what a list sends before its `new` messages, or None if it goes on from the seat's last ask and reply."""
+    if last_ask is None or not isinstance(ask, MessagesAsk):
         return None
-    count = "message" if kept.length == 1 else f"{kept.length} messages"
-    ending = shorten(kept.message["content"][:200], 80, placeholder="…")
+    last_kept = next(islice(ask.last.backwards(), len(new), None), None)
+    if last_kept is None:
+        return "It is sent only what follows."
+    if isinstance(last_ask, MessagesAsk) and last_kept is last_ask.last and new[0]["role"] == "assistant":
+        return None
+    count = "message" if last_kept.length == 1 else f"{last_kept.length} messages"
+    ending = shorten(last_kept.message["content"][:200], 80, placeholder="…")
     return f"It is sent only the first {count} of an earlier request, as far as “{ending}”, and then what follows."
 
 
-def _shortened(experiment: Experiment, said: Iterable[_Said]) -> Iterator[_Said]:
+def _shorten_long_prompts(experiment: Experiment, turns: Iterable[_Turn]) -> Iterator[_Turn]:
     """Cut each matrix game's prompt that extends a long one down to what it adds. Whole, they grow as a square."""
     long_prompts: dict[int, str] = {}  # the latest of each seat
-    for round_number, seat, role, text in said:
+    for round_number, seat, role, text in turns:
         if role == "user" and seat in experiment.seat_prompts and len(text) > _LONGEST_REPEATED:
             before = long_prompts.get(seat)
             long_prompts[seat] = text.removesuffix("]")  # the paper's history grows inside its last bracket
@@ -232,13 +241,27 @@ def _shortened(experiment: Experiment, said: Iterable[_Said]) -> Iterator[_Said]
         yield round_number, seat, role, text
 
 
-def _as_rows(messages: list[Message], reply: str | None) -> Iterator[tuple[str, str]]:
-    """The role and text of each message, but for one that only repeats the `reply` that was just shown."""
-    for message in messages:
-        if message["role"] != "assistant":
-            yield message["role"], message["content"]
-        elif message["content"] != reply:
-            yield "remembered", message["content"]
+def _bubble(seat: int, role: str, text: str) -> str:
+    """Write one turn in HTML. A report's page drops the style, and has its own for the two data attributes."""
+    shade = (seat - 1) % len(_COLOURS)
+    colour = _COLOURS[shade]
+    is_own = role in ("assistant", "reasoning", "bot")
+    indent, opacity = (2, "30") if is_own else (0, "0c")
+    box = f"margin:.4em 0 .4em {indent}em;padding:.3em .7em;border-left:4px solid {colour};background:{colour}{opacity}"
+    words = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal;margin:0;padding:0;background:none"
+    return (
+        f'<div data-colour="{shade}" data-own="{is_own:d}" style="{box}">'
+        f"<small><b>Seat {seat}</b> {_escaped(HEADINGS.get(role, role))}</small>"
+        f'<pre style="{words}">\n{html.escape(str(text))}</pre></div>'
+    )
+
+
+def _escaped(text: object) -> str:
+    # JupyterLab typesets what stands between two dollar signs, unless they are in different elements.
+    return html.escape(str(text)).replace("$", "<span>$</span>")
+
+
+# The stored replies
 
 
 def responses(root: str | Path | None = None, design: Sequence[Experiment] | None = None) -> pd.DataFrame:
@@ -264,16 +287,27 @@ def responses(root: str | Path | None = None, design: Sequence[Experiment] | Non
     """
     if design is not None:
         return replies_of(replay(design, root))
-    files = files_under(store.find_root(root))
+    files = store.files_under(store.find_root(root))
     keys = {key for stems in files.values() for key in stems}
-    return _frame([row for key in sorted(keys) for row in sorted(_stored(files, key), key=Draw.of)])
+    return _replies_table([row for key in sorted(keys) for row in store.every_reply(files, key)])
 
 
 def replies_of(states: Sequence[ExperimentState]) -> pd.DataFrame:
-    """The replies that some replayed experiments used."""
-    own = [sorted(state.replies(), key=Draw.of) for state in states]
-    conditions = [state.experiment.title for state, rows in zip(states, own, strict=True) for _ in rows]
-    return _frame([row for rows in own for row in rows]).assign(condition=pd.array(conditions, "str"))
+    """List the replies that some replayed experiments used, each with its `condition`."""
+    rows, conditions = [], []
+    for state in states:
+        replies = sorted(state.replies(), key=Draw.of)
+        rows += replies
+        conditions += [state.experiment.title] * len(replies)
+    return _replies_table(rows).assign(condition=pd.array(conditions, "str"))
+
+
+def _replies_table(rows: Sequence[Row]) -> pd.DataFrame:
+    columns = list(dict.fromkeys([*_FIRST_REPLY_COLUMNS, *store.SCHEMA.names]))
+    return store.as_table(rows).select(columns).to_pandas()
+
+
+# The prompt of a stored reply. A row keeps only what is new in its prompt, and a digest that leads to an earlier row.
 
 
 def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages: bool = False) -> Any:
@@ -303,100 +337,99 @@ def rebuild_prompt(reply: pd.Series, root: str | Path | None = None, *, messages
         raise StudyError("rebuild_prompt takes one row of the store, such as lg.responses().iloc[0].")
     if reply["endpoint"] == "bot":
         raise StudyError(f"{reply['model']} is a bot, and was sent no prompt.")
-    this: Row = {"step": 1} | {name: None if pd.isna(value) else value for name, value in reply.items()}
-    identity, seat = json.loads(this["design"]), int(this["seat"])
-    # Even a first ask may share its start with another that was answered before it.
-    alone = (this["round"], this["step"], this["attempt"]) == (1, 1, 1) and not this.get("past_before")
-    stored = [] if alone else _stored(files_under(store.find_root(root)), this["key"])
-    rows = sorted((row for row in stored if (row["match"], row["seat"]) == (this["match"], seat)), key=Draw.of)
+    row: Row = {"step": 1} | {name: None if pd.isna(value) else value for name, value in reply.items()}
+    identity = json.loads(row["design"])
+    seat_rows = _rows_of_seat(row, root)
     try:
-        attempts = _attempts_up_to(this, rows)
         if "moves" in identity["game"]:
-            sent = as_sent(_prompted(identity, this, rows), this)
+            sent = as_sent(_rebuild_matrix_prompt(identity, row, seat_rows), row)
+        elif row.get("messages"):
+            sent = _rebuild_message_list(row, seat_rows)
         else:
-            sent = _listed(this, rows) if this.get("messages") else _conversation(this, rows)
-        sent += follow_up_messages(attempts)
+            sent = _rebuild_conversation(row, seat_rows)
+        sent += follow_up_messages(_attempts_up_to(row, seat_rows))
     except KeyError:
         raise StudyError("This reply's match is not stored under this root. Pass the root that it came from.") from None
-    if system := identity["players"][seat - 1].get("system"):
+    if system := identity["players"][int(row["seat"]) - 1].get("system"):
         sent.insert(0, {"role": "system", "content": system})
     return sent if messages else sent[-1]["content"]
 
 
-def _attempts_up_to(reply: Row, rows: list[Row]) -> list[Row]:
-    """A reply, after the earlier attempts at the same answer."""
-    attempts = [reply]
-    while (later := attempts[0])["attempt"] > 1:
-        place = later["round"], later["step"], later["attempt"] - 1
-        before = [row for row in rows if (row["round"], row["step"], row["attempt"]) == place]
-        by_past = {digest_after_question(row["past"], later["question"]): row for row in before}
-        attempts.insert(0, (by_past | {row["past"]: row for row in before})[later["past"]])
-    return attempts
+def _rows_of_seat(reply: Row, root: str | Path | None) -> list[Row]:
+    """Read the stored replies of this reply's seat and match, unless its prompt needs none of them."""
+    is_first = reply["round"] == reply["step"] == reply["attempt"] == 1
+    # Even a first ask may share its start with another that was answered before it.
+    if is_first and not reply.get("past_before"):
+        return []
+    rows = store.every_reply(store.files_under(store.find_root(root)), reply["key"])
+    return [row for row in rows if row["match"] == reply["match"] and row["seat"] == reply["seat"]]
 
 
-def _conversation(reply: Row, rows: list[Row]) -> list[Message]:
-    """An ask in a seat's conversation keeps its new text, and a digest of the conversation before it."""
-    exchanges = {
-        digest_after_exchange(row["past_before"], row["text"], said): (row, said)
-        for row in rows
-        if row["text"] is not None
-        for said in (
-            row["move"],
-            row["reply"],
-            without_template_thinking(row["reply"]),
-        )  # a seat remembers its answer or its reply
-    }
-    newest_first = [{"role": "user", "content": reply["text"]}]
-    while reply["past_before"]:
-        reply, said = exchanges[reply["past_before"]]
-        newest_first += [{"role": "assistant", "content": said}, {"role": "user", "content": reply["text"]}]
-    return newest_first[::-1]
+def _rebuild_matrix_prompt(identity: dict[str, Any], reply: Row, rows: list[Row]) -> list[Message]:
+    """Rebuild a matrix game's messages. Each draw keeps the last round's moves, and a digest of the rounds before."""
+    by_past = {row["past"]: row for row in rows}
+    past = reply["past"]
+    pasts = {past}  # those on the way to this reply
+    rounds = []  # the newest first
+    for _ in range(int(reply["round"]) - 1):
+        rounds.append(json.loads(by_past[past]["last_round"]))
+        past = by_past[past]["past_before"]
+        pasts.add(past)
+
+    replies: dict[int, dict[int, str]] = defaultdict(dict)  # by round and step
+    for row in rows:
+        if row["past"] in pasts:
+            replies[row["round"]][row["step"]] = row["reply"]  # a step's last attempt is the one that was passed on
+    step = int(reply["step"])
+    steps = {number: list(by_step.values()) for number, by_step in replies.items()}
+    steps[reply["round"]] = [replies[reply["round"]][earlier] for earlier in range(1, step)]
+
+    prompt = seat_prompt_of(identity, int(reply["seat"]))
+    return Prompter(prompt, int(reply["match"]), bool(reply.get("told_seat"))).messages(rounds[::-1], steps, step)
 
 
-def _listed(reply: Row, rows: list[Row]) -> list[Message]:
-    """A list of messages keeps a digest of the start that it shares with an earlier one, and the messages after it."""
-    earlier: dict[str, tuple[str, Message]] = {}
+def _rebuild_message_list(reply: Row, rows: list[Row]) -> list[Message]:
+    """Rebuild a game's own list. A row keeps a digest of the start that it shares with another, and what follows."""
+    links: dict[str, tuple[str, Message]] = {}  # from a list's digest to that of all but its last message, and that one
     for row in rows:
         before = row["past_before"]
         for message in json.loads(row["messages"] or "[]"):
             after = digest_after_message(before, message["role"], message["content"])
-            earlier[after], before = (before, message), after
-    newest_first, before = json.loads(reply["messages"])[::-1], reply["past_before"]
+            links[after] = before, message
+            before = after
+    newest_first = json.loads(reply["messages"])[::-1]
+    before = reply["past_before"]
     while before:
-        before, message = earlier[before]
+        before, message = links[before]
         newest_first.append(message)
     return newest_first[::-1]
 
 
-def _prompted(identity: dict[str, Any], reply: Row, rows: list[Row]) -> list[Message]:
-    """Each draw of a matrix game keeps the last round's moves, and a digest of the rounds before."""
-    by_past = {row["past"]: row for row in rows}
-    rounds, pasts = [], [reply["past"]]
-    while len(pasts) < reply["round"]:
-        rounds.append(json.loads(by_past[pasts[-1]]["last_round"]))
-        pasts.append(by_past[pasts[-1]]["past_before"])
-    on_course, step = set(pasts), int(reply["step"])
-    said: dict[int, dict[int, str]] = {}  # a step's last attempt is the one that was passed on
-    for row in (row for row in rows if row["past"] in on_course):
-        said.setdefault(row["round"], {})[row["step"]] = row["reply"]
-    steps = {number: [*replies.values()] for number, replies in said.items()}
-    steps[reply["round"]] = [said[reply["round"]][earlier] for earlier in range(1, step)]
-    prompter = Prompter(seat_prompt_of(identity, int(reply["seat"])), int(reply["match"]), bool(reply.get("told_seat")))
-    return prompter.messages(rounds[::-1], steps, step)
+def _rebuild_conversation(reply: Row, rows: list[Row]) -> list[Message]:
+    """Rebuild a seat's conversation. A row keeps its new text, and a digest of the conversation before it."""
+    exchanges = {
+        digest_after_exchange(row["past_before"], row["text"], remembered): (row, remembered)
+        for row in rows
+        if row["text"] is not None
+        # A seat remembers its answer or its reply, and only the digest tells which.
+        for remembered in (row["move"], row["reply"], without_template_thinking(row["reply"]))
+    }
+    newest_first = [{"role": "user", "content": reply["text"]}]
+    while reply["past_before"]:
+        reply, remembered = exchanges[reply["past_before"]]
+        newest_first += [{"role": "assistant", "content": remembered}, {"role": "user", "content": reply["text"]}]
+    return newest_first[::-1]
 
 
-def _stored(files: Files, key: str) -> Iterable[Row]:
-    """A reply that is in both folders counts once, and two replies to one draw both count. Copies add their matches."""
-    firsts = [stems[key][0] for stems in files.values() if key in stems]
-    if not firsts:
-        return []
-    stem = min(reversed(firsts), key=lambda stem: (not stem.endswith(key), len(stem)))
-    rows = [row for folder in files for row in store.read(folder, stem).values()]
-    if any(copy != stem for stems in files.values() for copy in stems.get(key, [])):
-        rows += read_with_copies(files, stem, key)[1]
-    return {(Draw.of(row), row["time"]): row for row in rows}.values()
-
-
-def _frame(rows: Sequence[Row]) -> pd.DataFrame:
-    columns = list(dict.fromkeys([*_FIRST_COLUMNS, *store.SCHEMA.names]))
-    return store.as_table(rows).select(columns).to_pandas()
+def _attempts_up_to(reply: Row, rows: list[Row]) -> list[Row]:
+    """List the attempts at one ask, from the first to this reply."""
+    attempts = [reply]
+    while reply["attempt"] > 1:
+        place = reply["round"], reply["step"], reply["attempt"] - 1
+        before = [row for row in rows if (row["round"], row["step"], row["attempt"]) == place]
+        # An attempt has the `past` of the one before, unless a user's `read` led to it.
+        by_past = {digest_after_question(row["past"], reply["question"]): row for row in before}
+        by_past |= {row["past"]: row for row in before}
+        reply = by_past[reply["past"]]
+        attempts.insert(0, reply)
+    return attempts
