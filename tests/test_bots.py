@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from llmgames.errors import StudyError
-from llmgames.experiments.bots import check_bot, kind_of, make_bot
+from llmgames.experiments.bots import check_bot, make_bot, named_bot
 from llmgames.games import PD, RPS, Game
 
 STAG_HUNT = Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
@@ -112,4 +112,4 @@ def test_a_bot_that_cannot_take_the_seat_is_refused(name, game, seats, message):
 
 def test_only_the_bots_of_the_extras_are_recorded():
     names = ["uniform", "openspiel:greenberg", "grim", "axelrod:Grudger"]
-    assert [kind_of(name).recorded for name in names] == [False, True, False, True]
+    assert [named_bot(name).recorded for name in names] == [False, True, False, True]

@@ -65,15 +65,12 @@ class Game:
             raise StudyError(f"The game {name!r} has payoffs2, which are seat 2's. Give seat 1's as payoffs.")
         names = tuple(moves.values() if isinstance(moves, Mapping) else moves)
         _check_moves(name, tuple(moves), names)
-        first = None if payoffs is None else _payoff_table(f"payoffs of {name!r}", payoffs, len(names))
-        second = None if payoffs2 is None else _payoff_table(f"payoffs2 of {name!r}", payoffs2, len(names))
-        if second is not None and _transposed(second) == first:
-            second = None  # the game is symmetric after all
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "moves", tuple(moves))
-        object.__setattr__(self, "names", names)
-        object.__setattr__(self, "payoffs", first)
-        object.__setattr__(self, "payoffs2", second)
+        table1 = None if payoffs is None else _payoff_table(f"payoffs of {name!r}", payoffs, len(names))
+        table2 = None if payoffs2 is None else _payoff_table(f"payoffs2 of {name!r}", payoffs2, len(names))
+        if table2 and _transposed(table2) == table1:
+            table2 = None  # the game is symmetric after all
+        # The dataclass is frozen, so its fields cannot be assigned.
+        vars(self).update(name=name, moves=tuple(moves), names=names, payoffs=table1, payoffs2=table2)
 
     def score(self, moves: Sequence[str]) -> tuple[float, ...]:
         """Work out each seat's payoff for one round.
@@ -129,20 +126,31 @@ class Game:
         >>> [first["S"] for first, second in hunt.equilibria()]
         [1.0, 0.0, 0.75]
         """
-        found = _extreme_equilibria(self)
+        equilibria = _extreme_equilibria(self)
         # If two equilibria share one seat's mix, every blend of them is one too.
-        if any(len(set(mixes)) < len(found) for mixes in zip(*found, strict=True)):
+        if any(len(set(mixes)) < len(equilibria) for mixes in zip(*equilibria, strict=True)):
             warn(f"Ties in its payoffs give {self.name!r} infinitely many equilibria. Those listed are their corners.")
-        found.sort(reverse=True)
-        found.sort(key=np.count_nonzero)
+        equilibria.sort(reverse=True)  # the earlier moves first
+        equilibria.sort(key=np.count_nonzero)  # and before that, those that mix fewest moves
         return [
             (dict(zip(self.moves, first, strict=True)), dict(zip(self.moves, second, strict=True)))
-            for first, second in found
+            for first, second in equilibria
         ]
 
 
+def as_game(game: str | Game) -> Game:
+    """Look one of the paper's games up by its name, or check that a user's game does not take such a name."""
+    if isinstance(game, Game):
+        if GAMES.get(game.name, game) != game:
+            raise StudyError(f"{game.name!r} is the name of one of the paper's games. Give your game another name.")
+        return game
+    if not isinstance(game, str) or game not in GAMES:
+        raise unknown("game", game, GAMES)
+    return GAMES[game]
+
+
 def payoffs_of(game: Game, seat: int) -> Payoffs:
-    """What a seat, counted from 1, earns: a row for its own move, and a column for the other's."""
+    """Give what a seat, counted from 1, earns: a row for its own move, and a column for the other's."""
     if game.payoffs is None:
         raise StudyError(f"{game.name!r} has one player and no payoffs. Give it payoffs to make it a game for two.")
     return _transposed(game.payoffs2) if seat == 2 and game.payoffs2 else game.payoffs
@@ -161,7 +169,7 @@ def check_players(game: Game, players: int) -> None:
 
 
 def relabelled(game: Game, labels: Mapping[str, str]) -> Game:
-    """The same game, with each move written as its label."""
+    """Make the same game, with each move written as its label."""
     return Game(f"relabelled {game.name}", [labels[move] for move in game.moves], game.payoffs, game.payoffs2)
 
 
@@ -171,17 +179,17 @@ def _transposed(payoffs: Payoffs) -> Payoffs:
 
 def _check_moves(game: str, moves: tuple[str, ...], names: tuple[str, ...]) -> None:
     """Refuse moves and names that a reply could not be read as, or that could be taken for each other."""
-    meanings: dict[str, int] = {}
+    position_of: dict[str, int] = {}
     for position, spellings in enumerate(zip(moves, names, strict=True)):
         for word in spellings:
             if not isinstance(word, str) or not word or word != word.strip() or not word.isprintable():
                 raise StudyError(f"{word!r} cannot be a move of {game!r}. Use text, with no space around it.")
-            if meanings.setdefault(word.casefold(), position) != position:
+            if position_of.setdefault(word.casefold(), position) != position:
                 raise StudyError(f"{word!r} stands for two moves of {game!r}. Moves must differ by more than case.")
 
 
 def _payoff_table(what: str, payoffs: Sequence[Sequence[float]], size: int) -> Payoffs:
-    """The user's matrix as tuples, if it is square and holds only numbers."""
+    """Turn the user's matrix into tuples, and refuse it unless it is square and holds only numbers."""
     try:
         rows = [list(row) for row in payoffs]
     except TypeError:
@@ -196,20 +204,13 @@ def _payoff_table(what: str, payoffs: Sequence[Sequence[float]], size: int) -> P
     return tuple(tuple(int(cell) if cell == int(cell) else float(cell) for cell in row) for row in rows)
 
 
+# The paper's games. Making them needs the helpers above.
 RPS = Game("rps", {"R": "Rock", "P": "Paper", "S": "Scissors"}, [[0, 0, 1], [1, 0, 0], [0, 1, 0]])
 PD = Game("pd", {"C": "Cooperate", "D": "Defect"}, [[3, 0], [10, 1]])
 GAMES = {game.name: game for game in (RPS, PD)}
 
 
-def as_game(game: str | Game) -> Game:
-    """A user's game, or one of the paper's by its name."""
-    if isinstance(game, Game):
-        if GAMES.get(game.name, game) != game:
-            raise StudyError(f"{game.name!r} is the name of one of the paper's games. Give your game another name.")
-        return game
-    if not isinstance(game, str) or game not in GAMES:
-        raise unknown("game", game, GAMES)
-    return GAMES[game]
+# Listing equilibria
 
 
 class _Vertex(NamedTuple):
@@ -221,9 +222,9 @@ class _Vertex(NamedTuple):
 
 
 def _extreme_equilibria(game: Game) -> list[tuple[Mix, Mix]]:
-    """The pairs of vertices in which each seat plays only best responses to the other."""
+    """Find the pairs of vertices in which each seat plays only best responses to the other."""
     payoffs = [np.array(payoffs_of(game, seat), dtype=float) for seat in (1, 2)]
-    moves1, moves2 = _undominated(payoffs)
+    moves1, moves2 = _undominated(payoffs)  # no equilibrium plays any other
     most = max(len(moves1), len(moves2))
     if most > MOST_UNDOMINATED:
         raise StudyError(
@@ -241,7 +242,7 @@ def _extreme_equilibria(game: Game) -> list[tuple[Mix, Mix]]:
 
 
 def _undominated(payoffs: list[np.ndarray]) -> list[np.ndarray]:
-    """Each seat's moves that survive the iterated removal of strictly dominated moves, which no equilibrium plays."""
+    """Find each seat's moves that survive the iterated removal of strictly dominated ones."""
     kept = [np.arange(len(matrix)) for matrix in payoffs]
     removed = True
     while removed:
@@ -255,7 +256,7 @@ def _undominated(payoffs: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _vertices(other_payoffs: np.ndarray, own_moves: np.ndarray, other_moves: np.ndarray) -> list[_Vertex]:
-    """One seat's vertices. `other_payoffs` are the other seat's, with a row for each of that seat's moves."""
+    """Find one seat's vertices. `other_payoffs` are the other seat's, with a row for each of that seat's moves."""
     from nashpy.polytope import build_halfspaces, non_trivial_vertices  # slow to import
 
     matrix = other_payoffs[np.ix_(other_moves, own_moves)]

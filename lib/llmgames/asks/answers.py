@@ -1,11 +1,11 @@
-"""The kinds of answer that a question can have. Each knows its legal values, and how a model may write one."""
+"""The kinds of answer that an ask can have. Each knows its legal values, and how a model may write one."""
 
 import json
 import math
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -19,28 +19,35 @@ from llmgames.models.completions import NumberRange, encodable
 
 MOST_CHOICES = 10_000
 _OTHER_SPELLINGS = {"rock": "✊ 👊 🪨", "paper": "✋ 📄", "scissors": "scissor ✌ ✂"}
+_LARGEST_WHOLE = 2**53  # above this, a float cannot hold every whole number
 
-NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
-_AMOUNT = re.compile(rf"([-−+]?)[$€£]?({NUMBER}) ?(?:[$€£]|points?|dollars?|euros?|tokens?|coins?|units?)?", re.I)
-_DOTTED_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?!\d)")
+_NUMBER = r"(?:(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"  # "1,000", "8", "8.0", ".5"
+_AMOUNT = re.compile(
+    rf"""
+    (?P<sign> [-−+]? ) [$€£]? (?P<digits> {_NUMBER} )                       # "-$30"
+    [ ]? (?: [$€£] | points? | dollars? | euros? | tokens? | coins? | units? )?   # "30 points"
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_DOTTED_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?!\d)")  # "25.000"
 
 
 class Answers(ABC):
     """The legal answers of an ask. A new kind is a subclass, and a line in `answers_of`."""
 
     dtype = "str"  # of its column in the moves table
-    labels: tuple[str, ...] = ()  # a local model is held to one of these, or to the range
+    labels: tuple[str, ...] = ()  # a local model is held to one of these, or to `number_range`
     number_range: NumberRange | None = None
 
     @property
     @abstractmethod
-    def given(self) -> Any:
-        """As a bot sees them."""
+    def for_bots(self) -> Any:
+        """The legal answers as a bot finds them in `ask.answers`."""
 
     @property
     @abstractmethod
     def as_json(self) -> Any:
-        """As the store and the moves table keep them.
+        """The legal answers as the store and the moves table keep them.
 
         Statistics take a list for the texts that the column can hold, and a dict with `low` and `high` for a range of
         amounts. Any other form is left for the user to code.
@@ -49,49 +56,51 @@ class Answers(ABC):
     @property
     @abstractmethod
     def schema(self) -> dict[str, Any]:
-        """As a JSON schema, to which a local model is held."""
+        """The JSON schema to which a local model is held when the answer is a field."""
 
     @abstractmethod
-    def checked(self, value: Any) -> Any:
-        """A Python value in its proper type, or None if it is not legal."""
+    def validate(self, value: Any) -> Any:
+        """Give a Python value in the answer's own type, or None if it is not legal."""
 
     @abstractmethod
     def pick(self, rng: random.Random, text: str = "") -> Any:
-        """An even draw, or `text` for free text. Only `rng.random()` gives the same stream in every Python."""
+        """Draw an answer evenly, or give `text` as free text."""
 
     @abstractmethod
-    def listed(self, seed: str) -> str:
-        """In words, for a follow-up question."""
+    def in_words(self, seed: str) -> str:
+        """Say what is legal, for a follow-up question."""
 
-    def named(self, text: str) -> Any:
-        """The legal value that all of `text` names, or None."""
-        return None if self.may_be_thousands(text) else self.checked(number_in(text))
+    def parse(self, text: str) -> Any:
+        """Give the legal value that all of `text` names, or None."""
+        return None if self.may_be_thousands(text) else self.validate(number_in(text))
 
-    def written(self, value: Any) -> str:
-        """As the store and a seat's conversation keep a value."""
+    def to_text(self, value: Any) -> str:
+        """Write a value as the store and a seat's conversation keep it."""
         return str(value)
 
-    def restored(self, written: str) -> Any:
-        """The value that was `written`."""
-        return self.named(written)
+    def from_text(self, text: str) -> Any:
+        """Give back the value that `to_text` wrote."""
+        return self.parse(text)
 
-    def accepted(self, found: Any) -> Any:
-        """The legal value that a user's `read` found, or None. It may give a number as text, or the reverse."""
-        value = self.checked(found)
-        if value is None and (isinstance(found, str | bool) or _is_number(found)):
-            return self.named(str(found).strip())
+    def coerce(self, returned: Any) -> Any:
+        """Give the legal value that a user's `read` returned, or None. It may give a number as text, or the reverse."""
+        value = self.validate(returned)
+        if value is None and (isinstance(returned, str | bool) or _is_number(returned)):
+            return self.parse(str(returned).strip())
         return value
 
     def may_be_thousands(self, text: str) -> bool:
         """Whether `text` is a number such as "25.000", which is also legal if its dot separates thousands."""
-        return (number := as_thousands(text)) is not None and self._reaches(number)
+        number = number_in(text.replace(".", ",")) if _DOTTED_THOUSANDS.search(text) else None
+        return number is not None and self._covers(number)
 
-    def _reaches(self, number: Decimal) -> bool:
+    def _covers(self, number: Decimal) -> bool:
+        """Whether a number is among the legal ones, or between them."""
         return False
 
     def mentions(self, text: str) -> Iterator[re.Match[str]]:
-        """The places in `text` that may name a value."""
-        return re.finditer(rf"-?{NUMBER}", text)
+        """Find the words in `text` that may name a value."""
+        return re.finditer(rf"-?{_NUMBER}", text)
 
     def could_go_on(self, text: str) -> bool:
         """Whether `text` may be the start of a longer legal answer."""
@@ -107,14 +116,14 @@ class Choices(Answers):
     game: Game | None = field(default=None, compare=False)  # if these are its moves
 
     @property
-    def given(self) -> list[str]:
+    def for_bots(self) -> list[str]:
         return list(self.values)
 
-    as_json = given
+    as_json = for_bots
 
     @property
     def schema(self) -> dict[str, Any]:
-        return {"enum": self.given}
+        return {"enum": self.for_bots}
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -122,41 +131,45 @@ class Choices(Answers):
 
     @cached_property
     def spellings(self) -> dict[str, str]:
-        pairs = [*zip(self.names, self.values, strict=True), *zip(self.values, self.values, strict=True)]
-        own = {word.casefold(): value for word, value in pairs}
-        return {other: own[word] for word in own for other in _OTHER_SPELLINGS.get(word, "").split()} | own
+        """The value that each way of writing one stands for, in lower case."""
+        words = zip(self.names + self.values, self.values * 2, strict=True)
+        own = {word.casefold(): value for word, value in words}
+        others = {other: own[word] for word in own for other in _OTHER_SPELLINGS.get(word, "").split()}
+        return others | own
 
     @cached_property
     def _by_number(self) -> dict[Decimal, str | None]:
-        """None for a number that two values have, as "01" and "1" do."""
-        found: dict[Decimal, str | None] = {}
+        """The values that are numbers, so that "8.0" names "8". It is None where two share one, as "01" and "1" do."""
+        by_number: dict[Decimal, str | None] = {}
         for word, value in self.spellings.items():
             if (number := number_in(word)) is not None:
-                found[number] = value if found.get(number, value) == value else None
-        return found
+                by_number[number] = value if by_number.get(number, value) == value else None
+        return by_number
 
     @cached_property
     def _mention(self) -> re.Pattern[str]:
-        words = "|".join(map(re.escape, sorted(self.spellings, key=len, reverse=True)))
+        """A pattern for any spelling that stands as a word of its own, and so not for the "s" of "it's"."""
+        longest_first = sorted(self.spellings, key=len, reverse=True)
+        words = "|".join(map(re.escape, longest_first))
         return re.compile(rf"(?<![^\W_])(?<!\w['’])(?:{words})(?![^\W_])", re.IGNORECASE)
 
-    def checked(self, value: Any) -> str | None:
+    def validate(self, value: Any) -> str | None:
         return str(value) if isinstance(value, str) and self.spellings.get(value.casefold()) == value else None
 
-    def named(self, text: str) -> str | None:
+    def parse(self, text: str) -> str | None:
         if (value := self.spellings.get(text.casefold())) is not None:
             return value
         number = number_in(text)
         return None if number is None or self.may_be_thousands(text) else self._by_number.get(number)
 
-    def _reaches(self, number: Decimal) -> bool:
+    def _covers(self, number: Decimal) -> bool:
         return number in self._by_number
 
     def pick(self, rng: random.Random, text: str = "") -> str:
-        return self.values[int(rng.random() * len(self.values))]
+        return pick_evenly(self.values, rng)
 
-    def listed(self, seed: str) -> str:
-        """Shuffled, since order alone can decide a small model's answer."""
+    def in_words(self, seed: str) -> str:
+        """List the choices shuffled, since order alone can decide a small model's answer."""
         pairs = zip(self.values, self.names, strict=True)
         shown = [value if value == name else f"{value} ({name})" for value, name in pairs]
         return "one of these: " + ", ".join(sorted(shown, key=lambda text: digest(seed, text)))
@@ -165,8 +178,8 @@ class Choices(Answers):
         return self._mention.finditer(text)
 
     def could_go_on(self, text: str) -> bool:
-        start, own = text.casefold(), self.named(text)
-        return any(word.startswith(start) and value != own for word, value in self.spellings.items())
+        start, named = text.casefold(), self.parse(text)
+        return any(word.startswith(start) and value != named for word, value in self.spellings.items())
 
 
 @dataclass(frozen=True)
@@ -177,7 +190,7 @@ class Whole(Answers):
     dtype = "Int64"
 
     @property
-    def given(self) -> range:
+    def for_bots(self) -> range:
         return self.values
 
     @property
@@ -196,25 +209,28 @@ class Whole(Answers):
 
     @property
     def number_range(self) -> NumberRange | None:  # type: ignore[override]
+        # A range with gaps is given as its `labels`, unless those are too many.
         spelt_out = self.values.step > 1 and len(self.values) <= MOST_CHOICES
         return None if spelt_out else NumberRange(self.values[0], self.values[-1], decimals=0)
 
-    def checked(self, value: Any) -> int | None:
+    def validate(self, value: Any) -> int | None:
         whole = _is_number(value) and value == int(value)
         return int(value) if whole and int(value) in self.values else None
 
-    def _reaches(self, number: Decimal) -> bool:
+    def _covers(self, number: Decimal) -> bool:
         return self.values[0] <= number <= self.values[-1]
 
     def pick(self, rng: random.Random, text: str = "") -> int:
-        return self.values[int(rng.random() * len(self.values))]
+        return pick_evenly(self.values, rng)
 
-    def listed(self, seed: str) -> str:
+    def in_words(self, seed: str) -> str:
         steps = f", in steps of {self.values.step}" if self.values.step > 1 else ""
         return f"a whole number from {self.values[0]} to {self.values[-1]}{steps}"
 
     def could_go_on(self, text: str) -> bool:
-        return (number := number_in(text)) is None or 0 < abs(number) * 10 <= max(-self.values[0], self.values[-1])
+        number = number_in(text)
+        largest = max(-self.values[0], self.values[-1])
+        return number is None or 0 < abs(number) * 10 <= largest  # there is room for another digit
 
 
 @dataclass(frozen=True)
@@ -247,7 +263,7 @@ class Number(Answers):
             )
 
     @property
-    def given(self) -> "Number":
+    def for_bots(self) -> "Number":
         return self
 
     @property
@@ -262,43 +278,46 @@ class Number(Answers):
     def number_range(self) -> NumberRange:  # type: ignore[override]
         if self.low == self.high:
             return NumberRange(self.low, self.high, decimals=None)
-        return NumberRange(self.low, self.high, decimals=max(2, math.ceil(2 - math.log10(self.high - self.low))))
+        for_a_hundred_steps = math.ceil(2 - math.log10(self.high - self.low))
+        return NumberRange(self.low, self.high, decimals=max(2, for_a_hundred_steps))
 
-    def checked(self, value: Any) -> float | None:
+    def validate(self, value: Any) -> float | None:
         return float(value) if _is_number(value) and self.low <= float(value) <= self.high else None
 
-    def restored(self, written: str) -> float:
-        return float(written)
+    def from_text(self, text: str) -> float:
+        return float(text)
 
-    def _reaches(self, number: Decimal) -> bool:
+    def _covers(self, number: Decimal) -> bool:
         return self.low <= number <= self.high
 
     def pick(self, rng: random.Random, text: str = "") -> float:
         return float(self.low + rng.random() * (self.high - self.low))
 
-    def listed(self, seed: str) -> str:
-        return f"a number from {self.written(self.low)} to {self.written(self.high)}"
+    def in_words(self, seed: str) -> str:
+        return f"a number from {self.to_text(self.low)} to {self.to_text(self.high)}"
 
-    def written(self, value: Any) -> str:
-        return f"{Decimal(repr(float(value))):f}".removesuffix(".0")
+    def to_text(self, value: Any) -> str:
+        return f"{Decimal(repr(float(value))):f}".removesuffix(".0")  # never with an exponent
 
 
 @dataclass(frozen=True)
 class Text(Answers):
-    """Whatever is said."""
+    """Free text: whatever is said is legal."""
 
-    given, as_json, schema = str, "text", {"type": "string"}
+    for_bots = str
+    as_json = "text"
+    schema = {"type": "string"}
 
-    def checked(self, value: Any) -> str | None:
+    def validate(self, value: Any) -> str | None:
         return encodable(value) if isinstance(value, str) else None
 
-    def named(self, text: str) -> str:
+    def parse(self, text: str) -> str:
         return encodable(text)
 
     def pick(self, rng: random.Random, text: str = "") -> str:
         return text
 
-    def listed(self, seed: str) -> str:
+    def in_words(self, seed: str) -> str:
         return "text"
 
 
@@ -309,8 +328,8 @@ class Fields(Answers):
     kinds: tuple[tuple[str, Answers], ...]  # by name, in the order in which a local model writes them
 
     @property
-    def given(self) -> dict[str, Any]:
-        return {name: kind.given for name, kind in self.kinds}
+    def for_bots(self) -> dict[str, Any]:
+        return {name: kind.for_bots for name, kind in self.kinds}
 
     @property
     def as_json(self) -> dict[str, Any]:
@@ -321,32 +340,54 @@ class Fields(Answers):
         properties = {name: kind.schema for name, kind in self.kinds}
         return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
-    def checked(self, value: Any) -> dict[str, Any] | None:
-        if not isinstance(value, Mapping) or any(name not in value for name, _ in self.kinds):
+    def validate(self, value: Any) -> dict[str, Any] | None:
+        if not isinstance(value, Mapping):
             return None
-        fields = {name: None if value[name] is None else kind.accepted(value[name]) for name, kind in self.kinds}
-        legal = all(fields[name] is not None or value[name] is None for name in fields)
-        return fields if legal else None
+        fields = {}
+        for name, kind in self.kinds:
+            if name not in value:
+                return None
+            fields[name] = kind.coerce(value[name])
+            if fields[name] is None and value[name] is not None:
+                return None
+        return fields
 
     def pick(self, rng: random.Random, text: str = "") -> dict[str, Any]:
         return {name: kind.pick(rng, text) for name, kind in self.kinds}
 
-    def listed(self, seed: str) -> str:
-        each = (f"{json.dumps(name, ensure_ascii=False)} ({kind.listed(seed)})" for name, kind in self.kinds)
-        return f"one JSON object that has all of these fields: {', '.join(each)}"
+    def in_words(self, seed: str) -> str:
+        fields = (f"{json.dumps(name, ensure_ascii=False)} ({kind.in_words(seed)})" for name, kind in self.kinds)
+        return f"one JSON object that has all of these fields: {', '.join(fields)}"
 
-    def written(self, value: Any) -> str:
+    def to_text(self, value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
-    def restored(self, written: str) -> dict[str, Any]:
-        return json.loads(written)
+    def from_text(self, text: str) -> dict[str, Any]:
+        return json.loads(text)
 
 
 def answers_of(given: Any) -> Answers:
-    """The kind of answer that a game gave to `seat.ask`."""
+    """Make the legal answers from what a game gave to `seat.ask`."""
     if isinstance(given, Mapping) and given and all(isinstance(name, str) and name for name in given):
         return Fields(tuple((name, _single_answer(kind)) for name, kind in given.items()))
     return _single_answer(given)
+
+
+@lru_cache(maxsize=64)
+def choices_of(game: Game) -> Choices:
+    """Give the moves of a matrix game as legal answers."""
+    return Choices(game.moves, game.names, game)
+
+
+def number_in(text: str) -> Decimal | None:
+    """Give the number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
+    found = _AMOUNT.fullmatch(text)
+    return Decimal(found["sign"].replace("−", "-") + found["digits"].replace(",", "")) if found else None
+
+
+def pick_evenly(options: Sequence[Any], rng: random.Random) -> Any:
+    """Draw one option. Unlike `rng.choice`, `rng.random` is promised to give the same stream in every Python."""
+    return options[int(rng.random() * len(options))]
 
 
 def _single_answer(given: Any) -> Answers:
@@ -354,11 +395,12 @@ def _single_answer(given: Any) -> Answers:
         return Text()
     if isinstance(given, Number):
         return given
-    if isinstance(given, range) and given and max(abs(given[0]), abs(given[-1])) < 2**53:
+    if isinstance(given, range) and given and max(abs(given[0]), abs(given[-1])) < _LARGEST_WHOLE:
         return Whole(given if given.step > 0 else given[::-1])
     if isinstance(given, Game) or (isinstance(given, str) and given in GAMES):
         return choices_of(as_game(given))
-    if isinstance(given, list | tuple) and 0 < len(given) <= MOST_CHOICES and all(isinstance(t, str) for t in given):
+    is_texts = isinstance(given, list | tuple) and all(isinstance(text, str) for text in given)
+    if is_texts and 0 < len(given) <= MOST_CHOICES:
         return _choices(tuple(map(str, given)))
     raise StudyError(
         f"The answers of an ask are a list of 1 to {MOST_CHOICES:,} texts, a range that is not empty, "
@@ -366,29 +408,13 @@ def _single_answer(given: Any) -> Answers:
     )
 
 
-@lru_cache(maxsize=64)
-def choices_of(game: Game) -> Choices:
-    """The moves of a matrix game, as legal answers."""
-    return Choices(game.moves, game.names, game)
-
-
 @lru_cache(maxsize=256)
 def _choices(texts: tuple[str, ...]) -> Choices:
-    if len({text.casefold() for text in texts}) < len(texts) or any(not t or t != t.strip() for t in texts):
+    repeated = len({text.casefold() for text in texts}) < len(texts)
+    if repeated or any(not text or text != text.strip() for text in texts):
         raise StudyError(f"The answers {list(texts)!r:.80} must differ by more than case, with no space around them.")
     return Choices(texts, texts)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def number_in(text: str) -> Decimal | None:
-    """The number that all of `text` is, as in "8.0", "$1,000" or "30 points"."""
-    found = _AMOUNT.fullmatch(text)
-    return Decimal(found[1].replace("−", "-") + found[2].replace(",", "")) if found else None
-
-
-def as_thousands(text: str) -> Decimal | None:
-    """The number that a text such as "25.000" is if its dot separates thousands."""
-    return number_in(text.replace(".", ",")) if _DOTTED_THOUSANDS.search(text) else None

@@ -17,7 +17,7 @@ Player = Model | str | Callable[..., Any]
 
 
 class Draw(NamedTuple):
-    """With the experiment's key, this names one reply.
+    """What names one reply, together with its experiment's key.
 
     `step` counts the seat's asks in the round, and `attempt` the requests for that ask. `past` is a digest of what
     the seat was sent, so that a changed prompt never gets an old reply.
@@ -32,6 +32,7 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, row: Row) -> "Draw":
+        """Give the draw that a stored row is the reply to."""
         return cls(row["match"], row["round"], row["seat"], row["step"], row["attempt"], row["past"])
 
     @property
@@ -47,83 +48,113 @@ class Draw(NamedTuple):
     @property
     def seed_parts(self) -> tuple[object, ...]:
         """What its seeds are made from. A first step's is as in format 1, which had no steps."""
-        name = self.match, self.round, self.seat, self.attempt, self.past
-        return (*name, self.step) if self.step > 1 else name
+        parts = self.match, self.round, self.seat, self.attempt, self.past
+        return (*parts, self.step) if self.step > 1 else parts
 
 
 def digest(*parts: object) -> str:
-    """A short hash of JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+    """Hash some JSON values to 16 hexadecimal digits."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def digest_below(below: int, *parts: object) -> int:
-    """A whole number from 0 that depends on `parts` alone, such as a request's seed."""
-    return int(digest(*parts), 16) % below
+def digest_below(limit: int, *parts: object) -> int:
+    """Hash some JSON values to a whole number from 0 to below `limit`, such as a request's seed."""
+    return int(digest(*parts), 16) % limit
+
+
+def digest_after_exchange(before: str, question: str, answer: str) -> str:
+    """Extend the digest of a seat's conversation by a question and its answer."""
+    return digest(before, question, answer)
+
+
+def digest_after_message(before: str, role: str, content: str) -> str:
+    """Extend the digest of a list of messages by one message."""
+    return digest("message", before, role, content)
+
+
+def digest_after_question(past: str, question: str | None) -> str:
+    """Extend an attempt's `past` by the follow-up question that a user's `read` led to."""
+    return digest("follow-up", past, question)
 
 
 def game_identity(game: Callable[..., Any]) -> dict[str, Any]:
-    """What a key holds of a game's function. Its code is left out, since each draw is named by its own messages."""
+    """Give what an experiment's key holds of a game's function: its name, and the arguments of any partial.
+
+    Its code is left out, since each draw is named by its own messages.
+    """
     arguments: dict[str, Any] = {}
-    layer = game
-    while isinstance(layer, partial):
-        if layer.args:
+    while isinstance(game, partial):
+        if game.args:
             raise StudyError("The match is a game's first argument, so give partial the others by name.")
-        arguments, layer = layer.keywords | arguments, layer.func
-    name = functions.name_of(functions.unwrapped(game))
+        arguments = game.keywords | arguments
+        game = game.func
+    name = functions.name_of(game)
     return {"name": name, "arguments": {key: _as_json(name, key, value) for key, value in arguments.items()}}
 
 
-def _as_json(game: str, name: str, value: Any) -> Any:
-    try:
-        return json.loads(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
-    except (AttributeError, TypeError, ValueError):
-        raise StudyError(
-            f"The argument {name} of {game} names its stored replies, so it may hold only text, numbers, lists and "
-            f"dicts, and not {value!r:.60}. Pass a name for it, and look that up in the function."
-        ) from None
+def player_identity(player: Player) -> dict[str, Any]:
+    """Give what an experiment's key holds of a player."""
+    if isinstance(player, Model):
+        return player.identity
+    return {"function" if callable(player) else "bot": name_of(player)}
 
 
 def name_of(player: Player) -> str:
     return functions.name_of(player) if callable(player) else str(player)
 
 
-def player_identity(player: Player) -> dict[str, Any]:
-    """What an experiment's key holds of a player."""
-    if isinstance(player, Model):
-        return player.identity
-    return {"function" if callable(player) else "bot": name_of(player)}
+def ids_and_names(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
+    """Give an id and a name to each pair of a player and the variant of it that its stored replies show.
+
+    Different players of one name add how they differ, as in "m (temperature=0.5)", or else the start of their id.
+    """
+    keys = [(_id_of(player, variant), name_of(player)) for player, variant in seated]
+    namesakes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    for (player_id, name), (player, variant) in dict(zip(keys, seated, strict=True)).items():
+        namesakes[name][player_id] = _traits(player, variant)
+
+    full_names = {}
+    for name, traits_by_id in namesakes.items():
+        shared = set.intersection(*(set(traits.items()) for traits in traits_by_id.values()))
+        for player_id, traits in traits_by_id.items():
+            differences = [f"{trait}={_short(text)}" for trait, text in traits.items() if (trait, text) not in shared]
+            full_names[player_id, name] = f"{name} ({', '.join(differences)})" if differences else name
+
+    bearers = Counter(full_names.values())
+    for (player_id, name), full_name in full_names.items():
+        if bearers[full_name] > 1:
+            full_names[player_id, name] += f" [{player_id[1:7]}]"
+    return [(player_id, full_names[player_id, name]) for player_id, name in keys]
+
+
+def _as_json(game: str, argument: str, value: Any) -> Any:
+    """Turn an argument of a game into plain JSON values. NumPy's numbers and arrays have `tolist`."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise StudyError(
+            f"The argument {argument} of {game} names its stored replies, so it may hold only text, numbers, lists and "
+            f"dicts, and not {value!r:.60}. Pass a name for it, and look that up in the function."
+        ) from None
 
 
 def _id_of(player: Player, variant: Mapping[str, Any]) -> str:
-    """A digest of all that makes the player what it is. A model's stored replies give its `variant`."""
+    """Hash all that makes a player what it is: a function's code, or a model's settings."""
     return "p" + digest(player_identity(player), functions.fingerprint(player) if callable(player) else variant)
 
 
-def ids_and_names(seated: Sequence[tuple[Player, Mapping[str, Any]]]) -> list[tuple[str, str]]:
-    """The id and name of each player and its variant. Namesakes add how they differ, as in "m (temperature=0.5)"."""
-    plain = [(_id_of(player, variant), name_of(player)) for player, variant in seated]
-    namesakes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
-    for (player_id, name), seat in dict(zip(plain, seated, strict=True)).items():
-        namesakes[name][player_id] = _traits(*seat)
-    names = {}
-    for name, traits in namesakes.items():
-        shared = set.intersection(*(set(own.items()) for own in traits.values()))
-        for player_id, own in traits.items():
-            differences = [f"{trait}={_short(text)}" for trait, text in own.items() if (trait, text) not in shared]
-            names[player_id, name] = f"{name} ({', '.join(differences)})" if differences else name
-    taken = Counter(names.values())
-    return [(each[0], names[each] + f" [{each[0][1:7]}]" * (taken[names[each]] > 1)) for each in plain]
-
-
 def _traits(player: Player, variant: Mapping[str, Any]) -> dict[str, str]:
+    """Give all that may tell a player from another of its name, as text."""
     traits = player_identity(player) | dict(variant)
     if isinstance(player, partial):
-        given = player.keywords | ({"arguments": player.args} if player.args else {})
-        traits |= {"function": player.func} | given
-    return {name: _text(value) for name, value in traits.items()}
+        traits |= {"function": player.func} | player.keywords
+        if player.args:
+            traits["arguments"] = player.args
+    return {name: _as_text(value) for name, value in traits.items()}
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")
     if callable(value):
@@ -133,18 +164,3 @@ def _text(value: Any) -> str:
 
 def _short(text: str) -> str:
     return shorten(text, 60, placeholder="…") if " " in text else text[:60]
-
-
-def digest_after_exchange(before: str, text: str, answer: str) -> str:
-    """The digest of a seat's conversation, from that of all but its last question and answer."""
-    return digest(before, text, answer)
-
-
-def digest_after_message(before: str, role: str, content: str) -> str:
-    """The digest of a list of messages, from that of all but its last."""
-    return digest("message", before, role, content)
-
-
-def digest_after_question(past: str, question: str | None) -> str:
-    """The `past` of an attempt that a user's `read` led to, from that of the attempt before."""
-    return digest("follow-up", past, question)

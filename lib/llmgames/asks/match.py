@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -18,34 +18,34 @@ from llmgames.models.completions import Message, encodable
 
 MOST_ASKS = 10_000  # in one round
 _MOST_AT_ONCE = 256  # of a match's lists of messages. Each reply that arrives looks at them all again
-_YIELD = "answer = yield seat.ask(...)"
-_SYSTEM = 'give a list of messages that opens with {"role": "system", "content": ...}'
-# Arguments that would be taken as facts for bots, and so do nothing.
+_HOW_TO_ASK = "answer = yield seat.ask(...)"
+_HOW_TO_SET_SYSTEM = 'give a list of messages that opens with {"role": "system", "content": ...}'
+# Arguments that would be taken as facts for bots, and so do nothing, and what to do instead.
 _NOT_FACTS = {
     "pattern": "give read= a function that takes the reply's text and returns the answer",
-    "system": _SYSTEM,
-    "system_prompt": _SYSTEM,
+    "system": _HOW_TO_SET_SYSTEM,
+    "system_prompt": _HOW_TO_SET_SYSTEM,
     "temperature": "set it on the seat's lg.Model",
     "max_tokens": "set it on the seat's lg.Model",
 }
 
 
-class Setup(NamedTuple):
+class MatchRules(NamedTuple):
     """What all of an experiment's matches share."""
 
     game: Callable[["Match"], Any]
-    key: str
+    key: str  # what all chance comes from
     rounds: int
-    remembers: bool  # whether a conversation lasts beyond its round
-    void_ends_match: bool  # as it must if the game has a state, which may be half changed
-    taken: frozenset[str]  # the names that no ask or note may have
+    keeps_conversations: bool  # whether a conversation lasts beyond its round
+    void_ends_match: bool  # as it must in a user's function, which may have left its state half changed
+    reserved_names: frozenset[str]  # those that no ask or note may have
 
 
 class Answerer(Protocol):
     """Whatever sits in a seat: a bot, a stand-in, or the store."""
 
     def answer(self, ask: Ask) -> Answer | None:
-        """None while the answer has yet to be drawn."""
+        """Answer an ask, or give None while the answer has yet to be drawn."""
 
 
 class Match:
@@ -63,17 +63,19 @@ class Match:
         The match's own chance, which is the same in every replay.
     """
 
-    def __init__(self, setup: Setup, sheet: ScoreSheet, players: int) -> None:
-        self._setup, self.sheet = setup, sheet
+    def __init__(self, rules: MatchRules, sheet: ScoreSheet, players: int) -> None:
+        self._rules = rules
+        self.sheet = sheet
         self.seats = tuple(Seat(self, seat) for seat in range(1, players + 1))
-        self.round, self.rounds = 0, setup.rounds
+        self.round = 0
+        self.rounds = rules.rounds
         self.state: dict[Any, Any] = {}
         self._asks: list[Ask] = []  # made in this round
         self._ended = self._void = self._reply_used = False
 
     @cached_property
     def rng(self) -> random.Random:
-        return random.Random(digest("match", self._setup.key, self.sheet.match))
+        return random.Random(digest("match", self._rules.key, self.sheet.match))
 
     def end(self) -> None:
         """Make this round the last.
@@ -107,8 +109,9 @@ class Seat:
 
     def __init__(self, match: Match, number: int) -> None:
         self._match, self.number = match, number
-        self._conversation, self._lists = Conversation(), MessageTree()
-        self._memory: dict[Any, Any] = {}
+        self._conversation = Conversation()
+        self._message_lists = MessageTree()
+        self._memory: dict[Any, Any] = {}  # a bot's
         self._reply: str | None = None
         self._steps = 0  # its asks that were yielded in this round
 
@@ -169,21 +172,22 @@ class Seat:
         >>> print(lg.play(dictator, ["uniform", "uniform"])["payoff"].sum())
         10.0
         """
-        for argument in facts.keys() & _NOT_FACTS.keys():
-            raise StudyError(f"seat.ask takes no {argument}=: {_NOT_FACTS[argument]}. A bot's fact needs another name.")
+        for argument, advice in _NOT_FACTS.items():
+            if argument in facts:
+                raise StudyError(f"seat.ask takes no {argument}=: {advice}. A bot's fact needs another name.")
         if not (read is None or callable(read)):
             raise StudyError(f"read must be a function that takes the reply's text, not {read!r:.80}.")
         if not isinstance(name, str) or not name:
             raise StudyError(f"An ask's name is the name of its column, such as 'offer', not {name!r:.80}.")
         reader = Reader(answers_of(answers), name, read, bool(follow_up))
-        self._refuse_taken(reader.columns())
+        self._refuse_reserved(reader.columns())
         match = self._match
         ask: TextAsk | MessagesAsk
         if isinstance(text, str) and text.strip():
             ask = TextAsk(match.sheet, self.number, reader, encodable(text), facts, self._memory)
             ask.conversation = self._conversation
         elif isinstance(text, list | tuple) and text:
-            last = self._lists.add(text if isinstance(text, list) else list(text))
+            last = self._message_lists.add(list(text))
             ask = MessagesAsk(match.sheet, self.number, reader, last.message["content"], facts, self._memory)
             ask.last = last
         else:
@@ -230,36 +234,43 @@ class Seat:
         >>> lg.play(game, [lambda ask, rng: 9])["overbid"].tolist()
         [2]
         """
-        self._refuse_taken(columns)
+        self._refuse_reserved(columns)
         line = self._match.sheet.lines[self.number - 1]
         for name, value in columns.items():
             if name in line.readers:
                 raise StudyError(f"{name!r} was asked of seat {self.number}, so a note needs another name.")
             line.values[name] = encodable(value) if isinstance(value, str) else copy.deepcopy(value)
 
-    def _refuse_taken(self, names: Iterable[str]) -> None:
-        for name in self._match._setup.taken.intersection(names):
-            raise StudyError(f"The moves table has a column or a factor {name!r} already. Choose another name.")
+    def _refuse_reserved(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._match._rules.reserved_names:
+                raise StudyError(f"The moves table has a column or a factor {name!r} already. Choose another name.")
 
 
 class MatchState:
     """One match, played as far as its answerers allow. If it is given a `log`, each ask is added as it begins."""
 
-    def __init__(self, setup: Setup, number: int, answerers: Sequence[Answerer], log: list[Ask] | None = None) -> None:
-        self.number, self.answerers, self._setup, self._log = number, answerers, setup, log
-        self._sheet = ScoreSheet(number, setup.rounds)
-        self._match = Match(setup, self._sheet, len(answerers))
+    def __init__(
+        self, rules: MatchRules, number: int, answerers: Sequence[Answerer], log: list[Ask] | None = None
+    ) -> None:
+        self.number = number
+        self.answerers = answerers
+        self._rules = rules
+        self._log = log
+        self._sheet = ScoreSheet(number, rules.rounds)
+        self._match = Match(rules, self._sheet, len(answerers))
         self.rounds = self._sheet.rounds
         self.finished = False
-        self._running: Generator[Any, Any, Any] | None = None  # the function, in the round in play
-        self._yielded: Any = []  # its last ask, or list of asks
+        self._generator: Generator[Any, Any, Any] | None = None  # the function, in the round in play
+        self._yielded: list[Any] = []  # the asks of its last yield
+        self._yielded_a_list = False
         self._waiting: dict[int, deque[Ask]] = {}  # by seat
-        self._void = False  # whether an ask of this round got no legal answer
-        self._turns = 0  # how many replies the match has waited for, one after another
+        self._answer_missing = False  # whether an ask of this round got no legal answer
+        self._waves = 0  # the last `wave` of any ask so far
 
     @property
     def lines(self) -> list[Line]:
-        """Those of all its rounds, the one in play included."""
+        """The lines of all its rounds, the one in play included."""
         return [line for played in self.rounds for line in played.lines] + self._sheet.lines
 
     @property
@@ -270,7 +281,7 @@ class MatchState:
     def advance(self) -> None:
         """Play on, until the match ends or every seat that is asked must wait."""
         try:
-            while not self.finished and self._collect():
+            while not self.finished and self._collect_answers():
                 self._resume()
         except Exception as error:
             where = f"In round {self._match.round} of match {self.number}"
@@ -279,37 +290,42 @@ class MatchState:
             error.add_note(f"{where}. No stored reply is lost: mend this, and play resumes.")
             raise
 
-    def _collect(self) -> bool:
-        """Whether all that was yielded has its answer. None is passed on before then, so no seat sees another's."""
+    def _collect_answers(self) -> bool:
+        """Enter the answers that there are, and say whether all that was yielded has one.
+
+        The function gets none before then, so no seat sees another's.
+        """
         for seat, asks in list(self._waiting.items()):
             # Answers are entered in the order of their asks, so that a live match is the same as its replay.
             while asks:
                 if not asks[0].begun:
                     self._begin(asks[0])
-                if (answer := self._answer(asks[0])) is None:
+                answer = self._answer(asks[0])
+                if answer is None:
                     break
                 ask = asks.popleft()
-                if answer.void:
-                    self._void = True
-                    asks = self._waiting[seat] = deque(later for later in asks if later.independent)
+                if answer.void:  # the seat's conversation cannot go on, but asks with their own messages are drawn
+                    self._answer_missing = True
+                    asks = self._waiting[seat] = deque(later for later in asks if later.has_own_messages)
                 else:
                     self._enter(ask, answer)
             # Lists of messages need no earlier answer, so their requests can go out now.
             for later in islice(asks, 1, _MOST_AT_ONCE // len(self.answerers) + 1):
-                if later.independent:
+                if later.has_own_messages:
                     self._answer(later)
             if not asks:
                 del self._waiting[seat]
         return not self._waiting
 
     def _answer(self, ask: Ask) -> Answer | None:
+        """Put an ask to its seat's answerer, unless it has its answer already."""
         ask.answer = ask.answer or self.answerers[ask.seat - 1].answer(ask)
         return ask.answer
 
     def _begin(self, ask: Ask) -> None:
         """Open an ask's columns and settle its messages, now that the seat's earlier asks are answered."""
         ask.line.open(ask.reader)
-        if not ask.independent:
+        if not ask.has_own_messages:
             ask.begin()
         ask.begun = True
         ask.line.ask_digests += ask.past
@@ -317,27 +333,27 @@ class MatchState:
             self._log.append(ask)
 
     def _enter(self, ask: Ask, answer: Answer) -> None:
+        """Put an answer in the seat's conversation and on the score sheet."""
         ask.remember(answer)
         ask.line.fill(ask.reader, answer.value)
         self._match.seats[ask.seat - 1]._reply = answer.reply
 
     def _resume(self) -> None:
         """Send the function its answers, or begin a round, and run it to its next yield or its return."""
-        if self._running is not None and self._void:
+        if self._generator and self._answer_missing:
             # The function gets no answer, and so cannot go on with a default in its place.
             with suppress(RuntimeError):  # it caught being closed, and asked again
-                self._running.close()
-            self._match._ended |= self._setup.void_ends_match
+                self._generator.close()
+            self._match._ended |= self._rules.void_ends_match
             self._end_round(None, void=True)
             return
         try:
-            if self._running is None:
-                self._running = self._begin_round()
-                yielded = next(self._running)
-            elif isinstance(self._yielded, list):
-                yielded = self._running.send([ask.answer.value for ask in self._yielded])
+            if self._generator is None:
+                self._generator = self._begin_round()
+                yielded = next(self._generator)
             else:
-                yielded = self._running.send(self._yielded.answer.value)
+                values = [ask.answer.value for ask in self._yielded]
+                yielded = self._generator.send(values if self._yielded_a_list else values[0])
         except StopIteration as ending:
             self._require_yielded()
             self._end_round(ending.value, self._match._void)
@@ -345,52 +361,59 @@ class MatchState:
             self._queue(yielded)
 
     def _begin_round(self) -> Generator[Any, Any, Any]:
+        """Clear what lasts for one round, and call the game's function."""
         match = self._match
-        match.round, match._asks = match.round + 1, []
+        match.round += 1
+        match._asks = []
         self._sheet.lines = [Line() for _ in match.seats]
         for seat in match.seats:
             seat._steps = 0
-            if not self._setup.remembers:
+            if not self._rules.keeps_conversations:
                 seat._conversation = Conversation(told=seat._conversation.told)
-        running = self._setup.game(match)
-        if not isinstance(running, Generator):
-            raise StudyError(f"The game's function has no yield. Ask with: {_YIELD}")
-        return running
+        generator = self._rules.game(match)
+        if not isinstance(generator, Generator):
+            raise StudyError(f"The game's function has no yield. Ask with: {_HOW_TO_ASK}")
+        return generator
 
     def _require_yielded(self) -> None:
         for ask in self._match._asks:
             if not ask.step:
-                raise StudyError(f"The ask {ask.name!r} was never yielded. Write: {_YIELD}")
+                raise StudyError(f"The ask {ask.name!r} was never yielded. Write: {_HOW_TO_ASK}")
 
     def _queue(self, yielded: Any) -> None:
         """Number the asks that the function yielded, and put each in its seat's queue."""
-        self._yielded = list(yielded) if isinstance(yielded, list | tuple) else yielded
-        in_a_row: dict[int, int] = {}  # by seat, the asks that each wait for the one before
-        for ask in self._yielded if isinstance(self._yielded, list) else [yielded]:
+        self._yielded_a_list = isinstance(yielded, list | tuple)
+        self._yielded = list(yielded) if self._yielded_a_list else [yielded]
+        in_a_row: Counter[int] = Counter()  # by seat, the asks that each wait for the one before
+        for ask in self._yielded:
             if not isinstance(ask, Ask):
                 raise StudyError(
                     f"A yield gave {ask!r:.60}. Yield seat.ask(...), or a list of asks in square brackets. "
                     "seat.tell needs no yield, another function's asks need yield from, and payoffs need return."
                 )
             if ask.step or ask.sheet is not self._sheet or ask.round != self._match.round:
-                raise StudyError(f"{ask!r} is from before. Make a new ask each time: {_YIELD}")
+                raise StudyError(f"{ask!r} is from before. Make a new ask each time: {_HOW_TO_ASK}")
             seat = self._match.seats[ask.seat - 1]
             seat._steps += 1
             ask.step = seat._steps
-            if ask.independent:
+            if ask.has_own_messages:
                 ask.begin()
-                ask.wave = self._turns + 1
+                ask.wave = self._waves + 1
             else:
-                in_a_row[ask.seat] = in_a_row.get(ask.seat, 0) + 1
-                ask.wave = self._turns + in_a_row[ask.seat]
+                in_a_row[ask.seat] += 1
+                ask.wave = self._waves + in_a_row[ask.seat]
             self._waiting.setdefault(ask.seat, deque()).append(ask)
-        self._turns += max(in_a_row.values(), default=1)
+        self._waves += max(in_a_row.values(), default=1)
 
     def _end_round(self, payoffs: Any, void: bool) -> None:
         if payoffs is not None and not void:
             self._sheet.pay(payoffs)
         self._sheet.end_round(void)
-        self._running, self._yielded, self._void = None, [], False
-        if self._match._ended or self._match.round == self._setup.rounds:
-            self.finished, self.answerers = True, ()
-            del self._match  # with its conversations and bots, which a large experiment has no room to keep
+        self._generator = None
+        self._yielded = []
+        self._answer_missing = False
+        if self._match._ended or self._match.round == self._rules.rounds:
+            self.finished = True
+            # A large experiment has no room to keep every match's bots and conversations.
+            self.answerers = ()
+            del self._match

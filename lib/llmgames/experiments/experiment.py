@@ -14,8 +14,9 @@ from typing import Any, ClassVar
 
 from llmgames.asks.identity import Player, digest, name_of, player_identity
 from llmgames.errors import StudyError, whole_number
-from llmgames.experiments import bots, prompter, prompts
+from llmgames.experiments import bots, prompts
 from llmgames.experiments.procedures import FunctionProcedure, MatrixProcedure, Procedure
+from llmgames.experiments.prompter import SeatPrompt
 from llmgames.experiments.prompts import Prompt
 from llmgames.games import Game
 from llmgames.models import functions
@@ -23,10 +24,13 @@ from llmgames.models.model import Model
 from llmgames.moves import table
 
 AnyPrompt = str | Path | Prompt | None
-MOST_MATCHES, MOST_ROWS = 250_000, 2_000_000  # an experiment is replayed in memory
-MOST_CELLS = 100_000
-# Names that the moves table, or lg.policy's, has for columns of its own.
-_TAKEN_FROM_FACTORS = {
+# An experiment is replayed in memory.
+MOST_MATCHES = 250_000
+MOST_ROWS = 2_000_000
+MOST_CELLS = 100_000  # of a crossed design
+_LONGEST_WORD = 28  # characters in each part of a file's name
+# Names that the moves table, or lg.policy's, has for columns of its own. No factor may have one.
+_OWN_COLUMNS = {
     *table.COLUMNS,
     *table.PROVENANCE_COLUMNS,
     *table.GAME_COLUMNS,
@@ -36,7 +40,8 @@ _TAKEN_FROM_FACTORS = {
     "number",
     "legal",
 }
-RESERVED_NAMES = frozenset({*_TAKEN_FROM_FACTORS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
+# The names that no ask or note may have.
+RESERVED_NAMES = frozenset({*_OWN_COLUMNS, "prompt", "sample", "seed"} - {"move", "number", "legal"})
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Experiment:
     reserved_names: ClassVar[frozenset[str]] = RESERVED_NAMES  # those that no ask or note may have
 
     def __post_init__(self) -> None:
-        keep = partial(object.__setattr__, self)
+        keep = partial(object.__setattr__, self)  # the dataclass is frozen
         keep("rounds", whole_number("rounds", self.rounds))
         keep("matches", whole_number("matches", self.matches, most=MOST_MATCHES))
         keep("seed", whole_number("seed", self.seed, least=0))
@@ -110,8 +115,8 @@ class Experiment:
         whole_number("rounds times matches times seats", self.rounds * self.matches * len(self.players), most=MOST_ROWS)
         keep("factors", self._checked_factors())
         _ = self.key  # a bad prompt fails here, and a prompt's file is read once
-        for script in self.seat_prompts.values():
-            prompter.check_templates(script, self.rounds)
+        for seat_prompt in self.seat_prompts.values():
+            seat_prompt.check_templates(self.rounds)
 
     def _check_players(self) -> None:
         for seat, player in enumerate(self.players, 1):
@@ -125,7 +130,7 @@ class Experiment:
             raise StudyError("factors must be a dict such as {'order': 'CD'}. lg.cross sets them for a whole design.")
         factors = {str(name): _label_of(level) for name, level in self.factors.items()}
         for name, level in factors.items():
-            if name in _TAKEN_FROM_FACTORS and (name, level) != ("game", self.game_name):
+            if name in _OWN_COLUMNS and (name, level) != ("game", self.game_name):
                 raise StudyError(f"The moves table has a column {name!r} of its own. Give the factor another name.")
         return factors
 
@@ -144,21 +149,23 @@ class Experiment:
         return self.procedure.name
 
     @property
-    def seat_prompts(self) -> Mapping[int, prompter.Script]:
+    def seat_prompts(self) -> Mapping[int, SeatPrompt]:
         """For each model's seat in a matrix game, its prompt with every file read."""
         return self.procedure.seat_prompts
 
     @property
     def prompt_names(self) -> list[str | None]:
+        """The name of each seat's prompt."""
         return self.procedure.prompt_names
 
     @property
     def prompt_name(self) -> str | None:
+        """One name for all the seats' prompts, such as "P1" or "P1 / P2"."""
         return " / ".join(dict.fromkeys(filter(None, self.prompt_names))) or None
 
     @cached_property
     def models(self) -> dict[int, Model]:
-        """By seat."""
+        """The players that are models, by seat."""
         return {seat: player for seat, player in enumerate(self.players, 1) if isinstance(player, Model)}
 
     @cached_property
@@ -172,35 +179,36 @@ class Experiment:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that can change the answers, and nothing else. More rounds or matches extend the same experiment."""
-        chosen = dict.fromkeys(["game", "players", "prompt", "history", "identifier", "labels", "seed", "sample"]) | {
-            "players": [player_identity(player) for player in self.players],
-            "seed": self.seed,
-            "sample": None if self.sample is None else str(self.sample),
-            **self.procedure.identity(),
-        }
-        return {name: value for name, value in chosen.items() if value is not None}
+        # The store keeps this as JSON, so the order is fixed here and not by the procedure.
+        identity = dict.fromkeys(["game", "players", "prompt", "history", "identifier", "labels", "seed", "sample"])
+        identity["players"] = [player_identity(player) for player in self.players]
+        identity["seed"] = self.seed
+        identity["sample"] = None if self.sample is None else str(self.sample)
+        identity |= self.procedure.identity()
+        return {name: value for name, value in identity.items() if value is not None}
 
     @cached_property
     def identity_as_json(self) -> str:
         return json.dumps(self.identity)
 
     def where(self, match: int, round_number: int) -> str:
-        """A round, as an error names it."""
+        """Name a round, for the start of an error."""
         return f"Round {round_number} of match {match} of {self.title!r} ({self.game_name})"
 
     @cached_property
     def key(self) -> str:
-        """What the store knows it by."""
+        """The digest by which the store knows the experiment."""
         return digest(self.identity)
 
     @cached_property
     def file_stem(self) -> str:
-        """A name that a person can read. It depends on the design alone, so it is found without a search."""
-        first = next(iter(self.models.values()), None)
+        """The name of its file in the store. A person can read it, and the package finds it without a search."""
+        first_model = next(iter(self.models.values()), None)
+        model = re.split(r"[/\\]", first_model.bare_name)[-1] if first_model else "bots"
         prompt = prompts.name_of(self.identity["prompt"]) if "prompt" in self.identity else ""
-        model = re.split(r"[/\\]", first.bare_name)[-1] if first else "bots"
         words = [self.game_name, self.identity.get("sample", ""), prompt, model, f"seed{self.seed}", self.key]
-        return "_".join(filter(None, (re.sub(r"[^A-Za-z0-9]+", "-", word)[:28].strip("-") for word in words)))
+        safe_words = [re.sub(r"[^A-Za-z0-9]+", "-", word)[:_LONGEST_WORD].strip("-") for word in words]
+        return "_".join(filter(None, safe_words))
 
     @cached_property
     def title(self) -> str:
@@ -212,39 +220,16 @@ class Experiment:
             names = [f"{count} {name}" if count > 1 else name for name, count in Counter(names).items()]
         sides = " v ".join(names)
         # The key knows a function by its name, which two partials, lambdas or closures can share.
-        unnamed = [functions.fingerprint(p) for p in self.players if callable(p) and not functions.is_named(p)]
-        if callable(self.game) and not functions.is_named(game := functions.unwrapped(self.game)):
+        unnamed = [functions.fingerprint(bot) for bot in filter(callable, self.players) if not functions.is_named(bot)]
+        game = functions.unwrapped(self.game)
+        if callable(game) and not functions.is_named(game):
             unnamed.append(functions.code_fingerprint(game))
         mark = digest(self.key, unnamed) if unnamed else self.key
         return f"{self.prompt_name or self.game_name}, {sides}, {self.matches}x{self.rounds} [{mark[:8]}]"
 
 
-def _label_of(level: object) -> str | Real:
-    """A factor's level as one cell of a table. None would be a missing value, whose rows pandas drops."""
-    if isinstance(level, str | Real):
-        return level
-    if isinstance(level, list | tuple):
-        return " ".join(str(_label_of(item)) for item in level)
-    if isinstance(level, Prompt):
-        return str(level.text)
-    if isinstance(level, Game):
-        return level.name
-    if isinstance(level, partial):
-        given = ", ".join(f"{name}={_label_of(value)}" for name, value in level.keywords.items())
-        return f"{_label_of(level.func)}({given})"
-    return "none" if level is None else getattr(level, "__name__", str(level))
-
-
-def _known_by_name(experiment: Experiment) -> str:
-    """Why two experiments that differ only inside a function have one key."""
-    game = " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
-    bot = " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
-    has_function_bot = any(map(callable, experiment.players))
-    return (game if callable(experiment.game) else "") + (bot if has_function_bot else "")
-
-
 def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment]:
-    """A list of experiments that share no draw and no label."""
+    """Give one experiment or several as a list, and refuse two that would share their draws or their label."""
     design = [experiments] if isinstance(experiments, Experiment) else list(experiments)
     if not design or not all(isinstance(experiment, Experiment) for experiment in design):
         raise StudyError("Expected a list of at least one lg.Experiment.")
@@ -253,7 +238,7 @@ def as_design(experiments: Experiment | Sequence[Experiment]) -> list[Experiment
         if experiment.key in keys:
             raise StudyError(
                 f"{experiment.title!r} would repeat the draws of an earlier experiment in the list. "
-                "Remove it, or give it its own sample= or seed=." + _known_by_name(experiment)
+                "Remove it, or give it its own sample= or seed=." + _advice_on_functions(experiment)
             )
         if experiment.title in titles:
             raise StudyError(f"Two experiments have the condition {experiment.title!r}. Give each its own.")
@@ -285,34 +270,67 @@ def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[
     """
     if not callable(make) or not factors:
         raise StudyError("Give a function and at least one factor, as in lg.cross(make, order=['CD', 'DC']).")
-    levels = {name: _levels(name, given) for name, given in factors.items()}
+    levels = {name: _levels_of(name, given) for name, given in factors.items()}
     if math.prod(map(len, levels.values())) > MOST_CELLS:
         raise StudyError(f"A crossed design may have {MOST_CELLS:,} cells. Use fewer factors or levels.")
     # A column of numbers and text together, as from [0.5, None], could be neither sorted nor saved as parquet.
-    as_text = {name for name, given in levels.items() if any(isinstance(_label_of(level), str) for level in given)}
+    text_factors = {name for name in levels if any(isinstance(_label_of(level), str) for level in levels[name])}
     cells: dict[str, Experiment] = {}
     for combination in product(*levels.values()):
-        chosen = dict(zip(levels, combination, strict=True))
-        made = make(**chosen)
-        if not isinstance(made, Experiment):
-            raise StudyError(f"make must return one lg.Experiment, and it returned a {type(made).__name__}.")
-        named = [f"{name}={_label_of(level)}" for name, level in chosen.items()]
-        condition = ", ".join(named if made.condition is None else [made.title, *named])
-        labels = {name: str(_label_of(level)) if name in as_text else level for name, level in chosen.items()}
-        cell = replace(made, factors={**made.factors, **labels}, condition=condition)
+        cell = _make_cell(make, dict(zip(levels, combination, strict=True)), text_factors)
         if twin := cells.get(cell.key):
             raise StudyError(
                 f"The cells {twin.title!r} and {cell.title!r} are the same experiment, and would share their draws. "
                 "Use every factor in make: in the prompt, a player or the game. More rounds or matches only extend an "
-                "experiment, so give such cells each a sample= of its own." + _known_by_name(cell)
+                "experiment, so give such cells each a sample= of its own." + _advice_on_functions(cell)
             )
         cells[cell.key] = cell
     return as_design(list(cells.values()))
 
 
-def _levels(name: str, given: object) -> list[Any]:
+def _make_cell(make: Callable[..., Experiment], levels: dict[str, Any], text_factors: set[str]) -> Experiment:
+    """Make the experiment for one level of each factor, and label it with those levels."""
+    experiment = make(**levels)
+    if not isinstance(experiment, Experiment):
+        raise StudyError(f"make must return one lg.Experiment, and it returned a {type(experiment).__name__}.")
+    parts = [f"{name}={_label_of(level)}" for name, level in levels.items()]
+    if experiment.condition is not None:
+        parts.insert(0, experiment.title)
+    labels = {name: str(_label_of(level)) if name in text_factors else level for name, level in levels.items()}
+    return replace(experiment, factors={**experiment.factors, **labels}, condition=", ".join(parts))
+
+
+def _levels_of(name: str, given: object) -> list[Any]:
     # A set has no first level, and text would be taken apart into letters.
     levels = list(given) if isinstance(given, Iterable) and not isinstance(given, str | set | frozenset) else []
     if not levels:
         raise StudyError(f"Give the levels of {name} as a list of at least one, such as {name}=['a', 'b'].")
     return levels
+
+
+def _label_of(level: object) -> str | Real:
+    """Write a factor's level as one cell of a table. None would be a missing value, whose rows pandas drops."""
+    if isinstance(level, str | Real):
+        return level
+    if isinstance(level, list | tuple):
+        return " ".join(str(_label_of(item)) for item in level)
+    if isinstance(level, Prompt):
+        return str(level.text)
+    if isinstance(level, Game):
+        return level.name
+    if isinstance(level, partial):
+        given = ", ".join(f"{name}={_label_of(value)}" for name, value in level.keywords.items())
+        return f"{_label_of(level.func)}({given})"
+    return "none" if level is None else getattr(level, "__name__", str(level))
+
+
+def _advice_on_functions(experiment: Experiment) -> str:
+    """Explain why two experiments that differ only inside a function have one key."""
+    advice = ""
+    if callable(experiment.game):
+        advice += " A game is known by its name, so pass what differs with functools.partial, and not in a closure."
+    if any(map(callable, experiment.players)):
+        advice += (
+            " A bot is known by its name alone, so cells that differ in its arguments each need a sample= of their own."
+        )
+    return advice

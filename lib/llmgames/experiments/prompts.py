@@ -21,6 +21,11 @@ from llmgames.games import Game
 
 PAPER_PROMPTS = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text(encoding="utf-8"))
 FILE_ENDINGS = (".txt", ".md", ".j2")
+_ONE_NAME = re.compile(r"\S*|(PD?|prompt) ?\d.{0,10}", re.IGNORECASE)  # "P5", "prompts/mine", "prompt 1"
+_WORD_IN_A_LIST_OF_NAMES = re.compile(r"PD?\d\S*|and", re.IGNORECASE)  # each word of "P1, P2 and P3a"
+
+# A prompt as an experiment's identity keeps it: plain text, or the settings of a Prompt that are not their defaults.
+PromptContent = str | dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -72,60 +77,108 @@ class Prompt:
         return hash(self.text)
 
 
-# As an identity keeps it: a plain prompt's text, or the settings of a Prompt that are not their defaults.
-Kept = str | dict[str, Any]
-
-
-def resolve(prompt: object, game: Game, relabelled: bool) -> tuple[str, Kept]:
-    """The name and content of a prompt given as one of the paper's names, a file, text or a Prompt."""
-    if path := _file(prompt):
-        return path.name, _settings(Prompt(path)) if path.suffix == ".j2" else read_text(path)
+def resolve(prompt: object, game: Game, relabelled: bool) -> tuple[str, PromptContent]:
+    """Give the name and content of a prompt that came as one of the paper's names, a file, text or a Prompt."""
+    if path := _as_path(prompt):
+        is_template = path.suffix == ".j2"
+        return path.name, _settings_of(Prompt(path)) if is_template else read_text(path)
     if isinstance(prompt, Prompt):
-        settings, path = _settings(prompt), _file(prompt.text)
-        return path.name if path and len(settings) == 1 else name_of(settings), settings
+        settings = _settings_of(prompt)
+        path = _as_path(prompt.text)
+        name = path.name if path and len(settings) == 1 else name_of(settings)  # a file names it only if that is all
+        return name, settings
     if not isinstance(prompt, str):
         raise unknown("prompt", prompt, PAPER_PROMPTS)
     if prompt in PAPER_PROMPTS:
-        if PAPER_PROMPTS[prompt]["game"] != game.name or relabelled:
+        paper = PAPER_PROMPTS[prompt]
+        if paper["game"] != game.name or relabelled:
             raise StudyError(
-                f"{prompt} states the moves and payoffs of {PAPER_PROMPTS[prompt]['game']}, which this experiment "
+                f"{prompt} states the moves and payoffs of {paper['game']}, which this experiment "
                 "does not use. Choose a prompt of its game, or give your own as text."
             )
-        return prompt, PAPER_PROMPTS[prompt]["text"]
-    # A slip must not be paid for as a prompt's text: a misspelt name, a path, or several names.
-    one_name = re.fullmatch(r"\S*|(PD?|prompt) ?\d.{0,10}", prompt.strip(), re.I) and prompt.isascii()
-    if one_name or all(re.fullmatch(r"PD?\d\S*|and", word, re.I) for word in re.findall(r"[\w-]+", prompt)):
+        return prompt, paper["text"]
+    # A slip must not be paid for as a prompt's text. A sentence in a script that has no spaces is no slip.
+    is_one_name = _ONE_NAME.fullmatch(prompt.strip()) and prompt.isascii()
+    is_several_names = all(map(_WORD_IN_A_LIST_OF_NAMES.fullmatch, re.findall(r"[\w-]+", prompt)))
+    if is_one_name or is_several_names:
         raise StudyError(f"{unknown('prompt', prompt, PAPER_PROMPTS)} Or give a sentence, or a .txt file.")
     return name_of(prompt), prompt
 
 
-def name_of(kept: object) -> str:
-    """The paper's name for a prompt, or else one made from its content."""
-    return next((name for name, prompt in PAPER_PROMPTS.items() if prompt["text"] == kept), f"own-{digest(kept)[:6]}")
+def name_of(content: object) -> str:
+    """Give the paper's name for a prompt, or else make one from its content."""
+    for name, prompt in PAPER_PROMPTS.items():
+        if prompt["text"] == content:
+            return name
+    return f"own-{digest(content)[:6]}"
 
 
-def _file(given: object) -> Path | None:
+def rounds_shown(history: str) -> int | None:
+    """Say how many past rounds a form of history shows, or None for all."""
+    if history in ("paper", "compact"):
+        return None
+    if history == "none":
+        return 0
+    if isinstance(history, str) and re.fullmatch(r"last-[1-9][0-9]*", history):
+        return int(history.removeprefix("last-"))
+    raise unknown("history", history, ["paper", "compact", "none", "last-5"])
+
+
+def sources_of(prompt: Prompt) -> list[str]:
+    """List the templates of a prompt whose files have been read."""
+    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
+
+
+def variables_of(prompt: Prompt) -> set[str]:
+    """Find the variables that a prompt's templates use."""
+    return {name for source in sources_of(prompt) for name in _variables(source)}
+
+
+def render(source: str, values: Mapping[str, Any]) -> str:
+    """Fill a template in. Any failure is an error that gives its line."""
+    try:
+        text = _compiled(source).render(values)
+    except Exception as error:  # a template's expressions can raise whatever Python's can
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((frame.lineno for frame in reversed(frames) if frame.filename == "<template>"), None)
+        cause = str(error)
+        if cause.startswith("'None' has no"):
+            cause += ". There is no last round yet, so put that inside {% if last %}"
+        raise _template_error(source, line or 1, f"in round {values['round']}, {cause}") from None
+    if not text.strip():
+        raise _template_error(source, 1, f"in round {values['round']} it gives no text")
+    return text
+
+
+# Checking what the user gave
+
+
+def _as_path(given: object) -> Path | None:
+    """Give the path of a prompt that is a file, or else None."""
     named = isinstance(given, str) and given.endswith(FILE_ENDINGS) and "\n" not in given
     return Path(str(given)) if named or isinstance(given, Path) else None
 
 
-def _settings(prompt: Prompt) -> dict[str, Any]:
-    steps = prompt.then if isinstance(prompt.then, list | tuple) else [] if prompt.then is None else [prompt.then]
+def _settings_of(prompt: Prompt) -> dict[str, Any]:
+    """Check a Prompt, read its files, and give the settings that are not their defaults."""
+    steps: Any = () if prompt.then is None else prompt.then
+    if not isinstance(steps, list | tuple):
+        steps = [steps]
     if not isinstance(prompt.stated, bool):
         raise StudyError(f"stated must be True or False, not {prompt.stated!r}.")
     settings = {
-        "text": _template(prompt.text),
-        "values": _values(prompt.values) if prompt.values else None,
-        "then": [_template(step) for step in steps],
-        "turn": None if prompt.turn is None else _template(prompt.turn),
-        "pattern": None if prompt.pattern is None else _pattern(prompt.pattern),
+        "text": _template_text(prompt.text),
+        "values": _values_as_json(prompt.values) if prompt.values else None,
+        "then": [_template_text(step) for step in steps],
+        "turn": None if prompt.turn is None else _template_text(prompt.turn),
+        "pattern": None if prompt.pattern is None else _checked_pattern(prompt.pattern),
         "stated": prompt.stated,
     }
     return {name: value for name, value in settings.items() if value}
 
 
-def _template(given: object) -> str:
-    if path := _file(given):
+def _template_text(given: object) -> str:
+    if path := _as_path(given):
         return read_text(path)
     if not isinstance(given, str) or not given.strip():
         raise StudyError(f"A template is text or the Path of a file, not {given!r}.")
@@ -134,8 +187,8 @@ def _template(given: object) -> str:
     return given
 
 
-def _values(values: Any) -> str:
-    """As JSON text, since a key ignores the order inside a dict and a template does not."""
+def _values_as_json(values: Any) -> str:
+    """Write a Prompt's `values` as JSON text, since a key ignores the order inside a dict and a template does not."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -153,7 +206,7 @@ def _values(values: Any) -> str:
     return json.dumps(dict(sorted(plain(values).items())))
 
 
-def _pattern(pattern: str) -> str:
+def _checked_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups if isinstance(pattern, str) else None
     except re.error as error:
@@ -163,25 +216,17 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-def window(history: str) -> int | None:
-    """How many past rounds a form of history shows, or None for all."""
-    if history in ("paper", "compact"):
-        return None
-    if history == "none":
-        return 0
-    if isinstance(history, str) and re.fullmatch(r"last-[1-9][0-9]*", history):
-        return int(history.removeprefix("last-"))
-    raise unknown("history", history, ["paper", "compact", "none", "last-5"])
+# The sandbox
 
 
 class _Undefined(jinja2.StrictUndefined):
-    """Fails inside a printed list too, as after a misspelt `map(attribute=...)`."""
+    """An unknown variable, which fails inside a printed list too, as after a misspelt `map(attribute=...)`."""
 
     __repr__ = jinja2.StrictUndefined._fail_with_undefined_error
 
 
-def _listing(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As text, the iterator that a filter such as `map` gives is its address in memory."""
+def _returning_a_list(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a filter such as `map` give a list, since an iterator would be printed as its address in memory."""
 
     @wraps(function)
     def listed(*arguments: Any, **options: Any) -> Any:
@@ -192,6 +237,7 @@ def _listing(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _printable(value: Any) -> Any:
+    """Refuse to print a function, whose text would be its address in memory."""
     if not isinstance(value, jinja2.Undefined) and callable(value):
         raise TypeError("it prints a function. Add () after it")
     return value
@@ -201,18 +247,9 @@ def _printable(value: Any) -> Any:
 _JINJA = ImmutableSandboxedEnvironment(
     undefined=_Undefined, keep_trailing_newline=True, optimized=False, finalize=_printable
 )
-_JINJA.filters = {name: _listing(function) for name, function in _JINJA.filters.items()}
+_JINJA.filters = {name: _returning_a_list(function) for name, function in _JINJA.filters.items()}
 del _JINJA.filters["random"], _JINJA.globals["lipsum"]  # a stored prompt must be written again exactly
-
-
-def sources_of(prompt: Prompt) -> list[str]:
-    """The templates of a prompt whose files have been read."""
-    return [str(source) for source in (prompt.text, *prompt.then, prompt.turn) if source]
-
-
-def variables_of(prompt: Prompt) -> set[str]:
-    """The names that those take from outside."""
-    return {name for source in sources_of(prompt) for name in _variables(source)}
+_compiled = lru_cache(maxsize=1024)(_JINJA.from_string)
 
 
 @lru_cache(maxsize=1024)
@@ -220,30 +257,9 @@ def _variables(source: str) -> set[str]:
     try:
         return meta.find_undeclared_variables(_JINJA.parse(source))
     except jinja2.TemplateSyntaxError as error:
-        raise _mistake(source, error.lineno, str(error.message)) from None
+        raise _template_error(source, error.lineno, str(error.message)) from None
 
 
-def render(source: str, values: Mapping[str, Any]) -> str:
-    """The template's text. Any failure is an error that gives its line."""
-    try:
-        text = _compiled(source).render(values)
-    except Exception as error:  # a template's expressions can raise whatever Python's can
-        frames = traceback.extract_tb(error.__traceback__)
-        line = next((frame.lineno for frame in reversed(frames) if frame.filename == "<template>"), None)
-        cause = str(error)
-        if cause.startswith("'None' has no"):
-            cause += ". There is no last round yet, so put that inside {% if last %}"
-        raise _mistake(source, line or 1, f"in round {values['round']}, {cause}") from None
-    if not text.strip():
-        raise _mistake(source, 1, f"in round {values['round']} it gives no text")
-    return text
-
-
-@lru_cache(maxsize=1024)
-def _compiled(source: str) -> jinja2.Template:
-    return _JINJA.from_string(source)
-
-
-def _mistake(source: str, line: int, cause: str) -> StudyError:
-    text = source.split("\n")[line - 1 :][:1]
-    return StudyError(f"Mend line {line} of the template, {''.join(text).strip()[:80]!r}: {cause.rstrip('.')}.")
+def _template_error(source: str, line: int, cause: str) -> StudyError:
+    text = "".join(source.split("\n")[line - 1 : line]).strip()
+    return StudyError(f"Mend line {line} of the template, {text[:80]!r}: {cause.rstrip('.')}.")

@@ -10,18 +10,18 @@ import numpy as np
 from llmgames.asks.answers import Text
 from llmgames.asks.ask import Answer, Ask
 from llmgames.asks.identity import digest
-from llmgames.asks.match import Answerer, MatchState, Setup
+from llmgames.asks.match import Answerer, MatchRules, MatchState
 from llmgames.errors import StudyError
 from llmgames.experiments import bots
 from llmgames.experiments.bots import BotSeat
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.procedures import MatrixProcedure
-from llmgames.experiments.prompter import check_braces
 from llmgames.models import functions
 
-_MATCHES_CHECKED, _MATCHES_COMPARED = 3, 30
+_MATCHES_CHECKED = 3  # for a function's mistakes
+_MATCHES_COMPARED = 30  # before two experiments are taken to send the same
 _SALT = "one for all cells"
-_FIX = (
+_ADVICE_ON_CHANCE = (
     "so it would pay again at every run. Take all chance from match.rng, or in a bot from rng, and keep what changes "
     "in match.state."
 )
@@ -31,7 +31,9 @@ class StandIn:
     """Invents an answer for any seat. Free text takes `words`, and a matrix game's history may be the `longest`."""
 
     def __init__(self, seed: int = 0, words: int = 3, longest: bool = False) -> None:
-        self._rng, self._words, self._longest = random.Random(seed), max(words, 1), longest
+        self._rng = random.Random(seed)
+        self._words = max(words, 1)
+        self._longest = longest
         self.asks: list[Ask] = []
 
     def answer(self, ask: Ask) -> Answer:
@@ -47,10 +49,10 @@ class StandIn:
         try:
             match.advance()
         except Exception as error:
-            unchecked = any(ask.reader.function for ask in self.asks)
+            has_own_reader = any(ask.reader.function for ask in self.asks)
             columns = (column for ask in self.asks for column in ask.reader.columns().values())
             invented_text = match.used_a_reply or any(isinstance(column.answers, Text) for column in columns)
-            if not (unchecked or (invented_text and not isinstance(error, StudyError))):
+            if not (has_own_reader or (invented_text and not isinstance(error, StudyError))):
                 raise
             return (
                 f"The rehearsal stopped in round {len(match.rounds) + 1}, after the ask {self.asks[-1].name!r}, since "
@@ -74,32 +76,36 @@ class Lineup:
     """
 
     def __init__(self, experiment: Experiment, told_seat: bool = True, salt: str | None = None) -> None:
-        self._experiment, procedure = experiment, experiment.procedure
-        self._setup = Setup(
-            game=procedure.function(told_seat),
+        self._experiment = experiment
+        self._rules = MatchRules(
+            game=experiment.procedure.function(told_seat),
             key=salt or experiment.key,
             rounds=experiment.rounds,
-            remembers=experiment.history != "none",
-            void_ends_match=procedure.void_ends_match,
-            taken=experiment.reserved_names | {*experiment.factors},
+            keeps_conversations=experiment.history != "none",
+            void_ends_match=experiment.matrix is None,
+            reserved_names=experiment.reserved_names | {*experiment.factors},
         )
-        seated = dict(enumerate(experiment.players, 1))
-        self._renew = {seat: functions.renewer(bot) for seat, bot in seated.items() if callable(bot)}
-        named = {seat: bot for seat, bot in seated.items() if isinstance(bot, str)}
-        self._recorded = {seat: bot for seat, bot in named.items() if bots.kind_of(bot).recorded}
+        self._copiers = {}  # by seat, for each bot that is the user's function
+        self._recorded = {}  # by seat, the name of each bot whose moves are stored
+        for seat, player in enumerate(experiment.players, 1):
+            if callable(player):
+                self._copiers[seat] = functions.renewer(player)
+            elif isinstance(player, str) and bots.named_bot(player).recorded:
+                self._recorded[seat] = player
 
     def match(
         self, number: int, stored: Callable[[BotSeat | None], Answerer], log: list[Ask] | None = None
     ) -> MatchState:
-        """A match at its start. `stored` makes the answerer for a model, or for a bot whose moves are stored."""
+        """Seat the players of a match. `stored` makes the answerer for a model, or for a bot whose moves are stored."""
         answerers = []
         for seat, name in enumerate(self._experiment.player_names, 1):
             if seat in self._experiment.models:
                 answerers.append(stored(None))
             else:
-                bot = BotSeat(name, self._renew.get(seat), digest("bot", self._setup.key, number, seat))
+                function = self._copiers[seat]() if seat in self._copiers else None
+                bot = BotSeat(name, function, seed=digest("bot", self._rules.key, number, seat))
                 answerers.append(stored(bot) if seat in self._recorded else bot)
-        return MatchState(self._setup, number, answerers, log)
+        return MatchState(self._rules, number, answerers, log)
 
     def rehearse(self, number: int, seed: int | None = None) -> Rehearsal:
         """Play a match with a stand-in for each model."""
@@ -109,7 +115,10 @@ class Lineup:
         return Rehearsal(match, asks, stand_in.play(match))
 
     def fingerprint(self, number: int) -> str:
-        """All that the function does in a rehearsed match. One that stopped may go on unlike any other experiment's."""
+        """Write down all that the function does in a rehearsed match.
+
+        A match that stopped might have gone on in any way, so its fingerprint is like no other experiment's.
+        """
         match, asks, stopped = self.rehearse(number)
         facts = [ask.facts for ask in asks if ask.seat in self._experiment.models]
         lines = [(line.values, line.ask_digests, line.payoff) for line in match.lines]
@@ -117,39 +126,36 @@ class Lineup:
 
     def check(self) -> None:
         """Rehearse a function for its mistakes, and twice for chance that is not its own, before any reply is paid."""
-        if self._experiment.matrix is not None:
+        if self._experiment.matrix:
             return
         first, *others = self._experiment.match_numbers[:_MATCHES_CHECKED]
-        fingerprints = []
-        self.refuse_global_chance(lambda: fingerprints.append(self.fingerprint(first)))
-        if self.fingerprint(first) != fingerprints[0]:
+        fingerprint = self.refuse_global_chance(lambda: self.fingerprint(first))
+        if self.fingerprint(first) != fingerprint:
             name = self._experiment.game_name
-            raise StudyError(f"{name} played differently when it was run again on the same answers, {_FIX}")
+            raise StudyError(
+                f"{name} played differently when it was run again on the same answers, {_ADVICE_ON_CHANCE}"
+            )
         self.refuse_global_chance(lambda: [self.rehearse(number) for number in others])
 
-    def refuse_global_chance(self, play: Callable[[], object]) -> None:
-        """Call `play`, and refuse if it moves a global generator. Another thread might have, so it must do so again."""
+    def refuse_global_chance(self, play: Callable[[], object]) -> object:
+        """Give the result of `play`, but refuse a game's function, or a bot in one, that draws from a global generator.
+
+        Another thread might have drawn, so `play` is refused only if the generator moves on a second call too.
+        """
         for _ in range(2):
             before = _global_states()
-            play()
+            result = play()
             moved = [name for name, state in _global_states().items() if state != before[name]]
-            if not moved or self._experiment.matrix is not None:
-                return
-        raise StudyError(f"{self._experiment.game_name}, or a bot in it, uses {moved[0]}, {_FIX}")
+            if not moved or self._experiment.matrix:
+                return result
+        raise StudyError(f"{self._experiment.game_name}, or a bot in it, uses {moved[0]}, {_ADVICE_ON_CHANCE}")
 
     def check_bots(self) -> None:
         """Fail now if a bot's extra is not installed."""
         for name in self._recorded.values():
-            if game := self._experiment.matrix or bots.kind_of(name).home:
+            game = self._experiment.matrix or bots.named_bot(name).game
+            if game:
                 bots.make_bot(name, game, self._experiment.rounds)
-
-
-def _global_states() -> dict[str, object]:
-    _, key, *rest = np.random.get_state()
-    return {
-        "the global generator of random": random.getstate(),
-        "NumPy's global generator": (np.asarray(key).tobytes(), rest),
-    }
 
 
 def refuse_idle_factors(design: Sequence[Experiment], new: Collection[str]) -> None:
@@ -160,26 +166,29 @@ def refuse_idle_factors(design: Sequence[Experiment], new: Collection[str]) -> N
     played = [experiment for experiment in design if experiment.models]
     for experiment in played:
         if experiment.key in new:
-            for script in experiment.seat_prompts.values():
-                check_braces(script)
-    alike = [[(experiment, _fingerprints(experiment)) for experiment in played]]
-    while alike:  # a group is split by each fingerprint in turn, so unlike cells part at once
+            for seat_prompt in experiment.seat_prompts.values():
+                seat_prompt.check_braces()
+    # Each group of experiments that are alike so far is split by its next fingerprint, so unlike ones part at once.
+    fingerprints = {experiment.key: _fingerprints(experiment) for experiment in played}
+    alike = [played]
+    while alike:
         groups = defaultdict(list)
-        for experiment, fingerprints in alike.pop():
-            groups[next(fingerprints, None)].append((experiment, fingerprints))
+        for experiment in alike.pop():
+            groups[next(fingerprints[experiment.key], None)].append(experiment)
         for fingerprint, group in groups.items():
-            if len(group) > 1 and any(experiment.key in new for experiment, _ in group):
-                if fingerprint is None:
-                    raise StudyError(
-                        f"{group[0][0].title!r} and {group[1][0].title!r} have the same players, rules and messages, "
-                        "so any difference between them would be chance. Use every factor in what is sent: in a "
-                        "template, as {{ name }}. To repeat an experiment, give each its own seed= or sample=."
-                    )
-                alike.append(group)
+            if len(group) == 1 or not any(experiment.key in new for experiment in group):
+                continue
+            if fingerprint is None:  # they were alike to the end
+                raise StudyError(
+                    f"{group[0].title!r} and {group[1].title!r} have the same players, rules and messages, "
+                    "so any difference between them would be chance. Use every factor in what is sent: in a "
+                    "template, as {{ name }}. To repeat an experiment, give each its own seed= or sample=."
+                )
+            alike.append(group)
 
 
 def _fingerprints(experiment: Experiment) -> Iterator[Hashable]:
-    """Values that are equal for two experiments that send the same requests: the settings, then invented matches."""
+    """Give values that are equal for two experiments that send the same: their settings, then invented matches."""
     identity, procedure = experiment.identity, experiment.procedure
     settings = experiment.rounds, experiment.seed, identity.get("sample"), identity.get("labels")
     yield digest(identity["players"], settings)
@@ -187,3 +196,11 @@ def _fingerprints(experiment: Experiment) -> Iterator[Hashable]:
         yield from procedure.fingerprints(_MATCHES_COMPARED, _SALT)
     else:
         yield from map(Lineup(experiment, salt=_SALT).fingerprint, range(1, _MATCHES_COMPARED + 1))
+
+
+def _global_states() -> dict[str, object]:
+    _, key, *rest = np.random.get_state()
+    return {
+        "the global generator of random": random.getstate(),
+        "NumPy's global generator": (np.asarray(key).tobytes(), rest),
+    }
