@@ -62,10 +62,110 @@ class InASlot:
         return counted(self.seen)
 
 
-@pytest.mark.parametrize(
-    "bot", [partial(in_a_global), in_an_iterator, Parent().move, InAMethodsGlobal(), InItsParentsBody(), InASlot([])]
-)
-def test_no_memory_reaches_another_match_or_the_users_variables(tmp_path, bot):
-    moves = lg.play("rps", [bot, "cycle"], rounds=4, matches=3, root=tmp_path).query("seat == 1")
+class ByItsClassName:
+    seen = []
+
+    def __call__(self, history, rng):
+        return counted(ByItsClassName.seen)
+
+
+class ByItsType:
+    count = 0
+
+    def __call__(self, history, rng):
+        type(self).count += 1
+        return "RPS"[self.count % 3]
+
+
+class InAClassMethod:
+    @classmethod
+    def move(cls, history, rng):
+        cls.count = getattr(cls, "count", 0) + 1
+        return "RPS"[cls.count % 3]
+
+
+class ThroughSuper(Parent):
+    def __call__(self, history, rng):
+        return super().move(history, rng)
+
+
+class InAProperty:
+    @property
+    def move(self):
+        return self.count()
+
+    @staticmethod
+    def count():
+        return counted(SEEN)
+
+    def __call__(self, history, rng):
+        return self.move
+
+
+class Notes:
+    seen = []
+
+
+def in_another_class(history, rng):
+    return counted(Notes.seen)
+
+
+def in_a_list_of_functions(history, rng, rules=(in_a_global,)):
+    return rules[0](history, rng)
+
+
+BOTS = [
+    partial(in_a_global),
+    in_an_iterator,
+    Parent().move,
+    InAMethodsGlobal(),
+    InItsParentsBody(),
+    InASlot([]),
+    ByItsClassName(),
+    ByItsType(),
+    InAClassMethod.move,
+    ThroughSuper(),
+    InAProperty(),
+    in_another_class,
+    in_a_list_of_functions,
+]
+
+
+@pytest.mark.parametrize("bot", BOTS)
+@pytest.mark.parametrize("against_a_model", [False, True])  # whose matches are played side by side
+def test_no_memory_reaches_another_match_or_the_users_variables(server, tmp_path, bot, against_a_model):
+    server.script = lambda request: "R"
+    rival = server.model() if against_a_model else "cycle"
+    moves = lg.play("rps", [bot, rival], "P1", rounds=4, matches=3, root=tmp_path).query("seat == 1")
     assert "".join(moves["move"]) == "PSRP" * 3
-    assert SEEN == Parent.seen == []
+    assert SEEN == Parent.seen == ByItsClassName.seen == Notes.seen == []
+    assert ByItsType.count == 0
+    assert not hasattr(InAClassMethod, "count")
+
+
+def test_a_bot_that_fails_leaves_its_class_as_it_was(tmp_path):
+    class Failing:
+        count = 0
+
+        def __call__(self, history, rng):
+            Failing.count += 1
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        lg.play("rps", [Failing(), "cycle"], root=tmp_path)
+    assert Failing.count == 0
+
+
+def test_a_bot_and_its_game_share_their_classes(tmp_path):
+    @dataclass
+    class Card:
+        rank: int
+        dealt = []
+
+    def game(match):
+        yield match.seats[0].ask("ace", "Is it an ace?", ["yes", "no"], card=Card(1), mood=Mood.CALM)
+
+    def bot(ask, rng):
+        return "yes" if ask.facts["card"] == Card(1) and ask.facts["mood"] is Mood.CALM else "no"
+
+    assert lg.play(game, [bot], root=tmp_path)["ace"].tolist() == ["yes"]

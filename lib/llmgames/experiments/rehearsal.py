@@ -89,7 +89,7 @@ class Lineup:
         self._recorded = {}  # by seat, the name of each bot whose moves are stored
         for seat, player in enumerate(experiment.players, 1):
             if callable(player):
-                self._copiers[seat] = functions.renewer(player)
+                self._copiers[seat] = functions.BotCopier(player)
             elif isinstance(player, str) and bots.named_bot(player).recorded:
                 self._recorded[seat] = player
 
@@ -102,7 +102,7 @@ class Lineup:
             if seat in self._experiment.models:
                 answerers.append(stored(None))
             else:
-                function = self._copiers[seat]() if seat in self._copiers else None
+                function = self._copiers[seat].fresh_copy() if seat in self._copiers else None
                 bot = BotSeat(name, function, seed=digest("bot", self._rules.key, number, seat))
                 answerers.append(stored(bot) if seat in self._recorded else bot)
         return MatchState(self._rules, number, answerers, log)
