@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import sys
 from dataclasses import dataclass
 from functools import partial
 
@@ -116,7 +117,7 @@ def in_a_list_of_functions(history, rng, rules=(in_a_global,)):
 
 BOTS = [
     partial(in_a_global),
-    in_an_iterator,
+    pytest.param(in_an_iterator, marks=pytest.mark.skipif(sys.version_info >= (3, 14), reason="it is refused there")),
     Parent().move,
     InAMethodsGlobal(),
     InItsParentsBody(),

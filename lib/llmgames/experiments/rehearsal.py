@@ -32,7 +32,7 @@ class StandIn:
 
     def __init__(self, seed: int = 0, words: int = 3, longest: bool = False) -> None:
         self._rng = random.Random(seed)
-        self._words = max(words, 1)
+        self._words = words
         self._longest = longest
         self.asks: list[Ask] = []
 

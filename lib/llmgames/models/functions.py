@@ -130,15 +130,17 @@ class BotCopier:
     def __init__(self, bot: Callable[..., Any]) -> None:
         with _CLASSES_LOCK:
             values = [value for _, value in reachable(bot, _leads_to) if not isinstance(value, _PLAIN)]
-            if any(isinstance(value, GeneratorType) for value in values):
-                raise StudyError(
-                    f"{name_of(bot)} holds a generator, whose place cannot be reset for each match. "
-                    "Work its move out from the history, or keep its memory in a list."
-                )
+            shared = list(filter(_is_shared, values))
+            for kind in map(type, shared):
+                if kind is GeneratorType or kind.__module__ == "itertools":  # Python 3.14 cannot copy those either
+                    raise StudyError(
+                        f"{name_of(bot)} holds a {kind.__name__}, whose place cannot be reset for each match. "
+                        "Work its move out from the history, or keep its memory in a list."
+                    )
             self._functions = list(filter(_is_own, values))
             memories = list(map(_memory_of, self._functions))
             classes = {kind: _class_attributes(kind) for kind in filter(_is_own_class, values)}
-            self._snapshot = _Snapshot((bot, memories, classes), shared=filter(_is_shared, values))
+            self._snapshot = _Snapshot((bot, memories, classes), shared)
 
     def fresh_copy(self) -> Callable[..., Any]:
         """Make a copy of the bot as it was before any play."""
