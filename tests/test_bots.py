@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from llmgames.errors import StudyError
+from llmgames import Game, StudyError
 from llmgames.experiments.bots import check_bot, make_bot, named_bot
-from llmgames.games import PD, RPS, Game
+from llmgames.games import PD, RPS
 
 STAG_HUNT = Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
 

@@ -7,8 +7,8 @@ import nashpy
 import numpy as np
 import pytest
 
-from llmgames import Game, StudyError
-from llmgames.games import PD, RPS, check_players, payoffs_of, relabelled
+from llmgames import Experiment, Game, StudyError
+from llmgames.games import PD, RPS, payoffs_of, relabelled
 
 SEXES = Game("sexes", ["J", "F"], [[10, 1], [2, 7]], payoffs2=[[7, 3], [4, 10]])
 DIE = Game("die", list("123456"))
@@ -30,14 +30,14 @@ def test_a_game_of_one_player_pays_nothing():
         DIE.equilibria()
 
 
-@pytest.mark.parametrize(("game", "allowed"), [(DIE, [1]), (SEXES, [2]), (RPS, [2, 3])])
+@pytest.mark.parametrize(("game", "allowed"), [(DIE, [1]), (SEXES, [2]), ("rps", [2, 3])])
 def test_a_game_seats_only_so_many(game, allowed):
     for players in range(5):
         if players in allowed:
-            check_players(game, players)
+            Experiment(game, ["uniform"] * players)
         else:
             with pytest.raises(StudyError, match=f"not {players}"):
-                check_players(game, players)
+                Experiment(game, ["uniform"] * players)
 
 
 @pytest.mark.parametrize(

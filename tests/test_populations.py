@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmgames.errors import StudyError
+from llmgames import Game, StudyError
 from llmgames.experiments.bots import check_bot, make_bot
-from llmgames.games import PD, RPS, Game
+from llmgames.games import PD, RPS
 from test_bots import sheet
 
 TABLE = Path(__file__).parents[2] / "shared" / "data" / "roshambo_table.txt"

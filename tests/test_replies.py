@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmgames.asks.replies import parse_move
-from llmgames.errors import StudyError
-from llmgames.games import Game
+from llmgames import Game, StudyError, parse_move
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from llmgames.asks.replies import parse_move, without_thinking
-from llmgames.games import Game
+from llmgames import Game, parse_move
+from llmgames.asks.replies import without_thinking
 
 GAMES = {
     "stag": Game("stag", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]]),
