@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from llmgames.asks import replies
-from llmgames.asks.answers import Answers, Choices, Fields, Text
+from llmgames.asks.answers import Answers, Choices, Fields, Text, answers_of
 from llmgames.asks.replies import Reading, free_text, without_template_thinking, without_thinking
 from llmgames.errors import StudyError
 from llmgames.models.completions import BLOCKED, Message, Query, Row, encodable, is_whole
@@ -167,7 +167,7 @@ class Reader(NamedTuple):
             return Reading(unread="cut") if truncated else Reading(answers.parse(text))
         if isinstance(answers, Fields):
             return replies.read_fields(text, answers, truncated)
-        if after_follow_up and self._says_no_choice(text):
+        if after_follow_up and replies.read(text, answers_of([self.no_choice_word])).value:
             return Reading(unread="declined")
         pattern = None if after_follow_up else self.pattern
         if pattern:
@@ -192,10 +192,6 @@ class Reader(NamedTuple):
             return Reading(unread="unclear")
         value = self.answers.coerce(returned)
         return Reading(value, "illegal" if value is None else None)
-
-    def _says_no_choice(self, text: str) -> bool:
-        words = (self.no_choice_word,)
-        return replies.read(text, Choices(words, words)).value is not None
 
     def _refuse_renamed_moves(self, row: Row, value: Any, after_follow_up: bool) -> None:
         """Refuse a stored answer whose move has since been given another name.

@@ -350,8 +350,9 @@ class _LibraryBot(ABC):
 class _OpenSpielBot(_LibraryBot):
     def __init__(self, name: str, rounds: int) -> None:
         pyspiel = _import_extra("pyspiel", "openspiel")
-        if name not in pyspiel.roshambo_bot_names():
-            raise unknown("OpenSpiel bot", name, sorted(pyspiel.roshambo_bot_names()))
+        names = pyspiel.roshambo_bot_names()
+        if name not in names:
+            raise unknown("OpenSpiel bot", name, sorted(names))
         # The bots size their arrays by the length, so it cannot be hidden.
         throws = max(rounds, _TOURNAMENT_THROWS)
         self._bot = pyspiel.make_roshambo_bot(0, name, throws)

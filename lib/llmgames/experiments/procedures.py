@@ -78,13 +78,12 @@ class MatrixProcedure(Procedure):
     matrix: Game
 
     def __init__(self, experiment: "Experiment") -> None:
-        game: Any = experiment.game
         labels = experiment.labels
         self._experiment = experiment
-        self.matrix = as_game(game)
+        self.matrix = as_game(experiment.game)  # type: ignore[arg-type]
         self.name = self.matrix.name
         check_players(self.matrix, len(experiment.players))
-        if labels is not None and not (isinstance(labels, Mapping) and {*labels} == {*self.matrix.moves}):
+        if labels is not None and not (isinstance(labels, Mapping) and set(labels) == set(self.matrix.moves)):
             raise StudyError(f"labels must be a dict with one label for each of {', '.join(self.matrix.moves)}.")
         prompts.rounds_shown(experiment.history)  # which refuses an unknown form
         self._as_shown = relabelled(self.matrix, labels) if labels else self.matrix

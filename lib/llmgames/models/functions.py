@@ -282,8 +282,12 @@ def _methods(value: Any) -> dict[str, FunctionType]:
 
 def _attributes(value: Any) -> dict[str, Any]:
     """Give an object's attributes, with any list, dict or set in the body of its class."""
-    of_class = {name: item for name, item in _members(value).items() if not name.startswith("__")}
-    return {name: item for name, item in of_class.items() if isinstance(item, list | dict | set)} | vars(value)
+    of_class = {
+        name: item
+        for name, item in _members(value).items()
+        if not name.startswith("__") and isinstance(item, list | dict | set)
+    }
+    return of_class | vars(value)
 
 
 def _is_own(value: Any) -> bool:
