@@ -27,17 +27,22 @@ def sweep_in(folder, server, lines):
     return folder
 
 
+def cells_in(folder):
+    """The model and seed of each cell of the folder's s.toml."""
+    return lg.Study({"model": "m", "sweep": "s.toml", "root": folder}).cells()
+
+
 def test_the_grid_is_every_model_temperature_and_seed(tmp_path):
     (tmp_path / "s.toml").write_text(
         'models = ["a", {model = "b", temperature = "None", price = {input = 1, output = 2}}]\n'
         "temperatures = [0.5, 1]\nseeds = [0, 1]",
         "utf-8-sig",
     )
-    cells = read_sweep(tmp_path / "s.toml")
+    cells = cells_in(tmp_path)
     expected = [("a", 0.5), ("a", 1), ("b", None)]
-    assert [(c.model.name, c.model.temperature, c.seed) for c in cells] == [(*e, s) for e in expected for s in (0, 1)]
-    assert len({folder_name(cell) for cell in cells}) == 6
-    assert cells[-1].model.price["output"] == 2
+    assert [(m.name, m.temperature, seed) for m, seed in cells] == [(*e, s) for e in expected for s in (0, 1)]
+    assert len({folder_name(cell) for cell in read_sweep(tmp_path / "s.toml")}) == 6
+    assert cells[-1][0].price["output"] == 2
 
 
 def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
@@ -50,9 +55,9 @@ def test_a_sweep_with_other_settings_has_other_folders(tmp_path):
 
 def test_unlike_cells_of_one_model_get_unlike_labels(tmp_path):
     (tmp_path / "s.toml").write_text('models = ["m", {model = "m", system = "Be bold.", seed = 7}]')
-    first, second = read_sweep(tmp_path / "s.toml")
-    assert str(first.model) != str(second.model)
-    assert (first.seed, second.seed) == (0, 7)
+    (first, second), seeds = zip(*cells_in(tmp_path), strict=True)
+    assert str(first) != str(second)
+    assert seeds == (0, 7)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,7 @@ def test_each_cell_has_its_own_budget_and_a_failed_one_stops_no_other(server, tm
 @pytest.mark.slow
 def test_a_prefix_and_a_gateways_header_reach_each_cell(server, tmp_path, monkeypatch):
     (tmp_path / "s.toml").write_text('models = ["ollama:llama3.2:1b"]')
-    assert read_sweep(tmp_path / "s.toml")[0].model.identity == lg.Model("ollama:llama3.2:1b").identity
+    assert cells_in(tmp_path)[0][0].identity == lg.Model("ollama:llama3.2:1b").identity
 
     monkeypatch.setenv("TEAM_TOKEN", KEY)
     study = sweep_in(tmp_path, server, 'models = ["1.10"]\nheaders_env = { X-Team = "TEAM_TOKEN" }')

@@ -71,7 +71,7 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from llmgames.reports.run import Run, estimate, write_report
+    from llmgames.reports.run import Run, estimate, update_list, write_report
     from llmgames.store import find_root
     from llmgames.study import folder
 
@@ -101,7 +101,7 @@ def _run(options: argparse.Namespace) -> None:
         estimate([run], only_print=False)
     report = write_report(run, out or runs_folder, in_subfolder=not out)
     if not out:
-        _update_list(runs_folder.parent)
+        update_list(runs_folder.parent)
     print(f"Report: {report / 'index.html'}")
 
 
@@ -112,17 +112,6 @@ def _chosen_parameters(options: argparse.Namespace) -> dict[str, Any]:
         if values[name] == "":  # an empty address would mean OpenAI's
             raise StudyError(f"--{name.replace('_', '-')} is empty. Is a shell variable unset?")
     return dict(options.p) | {name: values[name] for name in _PARAMETER_OPTIONS if values[name] is not None}
-
-
-def _update_list(reports: Path) -> None:
-    """Make the first page in `reports` the list of its runs."""
-    from llmgames.reports.pages import write_list
-    from llmgames.study.folder import archive_loose_report
-
-    if archive := archive_loose_report(reports):
-        print(f"The report that was in {reports} is now in {archive}.")
-    if not write_list(reports):
-        print(f"{reports / 'index.html'} is your own page, and was left. Move it to get a list of the reports.")
 
 
 def _sweep(options: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,9 @@ _INTERRUPTED = threading.Event()
 class Kernel(NotebookClient):
     """A kernel of this interpreter. It ends by itself if the command is killed, so that nothing goes on spending."""
 
-    def run(self, notebook: str, cells: Sequence[Any]) -> None:
+    def run(self, notebook: str, cells: list[Any]) -> None:
         """Run some cells, which keep their outputs. An error names their `notebook`."""
-        self.nb.cells = list(cells)
+        self.nb.cells = cells
         self.reset_execution_trackers()
         try:
             for index, cell in enumerate(cells):

@@ -92,10 +92,10 @@ class Notebook:
             raise StudyError(f"{path} is not a notebook that can be read. Open and save it in JupyterLab.") from None
         self.document.cells = cells
 
-        self._defaults: dict[str, ast.expr] = {}
+        self._defaults = {}
         for cell in cells:
             if has_tag(cell, "parameters"):
-                self._defaults |= assignments(cell.source)
+                self._defaults.update(assignments(cell.source))
         below_parameters = self._index_below("parameters")
         takes_settings = below_parameters and any("Study(" in cell.source for cell in cells)
         self.parameter_names = list(dict.fromkeys([*self._defaults, *(SETTINGS if takes_settings else ())]))

@@ -24,11 +24,12 @@ from llmgames.errors import StudyError
 from llmgames.reports import notebooks
 from llmgames.study import folder
 
+_RELAXED = Policy.relaxed()
 # What a cell shows may hold a reply that no one escaped, as a styled DataFrame does.
 _TEXT_ONLY = replace(
-    Policy.relaxed(),
-    tags=Policy.relaxed().tags - {"a", "img"} | {"details", "summary"},
-    attributes={**Policy.relaxed().attributes, "div": frozenset({"data-colour", "data-own"})},
+    _RELAXED,
+    tags=_RELAXED.tags - {"a", "img"} | {"details", "summary"},
+    attributes={**_RELAXED.attributes, "div": frozenset({"data-colour", "data-own"})},
     remove_with_content=frozenset({"style"}),
 )
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -110,7 +111,7 @@ def write(pages: Sequence[Page], draft: Path) -> None:
     def render(template: str, file: str, **values: Any) -> None:
         (draft / file).write_text(templates.get_template(template).render(values), "utf-8")
 
-    exporter = _cell_exporter(templates.get_template("content.html").module, pages, links)
+    exporter = _cell_exporter(templates.get_template("content.html").module, links)
     for page in pages:
         cells, _ = exporter.from_notebook_node(page.notebook, {"page": page.name})
         headings = re.findall(r'<h2 id="(.*?)">(.*?)<a class=.anchor-link', cells)
@@ -137,36 +138,35 @@ def write_list(reports: Path) -> bool:
 
 
 class _Links:
-    """Makes links lead to the pages that a report has."""
+    """Holds a report's `pages` by name, and makes links lead to them."""
 
     def __init__(self, pages: Sequence[Page]) -> None:
-        self._by_name = {page.name: f"{quote(page.name)}.html" for page in pages}
-        self._by_number = {name.partition("_")[0]: address for name, address in self._by_name.items()}
+        self.pages = {page.name: page for page in pages}
+        self._names_by_number = {name.partition("_")[0]: name for name in self.pages}
 
     def retarget(self, link: re.Match[str]) -> str:
         """Point an href to a notebook at its page. One to a file that the report lacks is dropped."""
         target = urlsplit(link[1])
         if target.scheme or not target.path:
             return link[0]
-        address = self._by_name.get(Path(unquote(target.path)).stem)
-        return f' href="{address}"' if address else ""
+        name = Path(unquote(target.path)).stem
+        return f' href="{quote(name)}.html"' if name in self.pages else ""
 
     def link_citations(self, text: str) -> Markup:
         """Turn text into HTML in which "notebook 11" or "notebooks 08 and 13" lead to those pages."""
         return Markup(re.sub(_CITATION, lambda citation: re.sub(r"\d\d", self._link, citation[0]), escape(text)))
 
     def _link(self, number: re.Match[str]) -> str:
-        address = self._by_number.get(number[0])
-        return f'<a href="{address}">{number[0]}</a>' if address else number[0]
+        name = self._names_by_number.get(number[0])
+        return f'<a href="{quote(name)}.html">{number[0]}</a>' if name else number[0]
 
 
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True)
 
 
-def _cell_exporter(macros: Any, pages: Sequence[Page], links: _Links) -> HTMLExporter:
+def _cell_exporter(macros: Any, links: _Links) -> HTMLExporter:
     """Set up nbconvert to turn a notebook's cells into HTML, with the study's outputs drawn by our `macros`."""
-    by_name = {page.name: page for page in pages}
     return HTMLExporter(
         template_name="basic",
         template_file="cells.html.j2",
@@ -174,7 +174,7 @@ def _cell_exporter(macros: Any, pages: Sequence[Page], links: _Links) -> HTMLExp
         preprocessors=[TagRemovePreprocessor(remove_cell_tags={"remove-cell", "methods"}, enabled=True)],
         optimistic_validation=True,
         filters={
-            "draw": lambda content, name: macros.draw(content, by_name[name]),
+            "draw": lambda content, name: macros.draw(content, links.pages[name]),
             "retarget_links": lambda html: re.sub(r' href="(.*?)"', links.retarget, html),
             "text_only": Sanitizer(_TEXT_ONLY).sanitize,
         },

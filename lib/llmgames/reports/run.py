@@ -145,6 +145,14 @@ def write_report(run: Run, out: Path, in_subfolder: bool = False) -> Path:
     return out
 
 
+def update_list(reports: Path) -> None:
+    """Make the first page in `reports` a list of the reports in its `runs`."""
+    if archive := folder.archive_loose_report(reports):
+        print(f"The report that was in {reports} is now in {archive}.")
+    if not pages.write_list(reports):
+        print(f"{reports / 'index.html'} is your own page, and was left. Move it to get a list of the reports.")
+
+
 def sweep(file: Path, root: Path, out: Path, only_estimate: bool, jobs: int, scheduler: str | None) -> None:
     """Write a report under `out` for each cell of the sweep in `file`. A cell that fails stops no other."""
     cells = read_sweep(file)

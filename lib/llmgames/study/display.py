@@ -26,7 +26,6 @@ from llmgames.study.played import FORCED_BELOW, PlayedExperiments, round_result,
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("llmgames.reports"), autoescape=True, trim_blocks=True)
 _MACROS: Any = _TEMPLATES.get_template("content.html").module
 _FORCED_CONDITIONS_TO_MENTION = 0.1  # a finding says so if play was forced in this share of its conditions
-_PNG_WIDTH = slice(16, 20)  # the bytes of its header that give it
 
 
 def install(shell: Any) -> None:
@@ -58,7 +57,7 @@ def picture(png: bytes, caption: str, role: str, files: list[str]) -> None:
     """Show a figure. One that was saved to `files` is drawn for print, and so is shown at half its size."""
     from IPython.display import display
 
-    width = int.from_bytes(png[_PNG_WIDTH])
+    width = int.from_bytes(png[16:20])  # where a PNG's header gives it
     metadata = {
         "image/png": {"alt": caption, "width": width // 2 if files else width},
         "llmgames": {"role": role, "caption": caption, "files": files},
@@ -97,14 +96,21 @@ def finding(
 
 def experiments(design: Sequence[Experiment]) -> None:
     """Show a row for each group of experiments that have the same players, game and size."""
-    groups: dict[tuple[str, str, int, int], list[Experiment]] = {}
-    for experiment in design:
-        players = " v ".join(experiment.player_names)
-        groups.setdefault((players, experiment.game_name, experiment.matches, experiment.rounds), []).append(experiment)
+    shared = ["Players", "Game", "Matches each", "Rounds"]
     rows = pd.DataFrame(
-        [(*shared, _experiment_names(group)) for shared, group in groups.items()],
-        columns=["Players", "Game", "Matches each", "Rounds", "Experiments"],
+        [
+            (
+                " v ".join(experiment.player_names),
+                experiment.game_name,
+                experiment.matches,
+                experiment.rounds,
+                experiment,
+            )
+            for experiment in design
+        ],
+        columns=[*shared, "Experiments"],
     )
+    rows = rows.groupby(shared, sort=False, as_index=False).agg(_experiment_names)
     _show(rows.to_html(index=False, border=0), rows.to_csv(sep="|", index=False))
 
 
@@ -150,11 +156,11 @@ def _filled(sentence: str, row: pd.DataFrame) -> str:
     for column in format_specs:
         if column not in row:
             raise unknown("column", column, map(str, row))
-    if format_specs and (row.empty or row[list(format_specs)].isna().any(axis=None)):
-        return ""
     as_text = formatted(row)
     values = {}
     for column, spec in format_specs.items():
+        if not row[column].count():
+            return ""
         if spec or as_text is None or column not in as_text:  # a spec such as ".2f" needs the number itself
             values[column] = row[column].iloc[0]
         else:
@@ -180,7 +186,7 @@ def _caveat_on_forcing(legal: pd.Series) -> str:
     return ""
 
 
-def _experiment_names(group: Sequence[Experiment]) -> str:
+def _experiment_names(group: pd.Series) -> str:
     """List some experiments by name. Those that `cross` made are given by their factors' levels, which is shorter."""
     names = []
     crossed = []  # the factors of each experiment that is named by nothing else

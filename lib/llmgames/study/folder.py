@@ -81,8 +81,7 @@ def merge(exports: Path, draft: Path) -> None:
         source = exports / name
         target = draft / name
         if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.rename(target)
+            os.renames(source, target)
         elif target.parent == store.reference_folder(draft):
             rows = store.read(target.parent, target.stem) | store.read(source.parent, source.stem)
             store.write(target, rows.values())

@@ -3,7 +3,7 @@
 import json
 import platform
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from textwrap import shorten
@@ -143,10 +143,12 @@ class ModelUsage:
         setups = _setups(replies)
         self.sent = _settings_sent(setups)
         self.refused = _settings_refused(setups)
-        self.token_caps = sorted({setup.token_cap for setup in setups if setup.token_cap})
+        asked_for = [setup.identity | setup.identity.get("extra_body", {}) for setup in setups]
+        self.token_caps = sorted({fields["max_tokens"] for fields in asked_for if fields.get("max_tokens")})
         self.constrained = sum(setup.draws for setup in setups if CONSTRAINTS & setup.settings.keys())
         self.system_prompts = _distinct((setup.identity.get("system") for setup in setups), " / ")
-        self.precision = _distinct((setup.precision for setup in setups), " or ")
+        variants = [sampling_variant(setup.identity, setup.settings) for setup in setups]
+        self.precision = _distinct((variant.get("precision", "the GGUF file's") for variant in variants), " or ")
         self.gpu = _distinct((setup.settings.get("gpu", "not recorded") or "none" for setup in setups), " or ")
 
         self.ignored = _settings_ignored(self.endpoint, set(replies["fingerprint"].dropna()))
@@ -161,15 +163,6 @@ class _Setup(NamedTuple):
     identity: dict[str, Any]  # the player, as the design gives it
     settings: dict[str, Any]  # what its requests carried
     draws: int
-
-    @property
-    def token_cap(self) -> int | None:
-        """The user's own cap on the tokens of a reply."""
-        return (self.identity | self.identity.get("extra_body", {})).get("max_tokens")
-
-    @property
-    def precision(self) -> str:
-        return sampling_variant(self.identity, self.settings).get("precision", "the GGUF file's")
 
 
 def _usage_by_model(played: PlayedExperiments) -> dict[str, ModelUsage]:
@@ -196,17 +189,17 @@ def _setups(replies: pd.DataFrame) -> list[_Setup]:
 
 def _settings_sent(setups: list[_Setup]) -> dict[str, str]:
     """Return the values of each setting that was sent, such as {"temperature": "0.5 or 1.0"}."""
-    values_by_name: dict[str, dict[str, None]] = {}  # the inner dicts are sets that keep their order
+    values_by_name = defaultdict(list)
     for setup in setups:
         for name, value in setup.settings.items():
-            text = value if isinstance(value, str) else json.dumps(value)
-            values_by_name.setdefault(name, {})[text] = None
+            values_by_name[name].append(value if isinstance(value, str) else json.dumps(value))
     sent = {}
     for name, values in values_by_name.items():
-        if name in ("grammar", "json_schema") and len(values) > 1:
+        distinct = dict.fromkeys(values)
+        if name in ("grammar", "json_schema") and len(distinct) > 1:
             sent[name] = "for each set of legal answers"
         elif name not in _NOT_SENT:
-            sent[name] = " or ".join(values)
+            sent[name] = " or ".join(distinct)
     return sent
 
 

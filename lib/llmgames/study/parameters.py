@@ -366,7 +366,7 @@ def affecting_results(parameters: Mapping[str, Any]) -> dict[str, str]:
 def survives_json(value: object) -> bool:
     """Whether a report can record a value. A tuple, or a dict with numbers for keys, would be changed by a rebuild."""
     try:
-        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+        return json.loads(json.dumps(value, allow_nan=False)) == value
     except (TypeError, ValueError):
         return False
 

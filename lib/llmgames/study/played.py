@@ -1,5 +1,6 @@
 """The experiments that a notebook has played: their tables, which models played them, and their first matches."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -104,10 +105,10 @@ class PlayedExperiments:
 
 def model_names(models: Sequence[Model]) -> list[str]:
     """Give one name for each model, whatever the settings that a design plays it with."""
-    labels_by_model: dict[tuple[str, str | None], set[str]] = {}
+    labels_by_model = defaultdict(set)
     for model in models:
         name = model.name.removesuffix(f":{ROUNDED}")
-        labels_by_model.setdefault((name, model.base_url), set()).add(str(model))
+        labels_by_model[name, model.base_url].add(str(model))
     return [labels.pop() if len(labels) == 1 else str(Model(*model)) for model, labels in labels_by_model.items()]
 
 
@@ -191,9 +192,9 @@ def first_match(state: ExperimentState) -> dict[str, Any]:
 
 def _without_pilots(states: Iterable[ExperimentState]) -> list[ExperimentState]:
     """Leave out each experiment that another one contains, as a larger run contains its pilot."""
-    by_experiment: dict[tuple[str, str | None], list[ExperimentState]] = {}
+    by_experiment: dict[object, list[ExperimentState]] = defaultdict(list)
     for state in states:
-        kept = by_experiment.setdefault((state.experiment.key, state.experiment.condition), [])
+        kept = by_experiment[state.experiment.key, state.experiment.condition]
         if not any(_contains(earlier, state) for earlier in kept):
             kept[:] = [earlier for earlier in kept if not _contains(state, earlier)]
             kept.append(state)

@@ -69,11 +69,9 @@ class Study(ModelParameters):
         self._played_by_length: dict[int, PlayedExperiments] = {}  # the last result of `_played`
         self._parameters_shown: set[str] = set()
         self._settings = affecting_results({name: variables.get(name) for name in self._listed})
-        # By an experiment's id, the `_settings` when a study of this notebook first saw it. The experiment is kept
-        # beside them, so that its id is not used again.
-        self._first_seen: dict[int, tuple[Experiment, dict[str, str]]] = {}
-        if isinstance(variables.get("study"), Study):
-            self._first_seen = variables["study"]._first_seen
+        # By an experiment's id: the experiment, kept so that its id is not used again, and the `_settings` when a
+        # study of this notebook first saw it. Each study takes this over from the one before.
+        self._first_seen = getattr(variables.get("study"), "_first_seen", {})
         if "get_ipython" in variables:
             display.install(variables["get_ipython"]())
 
@@ -376,7 +374,7 @@ class Study(ModelParameters):
         else:
             caption = "The paper's claims, judged for this run alone."
             shown = verdicts[["claim", "verdict", "evidence"]].rename(columns=str.capitalize)
-        rules = dict(zip(verdicts["claim"], verdicts["rule"], strict=True))
+        rules = verdicts.set_index("claim")["rule"].to_dict()
         self._show_table(name, verdicts, caption, shown, role="verdicts", rules=rules)
 
     def figure(self, name: str, figure: Any, alt: str, main: bool = False) -> None:
