@@ -6,6 +6,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -64,6 +65,19 @@ def test_a_history_that_cannot_fit_is_refused_before_the_first_request(tmp_path)
     with pytest.raises(lg.StudyError, match=r"Round 1000 .* holds 8,192. Use history=\"compact\""):
         lg.play_all(design, tmp_path)
     assert lg.responses(tmp_path).empty
+
+
+def test_a_prompt_is_counted_first_only_if_it_may_not_fit(tmp_path, monkeypatch):
+    def ask(match, text):
+        yield match.seats[0].ask("move", text, "rps")
+
+    engine, counted = engine_for(NAME), []
+    count_tokens = engine.count_tokens
+    monkeypatch.setattr(engine, "count_tokens", lambda messages: counted.append(messages) or count_tokens(messages))
+    lg.play(partial(ask, text="Choose R, P or S."), [MODEL], matches=3, root=tmp_path)
+    assert not counted
+    with pytest.raises(lg.StudyError, match=r"needs 9,0\d\d tokens, and the model's context holds 8,192"):
+        lg.play(partial(ask, text="1" * 9000), [MODEL], root=tmp_path)
 
 
 def test_the_engine_answers_nobody_without_its_key():

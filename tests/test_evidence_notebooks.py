@@ -176,6 +176,6 @@ def test_the_recorded_model_was_taught_the_notebooks_lessons():
         if cell.source.startswith(("RPS = ", "def ")) and "lesson" not in names:
             exec(cell.source, names)
     note = json.loads((CHECKOUT / "data/tuning.json").read_bytes())
-    lessons = tuning._checked([names["lesson"](names["rng"]) for _ in range(note["lessons"])])
+    lessons = tuning._checked_lessons([names["lesson"](names["rng"]) for _ in range(note["lessons"])])
     taught = "".join(json.dumps(lesson) + "\n" for lesson in lessons)
     assert hashlib.sha256(taught.encode()).hexdigest() == note["lessons_sha256"]

@@ -123,7 +123,7 @@ def test_bad_lessons_are_refused_before_anything_is_made(base, tmp_path, lessons
 
 
 def test_thirds_may_be_typed_with_two_digits():
-    ((_, shares),) = tuning._checked([[TOSS, dict.fromkeys("RPS", 0.33)]])
+    ((_, shares),) = tuning._checked_lessons([[TOSS, dict.fromkeys("RPS", 0.33)]])
     assert shares == pytest.approx(dict.fromkeys("RPS", 1 / 3))
 
 

@@ -152,7 +152,7 @@ def test_a_split_file_plays_as_the_whole_and_every_part_counts(tmp_path):
 def test_replies_that_know_a_split_file_by_its_first_part_resume(tmp_path):
     first = tmp_path / next(iter(as_gguf(tmp_path, parts=2)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(weights, "_parts", lambda file: [file])
+        patch.setattr(weights, "_part_names", lambda file: [file])
         play(first, tmp_path)
     assert len(commits(play(first, tmp_path, matches=2))) == 2
 
