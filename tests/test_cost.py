@@ -376,6 +376,26 @@ def test_dear_asks_of_many_names_keep_the_budget_too(server, tmp_path):
     assert lg.responses(tmp_path)["cost"].sum() <= 0.25 + 0.03
 
 
+@pytest.mark.parametrize("priced", [True, False])
+@pytest.mark.parametrize(("prompt_words", "reply_tokens"), [(1, 30_000), (150_000, 1)])
+def test_a_cheap_ask_does_not_stand_for_the_dear_ones_beside_it(server, tmp_path, prompt_words, reply_tokens, priced):
+    def mixed(match):
+        first, *others = match.seats
+        essays = [seat.ask(f"essay_{seat.number}", "Explain" + " it" * prompt_words, str) for seat in others]
+        yield [first.ask("move", "Choose R, P or S.", "rps"), *essays]
+
+    def script(request):
+        prompt, reply = (prompt_words, reply_tokens) if "Explain" in request.prompt else (100, 1)
+        cost = None if priced else (0.2 * prompt + reply) / 1e6
+        return answer(request, "R", usage={"prompt_tokens": prompt + 1, "completion_tokens": reply, "cost": cost})
+
+    server.script, server.latency = script, 0.05
+    model = server.model(price={"input": 0.2, "output": 1} if priced else None)
+    with pytest.raises(lg.StudyError, match=r"of its \$0.1 budget"):
+        lg.play(mixed, [model] * 20, root=tmp_path, budget=0.1)
+    assert 0.1 <= lg.responses(tmp_path)["cost"].sum() <= 0.1 + 0.031  # each essay costs 3 cents
+
+
 def test_a_dear_experiment_after_a_cheap_one_keeps_the_budget_too(server, tmp_path):
     server.latency = 0.02
     server.script = lambda r: answer(r, "R", usage={"completion_tokens": 5000 if "Think" in r.prompt else 1})
@@ -386,13 +406,13 @@ def test_a_dear_experiment_after_a_cheap_one_keeps_the_budget_too(server, tmp_pa
     assert lg.responses(tmp_path)["cost"].sum() <= 0.25 + 0.05
 
 
-def test_asks_of_many_names_in_one_round_go_together(server, tmp_path):
+def test_asks_of_many_names_in_one_round_go_together_if_the_budget_has_room_for_long_replies(server, tmp_path):
     def survey(match):
         yield [seat.ask(f"item_{seat.number}", "Choose R, P or S.", "rps") for seat in match.seats]
 
     together = threading.Barrier(11)
     server.script = lambda request: (request.number and together.wait(30), "R")[1]
-    lg.play(survey, [server.model(price={"input": 1, "output": 5})] * 12, root=tmp_path)
+    lg.play(survey, [server.model(price={"input": 1, "output": 5})] * 12, root=tmp_path, budget=2)
     assert server.most_in_flight == 11
 
 

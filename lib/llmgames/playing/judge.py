@@ -18,7 +18,7 @@ from llmgames.models.model import Model
 from llmgames.playing.runner import play_to_end
 from llmgames.store import find_root
 
-_NUMBERS = 2**53  # of matches. A float holds each exactly
+_MATCH_NUMBER_LIMIT = 2**53  # a float holds each number below it exactly
 
 
 @dataclass(frozen=True)
@@ -84,27 +84,31 @@ def judge(
         raise StudyError(f"The judge must be an lg.Model, not {model!r:.80}.")
     if not isinstance(question, str) or not question.strip():
         raise StudyError(f"The question must be text, not {question!r:.80}.")
-    column, legal = _as_series(texts), answers_of(answers)
+    column = _as_series(texts)
+    legal = answers_of(answers)
     kinds = dict(legal.kinds) if isinstance(legal, Fields) else {"answer": legal}
-    numbers = [
-        digest_below(_NUMBERS, "text", text) if isinstance(text, str) and text.strip() else -1 for text in column
-    ]
-    by_number = {match: text for match, text in zip(numbers, column, strict=True) if match >= 0}
+    numbers = [_match_number(text) for text in column]
+    text_by_number = {number: text for number, text in zip(numbers, column, strict=True) if number >= 0}
 
-    coded = pd.DataFrame(columns=list(kinds))
-    if by_number:
+    codes = pd.DataFrame(columns=list(kinds))
+    if text_by_number:
         experiment = Judging(
-            partial(_game(by_number, answers), question=question, answers=legal.as_json),
+            partial(_judging_game(text_by_number, answers), question=question, answers=legal.as_json),
             [model],
             question=question,
-            numbers=tuple(by_number),
-            matches=len(by_number),
+            numbers=tuple(text_by_number),
+            matches=len(text_by_number),
             condition=f"judge: {shorten(question, 80, placeholder='…')} ({model})",
         )
         (state,) = play_to_end([experiment], find_root(root), offline, concurrency, budget)
-        coded = pd.DataFrame([line.values for line in state.lines], index=list(by_number), dtype=object)
-    coded = coded.reindex(numbers).set_axis(column.index).astype({name: kind.dtype for name, kind in kinds.items()})
-    return coded if isinstance(legal, Fields) else coded["answer"]
+        codes = pd.DataFrame([line.values for line in state.lines], index=list(text_by_number), dtype=object)
+    codes = codes.reindex(numbers).set_axis(column.index).astype({name: kind.dtype for name, kind in kinds.items()})
+    return codes if isinstance(legal, Fields) else codes["answer"]
+
+
+def _match_number(text: object) -> int:
+    """Number the match that asks about a text. A missing or blank text gets -1, which no match has."""
+    return digest_below(_MATCH_NUMBER_LIMIT, "text", text) if isinstance(text, str) and text.strip() else -1
 
 
 def _as_series(texts: Any) -> pd.Series:
@@ -117,8 +121,11 @@ def _as_series(texts: Any) -> pd.Series:
     return column
 
 
-def _game(texts: dict[int, str], legal: Any) -> Any:
-    """The game's function. Its name and its two arguments are the experiment's key, and the texts are not."""
+def _judging_game(texts: dict[int, str], legal: Any) -> Any:
+    """Make the game in which a match asks about one of the `texts`, which are by match number.
+
+    The function's name and its last two arguments enter the experiment's key. The texts do not, so more can be added.
+    """
 
     def judge(match: Match, question: str, answers: Any) -> Generator[Any, Any, None]:
         yield match.seats[0].ask("answer", f"{question}\n\n{texts[match.sheet.match]}", legal)

@@ -18,32 +18,43 @@ from llmgames.playing.budget import Ledger
 from llmgames.replay.draws import Request
 from llmgames.replay.states import ExperimentState
 
-_SEEDS = 2**31  # some servers take no larger one
-_LONG_REPLY = 8192  # tokens for which the budget keeps room, until a reply shows what an ask costs
-_TRIAL_WIDTH = 32  # requests in flight until a model has shown that it gives answers
-_RECENT, _FEWEST_READ = 50, 5
+_SEED_LIMIT = 2**31  # some servers take no larger one
+_LONG_REPLY_TOKENS = 32_768  # for which the budget keeps room, until a reply shows what an ask costs
+_OUTPUT_TO_INPUT_PRICE = 5  # the usual ratio, by which a reported cost is shared between prompt and reply
+_TRIAL_CONCURRENCY = 32  # the most requests in flight until a model has shown that it gives answers
+_RECENT_REPLIES = 50  # play stops if, of so many, fewer than `_FEWEST_ANSWERS` held an answer
+_FEWEST_ANSWERS = 5
+
+_SMALLEST_CONTEXT = 256  # a count of prompt tokens below this is a server's placeholder
+_PROBE_GROWTH = 1.5  # a prompt that tests for cutting is so many times as long
+_LEAST_PROBE_GROWTH = 1.15  # if its count grows less, the context is full
+# Tokenizers seldom merge across these: a word, a number, or a run of signs. So each takes a token at least.
+_PIECES = re.compile(r"\d+|[!-/:-@\[-`{-~]?(?:[^\s!-@\[-`{-~]+['.-]?)+|[!-/:-@\[-`{-~]+")
 
 # Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
 unstored: dict[tuple[Path, Draw], Row] = {}
 
-_SMALLEST_CONTEXT = 256  # a count below this is a server's placeholder
-# Tokenizers seldom merge across these: a word, a number, or a run of signs. So each takes a token at least.
-_PIECES = re.compile(r"\d+|[!-/:-@\[-`{-~]?(?:[^\s!-@\[-`{-~]+['.-]?)+|[!-/:-@\[-`{-~]+")
-
 
 class ConnectedModel:
-    """Draws from one connected client. `draw` runs on the workers' threads, and all else on the scheduler's."""
+    """Draws from one connected client, and learns from its replies how many requests it is safe to send at once.
+
+    `draw` runs on the workers' threads, and all else on the scheduler's.
+    """
 
     def __init__(self, client: Client, ledger: Ledger) -> None:
-        self.client, self.model, self._ledger = client, client.model, ledger
+        self.client = client
+        self.model = client.model
+        self.in_flight: list[str] = []  # the ask's name, for each of its requests. The scheduler keeps it
+        self.last_unread: Row | None = None  # the latest reply that held no answer
+        self._ledger = ledger
         self._truncation = TruncationCheck(self._ask_aside, self.model.system or "")
-        self._served: dict[str, str] = {}  # by experiment: the model that its replies came from
+        self._served_model: dict[str, str] = {}  # by experiment: the model that its replies came from
         self._replies = 0
-        self.last_unread: Row | None = None
-        self._held_answer: deque[bool] = deque(maxlen=_RECENT)  # for each recent reply
-        self._answered: set[object] = set()  # the cost groups of the asks that have had a reply
-        self._dearest: dict[tuple[str, str], float] = {}  # the highest cost so far, by experiment and ask
-        self._long_reply_cost = client.pricing.dollars(0, 0, self.model.max_tokens or _LONG_REPLY, 0) or 0.0
+        self._held_answer: deque[bool] = deque(maxlen=_RECENT_REPLIES)  # for each recent reply
+        self._tried_names: set[str] = set()  # of the asks whose cost a reply has shown, in any experiment
+        self._highest_cost: dict[tuple[str, str], float] = {}  # by experiment and the ask's name
+        self._dollars_per_token = client.pricing.dollars(0, 0, 1, 0) or 0.0  # of output. Replies may show more
+        self._longest_reply = self.model.max_tokens or _LONG_REPLY_TOKENS
 
     def resume(self, state: ExperimentState) -> None:
         """Note which model gave an experiment's stored replies, and refuse to go on with another."""
@@ -51,7 +62,7 @@ class ConnectedModel:
         seats = [seat for seat, model in experiment.models.items() if model.identity == self.model.identity]
         served = (row["served_model"] for row in reversed(state.recording.rows.values()) if row["seat"] in seats)
         if latest := next(filter(None, served), None):
-            self._served[experiment.key] = latest
+            self._served_model[experiment.key] = latest
         try:
             self._require_same_model(experiment, self.client.served_model)
         except StudyError as error:
@@ -59,28 +70,30 @@ class ConnectedModel:
 
     def draw(self, request: Request) -> Row:
         """Get one reply, and put it on disk. One that fails a check is set aside in the ledger, and play stops."""
-        experiment, draw = request.experiment, request.draw
+        experiment = request.experiment
+        draw = request.draw
         if row := unstored.pop((request.recording.journal, draw), None):
             return _store(request, row)
         query = request.query()
-        where = experiment.where(draw.match, draw.round)
+        seed = digest_below(_SEED_LIMIT, "seed", experiment.key, *draw.seed_parts)
         try:
-            reply = self.client.ask(query, digest_below(_SEEDS, "seed", experiment.key, *draw.seed_parts))
+            reply = self.client.ask(query, seed)
             try:
-                self._check(request, query, reply)
+                self._check_reply(request, query, reply)
                 row = request.row_for(reply)
             except Exception as error:  # whatever went wrong, the reply is paid for
                 self._ledger.set_aside(self.model, reply | draw._asdict() | {"key": experiment.key}, str(error))
                 raise
         except StudyError as error:
-            raise StudyError(f"{where} failed for {self.model}: {error}") from None
+            raise StudyError(f"{experiment.where(draw.match, draw.round)} failed for {self.model}: {error}") from None
         try:
             self._ledger.enter(self.model, reply)
         finally:
             _store(request, row)
         return row
 
-    def _check(self, request: Request, query: Query, reply: Row) -> None:
+    def _check_reply(self, request: Request, query: Query, reply: Row) -> None:
+        """Raise if another model answered, if a cap that the user did not set cut the reply, or the prompt was cut."""
         self._require_same_model(request.experiment, reply["served_model"])
         if reply["finish_reason"] == "length" and not self.client.capped_by_user:
             length = f" after {reply['completion_tokens']:,} tokens" if reply["completion_tokens"] else ""
@@ -93,14 +106,19 @@ class ConnectedModel:
             self._truncation.require_whole(request, query, reply)
 
     def _require_same_model(self, experiment: Experiment, served: str | None) -> None:
-        if served and not self.client.same_model(stored := self._served.setdefault(experiment.key, served), served):
+        """Raise unless `served` names the model that gave an experiment's earlier replies."""
+        if not served:
+            return
+        stored = self._served_model.setdefault(experiment.key, served)
+        if not self.client.same_model(stored, served):
             raise StudyError(
                 f"the stored replies came from {stored}, and now {served} answers. One player must be one model. "
                 "Serve the old one again, or start another experiment with a new seed or sample."
             )
 
     def _ask_aside(self, query: Query) -> Row:
-        reply = self.client.ask(query, 0)
+        """Send a query that is no draw. Its reply is billed, and goes to the ledger and not the store."""
+        reply = self.client.ask(query, seed=0)
         self._ledger.set_aside(self.model, reply, "It only shows whether the server cuts prompts.")
         return reply
 
@@ -111,49 +129,54 @@ class ConnectedModel:
         if not blocked:
             self._note_cost(request, row)
         unread = blocked or request.went_unread(row)
-        if unread is None:
+        if unread is None:  # as when any reply would do
             return
         self._held_answer.append(not unread)
         if unread and not blocked:
             self.last_unread = row
         answers = sum(self._held_answer)
-        if unread and len(self._held_answer) == _RECENT and answers < _FEWEST_READ:
-            raise StudyError(f"Only {answers} of the last {_RECENT} replies were moves. {advice_on(row)}")
+        if unread and len(self._held_answer) == _RECENT_REPLIES and answers < _FEWEST_ANSWERS:
+            raise StudyError(
+                f"Only {answers} of the last {_RECENT_REPLIES} replies were moves. {advice_on_unread(row)}"
+            )
 
     def _note_cost(self, request: Request, row: Row) -> None:
-        ask, cost = (request.experiment.key, request.name), row.get("cost") or 0.0
-        self._answered |= _cost_groups(request)
-        self._dearest[ask] = max(cost, self._dearest.get(ask, 0.0))
-        tokens = (row.get("prompt_tokens") or 0) + (row.get("completion_tokens") or 0)
-        at_this_rate = cost / max(tokens, 1) * (self.model.max_tokens or _LONG_REPLY)
-        self._long_reply_cost = max(self._long_reply_cost, at_this_rate, cost)
+        cost = row["cost"] or 0.0
+        ask = request.experiment.key, request.name
+        self._tried_names.add(request.name)
+        self._highest_cost[ask] = max(cost, self._highest_cost.get(ask, 0.0))
 
-    def must_wait(self, request: Request, in_flight: Sequence[Request]) -> bool:
+        reply_tokens = row["completion_tokens"] or 0
+        as_output_tokens = reply_tokens + (row["prompt_tokens"] or 0) / _OUTPUT_TO_INPUT_PRICE
+        self._dollars_per_token = max(self._dollars_per_token, cost / max(as_output_tokens, 1))
+        self._longest_reply = max(self._longest_reply, reply_tokens)
+
+    def must_wait(self, request: Request) -> bool:
         """Whether one of this model's requests in flight must first show what such a request does or costs."""
         if not self._replies:  # the first goes alone, so that a mistake costs one
-            return bool(in_flight)
-        none_unread = self._replies >= _FEWEST_READ and all(self._held_answer)
-        gives_answers = none_unread or sum(self._held_answer) >= _FEWEST_READ
-        if len(in_flight) >= _TRIAL_WIDTH and not gives_answers:
+            return bool(self.in_flight)
+        none_unread = self._replies >= _FEWEST_ANSWERS and all(self._held_answer)
+        gives_answers = none_unread or sum(self._held_answer) >= _FEWEST_ANSWERS
+        if not gives_answers and len(self.in_flight) >= _TRIAL_CONCURRENCY:
             return True
-        if not self._long_reply_cost or request.name in self._answered:
-            return False
-        # An ask of a new name may cost anything.
-        untried = _cost_groups(request) - self._answered
-        return any(untried & _cost_groups(other) for other in in_flight)
+        # An ask of a new name may cost anything, so one goes ahead of its namesakes.
+        return self._dollars_per_token > 0 and request.name not in self._tried_names and request.name in self.in_flight
 
-    def room_for(self, request: Request) -> float:
-        """The dollars to keep free while a request is in flight: the most that its ask has cost in its experiment."""
-        return self._dearest.get((request.experiment.key, request.name), self._long_reply_cost)
+    def dollars_to_reserve(self, request: Request) -> float:
+        """Decide how much of the budget to keep free while a request is in flight.
+
+        That is the most that its ask has cost in its experiment. Until a reply shows that, it is what the request
+        could cost: its own prompt and a long reply. What other asks cost says nothing of this one.
+        """
+        ask = request.experiment.key, request.name
+        if ask in self._highest_cost or not self._dollars_per_token:
+            return self._highest_cost.get(ask, 0.0)
+        prompt_tokens = len(request.query().text)  # a generous count: one for each character
+        return self._dollars_per_token * (prompt_tokens + self._longest_reply)
 
 
-def _cost_groups(request: Request) -> set[object]:
-    """What asks of a like cost have in common: a name, or the point of the match at which they are made."""
-    return {request.name, (request.experiment.key, request.ask.wave)}
-
-
-def advice_on(row: Row) -> str:
-    """What to do about a reply that held no answer."""
+def advice_on_unread(row: Row) -> str:
+    """Tell the user what to do about a reply that held no answer."""
     if row["finish_reason"] == BLOCKED:
         return f"The content filter of {row['model']} refuses the prompts. Reword them, or relax the filter."
     said = f"{row['model']} said {row['reply'][:200]!r}."
@@ -167,7 +190,14 @@ def advice_on(row: Row) -> str:
     return f"{said} Ask for a single move in a system prompt, or choose another model."
 
 
+def repeated_ids(response_ids: Iterable[object]) -> int:
+    """Count the replies that bear an earlier one's id, as those from a response cache do."""
+    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > DIALECTS["longest_chance_id"]]
+    return len(long_ids) - len(set(long_ids))
+
+
 def _store(request: Request, row: Row) -> Row:
+    """Put a paid reply in the store. If that fails, hold it in `unstored` and raise."""
     try:
         request.recording.add(row)
     except StudyError:
@@ -176,23 +206,19 @@ def _store(request: Request, row: Row) -> Row:
     return row
 
 
-def repeated_ids(response_ids: Iterable[object]) -> int:
-    """How many replies bear an earlier one's id, as those from a response cache do."""
-    long_ids = [name for name in response_ids if isinstance(name, str) and len(name) > DIALECTS["longest_chance_id"]]
-    return len(long_ids) - len(set(long_ids))
-
-
 class TruncationCheck:
     """Finds out, from the tokens that a server counts, whether it silently cut a long prompt.
 
-    `ask` sends the model a question that is no draw, and `system` is its system prompt.
+    A count that looks too low is only a suspicion, which one longer prompt then confirms or clears. `ask` sends the
+    model a query that is no draw, and `system` is its system prompt.
     """
 
     def __init__(self, ask: Callable[[Query], Row], system: str) -> None:
-        self._ask, self._system = ask, system
+        self._ask = ask
+        self._system = system
         self._confirming = threading.Lock()
-        self._whole_up_to = 0.0  # characters
-        self._cuts = False
+        self._whole_up_to = 0.0  # prompts of so many characters are known to be read whole
+        self._server_cuts = False
 
     def require_whole(self, request: Request, query: Query, row: Row) -> None:
         """Raise if the server read too few tokens for this query, by itself or beside the seat's earlier ones."""
@@ -200,32 +226,37 @@ class TruncationCheck:
         if tokens < _SMALLEST_CONTEXT:
             return
         latest = request.seat.first_replies[-3:]
-        if step := _steady_step(latest, row):
-            too_few = tokens - latest[-1]["prompt_tokens"] < 0.9 * step - 1
+        if usual_step := _steady_step(latest, row):
+            step = tokens - latest[-1]["prompt_tokens"]
+            suspect = step < 0.9 * usual_step - 1
         else:
-            pieces = _pieces(query)
-            if pieces.total() > 1.3 * tokens:
-                raise _cut(tokens)
-            too_few = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
-            earlier = request.seat.longest_and_latest()
-            too_few |= any(_grew_too_little(old.query(), old_row, pieces, row) for old, old_row in earlier)
-        if too_few:
+            pieces = _count_pieces(query)
+            if pieces.total() > 1.3 * tokens:  # more than any tokenizer merges
+                raise _cut_prompt_error(tokens)
+            suspect = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
+            for old_request, old_row in request.seat.longest_and_latest():
+                suspect |= _grew_too_little(old_request.query(), old_row, pieces, row)
+        if suspect:
             self._confirm(query, tokens)
 
     def _confirm(self, query: Query, tokens: int) -> None:
-        """A gateway's providers count one prompt differently. Only a full context stops a longer one's count too."""
+        """Raise if a suspect prompt really was cut.
+
+        A gateway's providers count one prompt differently. Only a full context stops a longer one's count too.
+        """
         size = len(query.text)
         with self._confirming:
-            if size > self._whole_up_to and not self._cuts:
-                growth = self._growth(query, tokens)
-                self._cuts = growth < 1.15
-                if not self._cuts:
-                    self._whole_up_to = size * min(growth, 1.5)
-            if self._cuts and size > self._whole_up_to:
-                raise _cut(tokens)
+            if size <= self._whole_up_to:
+                return
+            if not self._server_cuts:
+                growth = self._probe(query, tokens)
+                self._server_cuts = growth < _LEAST_PROBE_GROWTH
+            if self._server_cuts:
+                raise _cut_prompt_error(tokens)
+            self._whole_up_to = size * min(growth, _PROBE_GROWTH)
 
-    def _growth(self, query: Query, tokens: int) -> float:
-        """The factor by which the count grows, when the prompt is made half as long again."""
+    def _probe(self, query: Query, tokens: int) -> float:
+        """Send the prompt made half as long again, and return the factor by which the server's count grows."""
         *before, last = query.messages
         text = self._system + query.text
         longer = [*before, last | {"content": f"{last['content']}\n{text[len(text) // 2 :]}"}]
@@ -233,14 +264,14 @@ class TruncationCheck:
             return (self._ask(query._replace(messages=longer))["prompt_tokens"] or 0) / tokens
         except StudyError as error:
             if CONTEXT_FIX in str(error):  # a server that refuses a long prompt does not cut it
-                return 1.5
+                return _PROBE_GROWTH
             raise
 
 
-def _steady_step(earlier: Sequence[Row], row: Row) -> int:
-    """The tokens that a round adds, if the last three prompts and this one grew by equal steps. Otherwise 0."""
-    rows = [*earlier, row]
-    if len(rows) < 4 or not all(each["prompt_tokens"] and each["provider"] == row["provider"] for each in rows):
+def _steady_step(earlier: Sequence[Row], latest: Row) -> int:
+    """Return the tokens that a round adds, if three `earlier` prompts and the latest grew by equal steps, or else 0."""
+    rows = [*earlier, latest]
+    if len(rows) < 4 or not all(row["prompt_tokens"] and row["provider"] == latest["provider"] for row in rows):
         return 0
     characters = [new["prompt_characters"] - old["prompt_characters"] for old, new in pairwise(rows)]
     tokens = [new["prompt_tokens"] - old["prompt_tokens"] for old, new in pairwise(earlier)]
@@ -249,16 +280,21 @@ def _steady_step(earlier: Sequence[Row], row: Row) -> int:
 
 
 def _grew_too_little(old_query: Query, old_row: Row, pieces: Counter[str], row: Row) -> bool:
-    """A prompt may change in any way. But a piece added takes a token, and one removed frees at most its bytes."""
+    """Whether the count of tokens grew less, since an older prompt, than the change of text requires.
+
+    A prompt may change in any way. But a piece added takes a token, and one removed frees at most its bytes.
+    """
     if not old_row["prompt_tokens"] or old_row["provider"] != row["provider"]:
         return False
-    old_pieces = _pieces(old_query)
-    freed = sum((len(piece.encode(errors="replace")) + 2) * count for piece, count in (old_pieces - pieces).items())
-    least = (pieces - old_pieces).total() - freed
-    return least >= 2 and row["prompt_tokens"] - old_row["prompt_tokens"] < 0.75 * least - 1
+    old_pieces = _count_pieces(old_query)
+    removed = old_pieces - pieces
+    most_freed = sum((len(piece.encode(errors="replace")) + 2) * count for piece, count in removed.items())
+    least_growth = (pieces - old_pieces).total() - most_freed
+    return least_growth >= 2 and row["prompt_tokens"] - old_row["prompt_tokens"] < 0.75 * least_growth - 1
 
 
-def _pieces(query: Query) -> Counter[str]:
+def _count_pieces(query: Query) -> Counter[str]:
+    """Count each word, number and run of signs in a query's messages."""
     pieces: Counter[str] = Counter()
     for message in query.messages:
         text = message["content"]
@@ -268,7 +304,7 @@ def _pieces(query: Query) -> Counter[str]:
     return pieces
 
 
-def _cut(tokens: int) -> StudyError:
+def _cut_prompt_error(tokens: int) -> StudyError:
     return StudyError(
         f"the server silently cuts long prompts: it read only {tokens:,} tokens of one, so the model's context is "
         f"too small. {CONTEXT_FIX} For Ollama, set OLLAMA_CONTEXT_LENGTH."
