@@ -17,6 +17,7 @@ from llmgames.moves.files import Sheet, as_text, heading_key
 _IN_BOTH_LAYOUTS = ("condition", "match", "round")
 _PER_ROUND = ("move1", "move2", "player1", "player2")
 _PER_PLAYER = ("move", "player", "seat")
+_LAYOUTS = _PER_ROUND, _PER_PLAYER  # each is known by its first column
 NAMES = (*_IN_BOTH_LAYOUTS, *_PER_ROUND, *_PER_PLAYER)
 MISSING = -1  # in place of a move's position in its game
 
@@ -32,95 +33,31 @@ _OTREE_WIDE = re.compile(r"\w+\.\d+\.player\.\w+")  # the app, the round, and th
 Columns = dict[str, pd.DataFrame]  # for each of our NAMES, the text of the one or more columns that hold it
 
 
+# Which columns hold the play
+
+
 def find_columns(sheet: Sheet, named: dict[str, list[str]], game: Game) -> Columns:
-    """The columns that the user `named`, and those that bear one of our names, without the rows that are all blank."""
-    keys = sheet.keys
-    if not any(keys):
+    """Find the columns of play: those that the user `named`, and those that bear one of our names.
+
+    Rows that are all blank are dropped, and rows that cannot be placed in a match are refused.
+    """
+    if not any(sheet.keys):
         raise StudyError("The data is empty. It needs a header, then a row per round or a row per player.")
     _refuse_otree_wide(sheet, named)
-    layouts = [layout for layout in (_PER_ROUND, _PER_PLAYER) if named.keys() & set(layout)]
-    if not layouts:
-        layouts = [layout for layout in (_PER_ROUND, _PER_PLAYER) if layout[0] in keys]
-    expected = _IN_BOTH_LAYOUTS + (layouts[0] if layouts else ())
-    headings = {name: [name] for name in expected if name in keys} | named
-    columns = {}
-    for name, theirs in headings.items():
-        if theirs:  # None sets aside a column that happens to have one of our names
-            columns[name] = pd.DataFrame({cells.name: cells for cells in map(sheet.column, theirs)})
-
-    if len(layouts) != 1 or not ("move" in columns or {"move1", "move2"} <= columns.keys()):
-        nested = " Records that are nested need pd.json_normalize first." if sheet.kind.startswith("json") else ""
-        raise StudyError(
-            f"Cannot tell which columns hold the moves, among {str(sheet.header)[:600]}. For a row per round, pass "
-            "columns={'move1': ..., 'move2': ...}. For a row per player, pass columns={'move': ...}, but not both."
-            + nested
-        )
+    columns = _columns_of_layout(sheet, named)
     if "move" not in columns:
-        _check_two_seats(columns, keys, named, game)
+        _check_two_seats(columns, sheet.keys, named, game)
 
     # In a bare column of die rolls, a blank is a missing move. Anywhere else, it is a row of something other than play.
     is_bare_column = game.payoffs is None and len(columns) == 1
-    filled = sheet.text.ne("").any(axis=1) | is_bare_column
-    if not filled.any():
+    is_play = sheet.text.ne("").any(axis=1) | is_bare_column
+    if not is_play.any():
         raise StudyError("The data has a header but no rows. Check the export that made it.")
-    if not filled.all():
-        columns = {name: cells[filled] for name, cells in columns.items()}
+    if not is_play.all():
+        columns = {name: cells[is_play] for name, cells in columns.items()}
     _refuse_totals(columns)
     _refuse_blanks(columns)
     return columns
-
-
-def _refuse_otree_wide(sheet: Sheet, named: dict[str, list[str]]) -> None:
-    """oTree's wide export has columns for every round. It reads only if the user names one round's column of moves."""
-    wide = [heading for heading in sheet.header if _OTREE_WIDE.fullmatch(heading)]
-    moves = named.get("move") or named.get("move1") or list(sheet.keys & {"move", "move1"})
-    if wide and (len(moves) != 1 or heading_key(moves[0]) not in sheet.keys):
-        raise StudyError(
-            f"This is oTree's wide export of all apps, with a set of columns for each round, such as {wide[-1]!r}. "
-            "Read the export of the one app instead, from oTree's Data page, which has a row per player per round. "
-            "For a single round, name its columns in full in columns=."
-        )
-
-
-def _check_two_seats(columns: Columns, keys: set[str], named: dict[str, list[str]], game: Game) -> None:
-    """A row per round must hold the moves of exactly two seats."""
-    if game.payoffs is None:
-        raise StudyError("A game with no payoffs has one player. Name one column, in columns={'move': ...}.")
-    for stem in "move", "player":
-        other_seats = keys & {f"{stem}0", f"{stem}3"}
-        if other_seats and f"{stem}1" not in named:
-            raise StudyError(
-                f"There is a column {min(other_seats)!r}, so it is not clear which are seats 1 and 2. Pass columns="
-                f"{{'{stem}1': ..., '{stem}2': ...}}. Three players or more need a row per player."
-            )
-    if list(columns["move1"]) == list(columns["move2"]):
-        raise StudyError(f"move1 and move2 are both {list(columns['move1'])}. Name each seat's own in columns=.")
-
-
-def _refuse_totals(columns: Columns) -> None:
-    last_row = {name: cells.iloc[-1] for name, cells in columns.items()}
-    if any(cells.ne("").any() for name, cells in last_row.items() if name.startswith("move")):
-        return
-    for cells in last_row.values():
-        for cell in filter(_TOTAL.fullmatch, cells):
-            raise StudyError(f"Row {cells.name} has {cell!r} and no moves, so it is not play. Delete it.")
-
-
-def _refuse_blanks(columns: Columns) -> None:
-    """Every row must have its condition, match, round and seat, if the file has such a column."""
-    for name in (*_IN_BOTH_LAYOUTS, "seat"):
-        for heading, cells in columns.get(name, {}).items():
-            # "none" is a fair name for a condition, or for a treatment that is part of a match's name.
-            if name == "condition":
-                nothing = ""
-            elif columns[name].shape[1] > 1:
-                nothing = _NOTHING
-            else:
-                nothing = f"{_NOTHING}|none"
-            blank = cells.drop_duplicates().str.fullmatch(nothing, case=False)
-            if blank.any():
-                row = blank.idxmax()
-                raise StudyError(f"Row {row} has no {name}: {heading!r} is {cells[row]!r}. Fill it in, or delete it.")
 
 
 def check_spellings(columns: Columns) -> None:
@@ -141,14 +78,95 @@ def check_spellings(columns: Columns) -> None:
                 )
 
 
-def joined(text: pd.DataFrame) -> pd.Series:
-    """Several columns that name one thing, as one text for each row."""
+def _columns_of_layout(sheet: Sheet, named: dict[str, list[str]]) -> Columns:
+    """Tell whether the sheet has a row per round or a row per player, and take the columns of that layout."""
+    keys = sheet.keys
+    layouts = [layout for layout in _LAYOUTS if named.keys() & layout]
+    if not layouts:
+        layouts = [layout for layout in _LAYOUTS if layout[0] in keys]
+    expected = _IN_BOTH_LAYOUTS + (layouts[0] if layouts else ())
+    headings = {name: [name] for name in expected if name in keys} | named
+    columns = {}
+    for name, theirs in headings.items():
+        if theirs:  # None sets aside a column that happens to have one of our names
+            columns[name] = pd.DataFrame({cells.name: cells for cells in map(sheet.column, theirs)})
+
+    has_moves = "move" in columns or {"move1", "move2"} <= columns.keys()
+    if len(layouts) != 1 or not has_moves:
+        nested = " Records that are nested need pd.json_normalize first." if sheet.kind.startswith("json") else ""
+        raise StudyError(
+            f"Cannot tell which columns hold the moves, among {str(sheet.header)[:600]}. For a row per round, pass "
+            "columns={'move1': ..., 'move2': ...}. For a row per player, pass columns={'move': ...}, but not both."
+            + nested
+        )
+    return columns
+
+
+def _refuse_otree_wide(sheet: Sheet, named: dict[str, list[str]]) -> None:
+    """Refuse oTree's wide export, with its columns for every round, unless the user names one round's moves."""
+    wide = [heading for heading in sheet.header if _OTREE_WIDE.fullmatch(heading)]
+    moves = named.get("move") or named.get("move1") or list(sheet.keys & {"move", "move1"})
+    if wide and (len(moves) != 1 or heading_key(moves[0]) not in sheet.keys):
+        raise StudyError(
+            f"This is oTree's wide export of all apps, with a set of columns for each round, such as {wide[-1]!r}. "
+            "Read the export of the one app instead, from oTree's Data page, which has a row per player per round. "
+            "For a single round, name its columns in full in columns=."
+        )
+
+
+def _check_two_seats(columns: Columns, keys: set[str], named: dict[str, list[str]], game: Game) -> None:
+    """Check that a file with a row per round holds the moves of exactly two seats."""
+    if game.payoffs is None:
+        raise StudyError("A game with no payoffs has one player. Name one column, in columns={'move': ...}.")
+    for stem in "move", "player":
+        other_seats = keys & {f"{stem}0", f"{stem}3"}
+        if other_seats and f"{stem}1" not in named:
+            raise StudyError(
+                f"There is a column {min(other_seats)!r}, so it is not clear which are seats 1 and 2. Pass columns="
+                f"{{'{stem}1': ..., '{stem}2': ...}}. Three players or more need a row per player."
+            )
+    if list(columns["move1"]) == list(columns["move2"]):
+        raise StudyError(f"move1 and move2 are both {list(columns['move1'])}. Name each seat's own in columns=.")
+
+
+def _refuse_totals(columns: Columns) -> None:
+    """Refuse a last row that has no moves and says "Total", or the like."""
+    last_row = {name: cells.iloc[-1] for name, cells in columns.items()}
+    if any(cells.ne("").any() for name, cells in last_row.items() if name.startswith("move")):
+        return
+    for cells in last_row.values():
+        if totals := list(filter(_TOTAL.fullmatch, cells)):
+            raise StudyError(f"Row {cells.name} has {totals[0]!r} and no moves, so it is not play. Delete it.")
+
+
+def _refuse_blanks(columns: Columns) -> None:
+    """Refuse a row that lacks its condition, match, round or seat, if the file has such a column."""
+    for name in (*_IN_BOTH_LAYOUTS, "seat"):
+        for heading, cells in columns.get(name, {}).items():
+            # "none" is a fair name for a condition, or for a treatment that is part of a match's name.
+            if name == "condition":
+                nothing = ""
+            elif columns[name].shape[1] > 1:
+                nothing = _NOTHING
+            else:
+                nothing = f"{_NOTHING}|none"
+            blank = cells.drop_duplicates().str.fullmatch(nothing, case=False)
+            if blank.any():
+                row = blank.idxmax()
+                raise StudyError(f"Row {row} has no {name}: {heading!r} is {cells[row]!r}. Fill it in, or delete it.")
+
+
+# Cells as names and numbers
+
+
+def join_columns(text: pd.DataFrame) -> pd.Series:
+    """Join several columns that name one thing into one text for each row."""
     first, *others = (cells for _, cells in text.items())
     return first.str.cat(others, sep=" / ") if others else first
 
 
 def whole_numbers(cells: pd.Series) -> pd.Series:
-    """The cells as numbers, with NaN where one is not a whole number."""
+    """Read the cells as numbers, with NaN where one is not a whole number."""
     if cells.str.fullmatch("[0-9]{1,15}").all():  # as nearly always, and several times quicker
         return cells.astype("float64[pyarrow]").astype("float64")
     codes, distinct = pd.factorize(cells)
@@ -159,7 +177,7 @@ def whole_numbers(cells: pd.Series) -> pd.Series:
 
 
 def sort_keys(text: pd.DataFrame) -> list[np.ndarray]:
-    """Each column's order: by size if its cells are all whole numbers, and otherwise by first appearance."""
+    """Give a key to sort each column: by size if its cells are all whole numbers, and otherwise by first appearance."""
     keys = []
     for _, cells in text.items():
         numbers = whole_numbers(cells)
@@ -168,7 +186,7 @@ def sort_keys(text: pd.DataFrame) -> list[np.ndarray]:
 
 
 def round_numbers(text: pd.DataFrame) -> pd.Series:
-    """Each row's round. Several columns count in turn, as in block, then trial."""
+    """Read each row's round. Several columns count in turn, as in block, then trial."""
     numbers = text.apply(whole_numbers)
     for heading, rounds in numbers.items():
         if rounds.hasnans:
@@ -182,21 +200,15 @@ def round_numbers(text: pd.DataFrame) -> pd.Series:
     return numbers.iloc[:, 0].astype("int64")
 
 
+# Cells as moves
+
+
 class MoveReader:
     """Reads a file's words as a game's moves: by the user's labels, or else by a move, its name or its initial."""
 
     def __init__(self, game: Game, labels: Mapping[Any, str | None]) -> None:
         self.game = game
-        self._spellings: dict[str, int] = {}
-        initials = [name[0].casefold() for name in game.names]
-        for position, initial in enumerate(initials):
-            if initial.isalpha() and initials.count(initial) == 1:
-                self._spellings[initial] = position
-        for words in game.names, game.moves:
-            self._spellings |= {_word_key(word): position for position, word in enumerate(words)}
-        # Moves exactly as they are written, for a game that has both 01 and 1.
-        self._spellings |= {move: position for position, move in enumerate(game.moves)}
-
+        self._spellings = _spellings_of(game)
         self._labels: dict[str, int] = {}
         for label, move in labels.items():
             meant = MISSING if move is None else self._spellings.get(_word_key(move))
@@ -210,7 +222,7 @@ class MoveReader:
         self.position = lru_cache(1024)(self._position)
 
     def _position(self, word: str) -> int | None:
-        """The position in the game of the move that a word means, or MISSING. None if it means nothing."""
+        """Give the position in the game of the move that a word means, or MISSING, or None if it means nothing."""
         key = _word_key(word)
         if key in self._labels:
             return self._labels[key]
@@ -220,41 +232,45 @@ class MoveReader:
         """Split a cell into its moves, as they are written. It holds one, or a whole match."""
         if self.position(cell) is not None:
             return [cell]
-        listed = _LIST.fullmatch(cell)
-        inside = listed[1].strip().removesuffix(",") if listed else cell
+        bracketed = _LIST.fullmatch(cell)
+        inside = bracketed[1].strip().removesuffix(",") if bracketed else cell
         # numpy leaves out the commas between quoted words.
         separator = r"[,;|]|(?<=')\s+(?=')" if re.search("[,;|']", inside) else r"\s+"
         words = re.split(separator, inside)
-        if len(words) == 1 and not listed:
+        if len(words) == 1 and not bracketed:
             return list(cell)  # as in CCDC
         blanks = {word for word in ("None", "null", "nan") if self.position(word) is None}
         return ["" if word in blanks else _unquoted(word) for word in map(str.strip, words)]
 
     def positions(self, cell: str) -> list[int | None]:
-        """The `position` of each of a cell's words."""
+        """Give the `position` of each of a cell's words."""
         return list(map(self.position, self.words(cell)))
 
     def read(self, cells: pd.Series, counted_by: str | None) -> tuple[pd.Series, bool]:
-        """A list of positions for each cell, and whether any cell is written as a whole match.
+        """Read a column as a list of positions for each cell, and say whether any cell is written as a whole match.
 
         `counted_by` is "round" or "match" if that column shows that each row is a single round.
         """
         codes, distinct = pd.factorize(cells)
-        matches = {cell: self.positions(cell) for cell in distinct}
-        lengths = {len(moves) for moves in matches.values()}
-        for cell in matches:
-            fault = self._fault(cell, matches, lengths, counted_by)
+        by_cell = {cell: self.positions(cell) for cell in distinct}
+        lengths = {len(moves) for moves in by_cell.values()}
+        for cell in by_cell:
+            fault = self._fault(cell, by_cell, lengths, counted_by)
             if fault:
                 raise StudyError(f"Row {cells.eq(cell).idxmax()} has {cell[:60]!r} in column {cells.name!r}. {fault}")
-        lists = pa.array(list(matches.values()), pa.list_(pa.int16())).take(codes)
+        lists = pa.array(list(by_cell.values()), pa.list_(pa.int16())).take(codes)
         whole_matches = any(self.position(cell) is None for cell in distinct)
         return pd.Series(pd.arrays.ArrowExtensionArray(lists), index=cells.index), whole_matches
 
     def _fault(
-        self, cell: str, matches: dict[str, list[int | None]], lengths: set[int], counted_by: str | None
+        self, cell: str, by_cell: dict[str, list[int | None]], lengths: set[int], counted_by: str | None
     ) -> str | None:
-        """Why a cell cannot be trusted, and how to mend it. `matches` and `lengths` are those of its whole column."""
-        game, moves = self.game, matches[cell]
+        """Say why a cell cannot be trusted and how to mend it, or return None.
+
+        `by_cell` has the positions that each cell of its column holds, and `lengths` how many that can be.
+        """
+        game = self.game
+        moves = by_cell[cell]
         several = len(moves) > 1
         # Where moves are numbers, 150 is an amount, and never the moves 1, 5 and 0.
         if several and _ANY_NUMBER.fullmatch(cell) and any(map(_ANY_NUMBER.fullmatch, game.moves)):
@@ -264,7 +280,7 @@ class MoveReader:
             )
         if None in moves:
             word = self.words(cell)[moves.index(None)] if _LIST.fullmatch(cell) else cell
-            return f"{word[:60]!r} is not one of {', '.join(game.moves)}. {_advice(word[:60], matches)}"
+            return f"{word[:60]!r} is not one of {', '.join(game.moves)}. {_advice(word[:60], by_cell)}"
         if several and counted_by:
             return f"That is not one move. Mend it, or if it is a whole match, pass columns={{{counted_by!r}: None}}."
         if several and len(lengths) > 1 and not _LIST.fullmatch(cell):
@@ -275,8 +291,21 @@ class MoveReader:
         return None
 
 
+def _spellings_of(game: Game) -> dict[str, int]:
+    """Map each word that needs no label to its move's position. A move wins over a name, and a name over an initial."""
+    spellings = {}
+    initials = [name[0].casefold() for name in game.names]
+    for position, initial in enumerate(initials):
+        if initial.isalpha() and initials.count(initial) == 1:
+            spellings[initial] = position
+    # Last come the moves exactly as they are written, for a game that has both 01 and 1.
+    for words in map(_word_key, game.names), map(_word_key, game.moves), game.moves:
+        spellings |= {word: position for position, word in enumerate(words)}
+    return spellings
+
+
 def _word_key(word: object) -> str:
-    """One spelling for a word in any case, and for 1, 1.0 and True, which are one key of a dict."""
+    """Give one spelling to a word in any case, and for 1, 1.0 and True, which are one key of a dict."""
     text = as_text(word).casefold()
     if re.fullmatch(_WHOLE_NUMBER, text):
         return as_text(float(text.replace(",", ".")))
@@ -285,18 +314,18 @@ def _word_key(word: object) -> str:
 
 @lru_cache(1024)
 def _unquoted(word: str) -> str:
-    """An item of a list without its quotes, or the np.str_(...) around it."""
+    """Strip an item of a list of its quotes, and of any np.str_(...) around it."""
     if re.fullmatch(r'"(\\u[0-9a-f]{4}|[\w ])*"', word):
         return json.loads(word)
     return re.sub(r"^np\.\w+\((.*)\)$", r"\1", word).strip("'\"")
 
 
-def _advice(word: str, matches: dict[str, list[int | None]]) -> str:
-    """What to do about a word that is no move. One of the paper's games may read the column far better."""
-    unread = sum(None in moves for moves in matches.values())
+def _advice(word: str, by_cell: dict[str, list[int | None]]) -> str:
+    """Say what to do about a word that is no move. One of the paper's games may read the column far better."""
+    unread = sum(None in moves for moves in by_cell.values())
     for name, game in GAMES.items():
         other = MoveReader(game, {})
-        if sum(None in other.positions(cell) for cell in matches) < unread / 2:
+        if sum(None in other.positions(cell) for cell in by_cell) < unread / 2:
             return f'The file looks like another game: pass game="{name}", or else translate it with labels=.'
     return (
         f"Say which it is with labels={{{word!r}: ...}}, or pass labels={{{word!r}: None}} if it means that no move "

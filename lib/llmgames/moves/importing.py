@@ -14,12 +14,23 @@ import pyarrow as pa
 from llmgames.errors import StudyError, unknown
 from llmgames.games import GAMES, Game, as_game
 from llmgames.moves import files, table
-from llmgames.moves.columns import MISSING, NAMES, MoveReader, check_spellings, find_columns, joined, whole_numbers
+from llmgames.moves.codes import first_rows, joint_codes
+from llmgames.moves.columns import (
+    MISSING,
+    NAMES,
+    Columns,
+    MoveReader,
+    check_spellings,
+    find_columns,
+    join_columns,
+    whole_numbers,
+)
 from llmgames.moves.files import Sheet, Source, as_text, heading_key, is_moves_table, read_sheet
 from llmgames.moves.matches import MOST_SEATS, find_plays, rounds_from_one
 
 _EMPTY_SEAT = MISSING - 1  # in a match that has fewer players than another
 _NUMBER = r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][+-][0-9]{2})?"  # and not a code such as 007
+_DECIMAL_COMMA = r"-?\d+,(\d\d?|\d{4,})"
 _ALWAYS_TEXT = ("prompt", "sample", "number")  # a prompt called 2 is still a name
 
 
@@ -88,61 +99,140 @@ def read_moves(
         raise StudyError(f"labels must be a dict, such as {{'J': 'C'}}, not {labels!r}.")
     reader = MoveReader(game, labels or {})
     named = _named_columns(columns)
-    kept = _listed(keep)
-    wanted = set(NAMES).union(kept, *named.values())
-    data = read_sheet(source, {heading_key(heading) for heading in wanted}, sheet)
+    kept = _as_headings(keep)
 
-    found = find_columns(data, named, game)
-    is_ours = is_moves_table(data.keys)  # then every column, spelling and round is meant
-    our_header = data.header if is_ours else []
-    if is_ours:
+    # Read the file as text, and find the columns of play.
+    wanted = set(NAMES).union(kept, *named.values())
+    data = read_sheet(source, set(map(heading_key, wanted)), sheet)
+    play_columns = find_columns(data, named, game)
+    is_saved_table = is_moves_table(data.keys)  # then every column, spelling and round is meant
+    saved_header = data.header if is_saved_table else []
+    if is_saved_table:
         _check_game(data, game, translated=bool(labels))
         kept = _added_columns(data) + kept
         if "quotedmove" in data.keys and not named:  # on the way, pandas may have lost a move such as "None"
             quoted = data.column("quoted_move").str[1:-1]
-            found["move"] = found["move"].mask(quoted != "", quoted, axis=0)
+            play_columns["move"] = play_columns["move"].mask(quoted != "", quoted, axis=0)
     else:
-        check_spellings(found)
+        check_spellings(play_columns)
 
-    plays = find_plays(found, reader, game)
-    if not is_ours or "round" not in found or plays["round"].min() < 1:
+    # Work out who played whom, and when.
+    plays = find_plays(play_columns, reader, game)
+    if not is_saved_table or "round" not in play_columns or plays["round"].min() < 1:
         plays["round"] = rounds_from_one(plays)
-    conditions = joined(found["condition"]).unique() if "condition" in found else pd.array(["all"], dtype="str")
+
+    # Take all else that is needed from the file's text, and free it: it is as large as the table that comes next.
+    conditions = _condition_names(play_columns)
     carried = {name: _kept_column(data, name) for name in kept}
-    recorded = _recorded_by_play(data) if is_ours else {}
+    recorded = _recorded_by_play(data) if is_saved_table else {}
     if not isinstance(source, pd.DataFrame):
-        used = set(our_header).union(kept, *found.values())
+        used = set(saved_header).union(kept, *play_columns.values())
         files.note_read(Path(source).expanduser(), data.name, used)
-    del data, found  # the file's text is as large as the table that is about to be built
+    del data, play_columns
     pa.default_memory_pool().release_unused()
 
-    moves = _moves_table(plays, conditions, game)
+    # Score the moves, and add the file's other columns.
+    moves = _scored_table(plays, conditions, game)
     carried = {f"source_{name}" if name in moves else name: cells for name, cells in carried.items()}
-    order = dict.fromkeys([*table.COLUMNS, *our_header, *carried, *moves])
+    order = dict.fromkeys([*table.COLUMNS, *saved_header, *carried, *moves])
     added = {name: cells.reindex(plays["row"]).array for name, cells in (carried | recorded).items()}
     moves = moves.drop(columns=list(recorded), errors="ignore").join(pd.DataFrame(added)).filter(order)
-    # Stata has no place for a column of text that holds none.
-    empty = [name for name in moves.select_dtypes("str") if moves[name].isna().all()]
-    return moves.astype(dict.fromkeys(empty, "category"))
+    return table.cast(moves, dict.fromkeys(table.empty_text_columns(moves), "category"))
 
 
 def _named_columns(columns: object) -> dict[str, list[str]]:
-    """The user's `columns`, with a list of headings for each of our names."""
+    """Check the user's `columns`, and give a list of headings for each of our names."""
     if not isinstance(columns, Mapping | None):
         raise StudyError(f"columns must be a dict, such as {{'move': 'choice'}}, not {columns!r}.")
-    named = {heading_key(ours): _listed(theirs) for ours, theirs in (columns or {}).items()}
+    named = {heading_key(ours): _as_headings(theirs) for ours, theirs in (columns or {}).items()}
     for name in named:
         if name not in NAMES:
             raise StudyError(f"columns maps our names to the file's. {unknown('name', name, NAMES)}")
     return named
 
 
-def _listed(names: Any) -> list[str]:
+def _as_headings(names: Any) -> list[str]:
+    """Make a list of what a user gave: None, one heading or several."""
     if names is None:
         return []
     if pd.api.types.is_list_like(names):
         return [as_text(name) for name in names]
     return [as_text(names)]
+
+
+def _condition_names(columns: Columns) -> Any:
+    """List the conditions in order of appearance, which is how `plays` numbers them."""
+    return join_columns(columns["condition"]).unique() if "condition" in columns else pd.array(["all"], dtype="str")
+
+
+def _kept_column(data: Sheet, name: str) -> pd.Series:
+    """Read a column with its source's own type, or else as Booleans, numbers or text."""
+    if data.originals is not None:
+        return data.originals[data.position(name)]
+    cells = data.column(name)
+    cells = cells.mask(cells == "")
+    if cells.isin(["True", "False"]).all():
+        return cells == "True"
+    numbers = cells
+    # Where semicolons separate cells, a comma marks decimals. Alone, 1,200 could still be either.
+    if data.kind == ";" and cells.str.fullmatch(_DECIMAL_COMMA).any() and not cells.str.count(r"\.").any():
+        numbers = cells.str.replace(",", ".")
+    if name not in _ALWAYS_TEXT and numbers.dropna().str.fullmatch(_NUMBER).all():
+        return pd.to_numeric(numbers)
+    return cells
+
+
+def _scored_table(plays: pd.DataFrame, conditions: Any, game: Game) -> pd.DataFrame:
+    """Build the moves table of sorted `plays`, given the name of each condition."""
+    seat = plays["seat"].to_numpy() - 1
+    round_id = np.cumsum(seat == 0) - 1  # every round has its seat 1
+    # A row for each round, and a column for each seat.
+    rounds = np.full((round_id[-1] + 1, max(seat.max() + 1, 2)), _EMPTY_SEAT, dtype="int16")
+    rounds[round_id, seat] = plays["move"]
+    is_void = (rounds == MISSING).any(axis=1)
+    is_for_two = (rounds != _EMPTY_SEAT).sum(axis=1) == 2
+    other_seat = np.where(seat == 0, 1, 0)
+    other_move = np.where(is_for_two[round_id], rounds[round_id, other_seat], MISSING)
+
+    # The brackets keep an unnamed player apart from a real one called 2, or "player2".
+    unnamed = [f"{table.UNNAMED} {number})" for number in range(1, MOST_SEATS + 1)]
+    names = pd.array([*unnamed, *plays["player"].cat.categories], dtype="str")
+    player = np.where(plays["player"] == "", seat, plays["player"].cat.codes.astype("int32") + len(unnamed))
+
+    move_names = pd.array(game.moves, dtype="str")
+    no_text = pd.array([], dtype="str").take(np.full(len(plays), -1), allow_fill=True)
+    columns = {
+        "game": game.name,
+        "condition": conditions.take(plays["condition"].to_numpy()),
+        "match": plays["match"] - plays.groupby("condition")["match"].transform("min") + 1,
+        "round": plays["round"],
+        "seat": plays["seat"],
+        "player": names.take(player),
+        "move": move_names.take(plays["move"].to_numpy(), allow_fill=True),
+        "payoff": _payoffs(game, rounds)[round_id, seat],
+        "draw": no_text,
+        "player_id": no_text,
+        "void": is_void[round_id],
+        "attempts": pd.Series(pd.NA, plays.index, dtype="Int64"),
+        "other_move": move_names.take(other_move, allow_fill=True),
+    }
+    moves = table.with_game_columns(pd.DataFrame(columns, copy=False), game)
+    return table.cast(moves, {"other_move": moves["move"].dtype})
+
+
+def _payoffs(game: Game, rounds: np.ndarray) -> np.ndarray:
+    """Score each seat in each round, with NaN if it is void. Rounds that are alike are scored once."""
+    outcome = joint_codes(*(rounds.T - _EMPTY_SEAT))  # codes may not be negative
+    distinct = rounds[first_rows(outcome)]
+    payoffs = np.full(distinct.shape, np.nan)
+    for number, positions in enumerate(distinct.tolist()):
+        if MISSING not in positions:
+            played = [game.moves[position] for position in positions if position != _EMPTY_SEAT]
+            payoffs[number, : len(played)] = game.score(played)
+    return payoffs[outcome]
+
+
+# A moves table that was saved, and is read again
 
 
 def _check_game(data: Sheet, game: Game, *, translated: bool) -> None:
@@ -160,22 +250,19 @@ def _check_game(data: Sheet, game: Game, *, translated: bool) -> None:
 
 
 def _added_columns(data: Sheet) -> list[str]:
-    """The columns of a saved moves table that reading does not make afresh, such as its factors."""
-    made = {heading_key(name) for name in [*table.COLUMNS, *table.GAME_COLUMNS, "quoted_move"]}
+    """Name the columns of a saved moves table that reading does not make afresh, such as its factors."""
+    remade = set(map(heading_key, [*table.COLUMNS, *table.GAME_COLUMNS, "quoted_move"]))
     added = []
     for name in data.header:
+        is_ours = heading_key(name) in remade or name in table.PROVENANCE_COLUMNS + table.DESIGN_COLUMNS
         is_pandas_index = re.fullmatch(r"|unnamed:\d+", heading_key(name))
-        if (
-            heading_key(name) not in made
-            and name not in table.PROVENANCE_COLUMNS + table.DESIGN_COLUMNS
-            and not is_pandas_index
-        ):
+        if not is_ours and not is_pandas_index:
             added.append(name)
     return added
 
 
 def _recorded_by_play(data: Sheet) -> dict[str, pd.Series]:
-    """What a saved moves table knows of its players and design. Not its draws, since it may have been edited."""
+    """Read what a saved moves table knows of its players and design, but not its draws: it may have been edited."""
     known = {}
     if "player_id" in data.header:
         known["player_id"] = data.column("player_id").replace("", np.nan)
@@ -185,70 +272,3 @@ def _recorded_by_play(data: Sheet) -> dict[str, pd.Series]:
         if name in data.header:
             known[name] = data.column(name).replace("", np.nan).astype("category")
     return known
-
-
-def _kept_column(data: Sheet, name: str) -> pd.Series:
-    """A column with its source's own type, or else as Booleans, numbers or text."""
-    if data.originals is not None:
-        return data.originals[data.position(name)]
-    cells = data.column(name)
-    cells = cells.mask(cells == "")
-    if cells.isin(["True", "False"]).all():
-        return cells == "True"
-    numbers = cells
-    # Where semicolons separate cells, a comma marks decimals. Alone, 1,200 could still be either.
-    if data.kind == ";" and cells.str.fullmatch(r"-?\d+,(\d\d?|\d{4,})").any() and not cells.str.count(r"\.").any():
-        numbers = cells.str.replace(",", ".")
-    if name not in _ALWAYS_TEXT and numbers.dropna().str.fullmatch(_NUMBER).all():
-        return pd.to_numeric(numbers)
-    return cells
-
-
-def _moves_table(plays: pd.DataFrame, conditions: Any, game: Game) -> pd.DataFrame:
-    """The moves table of sorted `plays`, given the name of each condition."""
-    seat = plays["seat"].to_numpy() - 1
-    round_id = np.cumsum(seat == 0) - 1  # every round has its seat 1
-    # A row for each round, and a column for each seat.
-    rounds = np.full((round_id[-1] + 1, max(seat.max() + 1, 2)), _EMPTY_SEAT, dtype="int16")
-    rounds[round_id, seat] = plays["move"]
-    is_void = (rounds == MISSING).any(axis=1)
-    is_for_two = (rounds != _EMPTY_SEAT).sum(axis=1) == 2
-    other_move = np.where(is_for_two[round_id], rounds[round_id, np.where(seat == 0, 1, 0)], MISSING)
-
-    # The brackets keep an unnamed player apart from a real one called 2, or "player2".
-    unnamed = [f"{table.UNNAMED} {number})" for number in range(1, MOST_SEATS + 1)]
-    names = pd.array([*unnamed, *plays["player"].cat.categories], dtype="str")
-    player = np.where(plays["player"] == "", seat, plays["player"].cat.codes.astype("int32") + len(unnamed))
-
-    move_names = pd.array(game.moves, dtype="str")
-    no_text = pd.array([], dtype="str").take(np.full(len(plays), -1), allow_fill=True)
-    moves = {
-        "game": game.name,
-        "condition": conditions.take(plays["condition"].to_numpy()),
-        "match": plays["match"] - plays.groupby("condition")["match"].transform("min") + 1,
-        "round": plays["round"],
-        "seat": plays["seat"],
-        "player": names.take(player),
-        "move": move_names.take(plays["move"].to_numpy(), allow_fill=True),
-        "payoff": _payoffs(game, rounds)[round_id, seat],
-        "draw": no_text,
-        "player_id": no_text,
-        "void": is_void[round_id],
-        "attempts": pd.Series(pd.NA, plays.index, dtype="Int64"),
-        "other_move": move_names.take(other_move, allow_fill=True),
-    }
-    typed = table.with_game_columns(pd.DataFrame(moves, copy=False), game)
-    return typed.assign(other_move=typed["other_move"].astype(typed["move"].dtype))
-
-
-def _payoffs(game: Game, rounds: np.ndarray) -> np.ndarray:
-    """Each seat's payoff in each round, or NaN if it is void. Rounds that are alike are scored once."""
-    frame = pd.DataFrame(rounds)
-    outcome = frame.groupby(list(frame), sort=False).ngroup()
-    distinct = rounds[outcome.drop_duplicates().index]
-    payoffs = np.full(distinct.shape, np.nan)
-    for number, positions in enumerate(distinct.tolist()):
-        if MISSING not in positions:
-            played = [game.moves[position] for position in positions if position != _EMPTY_SEAT]
-            payoffs[number, : len(played)] = game.score(played)
-    return payoffs[outcome]
