@@ -2,7 +2,8 @@
 
 Each form is played with 500 asks and with 5,000, by a function that answers at once, in a process of its own.
 Ten times the time is linear. A conversation sends all its earlier messages with each request, so its play takes more.
-A game's own list is compared with the last at each ask, to catch edits in place, so its replay takes more too.
+A game's own list is compared with the last at each ask, to catch edits in place. That is one comparison of dicts for
+each message of each ask, so there every step grows as a square, which shows from about a thousand rounds.
 """
 
 import contextlib

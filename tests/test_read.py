@@ -9,9 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmgames as lg
-from llmgames.games import PD, RPS
-from llmgames.moves import table
+from llmgames.moves.table import with_game_columns
 
+COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
+PROVENANCE_COLUMNS = ["draw", "player_id", "void", "attempts", "other_move"]
+GAME_COLUMNS = ["legal_moves", "game_type", "game_payoffs"]
+RPS = lg.Game("rps", {"R": "Rock", "P": "Paper", "S": "Scissors"}, [[0, 0, 1], [1, 0, 0], [0, 1, 0]])
+PD = lg.Game("pd", {"C": "Cooperate", "D": "Defect"}, [[3, 0], [10, 1]])
 HUNT = lg.Game("hunt", {"S": "Stag", "H": "Hare", "N": "Nap"}, [[4, -1, 0], [3, 2.5, 3], [0, 0.25, 1]])
 SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [0, 7]], payoffs2=[[7, 2], [3, 10]])
 DIE = lg.Game("die", list("123456"))
@@ -29,8 +33,9 @@ def read(text, game="pd", **options):
 
 def played(moves):
     """Each match as a score sheet, such as 'CD C-', where - is a missing move."""
-    rounds = moves.astype({"move": "str"}).fillna({"move": "-"}).groupby(table.ROUND, sort=False)["move"].agg("".join)
-    return rounds.groupby(table.MATCH, sort=False).agg(" ".join).tolist()
+    written = moves.astype({"move": "str"}).fillna({"move": "-"})
+    rounds = written.groupby(["condition", "match", "round"], sort=False)["move"].agg("".join)
+    return rounds.groupby(["condition", "match"], sort=False).agg(" ".join).tolist()
 
 
 def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
@@ -45,9 +50,7 @@ def test_a_row_per_round_becomes_a_row_per_player_scored_by_our_game():
         "move": ["C", "D", "D", None],
         "payoff": [0, 10, None, None],
     }
-    pd.testing.assert_frame_equal(
-        moves.drop(columns=table.PROVENANCE_COLUMNS), table.with_game_columns(pd.DataFrame(expected), PD)
-    )
+    pd.testing.assert_frame_equal(moves.drop(columns=PROVENANCE_COLUMNS), with_game_columns(pd.DataFrame(expected), PD))
     assert moves["void"].tolist() == [False, False, True, True]
     assert moves["other_move"].fillna("-").tolist() == list("DC-D")
     assert moves[["draw", "player_id", "attempts"]].isna().all(axis=None)
@@ -180,7 +183,7 @@ def test_headings_names_and_initials_match_whatever_their_case_and_spaces():
 
 
 def test_a_users_game_keeps_the_move_that_nobody_played():
-    assert table.codes_and_rules(read("round,move1,move2 1,stag,h", HUNT))[1][0].moves == ("S", "H", "N")
+    assert lg.stats.shares(read("round,move1,move2 1,stag,h", HUNT))["move"].tolist() == ["S", "H", "N"]
 
 
 @pytest.mark.parametrize("labels", [{1: "C", 0: "D"}, {"1": "cooperate", "0": "d"}, {True: "C", False: "D"}])
@@ -205,7 +208,7 @@ def test_a_word_for_nothing_is_never_a_move(word):
 def test_keep_carries_columns_along_and_never_over_ours():
     data = pd.DataFrame({"round": [2, 1], "match": 1, "move1": "C", "move2": "D", "Paid": [True, False], "game": 7})
     moves = lg.read_moves(data.set_axis(["x", "x"]), "pd", keep=["paid", "game"])
-    assert list(moves) == [*table.COLUMNS, "paid", "source_game", *table.PROVENANCE_COLUMNS, *table.GAME_COLUMNS]
+    assert list(moves) == [*COLUMNS, "paid", "source_game", *PROVENANCE_COLUMNS, *GAME_COLUMNS]
     assert moves["paid"].tolist() == [False, False, True, True]
     assert moves.loc[0, ["game", "source_game"]].tolist() == ["pd", 7]
 
@@ -429,7 +432,7 @@ def tables(draw, most_seats, games=(RPS, PD, HUNT)):
             payoffs = [None] * len(moves) if None in moves else game.score(moves)
             for seat, play in enumerate(zip(players, moves, payoffs, strict=True), 1):
                 rows.append([game.name, "all", match, round_, seat, *play])
-    return game, table.with_game_columns(pd.DataFrame(rows, columns=table.COLUMNS), game)
+    return game, with_game_columns(pd.DataFrame(rows, columns=COLUMNS), game)
 
 
 @pytest.mark.slow

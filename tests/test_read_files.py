@@ -11,8 +11,9 @@ import pytest
 
 import large_file
 import llmgames as lg
-from llmgames.games import PD
-from llmgames.moves import files, table
+from llmgames.moves import files
+from llmgames.moves.table import with_game_columns
+from test_read import COLUMNS, GAME_COLUMNS, PD, PROVENANCE_COLUMNS
 
 HEADER = "round,player1,player2,move1,move2\n"
 CLEAN = HEADER + "1,José,NA,C,D\n2,José,NA,D,\n1,Zoë Müller,007,C,C\n"
@@ -117,7 +118,7 @@ def test_our_own_export_reads_back_equal(read):
         ["pd", "=B", 1, 1, 1, "-1", None, None, None, "3", 0],
         ["pd", "=B", 1, 1, 2, "+1", "D", None, None, "3", 0],
     ]
-    moves = table.with_game_columns(pd.DataFrame(rows, columns=[*table.COLUMNS, "prompt", "sample", "seed"]), PD)
+    moves = with_game_columns(pd.DataFrame(rows, columns=[*COLUMNS, "prompt", "sample", "seed"]), PD)
     moves = moves.assign(order="DC", wording=[1, 1, 2, 2], heat=1e-05, persona=True, number="1234567890")
     expected = lg.read_moves(moves, "pd")
     pd.testing.assert_frame_equal(expected[list(moves)], moves)
@@ -125,7 +126,7 @@ def test_our_own_export_reads_back_equal(read):
     assert "'@bot" in exported
     pd.testing.assert_frame_equal(read(exported), expected)
     pd.testing.assert_frame_equal(read(moves.to_csv()), expected)
-    released = moves.drop(columns=table.GAME_COLUMNS)
+    released = moves.drop(columns=GAME_COLUMNS)
     pd.testing.assert_frame_equal(read(released.to_csv(index=False)), expected, check_like=True)
 
 
@@ -135,7 +136,7 @@ def test_a_played_table_reads_back_equal_but_for_its_draws(read, tmp_path):
     assert again["draw"].isna().all() and again["attempts"].count() == 6
     pd.testing.assert_frame_equal(again.drop(columns="draw"), moves.drop(columns="draw"))
     again.to_stata(tmp_path / "moves.dta")
-    same = [*table.COLUMNS, *table.PROVENANCE_COLUMNS]
+    same = [*COLUMNS, *PROVENANCE_COLUMNS]
     pd.testing.assert_frame_equal(lg.read_moves(tmp_path / "moves.dta", "pd")[same], again[same])
 
 

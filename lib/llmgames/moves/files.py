@@ -185,8 +185,8 @@ def _read_json(path: Path, *, lines: bool) -> pd.DataFrame:
                     json.loads(document)
             except json.JSONDecodeError as error:
                 raise StudyError(
-                    f"{path} is damaged at line {lines_above + error.lineno}, column {error.colno}: {error.msg}. Mend it "
-                    "there. Its name must end in .json (a list of records) or .jsonl (a record a line)."
+                    f"{path} is damaged at line {lines_above + error.lineno}, column {error.colno}: {error.msg}. "
+                    "Mend it there. Its name must end in .json (a list of records) or .jsonl (a record a line)."
                 ) from None
         raise
 
