@@ -23,14 +23,15 @@ import scipy.stats
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import simulated
 from llmgames import Game, stats
-from llmgames.games import PD, RPS
-from simulated import UNIFORM, independent, moves_table
+from simulated import PD, RPS, UNIFORM, independent, moves_table
 
 SKEWED = (0.80, 0.15, 0.05)
 REAL_AMOUNTS = Path(__file__).parents[2] / "shared" / "data" / "mei_amounts.csv"
 
 
 class Figure(NamedTuple):
+    """One measured figure, with the least and the most that its target allows."""
+
     measure: str
     value: float
     trials: int
@@ -43,12 +44,16 @@ class Figure(NamedTuple):
         return self._replace(textbook=textbook)
 
     def met(self):
+        """Whether the figure is on target, give or take twice the simulation's standard error."""
         slack = 2 * np.sqrt(0.07 * 0.93 / max(self.trials, 1))
         return not (self.value < self.least - slack or self.value > self.most + slack)
 
 
 def covers(measure, rows, truth, column=None):
-    """Among the intervals given. With a `column`, `truth` has an entry for each of its values, and the worst counts."""
+    """Measure how often the intervals that were given hold the truth.
+
+    With a `column`, `truth` has an entry for each of its values, and the worst counts.
+    """
     if column:
         each = [covers(measure, own, truth[name]) for name, own in rows.groupby(column) if name in truth]
         return min(each, key=lambda figure: (figure.met(), figure.value if figure.trials else np.inf))
@@ -56,7 +61,7 @@ def covers(measure, rows, truth, column=None):
     return Figure(measure, held.mean(), len(held), 0.93, width=(rows["high"] - rows["low"]).median())
 
 
-def both(measure, statistic, truth):
+def covers_beside_t(measure, statistic, truth):
     """The coverage of a `statistic` that takes `method`, beside the plain t interval's, which may have no width."""
     plain = statistic(method="t")
     value = plain.iloc[:, plain.columns.get_loc("low") - 1]
@@ -64,21 +69,25 @@ def both(measure, statistic, truth):
     return covers(measure, statistic(), truth).beside(covers(measure, plain, truth) if plain["low"].count() else None)
 
 
-def pearson(moves, target=UNIFORM):
+def pearson_p(moves, target=UNIFORM):
     """The textbook's p-value for each condition, which takes all its moves for independent."""
     counts = pd.crosstab(moves["condition"], moves["move"]).reindex(columns=[*RPS.moves], fill_value=0).to_numpy()
     return scipy.stats.chisquare(counts, counts.sum(axis=1, keepdims=True) * np.array(target), axis=1)[1]
 
 
-def alarms(measure, p_values):
+def false_alarms(measure, p_values):
+    """Measure how often a test rejects a true null hypothesis at 5%."""
     return Figure(measure, (p_values < 0.05).mean(), len(p_values), most=0.07)
 
 
 def detects(measure, p_values, least):
+    """Measure the power of a test at 5%, which should be at `least` so much."""
     return Figure(measure, (p_values < 0.05).mean(), len(p_values), least)
 
 
 class Design(NamedTuple):
+    """How the matches of one simulated study are played."""
+
     lengths: tuple[int, ...]  # of each match
     keep: float = 0  # the chance that a seat keeps its last move
     shares: tuple[float, ...] = UNIFORM
@@ -110,6 +119,7 @@ class Study:
         self.no_change = dict.fromkeys([*RPS.moves, "ties", "distance"], 0)
 
     def table(self, play, game, **columns):
+        """Make the moves table of some play, with each match cut to the design's length."""
         lengths = np.array(self.design.lengths)
         moves = moves_table(play, game, len(lengths), **columns)
         return moves[moves["round"] <= lengths[(moves["match"] - 1) % len(lengths)]]
@@ -148,6 +158,9 @@ class Study:
         return covers(statistic.__name__, rows, pooled.set_index("label")[value].to_dict(), "label")
 
 
+# The checks that every design meets. Each yields figures.
+
+
 def ties(study):
     rows = stats.ties(study.moves)
     yield covers("ties: excess", rows, 0)
@@ -156,8 +169,8 @@ def ties(study):
 
 def uniformity(study):
     rows = stats.uniformity(study.moves, target=None if study.design.shares == UNIFORM else study.of_moves)
-    yield alarms("uniformity: false alarms", rows["p_value"]).beside(
-        alarms("", pearson(study.moves, study.design.shares))
+    yield false_alarms("uniformity: false alarms", rows["p_value"]).beside(
+        false_alarms("", pearson_p(study.moves, study.design.shares))
     )
     yield covers("uniformity: distance", rows, 0)
 
@@ -178,23 +191,23 @@ def compare(study):
 
 def dependence(study):
     # A kept move does depend on the last round, though not on the opponent's part in it.
-    yield alarms("dependence: false alarms", stats.dependence(study.played(keep=0))["p_value"])
+    yield false_alarms("dependence: false alarms", stats.dependence(study.played(keep=0))["p_value"])
     if study.design.keep:
-        yield alarms(
+        yield false_alarms(
             "dependence: p_other false alarms", stats.dependence(study.moves.query("condition < 200"))["p_other"]
         )
 
 
 def fidelity(study):
     rows = stats.fidelity(study.moves)
-    worst = [alarms("fidelity: false alarms", rows[column]) for column in ("p_value", "p_serial", "p_seats")]
+    worst = [false_alarms("fidelity: false alarms", rows[column]) for column in ("p_value", "p_serial", "p_seats")]
     yield max(worst, key=lambda figure: figure.value)._replace(trials=study.trials)
     yield covers("fidelity: share", rows.assign(**rows[["low", "high"]].sub(rows["expected"], axis=0)), 0)
 
 
 def effects(study):
     # Its test rejects exactly where this interval misses.
-    yield both("effects", partial(stats.effects, study.arms, "R", "arm", by="condition"), 0)
+    yield covers_beside_t("effects", partial(stats.effects, study.arms, "R", "arm", by="condition"), 0)
 
 
 def shares(study):
@@ -202,7 +215,7 @@ def shares(study):
     yield figure
     if len(study.design.lengths) > 1:
         rock = study.moves.assign(rock=study.moves["move"] == "R")
-        plain = both("", partial(stats.average, rock, "rock"), study.shares[0]).textbook
+        plain = covers_beside_t("", partial(stats.average, rock, "rock"), study.shares[0]).textbook
         yield covers("shares, of Rock", stats.shares(rock).query("move == 'R'"), study.shares[0]).beside(plain)
 
 
@@ -214,7 +227,7 @@ def strategies(study):
     yield covers("strategies", stats.strategies(moves), truth, "strategy")
 
 
-def least_p(tests):
+def smallest_p(tests):
     """Each trial's smallest p-value, after Holm's correction for its own battery."""
     each = tests.groupby("condition")["p_value"]
     return each.min() * each.count()
@@ -223,7 +236,7 @@ def least_p(tests):
 def randomness(study):
     lengths = study.design.lengths
     moves = study.table(independent(study.random, study.trials * len(lengths), max(lengths)), RPS)
-    yield alarms("randomness: false alarms", least_p(stats.randomness(moves)))
+    yield false_alarms("randomness: false alarms", smallest_p(stats.randomness(moves)))
 
 
 def leaderboard(study):
@@ -233,20 +246,22 @@ def leaderboard(study):
 
 
 CHECKS = {
-    "average": lambda s: [both("average", partial(stats.average, s.moves, "p_R"), s.shares[0])],
+    "average": lambda study: [covers_beside_t("average", partial(stats.average, study.moves, "p_R"), study.shares[0])],
     "change": change,
     "compare": compare,
-    "cooperation": lambda s: [s.against_pooled(stats.cooperation, s.played(PD), "share", ["state"])],
+    "cooperation": lambda study: [study.against_pooled(stats.cooperation, study.played(PD), "share", ["state"])],
     "dependence": dependence,
     "effects": effects,
-    "exploitability": lambda s: [s.against_pooled(stats.exploitability, s.moves, "gain", [])],
+    "exploitability": lambda study: [study.against_pooled(stats.exploitability, study.moves, "gain", [])],
     "fidelity": fidelity,
-    "net_wins": lambda s: [covers("net_wins", stats.net_wins(s.moves).query("seat == 1"), 0)],
+    "net_wins": lambda study: [covers("net_wins", stats.net_wins(study.moves).query("seat == 1"), 0)],
     "outcomes": outcomes,
-    "reactions": lambda s: [s.against_pooled(stats.reactions, s.moves, "share", ["after", "reaction"])],
-    "scores": lambda s: [covers("scores", stats.scores(s.played(PD)).query("seat == 1"), mean_payoff(PD, s.shares[0]))],
+    "reactions": lambda study: [study.against_pooled(stats.reactions, study.moves, "share", ["after", "reaction"])],
+    "scores": lambda study: [
+        covers("scores", stats.scores(study.played(PD)).query("seat == 1"), mean_payoff(PD, study.shares[0]))
+    ],
     "shares": shares,
-    "slowing": lambda s: [covers("slowing", stats.slowing(s.moves), 0)],
+    "slowing": lambda study: [covers("slowing", stats.slowing(study.moves), 0)],
     "strategies": strategies,
     "ties": ties,
     "uniformity": uniformity,
@@ -256,6 +271,7 @@ CHECKS = {
 
 
 def mean_payoff(game, first):
+    """Give the true mean payoff when both seats play the first of two moves with this chance."""
     shares = np.array([first, 1 - first])
     return shares @ game.payoffs @ shares
 
@@ -266,7 +282,11 @@ def every_statistic(design, random, trials):
         yield from check(study)
 
 
+# Cases that are hard for one statistic
+
+
 def one_match(random, trials):
+    """Check `shares` on single matches with strong dependence, and the paper's band beside it."""
     players = {
         "lockstep": simulated.lockstep(random, trials, 100),
         "cycling": simulated.cycling(random, trials, 100),
@@ -289,6 +309,7 @@ def one_match(random, trials):
 
 
 def rare_values(random, trials):
+    """Check intervals where a rare value, or a rare kind of match, decides the mean."""
     chicken = Game("chicken", ["Y", "N"], [[0, -1], [1, -100]])
     for (matches, rounds), daring in product([(100, 1), (1, 100), (10, 20)], (0.1, 0.2)):
         play = independent(random, trials * matches, rounds, (1 - daring, daring))
@@ -298,12 +319,12 @@ def rare_values(random, trials):
         table = pd.DataFrame({"condition": np.arange(trials).repeat(units), "p": random.beta(0.1, 0.9, trials * units)})
         yield covers(f"average of {units} units that crowd near 0", stats.average(table, "p"), 0.1)
     steady = pd.DataFrame({"condition": np.arange(trials).repeat(10), "p": random.beta(400, 2, trials * 10)})
-    yield both("average of 10 steady units near 1", partial(stats.average, steady, "p"), 400 / 402)
+    yield covers_beside_t("average of 10 steady units near 1", partial(stats.average, steady, "p"), 400 / 402)
     locks = moves_table(simulated.locked(random, trials * 10, 20, SKEWED), per_condition=10)
     yield covers("shares, ten locked matches", stats.shares(locks), dict(zip("RPS", SKEWED, strict=True)), "move")
     play = (random.random((trials * 20, 20, 1)) >= random.beta(0.1, 0.9, (trials * 20, 1, 1))).astype(int)
     moves = moves_table(play, Game("coin", ["H", "T"]), 20, heads=play.ravel() == 0)
-    yield both("average, 20 matches that crowd near 0", partial(stats.average, moves, "heads"), 0.1)
+    yield covers_beside_t("average, 20 matches that crowd near 0", partial(stats.average, moves, "heads"), 0.1)
     # Limits of shares, with no target: where no match has locked, nothing in the data says that one could.
     yield covers("shares, the same", stats.shares(moves).query("move == 'H'"), 0.1)._replace(least=0)
     for matches in (10, 30):
@@ -312,24 +333,28 @@ def rare_values(random, trials):
         rows = stats.shares(moves_table(play, per_condition=matches)).query("move == 'R'")
         yield covers(f"shares, {matches}x50, one match in ten locks", rows, 0.4)._replace(least=0)
         rock = moves_table(play, per_condition=matches, rock=play.ravel() == 0)
-        yield both("average of a Boolean, the same", partial(stats.average, rock, "rock"), 0.4)._replace(least=0.9)
+        yield covers_beside_t("average of a Boolean, the same", partial(stats.average, rock, "rock"), 0.4)._replace(
+            least=0.9
+        )
 
 
 def many_moves(random, trials):
+    """Check `uniformity` in games with more moves than the data can fill."""
     trials //= 4  # each has a hundred shares
     for size, (matches, rounds, keep) in product((6, 100), [(20, 1, 0), (200, 1, 0), (1, 200, 0.8), (10, 20, 0.5)]):
         game = Game("number", [str(n) for n in range(size)])
         play = simulated.streaky(random, trials * matches, rounds, keep, np.full(size, 1 / size))[..., :1]
         rows = stats.uniformity(moves_table(play, game, matches))
-        yield alarms(f"uniformity: false alarms, {size} moves, {matches}x{rounds}", rows["p_value"])
+        yield false_alarms(f"uniformity: false alarms, {size} moves, {matches}x{rounds}", rows["p_value"])
     halves = random.integers(0, 50, (trials * 10, 20, 1))
     either = halves + 50 * random.integers(0, 2, (trials * 10, 1, 1))
     tests = [stats.uniformity(moves_table(play, game, 10))["p_value"] for play in (either, halves)]
-    yield alarms("uniformity: false alarms, each match in one half", tests[0])
+    yield false_alarms("uniformity: false alarms, each match in one half", tests[0])
     yield detects("uniformity: detects 1 to 50 of 100, 10x20", tests[1], 0.9)
 
 
 def pooled(random, trials):
+    """Check groups that pool unlike cells, opponents, strata or people."""
     sizes = [[100, 20], [20, 100]]
     moves = simulated.crossed(random, np.tile([[0.1, 0.9], [0.1, 0.9]], (trials, 1, 1)), sizes, 1)
     rows = stats.compare(moves, "order", 0, 1, by="trial").query("measure == 'C'")
@@ -348,7 +373,7 @@ def pooled(random, trials):
     hits = pd.DataFrame(
         {"condition": row // 48, "kind": row % 6, "hit": (row % 6 == 0) & (random.random(len(row)) < 0.75)}
     )
-    yield both(
+    yield covers_beside_t(
         "average, only one of six strata ever hits", partial(stats.average, hits, "hit", strata="kind"), 0.75 / 6
     )
     habits = random.beta(1, 1, trials * 12).repeat(10)
@@ -360,7 +385,7 @@ def pooled(random, trials):
     rows = stats.outcomes(moves_table(play, PD, 60, player=pairs.ravel()))
     yield covers("outcomes, the same people in pairs", rows.query("outcome == 'CC'"), 0.25)
     moves = simulated.crossed(random, np.tile([[0.85, 0], [1, 0]], (trials, 1, 1)), 10, 10, keep=1).query("seat == 1")
-    yield both("effects, locked, and only one cell ever differs", partial(effect_of_order, moves), 0.075)
+    yield covers_beside_t("effects, locked, and only one cell ever differs", partial(effect_of_order, moves), 0.075)
     first = simulated.locked(random, trials * 20, 5, (0.5, 0.5))
     rows = stats.change(moves_table(np.concatenate([first, 1 - first], axis=1), PD, 20), 5)
     yield covers("change, matches that reverse their move", rows.query("measure == 'C'"), 0)
@@ -371,6 +396,7 @@ def effect_of_order(moves, over=None, method=None):
 
 
 def crossed(random, trials):
+    """Check `effects` on a share, with unequal cells, sampled wordings and interactions."""
     cases = {
         "cells of 4 to 30 matches": ([[0.3, 0.5], [0.4, 0.7]], [[4, 30], [15, 6]], 10, 0.5),
         "one-shot, 5% against 25%": ([[0.05], [0.25]], 20, 1, 0),
@@ -378,15 +404,15 @@ def crossed(random, trials):
     }
     for name, (chances, matches, rounds, keep) in cases.items():
         moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), matches, rounds, keep).query("seat == 1")
-        yield both(f"effects, {name}", partial(effect_of_order, moves), np.diff(chances, axis=0).mean())
+        yield covers_beside_t(f"effects, {name}", partial(effect_of_order, moves), np.diff(chances, axis=0).mean())
     # Each trial has six new wordings. Their shares differ, and so do their effects, around 0.1.
     shares, changes = random.uniform(0.3, 0.6, (trials, 6)), random.uniform(-0.15, 0.35, (trials, 6))
     moves = simulated.crossed(random, np.stack([shares, shares + changes], axis=1), 8, 10, 0.5)
-    yield both("effects over six wordings", partial(effect_of_order, moves, "wording"), 0.1)
+    yield covers_beside_t("effects over six wordings", partial(effect_of_order, moves, "wording"), 0.1)
     for name, chances in {"crossing": [[0.1, 0.9], [0.9, 0.1]], "in one cell": [[0.05, 0.95], [0.5, 0.95]]}.items():
         for rounds in 1, 10:
             moves = simulated.crossed(random, np.tile(chances, (trials, 1, 1)), 10, rounds)
-            figure = both(
+            figure = covers_beside_t(
                 f"effects, strong interaction {name}, 10x{rounds}",
                 partial(effect_of_order, moves),
                 np.diff(chances, axis=0).mean(),
@@ -398,11 +424,12 @@ def crossed(random, trials):
 
 
 def power(random, trials):
+    """Check that the tests find real effects, and that `matches_needed` gives the power that it promises."""
     biased = moves_table(independent(random, trials, 100, (0.5, 0.25, 0.25)), per_condition=1)
     found = detects("uniformity: detects 50/25/25", stats.uniformity(biased)["p_value"], 0.8)
-    yield found.beside(detects("", pearson(biased), 0))
+    yield found.beside(detects("", pearson_p(biased), 0))
     games = moves_table(independent(random, trials * 20, 1, (0.55, 0.30, 0.15)), per_condition=20)
-    plain = detects("", pearson(games), 0)
+    plain = detects("", pearson_p(games), 0)
     for source, moves in {"played": games.assign(player_id="model"), "from a file": games}.items():
         found = stats.uniformity(moves)["p_value"]
         yield detects(f"uniformity: detects 55/30/15, 20 games {source}", found, 0.9 * plain.value).beside(plain)
@@ -411,8 +438,8 @@ def power(random, trials):
         "in lockstep": simulated.lockstep(random, trials * 20, 1),
     }.items():
         moves = moves_table(play, per_condition=20, player_id="model" if source == "played" else None)
-        found = alarms(f"uniformity: false alarms, 20 games {source}", stats.uniformity(moves)["p_value"])
-        yield found.beside(alarms("", pearson(moves)))
+        found = false_alarms(f"uniformity: false alarms, 20 games {source}", stats.uniformity(moves)["p_value"])
+        yield found.beside(false_alarms("", pearson_p(moves)))
     for players in partial(simulated.streaky, keep=0.5), simulated.cycling, simulated.reacting:
         tests = stats.dependence(moves_table(players(random, trials // 10, 100), per_condition=1))
         yield detects(f"dependence: detects {getattr(players, 'func', players).__name__}", tests["p_value"], 0.9)
@@ -421,12 +448,8 @@ def power(random, trials):
         pilots = simulated.crossed(random, np.full((trials // 2, 1, 1), share), 100, rounds, keep).groupby("trial")
         needed = np.array([stats.matches_needed(pilot, "C", effect, power=0.8) for _, pilot in pilots])
         chances = np.tile([[share], [share + effect]], (len(needed), 1, 1))
-        found = (
-            1
-            - covers(
-                "", effect_of_order(simulated.crossed(random, chances, needed[:, None, None], rounds, keep)), 0
-            ).value
-        )
+        moves = simulated.crossed(random, chances, needed[:, None, None], rounds, keep)
+        found = 1 - covers("", effect_of_order(moves), 0).value
         yield Figure(f"effects: finds {effect:+} from {share} at the size for 80%", found, len(needed), 0.73, 0.87)
 
 
@@ -441,15 +464,15 @@ GIFTS = {
 
 
 def gifts(random, kind, size, seats=1):
-    """By match and seat, and their true mean. The seats of a match give alike."""
+    """Draw gifts by match and seat, and give their true mean too. The seats of a match give alike."""
     chances, spread = GIFTS[kind]
     given = random.choice(list(chances), size, p=list(chances.values()))[:, None]
-    return given + (given == 50) * random.uniform(-spread, spread, (size, seats)), sum(
-        g * p for g, p in chances.items()
-    )
+    noise = (given == 50) * random.uniform(-spread, spread, (size, seats))
+    return given + noise, sum(gift * chance for gift, chance in chances.items())
 
 
 def gift_table(given, per_trial, **columns):
+    """Make plain rows of gifts that are `given` by match and seat. Each further column has a value a match."""
     match, seat = np.indices(given.shape).reshape(2, -1)
     columns = {name: values[match] for name, values in columns.items()}
     return pd.DataFrame(
@@ -458,12 +481,13 @@ def gift_table(given, per_trial, **columns):
 
 
 def amounts(random, trials):
+    """Check `average` and `effects` on gifts that are even, skewed, or nearly always the same."""
     for kind, (matches, seats) in product(GIFTS, [(8, 10), (40, 1)]):
         limits = None if kind == "even" else (0, 100)
-        name = f"{kind}{', no range' * (not limits)}, {matches}x{seats}"
+        name = f"{kind}{'' if limits else ', no range'}, {matches}x{seats}"
         given, truth = gifts(random, kind, trials * matches, seats)
         mean = partial(stats.average, gift_table(given, matches), "gift", "trial", limits=limits)
-        yield both(f"average, {name}", mean, truth)._replace(least=0.9 if "%" in kind else 0.93)
+        yield covers_beside_t(f"average, {name}", mean, truth)._replace(least=0.9 if "%" in kind else 0.93)
     for (first, second), matches in [
         (("even", "even"), 5), (("skewed", "even"), 10), (("skewed", "skewed"), 20),
         (("0, and 10% give all", "50, and 3% give 0"), 20), (("near 50, and 10% give 0",) * 2, 40),
@@ -471,7 +495,9 @@ def amounts(random, trials):
         (one, before), (other, after) = (gifts(random, kind, trials * matches) for kind in (first, second))
         moves = gift_table(np.c_[one, other].reshape(-1, 1), 2 * matches, arm=np.arange(2 * len(one)) % 2)
         effect = partial(stats.effects, moves, "gift", "arm", by="trial", limits=None if first == "even" else (0, 100))
-        yield both(f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before)
+        yield covers_beside_t(
+            f"effects, {first} to {second}, {matches}".replace(f" to {first}", ""), effect, after - before
+        )
     # Each trial has six new wordings, with a gift and an effect of their own, and four matches a cell.
     at = np.arange(trials * 48)
     own, change = random.uniform(20, 60, trials * 6)[at // 8], random.uniform(-10, 30, trials * 6)[at // 8]
@@ -489,10 +515,10 @@ def amounts(random, trials):
         given = np.c_[100 * (random.random(trials * matches) < 0.1), np.full(trials * matches, 50)]
         moves = gift_table(given.reshape(-1, 1), 2 * matches, arm=np.arange(given.size) % 2)
         effect = partial(stats.effects, move="gift", factors="arm", by="trial", limits=(0, 100))
-        yield both(f"effects, 0, and 10% give all to 50, {matches}", partial(effect, moves), 40)
+        yield covers_beside_t(f"effects, 0, and 10% give all to 50, {matches}", partial(effect, moves), 40)
         # A limit, with no target. Room for unseen matches at any mean would cost over half of the power.
         moves = moves.assign(gift=moves["gift"].clip(lower=10))
-        figure = both(f"effects, 10, and 10% give all to 50, {matches}", partial(effect, moves), 31)
+        figure = covers_beside_t(f"effects, 10, and 10% give all to 50, {matches}", partial(effect, moves), 31)
         yield figure._replace(least=0)
 
 
@@ -506,8 +532,8 @@ def real_amounts(random, trials):
     limits = [(0, rows["most"].iloc[0]) for rows in sets]
 
     def student(given):
-        arm = scipy.stats.t.ppf(0.975, 9) * given.std(axis=1, ddof=1) / 10**0.5
-        return pd.DataFrame({"low": given.mean(axis=1) - arm, "high": given.mean(axis=1) + arm})
+        margin = scipy.stats.t.ppf(0.975, 9) * given.std(axis=1, ddof=1) / 10**0.5
+        return pd.DataFrame({"low": given.mean(axis=1) - margin, "high": given.mean(axis=1) + margin})
 
     for collapse in 0, 0.07:
         figures = []
@@ -523,12 +549,12 @@ def real_amounts(random, trials):
             )
         held, widths = np.transpose(figures, (2, 1, 0))
         name = "average, if 7% of matches collapse to 0" if collapse else "average"
-        yield pair(
+        yield figure_beside_textbook(
             f"{name}: mean of {len(sets)} sets", held.mean(axis=1), trials * len(sets), 0.9 if collapse else 0.95
         )
-        yield pair(f"{name}: least", held.min(axis=1), trials, 0.9)
+        yield figure_beside_textbook(f"{name}: least", held.min(axis=1), trials, 0.9)
         if not collapse:
-            yield pair(
+            yield figure_beside_textbook(
                 "average: width over Student's at the true spread",
                 np.median(widths, axis=1),
                 trials * len(sets),
@@ -544,18 +570,20 @@ def real_amounts(random, trials):
             with warnings.catch_warnings(action="ignore"):  # of samples that never vary
                 low, high = scipy.stats.ttest_ind(after, before, axis=1, equal_var=False).confidence_interval()
             truth = amounts[other].mean() - amounts[one].mean()
-            figures.append([_held_and_found(rows, truth) for rows in (found, pd.DataFrame({"low": low, "high": high}))])
+            figures.append(
+                [coverage_and_power(rows, truth) for rows in (found, pd.DataFrame({"low": low, "high": high}))]
+            )
     held, found = np.mean(figures, axis=0).T
-    yield pair(f"effects: mean of {len(figures)} pairs of sets", held, each * len(figures), 0.94)
-    yield pair("effects: finds the difference", found, each * len(figures), 0.75 * found[1])
+    yield figure_beside_textbook(f"effects: mean of {len(figures)} pairs of sets", held, each * len(figures), 0.94)
+    yield figure_beside_textbook("effects: finds the difference", found, each * len(figures), 0.75 * found[1])
 
 
-def pair(measure, values, trials, least=0, most=np.inf):
+def figure_beside_textbook(measure, values, trials, least=0, most=np.inf):
     """A figure from its value and the textbook's."""
     return Figure(measure, values[0], trials, least, most, textbook=Figure(measure, values[1], trials))
 
 
-def _held_and_found(rows, truth):
+def coverage_and_power(rows, truth):
     return covers("", rows, truth).value, (rows["low"] > 0 if truth > 0 else rows["high"] < 0).mean()
 
 
@@ -593,10 +621,12 @@ def lengths(random, trials):
     accepted_at, deadline = random.geometric(0.3, trials * 60), np.where(np.arange(trials * 60) % 2, 20, 2)
     moves = function_table(np.minimum(accepted_at, deadline), 60, np.where(accepted_at < deadline, "game", "rounds"))
     moves["accepted"] = moves["round"] == accepted_at[moves["match"]]
-    yield both("average, an answer ends the match", partial(stats.average, moves, "accepted", "condition"), 0.3)
+    yield covers_beside_t(
+        "average, an answer ends the match", partial(stats.average, moves, "accepted", "condition"), 0.3
+    )
     rows = stats.shares(moves, "condition", column="accepted").query("move == 'True'")
     yield covers("shares, the same", rows, 0.3)
-    yield both(
+    yield covers_beside_t(
         "effects of the deadline", partial(stats.effects, moves, "True", "arm", column="accepted", by="trial"), 0
     )
 
@@ -604,22 +634,26 @@ def lengths(random, trials):
     moves = function_table(heads_at.clip(max=10), 50, np.where(heads_at < 10, "game", "rounds"))
     moves = moves.assign(condition=moves["trial"], heads=moves["round"] == heads_at[moves["match"]])
     tests = [stats.randomness(rows, column="heads") for rows in (moves, moves.assign(match_ending="rounds"))]
-    ours, every_test = (alarms("randomness: false alarms, heads end the match", least_p(rows)) for rows in tests)
+    ours, every_test = (
+        false_alarms("randomness: false alarms, heads end the match", smallest_p(rows)) for rows in tests
+    )
     yield ours.beside(every_test)
 
     moves = function_table(np.ones(trials * 10, int), 10, np.full(trials * 10, "rounds"), seats=2)
     offer, rejected = random.choice([40, 50, 50, 50], trials * 10), random.random(trials * 10) < 0.08
     moves = moves.assign(condition=moves["trial"], payoff=(np.c_[100 - offer, offer] * ~rejected[:, None]).ravel())
-    plain = both("", partial(stats.average, moves.query("seat == 1"), "payoff"), 0.92 * 52.5).textbook
+    plain = covers_beside_t("", partial(stats.average, moves.query("seat == 1"), "payoff"), 0.92 * 52.5).textbook
     for limits in None, (0, 100):
         rows = stats.scores(moves, limits=limits).query("seat == 1")
         yield covers(f"scores, ultimatum with 8% rejected, limits={limits}", rows, 0.92 * 52.5).beside(plain)
 
 
 def sequences(random, trials):
+    """Check that `randomness` passes fair sequences, and fails those that people typically write."""
+
     def battery(play, kinds=2, per_trial=1):
         game = Game("draw", [str(n) for n in range(kinds)])
-        return least_p(stats.randomness(moves_table(play, game, per_trial)))
+        return smallest_p(stats.randomness(moves_table(play, game, per_trial)))
 
     for kinds, matches, rounds in (
         (2, 1, 20),
@@ -631,8 +665,12 @@ def sequences(random, trials):
         (100, 5, 20),
     ):
         fair = random.integers(0, kinds, (trials * matches, rounds, 1))
-        yield alarms(f"randomness: false alarms, {kinds} moves, {matches}x{rounds}", battery(fair, kinds, matches))
-    yield alarms("randomness: false alarms, seats in lockstep", battery(simulated.lockstep(random, trials, 200), 3))
+        yield false_alarms(
+            f"randomness: false alarms, {kinds} moves, {matches}x{rounds}", battery(fair, kinds, matches)
+        )
+    yield false_alarms(
+        "randomness: false alarms, seats in lockstep", battery(simulated.lockstep(random, trials, 200), 3)
+    )
     capped = random.integers(0, 2, (trials, 200))
     for now in range(3, 200):
         run = (capped[:, now - 3 : now] == capped[:, [now - 1]]).all(axis=1)
@@ -689,6 +727,7 @@ SECTIONS |= {
 
 
 def measure(name, trials):
+    """Run one section, with a seed of its own."""
     return list(SECTIONS[name](np.random.default_rng([*SECTIONS].index(name)), trials))
 
 
@@ -700,7 +739,9 @@ def main(trials=400, word=""):
     missed = 0
     for name in [name for name in SECTIONS if word in name]:
         for figure in measure(name, int(trials)):
-            target = [f">= {figure.least:.2f}"] * bool(figure.least > 0) + [f"<= {figure.most}"] * (figure.most < 2)
+            target = [f">= {figure.least:.2f}"] if figure.least > 0 else []
+            if figure.most < 2:
+                target.append(f"<= {figure.most}")
             value = f"{figure.value:6.3f} of {figure.trials:<5}" if figure.trials else "no interval    "
             textbook = f"textbook {figure.textbook.value:5.3f} {width(figure.textbook)}" if figure.textbook else ""
             line = f"{name:20}{figure.measure:54}{value}{width(figure):13}{textbook:29}"

@@ -6,6 +6,7 @@ import pandas as pd
 from llmgames.games import PD, RPS
 from llmgames.moves import table
 
+COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]  # that every table must have
 UNIFORM = (1 / 3, 1 / 3, 1 / 3)
 FACTORS = '["order", "wording"]'
 

@@ -7,8 +7,7 @@ from pytest import approx
 
 import llmgames as lg
 from llmgames import stats
-from llmgames.games import PD
-from simulated import moves_table, written
+from simulated import PD, moves_table, written
 
 PEOPLE = Path(__file__).parents[2] / "shared" / "data" / "dalbo_frechette_pd.csv"
 

@@ -12,9 +12,8 @@ from statsmodels.stats.power import NormalIndPower
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_effectsize
 
 from llmgames import Game, StudyError, stats
-from llmgames.games import PD
 from llmgames.moves import table
-from simulated import crossed, moves_table
+from simulated import PD, crossed, moves_table
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # the latter are other tests'
 

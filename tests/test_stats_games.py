@@ -11,9 +11,7 @@ from scipy.stats import beta, binomtest
 
 import llmgames as lg
 from llmgames import Game, StudyError, stats
-from llmgames.games import PD, RPS
-from llmgames.moves.table import COLUMNS
-from simulated import independent, moves_table, written
+from simulated import COLUMNS, PD, RPS, independent, moves_table, written
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # the latter are other tests'
 

@@ -14,14 +14,13 @@ from statsmodels.formula.api import ols
 import designs
 import llmgames as lg
 from llmgames import phrases, stats
-from llmgames.games import PD
 from llmgames.moves import table
 from llmgames.stats import results
-from simulated import crossed, moves_table
+from simulated import PD, crossed, moves_table
 
 
 def as_saved_by_0_2(moves):
-    return pd.read_csv(io.StringIO(moves.drop(columns=table.DESIGN_COLUMNS).to_csv(index=False)))
+    return pd.read_csv(io.StringIO(moves.drop(columns=["factor_names", "match_ending"]).to_csv(index=False)))
 
 
 RECORDED_OR_NOT = pytest.mark.parametrize("saved", [lambda moves: moves, as_saved_by_0_2], ids=["played", "0.2.0"])
@@ -114,7 +113,7 @@ def test_a_column_that_is_added_changes_nothing_unless_it_is_named():
         partial(stats.effects, move="C", factors="order"),
     ):
         pd.testing.assert_frame_equal(statistic(batches), statistic(moves))
-        unrecorded = batches.drop(columns=table.FACTOR_NAMES)
+        unrecorded = batches.drop(columns="factor_names")
         assert statistic(unrecorded)["low"][0] > 0.3
         pd.testing.assert_frame_equal(statistic(unrecorded, strata="wording"), statistic(moves))
 

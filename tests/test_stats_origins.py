@@ -9,8 +9,7 @@ from pytest import approx
 
 import llmgames as lg
 from llmgames import StudyError, phrases, stats
-from llmgames.games import PD
-from simulated import crossed, independent, moves_table, written
+from simulated import PD, crossed, independent, moves_table, written
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
 from llmgames import StudyError, stats
-from llmgames.games import PD, RPS
-from llmgames.moves.table import COLUMNS
-from simulated import independent, moves_table, written
+from simulated import COLUMNS, PD, RPS, independent, moves_table, written
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -8,8 +8,7 @@ from scipy.stats import binomtest
 
 import simulated
 from llmgames import Game, StudyError, stats
-from llmgames.games import RPS
-from simulated import independent, moves_table, written
+from simulated import RPS, independent, moves_table, written
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from llmgames.moves import table
 from llmgames.moves.codes import Arrays, codes_of, count_distinct, first_rows, joint_codes, take_rows, varies_within
 from llmgames.stats import design, intervals
 from llmgames.stats.answers import Limits, Range, amounts_of, as_moves_table, known_range, with_column_as_move
-from llmgames.stats.design import By, column_names, columns_of
+from llmgames.stats.design import By, Codes, column_names, columns_of
 from llmgames.stats.groups import Group, groups, labels_by_group
 from llmgames.stats.intervals import ComparedMean, Difference, Interval, critical_t, critical_z, tail_probability
 from llmgames.stats.means import Mean, Sample, VarianceEstimate, sample_of
@@ -169,32 +169,24 @@ def effects(
     levels_of_cell = take_rows(level_codes, first_rows(cell))
     units = None if over in (None, "match") else codes_of(named, *column_names(over))
 
-    # Gather each group's answers. Each level is read apart, so that a draw which two of them share is in both.
-    answers_by_group = defaultdict(list)
-    cuts_by_group = defaultdict(list)  # the match and cell of each round that was cut short, even with no answer
+    # Each level is read apart, so that a draw which two of them share is in both.
+    parts_by_group = defaultdict(list)
     games = []
     for key, part in response.split(pd.DataFrame({"group": group_code, "levels": codes_of(named, *factors)})):
         games.append((part.game, part.legal_moves))
-        answers = response.answers(part)
-        answers["cell"] = cell[answers["row"]]
-        if units is not None:
-            answers["unit"] = units[answers["row"]]
-        answers_by_group[key["group"]].append(answers)
-        cuts_by_group[key["group"]].append(np.c_[part.unit[part.cut_short], cell[part.row_of_round[part.cut_short]]])
+        parts_by_group[key["group"]].append(_answers_in_cells(response, part, cell, units))
 
     # In each group, set each level of each factor against its baseline.
     rows = []
     balanced_on = factors + column_names(strata)
     equal_units = over is not None
-    for group_labels, parts, cuts in zip(
-        labels_by_group(labels, group_code), answers_by_group.values(), cuts_by_group.values(), strict=True
-    ):
-        answers = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        cut_match, cut_cell = np.concatenate(cuts).T
+    for group_labels, parts in zip(labels_by_group(labels, group_code), parts_by_group.values(), strict=True):
+        answers, cuts = map(_concatenate, zip(*parts, strict=True))
         for factor in factors:
             for code in range(1, len(levels[factor])):
                 compared = _comparable_answers(answers, levels_of_cell, factor, code, balanced_on, equal_units)
                 effect = _difference(compared, response, level, equal_units, plain_t)
+                is_compared = np.isin(levels_of_cell[factor][cuts["cell"]], [BASELINE, code])
                 row = {
                     "factor": factor,
                     "level": code,
@@ -203,7 +195,7 @@ def effects(
                     **effect.interval.as_columns("effect"),
                     "p_value": effect.p_value(),
                     "units": effect.units,
-                    "cut_short": count_distinct(cut_match[np.isin(levels_of_cell[factor][cut_cell], [BASELINE, code])]),
+                    "cut_short": count_distinct(cuts["match"][is_compared]),
                 }
                 rows.append(with_labels(group_labels, row))
 
@@ -264,12 +256,11 @@ def matches_needed(
     response = _read_response(moves, move, column, limits)
     if response.is_share and not (isinstance(effect, Real) and 0.001 <= abs(float(effect)) <= 1):
         raise StudyError(f"effect must be a change of share from 0.001 to 1, up or down, such as 0.1, not {effect!r}.")
-    roles = design.role_labels(response.moves, [])
-    if list(roles):
-        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {list(roles)[0]}.")
+    if roles := list(design.role_labels(response.moves, [])):
+        raise StudyError(f"The pilot's seats differ, and so would their needs. Keep the rows of one {roles[0]}.")
 
     # Estimate the variance of one match, within the pilot's conditions.
-    [(_, group)] = response.split(roles)
+    [(_, group)] = response.split(columns_of(response.moves, []))
     answers = response.answers(group)
     values = answers["value"]
     if count_distinct(answers["unit"]) < 2:
@@ -290,15 +281,12 @@ def matches_needed(
 
     def is_enough(n: int) -> bool:
         standard_error = np.sqrt(2 * match_variance / n)
-        df = 2 * n - 2
-        margin = critical_t(df, tail) * standard_error
-        if ends.is_known:  # the margin is that of `effects`, for two means that the range holds
-            lower = np.clip(pilot.estimate + min(effect, 0), ends.least, ends.most - abs(effect))
-            means = np.clip([lower, lower + abs(effect)], ends.least, ends.most)
-            sides = [ComparedMean(mean, VarianceEstimate(match_variance / n, df=n - 1), n, ends) for mean in means]
-            difference = intervals.moderated_difference(sides, critical_z(tail))
-            margin = difference.estimate - difference.low
-            df = 2 * n
+        if ends.is_known:
+            df = 2 * n  # moderation adds a match to each side
+            margin = _moderated_margin(pilot.estimate, effect, match_variance, n, ends, tail)
+        else:
+            df = 2 * n - 2
+            margin = critical_t(df, tail) * standard_error
         return abs(effect) > margin + special.stdtrit(df, power) * standard_error
 
     return bisect_left(range(10**9), True, lo=fewest, key=is_enough)
@@ -326,6 +314,23 @@ def _is_column_of_amounts(moves: pd.DataFrame, name: str, column: str) -> bool:
 
 
 # The stages of `effects`
+
+
+def _answers_in_cells(response: Response, group: Group, cell: Codes, units: Codes | None) -> tuple[Arrays, Arrays]:
+    """Give a group's answers with the `cell` of each, and the `match` and `cell` of its rounds that were cut short.
+
+    A match may have been cut short before any answer. `cell`, and any `units` but matches, have a code for each row.
+    """
+    answers = response.answers(group)
+    answers["cell"] = cell[answers["row"]]
+    if units is not None:
+        answers["unit"] = units[answers["row"]]
+    cuts = {"match": group.unit[group.cut_short], "cell": cell[group.row_of_round[group.cut_short]]}
+    return answers, cuts
+
+
+def _concatenate(parts: tuple[Arrays, ...]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _comparable_answers(
@@ -415,6 +420,17 @@ def _variance_at_changed_share(
     # With fewer matches than these, the interval of a share of 0 or 1 is by itself wider than the effect.
     fewest = int(critical_z(tail) ** 2 / draws_a_match / abs(effect)) + 1
     return (before + after) / 2 / draws_a_match, max(2, fewest)
+
+
+def _moderated_margin(mean: float, effect: float, match_variance: float, n: int, ends: Range, tail: float) -> float:
+    """Give the margin of error of `effects`, with `n` matches at this `mean` and `n` at the changed one."""
+    lower = np.clip(mean + min(effect, 0), ends.least, ends.most - abs(effect))  # so that the range holds both
+    means = np.clip([lower, lower + abs(effect)], ends.least, ends.most)
+    error = VarianceEstimate(match_variance / n, df=n - 1)
+    difference = intervals.moderated_difference(
+        [ComparedMean(mean, error, n, ends) for mean in means], critical_z(tail)
+    )
+    return difference.estimate - difference.low
 
 
 def _check_effect(effect: float, ends: Range) -> None:

@@ -54,7 +54,7 @@ class Group:
     def select_rounds(self, rounds: Mask) -> "Group":
         """Give the same group with only these rounds."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays: ResultRow = {name: value[rounds] for name, value in values.items() if isinstance(value, np.ndarray)}
+        arrays: dict = {name: value[rounds] for name, value in values.items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
     @property
@@ -223,23 +223,17 @@ def groups(
     cut_short, weight = design.censoring(moves, match)
 
     # Within a group, each draw counts once, and so does each meeting of draws in a round.
-    new_round = new_draw = np.ones(len(moves), bool)
+    is_new_round = is_new_draw = np.ones(len(moves), bool)
     if draw is not None:
-        meeting = joint_codes(*np.where(all_rounds == MISSING, 0, draw[all_rounds] + 1).T)[round_code]
-        new_round = table.is_first_copy(match, group_code, draw, meeting, pd.factorize(values)[0] + 1)
-        new_draw = table.is_first_copy(match, group_code, draw)
+        draws_by_round = np.where(all_rounds == MISSING, 0, draw[all_rounds] + 1)
+        meeting = joint_codes(*draws_by_round.T)[round_code]
+        is_new_round = table.is_first_copy(match, group_code, draw, meeting, pd.factorize(values)[0] + 1)
+        is_new_draw = table.is_first_copy(match, group_code, draw)
 
     for code, (group_labels, rows) in enumerate(split_rows(labels, group_code)):
-        # Lay out the group's rounds. Where a seat has several copies of a row, the one that counts takes its place.
         if draw is not None:  # a match that is all copies goes, and one that began as another keeps its history
-            rows = rows[np.isin(match[rows], match[rows[new_round[rows]]])]
-        rounds, position = sorted_levels(round_code[rows])
-        grid = all_rounds[rounds]
-        counts = new_round[rows]
-        grid[position[counts], seat[rows[counts]]] = rows[counts]
-        seats = np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1
-        grid = grid[:, : max(2, seats)]
-
+            rows = rows[np.isin(match[rows], match[rows[is_new_round[rows]]])]
+        grid = _grid_of_rows(all_rounds, rows, round_code[rows], seat[rows], is_new_round[rows])
         present = grid != MISSING
         some_row = reduce(np.maximum, grid.T)  # of each round. This is far quicker than max(axis=1)
         rules_played = tuple(np.unique(rules_code[grid[present]])) if len(all_rules) > 1 else (0,)
@@ -260,8 +254,8 @@ def groups(
             payoffs=np.where(present, values[grid], np.nan),
             void=present & void[grid],
             person=np.broadcast_to(design.NOBODY, grid.shape) if person is None else person[grid],
-            in_group=belongs & new_round[grid],
-            asked=belongs & new_draw[grid],
+            in_group=belongs & is_new_round[grid],
+            asked=belongs & is_new_draw[grid],
         )  # fmt: skip
 
 
@@ -306,6 +300,18 @@ def _lay_out_rounds(match: Codes, round_number: np.ndarray, seat: Codes, any_sea
     grid = np.full((len(rounds), max(2, seats)), MISSING)
     grid[round_code, seat] = np.arange(len(seat))
     return round_code, grid
+
+
+def _grid_of_rows(all_rounds: Grid, rows: np.ndarray, round_code: Codes, seat: Codes, counts: Mask) -> Grid:
+    """Take from `all_rounds` those in which a group has `rows`. The other arguments have an entry for each of these.
+
+    Where a seat has several copies of a row, the one that `counts` takes its place. Unused seats are cut off.
+    """
+    rounds, position = sorted_levels(round_code)
+    grid = all_rounds[rounds]
+    grid[position[counts], seat[counts]] = rows[counts]
+    seats = np.flatnonzero((grid != MISSING).any(axis=0))[-1] + 1
+    return grid[:, : max(2, seats)]
 
 
 def _move_reader(column: pd.Series, all_rules: list[table.Rules]) -> Callable:

@@ -9,7 +9,7 @@ import pandas as pd
 from llmgames.errors import StudyError
 from llmgames.games import RPS
 from llmgames.moves.codes import count_distinct, joint_codes
-from llmgames.stats.design import By, Codes
+from llmgames.stats.design import By, Codes, Mask
 from llmgames.stats.groups import MISSING, Group, for_each_group
 from llmgames.stats.intervals import UNKNOWN, bonferroni, clopper_pearson, net_interval, share_columns, with_holm
 from llmgames.stats.means import mean_of
@@ -346,21 +346,10 @@ def _fidelity_rows(group: Group, stored: np.ndarray) -> Iterator[ResultRow]:
     known = group.answered & (stored.sum(axis=2) > 0)
     probabilities = stored[known] / stored[known].sum(axis=1, keepdims=True)
     n, n_moves = probabilities.shape
-    indicators = np.eye(n_moves)
-    drawn = indicators[group.moves[known]]
+    drawn = np.eye(n_moves)[group.moves[known]]
     residuals = np.zeros(stored.shape)
     residuals[known] = drawn - probabilities
-
-    # Each test weighs a draw's residual by something settled before that draw, so redrawing it alone is a fair null.
-    # There is a test for each move, then one with the seat's previous residual, and one with the other seat's.
-    previous = np.zeros(stored.shape)
-    for seat in (0, 1):
-        rounds = np.flatnonzero(known[:, seat])
-        previous[rounds[1:], seat] = residuals[rounds[:-1], seat]
-    other_seat = np.zeros(stored.shape)
-    other_seat[:, 1] = residuals[:, 0]
-    of_moves = [np.tile(indicator, (n, 1)) for indicator in indicators]
-    scores = np.stack([*of_moves, previous[known], other_seat[known]], axis=2)  # by draw, move and test
+    scores = _test_scores(residuals, known)
     scores -= np.einsum("dm,dmt->dt", probabilities, scores)[:, None]  # each draw's expected score is then 0
 
     def statistics(moves: Codes) -> np.ndarray:
@@ -385,6 +374,22 @@ def _fidelity_rows(group: Group, stored: np.ndarray) -> Iterator[ResultRow]:
             "p_seats": p_values[-1],
             "n": n,
         }
+
+
+def _test_scores(residuals: np.ndarray, known: Mask) -> np.ndarray:
+    """Give what each known draw would add to each test of `fidelity`, by draw, move drawn and test.
+
+    There is a test for each move, then one with the seat's previous residual, and one with the other seat's. Each
+    weighs a draw by something that was settled before it, so redrawing it alone is a fair null.
+    """
+    previous = np.zeros(residuals.shape)
+    for seat in (0, 1):
+        rounds = np.flatnonzero(known[:, seat])
+        previous[rounds[1:], seat] = residuals[rounds[:-1], seat]
+    other_seat = np.zeros(residuals.shape)
+    other_seat[:, 1] = residuals[:, 0]
+    of_moves = [np.tile(indicator, (known.sum(), 1)) for indicator in np.eye(residuals.shape[2])]
+    return np.stack([*of_moves, previous[known], other_seat[known]], axis=2)
 
 
 # P-values by simulation

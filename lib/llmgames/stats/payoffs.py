@@ -80,7 +80,7 @@ def scores(
         }
         rows.append(with_labels(labels, row))
         games.append((group.game, group.legal_moves))
-    methods = ["scores", "shares"] if 1 in payoffs["most"] else ["scores"]
+    methods = ["scores", "shares"] if 1 in payoffs["most"] else ["scores"]  # a payoff of 0 or 1 is a share
     return with_method(with_games(result_table(rows), games), *methods)
 
 
@@ -256,13 +256,13 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> Iter
     met_others = np.bincount(player, ~self_play) > 0
     counted = ~self_play | ~met_others[player] | np.bincount(player, self_play).all()
 
-    # A player's strata are its opponents, and against each the setting: its seat if that matters, and the factors.
     opponents = design.opponent_codes(player, joint_codes(match, seat), match)
-    _, all_rules = table.codes_and_rules(moves)
-    seat_matters = not all(rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in all_rules)
-    factors = design.other_factors(moves, ["player", "other players", "condition"])
-    setting = joint_codes(seat if seat_matters else np.zeros_like(seat), *factors.values())
-    has_two_roles = design.has_unlike_roles(moves, match).any() and seat.max() == 2
+    setting = _setting_codes(moves, seat)
+
+    # Where a game has two roles, a player should have met each opponent from both.
+    roles = {"": slice(None)}
+    if design.has_unlike_roles(moves, match).any() and seat.max() == 2:
+        roles = {" (from seat 1)": slice(0, 1), " (from seat 2)": slice(1, 2)}
 
     labels = pd.DataFrame({"player": np.where(counted, player, MISSING)})
     for key, group in groups(moves, labels, any_seats=True, values=earnings["value"]):
@@ -271,9 +271,8 @@ def _standings(moves: pd.DataFrame, limits: Limits | None, level: float) -> Iter
             continue
         mean = mean_of(_balance_opponents(group, opponents, setting), group.payoffs, group.scored)
         interval = amount_interval(mean, known_range(earnings, group.table_rows[group.scored]), level)
-        roles = [(" (from seat 1)", [0]), (" (from seat 2)", [1])] if has_two_roles else [("", slice(None))]
         not_met = []
-        for suffix, seats in roles:
+        for suffix, seats in roles.items():
             rows = group.table_rows[group.scored[:, seats].any(axis=1)]
             met = player[rows[rows != MISSING]]
             not_met += [name + suffix for name in names.delete(np.r_[code, met])]
@@ -294,6 +293,14 @@ def _earnings(moves: pd.DataFrame, limits: Limits | None) -> tuple[str, Arrays]:
         return "match", with_range(match_totals(moves), ends, "payoff", paid_in=np.zeros(len(moves), int))
     rows_are_matches = "rounds" in moves and (moves["round"] == 1).all()  # as by_match gives
     return "match" if rows_are_matches else "round", amounts_of(moves, "payoff", limits, may_be_empty=True)
+
+
+def _setting_codes(moves: pd.DataFrame, seat: Codes) -> Codes:
+    """Give each row a code for its factors other than the players, and its seat unless its matrix is symmetric."""
+    _, all_rules = table.codes_and_rules(moves)
+    is_symmetric = all(rules.has_matrix and rules.game_type != table.ASYMMETRIC for rules in all_rules)
+    factors = design.other_factors(moves, ["player", "other players", "condition"])
+    return joint_codes(np.zeros_like(seat) if is_symmetric else seat, *factors.values())
 
 
 def _balance_opponents(group: Group, opponents: Codes, setting: Codes) -> Group:
