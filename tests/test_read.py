@@ -460,3 +460,8 @@ def test_all_layouts_give_one_table_with_no_match_column(drawn):
     per_match = whole.astype({"move": "str"}).pivot(index="match", columns="seat", values=["player", "move"])
     per_match.columns = [f"{name}{seat}" for name, seat in per_match.columns]
     pd.testing.assert_frame_equal(lg.read_moves(per_match.reset_index(drop=True), game)[list(moves)], moves)
+
+
+def test_a_name_that_is_spelt_in_two_ways_is_named_as_a_cause():
+    with pytest.raises(lg.StudyError, match=r"'Bo' where row 1 has 'BO'.*Spell a player's name alike"):
+        read("round,player1,player2,move1,move2 1,Ann,BO,C,D 2,Ann,Bo,D,D")

@@ -291,7 +291,8 @@ def _refuse_new_partners(plays: pd.DataFrame, players_in_round: pd.Series) -> No
         change = "as a new player" if old["row"] == new["row"] else f"where row {old['row']} has {old['player']!r}"
         raise StudyError(
             f"Row {new['row']} has {new['player']!r} {change}, but partners must stay the same within a match. "
-            f"{_NAME_THE_MATCH} If partners change every round, add the round's column to that list."
+            f"Spell a player's name alike in every row, or else: {_NAME_THE_MATCH} If partners change every round, "
+            "add the round's column to that list."
         )
 
 
