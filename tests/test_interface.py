@@ -15,10 +15,9 @@ from public import PUBLIC
 PAGE = (CHECKOUT / "docs/interface.md").read_text("utf-8")
 
 
-def pinned(heading):
-    """The entries of the block under a heading. An indented line continues the one above."""
-    block = re.search(rf"^## {heading}\n.*?```text\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE)[1]
-    return [line for line in re.sub(r"\n +", " ", block).splitlines() if line]
+def released(name):
+    """The lines of a list of what the last release offered."""
+    return (CHECKOUT / "tests/released" / f"{name}.txt").read_text("utf-8").splitlines()
 
 
 def signature(name, function):
@@ -62,12 +61,9 @@ def commands():
         yield f"llmgames {name} {' '.join(words)}"
 
 
-@pytest.mark.parametrize(
-    ("heading", "offered"),
-    [("Notebook parameters", notebook_parameters), ("Commands", commands)],
-)
-def test_the_page_lists_what_is_offered(heading, offered):
-    assert list(offered()) == pinned(heading)
+@pytest.mark.parametrize(("name", "offered"), [("parameters", notebook_parameters), ("commands", commands)])
+def test_parameters_and_commands_are_as_released(name, offered):
+    assert list(offered()) == released(name)
 
 
 def test_the_page_lists_the_first_line_of_each_docstring():
@@ -77,7 +73,7 @@ def test_the_page_lists_the_first_line_of_each_docstring():
 
 def test_signatures_are_as_released():
     offered = [signature(name, member) for name, member in PUBLIC.items() if member is not lg.StudyError]
-    assert offered == (CHECKOUT / "tests/signatures.txt").read_text("utf-8").splitlines()
+    assert offered == released("signatures")
 
 
 def test_editors_are_told_of_every_name():
@@ -87,8 +83,8 @@ def test_editors_are_told_of_every_name():
 
 
 @pytest.mark.filterwarnings("ignore:.*pool different players")
-def test_the_page_lists_the_columns(tmp_path):
-    assert columns(tmp_path) == pinned("Columns")
+def test_columns_are_as_released(tmp_path):
+    assert columns(tmp_path) == released("columns")
 
 
 def test_the_attributes_on_the_page_exist(tmp_path):
@@ -97,7 +93,8 @@ def test_the_attributes_on_the_page_exist(tmp_path):
     game = lg.Game("g", ["a", "b"], [[1, 0], [0, 1]])
     examples = {"Game": game, "Model": study.model, "Experiment": lg.Experiment(game, ["uniform"] * 2)}
     examples |= {"Study": study, "Number": lg.Number(0, 1), "lg.paper's tables": table}
-    listed = dict(line.split(": ") for line in pinned("Attributes"))
+    block = re.search(r"## Attributes\n.*?```text\n(.*?)```", PAGE, re.DOTALL)[1]
+    listed = dict(line.split(": ") for line in block.splitlines())
     assert listed.keys() == examples.keys()
     for kind, names in listed.items():
         assert [name for name in names.split() if not hasattr(examples[kind], name)] == []
