@@ -2,6 +2,10 @@
 
 Each function finds the paper's prompts in the `prompt` column, and returns a row per claim: `claim`, `verdict`
 ("holds", "does not hold" or "cannot tell"), `evidence` and `rule`. docs/verdicts.md explains the rules.
+
+An effect is ruled out when its interval lies within a margin, which is our choice: 10 percentage points for a change,
+and 5 for a share against a third or for a player's wins. "Changes little" allows 20, since the paper's own change is
+9.5. Tit-for-tat means copying the other's move 75% of the time after each outcome.
 """
 
 # Each claim has a function below. Its `judge` says whether one prompt's play is for the claim (HOLDS), against it

@@ -164,6 +164,15 @@ class Seat:
         Ask
             The question, which does nothing until it is yielded.
 
+        Notes
+        -----
+        `read` is not given an empty reply, or one that was cut off. If it returns what is not legal, the model is asked
+        again. A number may come as text. A field that it leaves None does not apply, and is not counted as missing. Any
+        error but a ValueError stops play: the reply was stored first, so mend the function and resume.
+
+        With `follow_up=False`, a question that got an empty reply is repeated at the start of the conversation's next
+        message.
+
         Examples
         --------
         >>> def dictator(match):

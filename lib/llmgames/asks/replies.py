@@ -74,6 +74,27 @@ def parse_move(reply: str, game: str | Game, *, truncated: bool = False) -> str 
     str or None
         The move. For None, play asks the model what it chose.
 
+    Notes
+    -----
+    The first of these forms that a reply has decides, and two answers in that form must agree:
+
+    - The answer alone, in any markup. Not if it is `>50`, `3*20`, or `25.000` where 25,000 is legal.
+    - A JSON field. Not if the object also has the opponent's move, or as for a tag.
+    - A tag or a box. Not if it follows a word such as "if" or "not", is taken back, or is a step to another answer.
+    - A labelled line. Not if the line before ends in a colon, or another answer follows.
+    - One plain sentence. Not if its reason has a word such as "but".
+    - The answer alone on the last line, if the line before ends in a full stop or an exclamation mark.
+
+    A field, tag or label may be called answer, move, choice, action, decision or response. In play it may also have the
+    ask's own name, which outranks action and choice. A field or label with "final" in it outranks the others. Sentences
+    and labels are read only in English. Of a reply that was cut off, `4` is not read where 42 is legal.
+
+    The answer is looked for after the last thought, or else before the first. A thought that never ends makes a reply
+    empty, and one with no markup is part of the reply. Chat templates mark thoughts with `<think>`, `<seed:think>`,
+    `[THINK]`, `◁think▷`, the channels of gpt-oss and Gemma, `<|END_THINKING|>`, `<|end_of_thought|>`, Granite's "Here
+    is my response:" or `[BEGIN FINAL RESPONSE]`. A prompt may ask for `<thinking>`, `<thought>`, `<reasoning>` or
+    `<scratchpad>`.
+
     Examples
     --------
     >>> lg.parse_move("I'll go with Paper because it beats Rock", "rps")

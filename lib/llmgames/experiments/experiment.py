@@ -77,6 +77,16 @@ class Experiment:
     factors : dict
         Further columns for its rows, as `lg.cross` sets them. They label the rows and change no play.
 
+    Notes
+    -----
+    An experiment may have 250,000 matches and 2,000,000 rows. It is replayed in memory, where a row takes about 1 kB
+    for a bot and 6 kB for a model, and an unplayed match 9 kB.
+
+    Before any request, a few matches of a game's function are rehearsed with invented answers. It is refused if it
+    plays differently the second time, or draws from `random` or NumPy's global generator. A rehearsal can miss a rare
+    branch, today's date and the order of a `set`; the next run then says which asks have changed. If the function fails
+    only on invented text, the preview and the estimate say so, and play goes ahead.
+
     Examples
     --------
     >>> experiment = lg.Experiment("pd", [model, "tit-for-tat"], "PD1", rounds=3, matches=2)
@@ -261,6 +271,11 @@ def cross(make: Callable[..., Experiment], /, **factors: Iterable[Any]) -> list[
     -------
     list of Experiment
         To pass to `lg.play_all`. Their rows get a column for each factor, and a `condition` such as "order=CD".
+
+    Notes
+    -----
+    A level can be anything, and there may be 100,000 combinations. Two that would be sent the same messages are
+    refused.
 
     Examples
     --------

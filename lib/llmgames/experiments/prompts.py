@@ -58,6 +58,12 @@ class Prompt:
     stated : bool
         The last reply is JSON with a weight for each move, and the package draws the move from those.
 
+    Notes
+    -----
+    Templates arrive in colleagues' reports, so they run in Jinja's sandbox, which does not limit their time. `random`
+    and `lipsum` are removed, because a prompt must come out the same on replay. Making an experiment rehearses its
+    first rounds, so a mistake in a rare branch fails only when it is reached.
+
     Examples
     --------
     >>> prompt = lg.Prompt("You are {{ who }}. Say {{ moves | join(' or ') }}.", values={"who": "a trader"})

@@ -83,6 +83,21 @@ class Model:
         A LangChain chat model or runnable, or a function from a list of `{"role", "content"}` dicts to text, which
         answers in place of a server. `Model(name, endpoint="python")` replays its stored replies.
 
+    Notes
+    -----
+    Every request has a `seed` of its own, and `temperature` and `top_p` even at 1, since a server's defaults can make a
+    model repeat one move. A default that the server refuses is left out, and the report says so. A value that you chose
+    never is: to insist on a 1, put it in `extra_body`.
+
+    With `chat`, a function may be `async`, and these rules hold:
+
+    - Set sampling, retries and time-outs on the object. Give it no `cache` or `seed`, which would repeat one reply.
+    - If it keeps state, play with `concurrency=1`.
+    - Give a `price` to a function, or to a chain of several models. One that calls no LangChain model can keep no
+      budget.
+    - A design refuses to go on if the object's settings, prompt templates, source or constants have changed. It cannot
+      see an address, or what is kept in a list, a dict, an attribute or a file.
+
     Examples
     --------
     >>> hosted = lg.Model("anthropic:claude-haiku-4-5", temperature=0.7)

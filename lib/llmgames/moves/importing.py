@@ -82,6 +82,27 @@ def read_moves(
         they were whole numbers, and otherwise in order of appearance. A player with no row in some round has a
         missing move there, which makes the round void. ``draw``, ``player_id`` and ``attempts`` are missing.
 
+    Notes
+    -----
+    The format is told by a file's content, but for these, which need their endings: .json (a list of flat records, or
+    an object of columns; flatten others with ``pd.json_normalize``), .jsonl or .ndjson (a record a line), and .dta (a
+    labelled value is read as its label). Save Excel's older .xls as .xlsx. Workbooks are far slower to read.
+
+    CSV may have commas, semicolons, tabs or bars between cells, in UTF-8, UTF-16 or Windows-1252. Other 8-bit encodings
+    garble names, so save them as UTF-8, which JSON must be. The header must be in the first 100 rows. Titles, Excel's
+    ``sep=`` line, repeated headers and empty rows are skipped. So is the apostrophe that reports put before a leading
+    =, +, - or @. The limits are 5,000,000 rows, 10,000,000 moves and 500 MB, unpacked.
+
+    Rounds keep their numbers and gaps, so that no statistic takes round 11 for an opening. There are three exceptions,
+    which are judged within each condition:
+
+    - If more matches start at 0 than at 1, all rounds go up by 1. In a tie, the whole file decides.
+    - A match that starts below 1 then starts at 1.
+    - If each match starts at 1 or right after another ends, as in periods 1-10 and 11-20, each starts at 1.
+
+    ``columns={"round": None}`` counts rows instead. With no match column, a new match must start at round 1 or below,
+    or at the condition's first or lowest round.
+
     Examples
     --------
     >>> data = pd.DataFrame({"period": [1, 2], "Ann": ["J", "J"], "Bo": ["J", "F"]})

@@ -64,6 +64,12 @@ def estimate(design: Sequence[Experiment], root: str | Path | None = None) -> pd
         dollars at an unknown price are NaN. `most_draws` and `most_dollars` are for matches that last all their
         rounds, each as full as the fullest seen. `stopped` says where and why a rehearsal failed, if one did.
 
+    Notes
+    -----
+    It counts no follow-up questions, and no discount for cached prompts. It expects replies like the model's stored
+    ones with the same `extra_body`. With none, it assumes 2 tokens for a move and 200 for free text. Until a function's
+    match has ended, it rehearses up to 40.
+
     Examples
     --------
     >>> haiku = lg.Model("anthropic:claude-haiku-4-5")

@@ -84,6 +84,10 @@ def preview(design: Experiment | Sequence[Experiment]) -> Transcript:
     DataFrame
         As `lg.transcript` gives. A notebook shows it as a conversation.
 
+    Notes
+    -----
+    Like a transcript, it leaves out the messages that a list shares with an earlier one, such as its system prompt.
+
     Examples
     --------
     >>> lg.preview(lg.Experiment("pd", [model, "grim"], "PD1"))["role"].tolist()

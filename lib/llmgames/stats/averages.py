@@ -85,6 +85,23 @@ def average(
         asked for, `missing` counts the asks with no answer.
         For a game that is a function, `cut_short` counts the matches that a void cut short.
 
+    Notes
+    -----
+    The range of the column is the first of these that applies. `scores` and `effects` find it in the same way.
+
+    - `limits`, if it is given.
+    - For the answers to an ask, its legal answers.
+    - For `payoff`, what the matrix can pay. For a function, 0 and all that was paid in the condition.
+    - For Booleans, or values that all lie from 0 to 1, that range, and the mean is shown as a percentage. Numbers that
+      are all 0 or all 1 count only if the column is called `share`, `p` or `p_...`.
+    - Otherwise it is unknown, as for a note.
+
+    The weights for matches that a void cut short assume that voids are unrelated to what would have been played, and
+    that some match reached each round.
+
+    Both safeguards of the interval rest on simulation: the bootstrap alone covers 81% for steady values near an end of
+    the range.
+
     Examples
     --------
     >>> gifts = pd.DataFrame({"gift": [50] * 40})

@@ -95,6 +95,10 @@ def strategies(moves: pd.DataFrame, seat: int | None = None, unit: str = "match"
         data cannot tell from it. How those split their joint share means nothing. `error_rate` is how often a move
         departs from its strategy, `gamma` is that on the authors' scale, and `n` counts the units.
 
+    Notes
+    -----
+    On the authors' treatment D5R32 it gives ALLD 0.920, TFT 0.080 and gamma 0.362, as the R package stratEst does.
+
     Examples
     --------
     >>> fit = lg.stats.strategies(dilemma)

@@ -138,6 +138,11 @@ def effects(
         (corrected for all rows) and `units`. A level with one unit is untested.
         For a game that is a function, `cut_short` counts the matches that a void cut short.
 
+    Notes
+    -----
+    Reaching at least Newcombe's bounds is our own rule. Welch's interval alone covers 65% when gifts are all or
+    nothing, and all is rare.
+
     Examples
     --------
     >>> def make(opponent):

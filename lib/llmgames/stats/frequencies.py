@@ -66,6 +66,14 @@ def shares(moves: pd.DataFrame, by: By | None = None, *, column: str = "move", l
         answers, `matches`, and the `missing` answers.
         For a game that is a function, `cut_short` counts the matches that a void cut short.
 
+    Notes
+    -----
+    The cap on the sample size is our own rule. Without it, one slip would make three locked matches look like hundreds
+    of draws.
+
+    Where no ask lists a column's choices, they are the values that it holds in each `game`. To count one that nobody
+    made, use `pd.Categorical`.
+
     Examples
     --------
     >>> lg.stats.shares(moves)[["move", "n", "matches"]]

@@ -43,6 +43,11 @@ def dependence(moves: pd.DataFrame, by: By | None = None) -> pd.DataFrame:
         for either (Bonferroni), `p_holm` (corrected for all rows), the `n` moves that follow a round, and `matches`.
         Where nothing varies, the p-values are missing.
 
+    Notes
+    -----
+    "The last round" is the last that the players saw, here and in `reactions` and `cooperation`. It skips void rounds,
+    but not rounds that you filtered out.
+
     Examples
     --------
     >>> tests = lg.stats.dependence(moves)

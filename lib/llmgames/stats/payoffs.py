@@ -114,6 +114,11 @@ def leaderboard(
         rounds, and `not_met`. That names the opponents that the player never met, or never met in one of two roles.
         Its mean then cannot be compared with the others'.
 
+    Notes
+    -----
+    The column `match_ending` says whether play decided a match's length. In a table without it, matches of unequal
+    length are taken to show that, unless the game is a matrix.
+
     Examples
     --------
     >>> played = lg.play("pd", ["always-cooperate", "always-defect"], rounds=5, matches=3)

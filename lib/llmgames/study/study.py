@@ -40,6 +40,14 @@ class Study(ModelParameters):
     variables : dict
         The notebook's variables. Below the parameters cell, write `study = lg.Study(globals())`.
 
+    Notes
+    -----
+    A study reads its parameters once, so a loop over models makes a new one each time. A model's setting counts only in
+    the parameters cell, or in a later cell that sets `model`.
+
+    At its first play or table, it refuses an unused name that resembles a parameter. It also shows each one that it has
+    read, except in a report, which has them in `run.json`.
+
     Examples
     --------
     >>> study = lg.Study({"model": model, "size": "quick", "seed": "3"})
@@ -339,6 +347,15 @@ class Study(ModelParameters):
             What the page and the LaTeX have. By default it is `phrases.readable(data, across)`.
         across : str, optional
             A column whose values become headings. With "move", each move has a column.
+
+        Notes
+        -----
+        The caption names the models in the table's rows, or else all that the notebook has played. If that is one
+        model, it is also the CSV's last column. Text that a spreadsheet would take for a formula starts with an
+        apostrophe.
+
+        In LaTeX, a large table shrinks to fit the page, and one of over 60 rows runs over pages. Any other may go
+        inside your own `table` environment, with your own caption.
 
         Examples
         --------

@@ -47,6 +47,15 @@ def tune(
     Model
         The tuned model, with the other settings of `model`.
 
+    Notes
+    -----
+    A lesson's probabilities must sum to 1, within 0.02. Only the model's `system` prompt is added to it, so write in
+    any identifier or history that play will add.
+
+    The loss is the Kullback-Leibler divergence from the lesson to the model's probabilities of whole replies, with no
+    sampling. PEFT's LoRA, of rank 16 on every linear layer, is trained in 32 bits by AdamW, at a rate that rises to
+    0.001 and falls to 0. The tuned model plays in 32 bits, unless the first one's name ends in `:Q8_0`.
+
     Examples
     --------
     >>> lessons = [("Toss a coin: H or T.", {"H": 0.5, "T": 0.5})]
