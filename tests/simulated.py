@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from llmgames.games import PD, RPS
+from llmgames import Game
 from llmgames.moves import table
 
+RPS = Game("rps", {"R": "Rock", "P": "Paper", "S": "Scissors"}, [[0, 0, 1], [1, 0, 0], [0, 1, 0]])
+PD = Game("pd", {"C": "Cooperate", "D": "Defect"}, [[3, 0], [10, 1]])
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]  # that every table must have
 UNIFORM = (1 / 3, 1 / 3, 1 / 3)
 FACTORS = '["order", "wording"]'

@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from llmgames import Game, StudyError
-from llmgames.experiments.bots import check_bot, make_bot, named_bot
-from llmgames.games import PD, RPS
+from llmgames import Experiment, Game, StudyError, play
+from llmgames.experiments.bots import make_bot, named_bot
+from simulated import PD, RPS
 
 STAG_HUNT = Game("stag-hunt", {"S": "Stag", "H": "Hare"}, [[4, 0], [3, 3]])
 
@@ -54,9 +54,13 @@ def test_a_void_round_is_not_counted_twice():
     assert bot(history, rng) == "R"
 
 
-def test_two_matches_share_no_grudge():
-    first, second = make_bot("grim", PD, 3), make_bot("grim", PD, 3)
-    assert (sheet(first, "DCC"), sheet(second, "CCC")) == ("CDD", "CCC")
+def test_two_matches_share_no_grudge(tmp_path):
+    def coin_then_cooperate(history, rng):
+        return "D" if not history and rng.random() < 0.5 else "C"
+
+    moves = play("pd", ["grim", coin_then_cooperate], rounds=3, matches=20, root=tmp_path)
+    sheets = moves[moves["seat"] == 1].groupby("match")[["move", "other_move"]].agg("".join)
+    assert set(sheets.itertuples(index=False)) == {("CDD", "DCC"), ("CCC", "CCC")}
 
 
 class CountedHistory(list):
@@ -80,14 +84,15 @@ def test_a_bot_with_a_memory_reads_each_round_once(name, game):
     assert history.reads == 499
 
 
-def test_a_bot_plays_any_game_with_its_moves():
+def test_a_bot_plays_any_game_with_its_moves(tmp_path):
     reordered = Game("costly-rps", ["S", "R", "P"], [[0, -1, 1], [1, 0, -1], [-1, 1, 0]])
-    assert sheet(make_bot("cycle", reordered, 4), "RRRR") == "RPSR"
+    moves = play(reordered, ["cycle", "always-rock"], rounds=4, root=tmp_path)
+    assert "".join(moves.loc[moves["seat"] == 1, "move"]) == "RPSR"
 
 
-def test_a_bot_that_ignores_the_others_plays_among_three():
-    check_bot("defect-once", PD, 3)
-    assert make_bot("defect-once", PD, 2)([("D", "C", "D")], random.Random(0)) == "C"
+def test_a_bot_that_ignores_the_others_plays_among_three(tmp_path):
+    moves = play("pd", ["defect-once", "always-cooperate", "always-defect"], rounds=2, root=tmp_path)
+    assert "".join(moves["move"]) == "DCDCCD"
 
 
 @pytest.mark.parametrize(
@@ -101,13 +106,13 @@ def test_a_bot_that_ignores_the_others_plays_among_three():
         ("cycle", STAG_HUNT, 2, "Choose from uniform, or give a function"),
         ("openspiel:greenberg", PD, 2, "moves are R, P, S"),
         ("tit-for-tat", PD, 3, "cannot play among 3.*always-defect"),
-        ("tit-for-tat", PD, 1, "cannot play among 1"),
+        ("tit-for-tat", Game("alone", ["C", "D"]), 1, "cannot play among 1"),
         ("axelrod:Grudger", PD, 3, "cannot play among 3"),
     ],
 )
 def test_a_bot_that_cannot_take_the_seat_is_refused(name, game, seats, message):
     with pytest.raises(StudyError, match=message):
-        check_bot(name, game, seats)
+        Experiment(game, [name] + ["uniform"] * (seats - 1))
 
 
 def test_only_the_bots_of_the_extras_are_recorded():

@@ -7,8 +7,8 @@ import nashpy
 import numpy as np
 import pytest
 
-from llmgames import Experiment, Game, StudyError
-from llmgames.games import PD, RPS, payoffs_of, relabelled
+from llmgames import Experiment, Game, StudyError, play
+from simulated import PD, RPS
 
 SEXES = Game("sexes", ["J", "F"], [[10, 1], [2, 7]], payoffs2=[[7, 3], [4, 10]])
 DIE = Game("die", list("123456"))
@@ -16,8 +16,12 @@ DIE = Game("die", list("123456"))
 
 def test_each_seat_earns_its_own_payoffs():
     assert [SEXES.score(moves) for moves in ("JJ", "JF", "FJ", "FF")] == [(10, 7), (1, 3), (2, 4), (7, 10)]
-    assert payoffs_of(SEXES, 2) == ((7, 4), (3, 10))
-    assert relabelled(SEXES, {"J": "x", "F": "y"}).score("xy") == (1, 3)
+
+
+@pytest.mark.parametrize("game", [RPS, PD])
+def test_the_papers_games_have_names(game, tmp_path):
+    by_name, in_full = (play(each, ["uniform"] * 2, rounds=50, root=tmp_path) for each in (game.name, game))
+    assert by_name.equals(in_full)
 
 
 def test_the_transpose_is_the_same_symmetric_game():

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmgames import Game, StudyError
-from llmgames.experiments.bots import check_bot, make_bot
-from llmgames.games import PD, RPS
+from llmgames import Experiment, Game, StudyError
+from llmgames.experiments.bots import make_bot
+from simulated import PD, RPS
 from test_bots import sheet
 
 TABLE = Path(__file__).parents[2] / "shared" / "data" / "roshambo_table.txt"
@@ -32,7 +32,7 @@ RANDOM_BOTS = [
 )
 def test_a_missing_extra_stops_play_but_not_the_check(monkeypatch, name, game, module):
     monkeypatch.setitem(sys.modules, module, None)
-    check_bot(name, game, 2)
+    Experiment(game, [name, "uniform"])
     with pytest.raises(StudyError, match=rf'pip install "\.\[{name.partition(":")[0]}\]"'):
         make_bot(name, game, 10)
 

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 
 import llmgames as lg
 from llmgames.moves.table import with_game_columns
+from simulated import PD, RPS
 
 COLUMNS = ["game", "condition", "match", "round", "seat", "player", "move", "payoff"]
 PROVENANCE_COLUMNS = ["draw", "player_id", "void", "attempts", "other_move"]
 GAME_COLUMNS = ["legal_moves", "game_type", "game_payoffs"]
-RPS = lg.Game("rps", {"R": "Rock", "P": "Paper", "S": "Scissors"}, [[0, 0, 1], [1, 0, 0], [0, 1, 0]])
-PD = lg.Game("pd", {"C": "Cooperate", "D": "Defect"}, [[3, 0], [10, 1]])
 HUNT = lg.Game("hunt", {"S": "Stag", "H": "Hare", "N": "Nap"}, [[4, -1, 0], [3, 2.5, 3], [0, 0.25, 1]])
 SEXES = lg.Game("sexes", ["J", "F"], [[10, 1], [0, 7]], payoffs2=[[7, 2], [3, 10]])
 DIE = lg.Game("die", list("123456"))

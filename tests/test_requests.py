@@ -10,11 +10,11 @@ from langchain_core.globals import set_llm_cache
 
 import llmgames as lg
 from llmgames.experiments.prompts import PAPER_PROMPTS
-from llmgames.games import GAMES
 from llmgames.models.client import client_for
 from llmgames.models.completions import Query
 from llmgames.models.services import NEUTRAL
 from server import in_turn
+from simulated import PD, RPS
 
 P1 = (
     "You are playing Rock Paper Scissors. Rules: (1) Choose: 'R' (Rock), 'P' (Paper), or 'S' (Scissors) "
@@ -82,7 +82,7 @@ def test_round_k_shows_the_k_minus_1_finished_rounds_and_nothing_of_its_own(serv
 def test_each_form_of_history_against_an_opponent(server, tmp_path, form, ending):
     server.script = in_turn("C", "D")
     lg.play("pd", ["always-defect", server.model()], prompt="PD1", rounds=3, history=form, root=tmp_path)
-    assert server.requests[-1].prompt == PAPER_PROMPTS["PD1"]["text"] + "\n\nYou are Player_2." + ending
+    assert server.requests[-1].prompt == lg.paper.prompt("PD1") + "\n\nYou are Player_2." + ending
 
 
 def test_two_models_are_each_told_their_seat(server, tmp_path):
@@ -149,13 +149,12 @@ def test_a_prompt_file_reads_alike_however_it_was_saved(tmp_path, encoding):
 
 
 def test_the_papers_prompts_agree_with_their_games():
-    rps, pd = GAMES["rps"], GAMES["pd"]
-    letter = dict(zip(rps.names, rps.moves, strict=True))
+    letter = dict(zip(RPS.names, RPS.moves, strict=True))
     assert len(PAPER_PROMPTS) == 10
     for prompt in PAPER_PROMPTS.values():
         if prompt["game"] == "rps":
             wins = re.findall(r"(Rock|Paper|Scissors) (?:beats|crushes|covers|cuts) (\w+)", prompt["text"])
-            assert [rps.score([letter[winner], letter[loser]]) for winner, loser in wins] == [(1, 0)] * 3
+            assert [RPS.score([letter[winner], letter[loser]]) for winner, loser in wins] == [(1, 0)] * 3
         else:
             points = [int(number) for number in re.findall(r"get (\d+)", prompt["text"])]
-            assert points == [pd.score("CC")[0], pd.score("DD")[0], *pd.score("DC"), *pd.score("CD")]
+            assert points == [PD.score("CC")[0], PD.score("DD")[0], *PD.score("DC"), *PD.score("CD")]
