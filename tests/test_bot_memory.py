@@ -2,11 +2,17 @@
 
 import enum
 import itertools
+import random
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
+import pydantic
 import pytest
+import scipy.stats
 
 import llmgames as lg
 
@@ -115,7 +121,26 @@ def in_a_list_of_functions(history, rng, rules=(in_a_global,)):
     return rules[0](history, rng)
 
 
+class InAPrivateAttribute(pydantic.BaseModel):
+    _move = pydantic.PrivateAttr(default_factory=lambda: in_a_global)
+
+    def __call__(self, history, rng):
+        return self._move(history, rng)
+
+
+def in_a_cell(history, rng, table=pd.DataFrame({"seen": [SEEN]})):  # noqa: B008
+    return counted(table.at[0, "seen"])
+
+
+def in_an_array(history, rng, count=np.zeros(1, int)):  # noqa: B008
+    count += 1
+    return "RPS"[count[0] % 3]
+
+
 BOTS = [
+    InAPrivateAttribute(),
+    in_a_cell,
+    in_an_array,
     partial(in_a_global),
     pytest.param(in_an_iterator, marks=pytest.mark.skipif(sys.version_info >= (3, 14), reason="it is refused there")),
     Parent().move,
@@ -142,6 +167,51 @@ def test_no_memory_reaches_another_match_or_the_users_variables(server, tmp_path
     assert SEEN == Parent.seen == ByItsClassName.seen == Notes.seen == []
     assert ByItsType.count == 0
     assert not hasattr(InAClassMethod, "count")
+
+
+@dataclass(slots=True)
+class LuckInASlot:
+    own: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def __call__(self, history, rng):
+        return "CD"[self.own.random() < 0.5]
+
+
+class PrivateLuck(pydantic.BaseModel):
+    _own = pydantic.PrivateAttr(default_factory=lambda: random.Random(0))
+
+    def __call__(self, history, rng):
+        return self._own.choice("CD")
+
+
+SETTINGS = SimpleNamespace(own=random.Random(0))
+COIN = scipy.stats.bernoulli(0.5)
+LUCKY = [
+    LuckInASlot(),
+    PrivateLuck(),
+    lambda history, rng: SETTINGS.own.choice("CD"),
+    lambda history, rng: "CD"[COIN.rvs()],
+    lambda history, rng: random.choice("CD"),
+]
+
+
+@pytest.mark.parametrize("bot", LUCKY)
+def test_a_bots_own_generator_does_not_give_every_match_the_same_luck(bot, tmp_path):
+    moves = lg.play("pd", [bot, "always-defect"], matches=60, root=tmp_path).query("seat == 1")
+    assert set(moves["move"]) == {"C", "D"}
+
+
+@pytest.mark.parametrize("bot", LUCKY)
+def test_a_bot_whose_luck_would_not_replay_is_refused_before_a_model_is_paid(bot, server, tmp_path):
+    with pytest.raises(lg.StudyError, match="pd, or a bot in it, .* pay again"):
+        lg.play("pd", [bot, server.model()], "PD1", rounds=40, root=tmp_path)
+    assert server.count == 0
+
+
+def test_a_bot_may_answer_with_a_member_of_an_enum(tmp_path):
+    Move = enum.Enum("Move", {"COOPERATE": "C"}, type=str)
+    moves = lg.play("pd", [lambda history, rng: Move.COOPERATE, "always-defect"], root=tmp_path)
+    assert moves["move"].tolist() == ["C", "D"]
 
 
 def test_a_bot_that_fails_leaves_its_class_as_it_was(tmp_path):

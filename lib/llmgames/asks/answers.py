@@ -154,7 +154,8 @@ class Choices(Answers):
         return re.compile(rf"(?<![^\W_])(?<!\w['’])(?:{words})(?![^\W_])", re.IGNORECASE)
 
     def validate(self, value: Any) -> str | None:
-        return str(value) if isinstance(value, str) and self.spellings.get(value.casefold()) == value else None
+        choice = self.spellings.get(value.casefold()) if isinstance(value, str) else None
+        return choice if choice == value else None  # and not `value`, which may be an enum's member
 
     def parse(self, text: str) -> str | None:
         if (value := self.spellings.get(text.casefold())) is not None:

@@ -82,9 +82,9 @@ class Experiment:
     An experiment may have 250,000 matches and 2,000,000 rows. It is replayed in memory, where a row takes about 1 kB
     for a bot and 6 kB for a model, and an unplayed match 9 kB.
 
-    Before any request, a few matches of a game's function are rehearsed with invented answers. It is refused if it
-    plays differently the second time, or draws from `random` or NumPy's global generator. A rehearsal can miss a rare
-    branch, today's date and the order of a `set`; the next run then says which asks have changed. If the function fails
+    Before any request, a few matches of your own game or bots are rehearsed with invented answers. They are refused if
+    they play differently the second time, or draw from `random` or NumPy's global generator. A rehearsal can miss a
+    rare branch, today's date and the order of a `set`; the next run then says which asks have changed. If a game fails
     only on invented text, the preview and the estimate say so, and play goes ahead.
 
     Examples

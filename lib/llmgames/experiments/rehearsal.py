@@ -14,6 +14,7 @@ from llmgames.asks.match import Answerer, MatchRules, MatchState
 from llmgames.errors import StudyError
 from llmgames.experiments import bots
 from llmgames.experiments.bots import BotSeat
+from llmgames.experiments.copier import BotCopier
 from llmgames.experiments.experiment import Experiment
 from llmgames.experiments.procedures import MatrixProcedure
 from llmgames.models import functions
@@ -89,7 +90,7 @@ class Lineup:
         self._recorded = {}  # by seat, the name of each bot whose moves are stored
         for seat, player in enumerate(experiment.players, 1):
             if callable(player):
-                self._copiers[seat] = functions.BotCopier(player)
+                self._copiers[seat] = BotCopier(player)
             elif isinstance(player, str) and bots.named_bot(player).recorded:
                 self._recorded[seat] = player
 
@@ -125,15 +126,16 @@ class Lineup:
         return functions.without_addresses(repr([facts, lines, stopped and self._experiment.key]))
 
     def check(self) -> None:
-        """Rehearse a function for its mistakes, and twice for chance that is not its own, before any reply is paid."""
-        if self._experiment.matrix:
+        """Rehearse the user's game and bots for mistakes, and twice for chance that a replay would not repeat."""
+        may_pay_again = self._copiers and self._experiment.models
+        if self._experiment.matrix and not may_pay_again:
             return
         first, *others = self._experiment.match_numbers[:_MATCHES_CHECKED]
         fingerprint = self.refuse_global_chance(lambda: self.fingerprint(first))
         if self.fingerprint(first) != fingerprint:
-            name = self._experiment.game_name
             raise StudyError(
-                f"{name} played differently when it was run again on the same answers, {_ADVICE_ON_CHANCE}"
+                f"{self._experiment.game_name}, or a bot in it, played differently when it was run again on the same "
+                f"answers, {_ADVICE_ON_CHANCE}"
             )
         self.refuse_global_chance(lambda: [self.rehearse(number) for number in others])
 
@@ -146,7 +148,7 @@ class Lineup:
             before = _global_states()
             result = play()
             moved = [name for name, state in _global_states().items() if state != before[name]]
-            if not moved or self._experiment.matrix:
+            if not moved:
                 return result
         raise StudyError(f"{self._experiment.game_name}, or a bot in it, uses {moved[0]}, {_ADVICE_ON_CHANCE}")
 

@@ -79,7 +79,10 @@ class ExperimentState:
         self.told_seat = told_seat
         self.lineup = Lineup(experiment, told_seat)
         self._forecasts: dict[tuple[int, int], list[MatchForecast]] = {}
-        self.lineup.refuse_global_chance(lambda: self._replay(logged_match))
+        if experiment.matrix:  # its stored replies may have met a bot that the user seeds with `random.seed`
+            self._replay(logged_match)
+        else:
+            self.lineup.refuse_global_chance(lambda: self._replay(logged_match))
 
     def _replay(self, logged_match: int | None) -> None:
         self.matches: list[MatchState] = []
