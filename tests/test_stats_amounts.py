@@ -265,6 +265,24 @@ def test_a_histogram_holds_every_answer_over_the_legal_range(pies):
     pyplot.close("all")
 
 
+@pytest.mark.parametrize("most", [1, 30, 45, 100])
+def test_each_whole_amount_has_its_own_bar(most):
+    figure = lg.plots.histogram(pd.DataFrame({"gift": range(most + 1)}), "gift", limits=(0, most))
+    bars = [(bar.get_center()[0], bar.get_height()) for bar in figure.axes[0].patches]
+    assert bars == [(gift, 1) for gift in range(most + 1)]
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("name", ["n", "low", "high", "missing"])
+def test_a_mean_is_never_replaced_by_a_column_of_the_same_name(name, tmp_path):
+    def guess(match):
+        yield match.seats[0].ask(name, "Pick a number.", range(101))
+
+    moves = lg.play(guess, [lambda ask, rng: 70], matches=20, root=tmp_path)
+    with pytest.raises(lg.StudyError, match=f"its own column '{name}'. Rename yours"):
+        stats.average(moves, name)
+
+
 def test_each_panel_of_shares_has_the_uniform_line_of_its_own_choices(pies):
     figure = lg.plots.shares(stats.shares(pies, by="pie", column="offer"))
     assert [axes.lines[-1].get_ydata()[0] for axes in figure.axes] == pytest.approx([1 / 11, 1 / 101])

@@ -35,6 +35,7 @@ from llmgames.stats.answers import Limits, amounts_of, as_moves_table, range_of
 from llmgames.stats.design import group_labels
 
 _MOST_BARS = 25
+_MOST_WHOLE_BARS = 100  # so that each amount from 0 to 100 has its own
 _MOST_WRITTEN = 5  # a heat map of more moves has no room for numbers in its cells
 
 
@@ -50,6 +51,9 @@ def histogram(
     ax: Axes | None = None,
 ) -> Figure:
     """Draw how often each amount was given, over its legal range.
+
+    In a range of up to 100, each whole number has its own bar. Otherwise the bars are centred on round numbers, so the
+    first and the last are half as wide within the range.
 
     Parameters
     ----------
@@ -195,7 +199,8 @@ def _bar_edges(amounts: Arrays) -> list[float]:
     if least == most:
         return [least - 0.5, most + 0.5]
     are_whole = most - least >= 1 and not np.any(amounts["value"] % 1)
-    centres = MaxNLocator(_MOST_BARS, integer=are_whole, steps=[1, 2, 5, 10]).tick_values(least, most)
+    most_bars = _MOST_WHOLE_BARS if are_whole else _MOST_BARS
+    centres = MaxNLocator(most_bars, integer=are_whole, steps=[1, 2, 5, 10]).tick_values(least, most)
     half_width = (centres[1] - centres[0]) / 2
     return [*np.subtract(centres, half_width), centres[-1] + half_width]
 

@@ -129,11 +129,11 @@ def average(
     for group_labels, members in split_rows(labels, group_code):
         of_group = take_rows(answers, members[is_original[members]])
         interval, units = _estimate(of_group, level, equal_units=over is not None, plain_t=plain_t)
-        row = interval.as_columns(column) | {"n": units}
+        row = {"low": interval.low, "high": interval.high, "n": units}
         if counts_missing:
             row["missing"] = int(np.isnan(of_group["value"]).sum())
         row["cut_short"] = count_distinct(of_group["independent_match"][of_group["cut_short"]])
-        rows.append(with_labels(group_labels, row))
+        rows.append(with_labels(group_labels | {column: interval.estimate}, row))
 
     result = without_needless_cut_short(result_table(rows), table)
     result.attrs = {"amounts": [], "shares": []}  # so that a share is shown as a percentage

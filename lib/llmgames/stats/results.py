@@ -82,9 +82,9 @@ METHODS_USED: dict[str, None] = {}
 
 
 def with_labels(labels: ResultRow, row: ResultRow) -> ResultRow:
-    """Put a group's labels before a row of its result. No label may have the name of one of the row's columns."""
+    """Put a group's labels before a row of its result. The user names them, so none may replace a column of the row."""
     if clash := labels.keys() & row.keys():
-        raise StudyError(f"The result has its own column {min(clash)!r}. Leave it out of by=, or rename it.")
+        raise StudyError(f"The result has its own column {min(clash)!r}. Rename yours, or leave it out of by=.")
     return labels | row
 
 
