@@ -8,6 +8,8 @@ _NAMES = {
     "StudyError": "errors",
     "Game": "games",
     "Number": "asks.answers",
+    "Match": "asks.match",
+    "Seat": "asks.match",
     "Model": "models.model",
     "tune": "models.local.tuning",
     "Prompt": "experiments.prompts",

@@ -3,6 +3,8 @@ from llmgames import plots as plots
 from llmgames import stats as stats
 from llmgames import verdicts as verdicts
 from llmgames.asks.answers import Number as Number
+from llmgames.asks.match import Match as Match
+from llmgames.asks.match import Seat as Seat
 from llmgames.asks.replies import parse_move as parse_move
 from llmgames.errors import StudyError as StudyError
 from llmgames.experiments.experiment import Experiment as Experiment

@@ -23,9 +23,7 @@ from llmgames.study.parameters import ModelParameters, affecting_results, read_s
 from llmgames.study.played import PlayedExperiments, model_line, model_names
 
 _SIZES = ("quick", "paper")
-_QUICK_CAUTION = (
-    "This is a quick run, too small to show that play is random. Only a large bias or effect can appear in it."
-)
+_QUICK_CAUTION = "This is a quick run. Only a large bias or effect can appear in it."
 
 
 class Study(ModelParameters):
