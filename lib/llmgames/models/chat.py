@@ -46,16 +46,16 @@ class ChatClient(Client):
         chat = model.chat
         if isinstance(getattr(chat, "__self__", None), Runnable) and chat.__name__ in ("invoke", "ainvoke"):
             chat = chat.__self__  # chat=model.invoke stands for the model, whose settings can then be seen
-        self._signature = _Signature(chat)
+        self._inspection = _Inspection(chat)
         self._runnable = chat
         if not isinstance(chat, Runnable):
             function = getattr(chat, "invoke", chat)
             self._runnable = RunnableLambda(lambda messages: self._awaited(function(messages)))
-        lambdas = [part for part in self._signature.parts if isinstance(part, RunnableLambda)]
+        lambdas = [part for part in self._inspection.parts if isinstance(part, RunnableLambda)]
         self._has_function = bool(lambdas) or self._runnable is not chat
         self._is_async = any(not hasattr(part, "func") for part in lambdas)  # an async lambda has only `afunc`
-        self._capped = any(chosen.keys() & CAPS for chosen in self._signature.chosen_anywhere())
-        self.may_cut_prompts = self._signature.is_bare_model  # only then do its counts measure our prompt
+        self._capped = any(settings.keys() & CAPS for settings in self._inspection.user_settings_by_model())
+        self.may_cut_prompts = self._inspection.is_bare_model  # only then do its counts measure our prompt
 
     @property
     def capped_by_user(self) -> bool:
@@ -64,13 +64,13 @@ class ChatClient(Client):
     @cached_property
     def pricing(self) -> services.Pricing:
         """The user's price, or else the list price of the model inside the object, if it holds just one."""
-        settings = self._signature.settings
-        models = [part for part in self._signature.parts if isinstance(part, BaseLanguageModel)]
+        settings = self._inspection.settings
+        models = [part for part in self._inspection.parts if isinstance(part, BaseLanguageModel)]
         name = settings.get("model", self.model.name) if len(models) == 1 else self.model.name
         return services.Pricing(self.model.price, str(name), self.model.address, settings.get("service_tier"))
 
     def adopt_stored_settings(self, stored_model: Model, settings: dict[str, Any]) -> None:
-        changes = self._signature.changes_since(settings)
+        changes = self._inspection.changes_since(settings)
         if changes and self.model.chat is not None:
             raise StudyError(
                 f"{self.model.name!r} already names a model with other settings: {'; '.join(changes)}. "
@@ -79,23 +79,23 @@ class ChatClient(Client):
 
     def require_same_player(self, namesake: Client) -> None:
         if isinstance(namesake, ChatClient) and namesake.model.chat is not None:
-            self.adopt_stored_settings(namesake.model, namesake._signature.settings)
+            self.adopt_stored_settings(namesake.model, namesake._inspection.settings)
 
     def check(self) -> None:
         """Raise if the object is missing, would repeat one draw, or has a setting that its service ignores."""
         if self.model.chat is None:
             raise StudyError(f"The store lacks replies of {self.model}, which is a Python object. Pass it as chat=.")
-        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._signature.visible_parts):
+        if any(isinstance(getattr(part, "cache", None), BaseCache) for part in self._inspection.reachable_parts):
             raise StudyError(f"{self.model} has a cache of its own, which would repeat one draw. Remove its cache=.")
-        for chosen in [self._signature.settings, *self._signature.chosen_anywhere()]:
-            if chosen.keys() & {"seed", "random_seed"}:
+        for settings in [self._inspection.settings, *self._inspection.user_settings_by_model()]:
+            if settings.keys() & {"seed", "random_seed"}:
                 raise StudyError(
                     f"{self.model} has a fixed seed, which would make every draw the same. Remove its seed=."
                 )
-        addresses = [getattr(part, "openai_api_base", None) for part in self._signature.parts]
+        addresses = [getattr(part, "openai_api_base", None) for part in self._inspection.parts]
         service = services.service_at(next(filter(None, addresses), ""))
-        for chosen in self._signature.chosen_anywhere():
-            services.require_honoured(service, str(chosen.get("model") or chosen.get("model_name")), chosen)
+        for settings in self._inspection.user_settings_by_model():
+            services.require_honoured(service, str(settings.get("model") or settings.get("model_name")), settings)
 
     def connect(self, connections: Connections) -> None:
         super().connect(connections)
@@ -122,7 +122,7 @@ class ChatClient(Client):
         """Invoke a runnable once. If it fails, bill what its models had said by then, and raise StudyError."""
         recorder = _CallRecorder()
         started = time.perf_counter()
-        signature = self._signature if runnable is self._runnable else _Signature(runnable)
+        inspection = self._inspection if runnable is self._runnable else _Inspection(runnable)
         invoke = runnable.ainvoke if self._is_async else runnable.invoke
         try:
             reply = self._awaited(invoke(self._messages(query), {"callbacks": [recorder]}))
@@ -131,13 +131,13 @@ class ChatClient(Client):
             if not isinstance(reply, str | BaseMessage):
                 raise TypeError(f"it must return text or a message, not {type(reply).__name__}")
             usage = _total_usage(recorder.messages or [reply])
-            return self._row(self._as_response(reply, recorder.messages), usage, query, signature.settings, started)
+            return self._row(self._as_response(reply, recorder.messages), usage, query, inspection.settings, started)
         except Exception as error:
             if recorder.messages:
                 self._connections.bill(self.model, self._with_cost(_total_usage(recorder.messages)))
             if _is_filter_refusal(error):
-                return self._blocked_row(query, signature.settings)
-            said = services.without_secrets(str(error), self._signature.secrets())[:500].rstrip(".")
+                return self._blocked_row(query, inspection.settings)
+            said = services.without_secrets(str(error), self._inspection.secrets())[:500].rstrip(".")
             raise StudyError(f"its chat object failed ({type(error).__name__}: {said}).") from None
 
     def _awaited(self, reply: Any) -> Any:
@@ -159,7 +159,7 @@ class ChatClient(Client):
             "finish_reason": next(filter(None, endings), "stop"),
             "logprobs": returned.response_metadata.get("logprobs"),
         }
-        served = metadata.get("model_name") if self._signature.is_bare_model else None
+        served = metadata.get("model_name") if self._inspection.is_bare_model else None
         return metadata | {"choices": [choice], "model": served}
 
 
@@ -252,58 +252,67 @@ def _greedy_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return greedy
 
 
-class _Signature:
-    """What can be seen of a runnable or a function: its settings, code and prompt templates.
+class _Inspection:
+    """What can be learnt about the user's object without calling it: its models, settings, code and prompt templates.
+
+    None of that is in an experiment's key, so an edited object would find its old replies. Each reply therefore keeps
+    these `settings`, and `changes_since` compares them.
 
     Attributes
     ----------
     parts
-        The runnables that it is made of.
-    visible_parts
-        Those, and the runnables that its functions name.
+        The runnables that it is made of: for `prompt | model`, the chain, the prompt and the model. A plain function
+        has none.
+    reachable_parts
+        Those, and the runnables that its functions refer to, such as a model in a global variable.
     is_bare_model
         Whether it is only a chat model, perhaps with bound settings. A chain may change the prompt.
     settings
-        Stored with each reply, so that an edit is noticed. They enter no key.
+        Those of its `parts`. Under "signature" it also has the names of those that the user set ("chosen"), and a
+        digest of its code and templates ("source").
     """
 
     def __init__(self, chat: Any) -> None:
         self.parts = list(_parts_of(chat))
-        self.is_bare_model = bool(self.parts) and all(map(_has_settings, self.parts))
-        self._declared: dict[str, Any] = {}  # the settings that its classes declare, whoever set them
-        self._chosen: dict[str, Any] = {}  # the settings that the user gave
-        self._collect_settings()
+        self.is_bare_model = bool(self.parts) and all(map(_is_model_or_binding, self.parts))
 
-        code = (*_functions_in(self.parts), *_templates_in(self.parts)) if self.parts else chat
-        named_values = list(functions.reachable(code, _constants))
-        self.visible_parts = self.parts + [part for _, value in named_values for part in _parts_of(value)]
-        not_secret = [value for name, value in named_values if callable(value) or not _NOT_STORED.search(name)]
-        signature = {"chosen": sorted(self._chosen), "source": functions.source_digest(not_secret)}
-        self.settings = self._chosen | self._declared | {"signature": signature}
-
-    def _collect_settings(self) -> None:
-        """Gather the settings of every part. In a chain, those of all models but the last get a number in front."""
-        for number, part in enumerate(filter(_has_settings, reversed(self.parts)), 1):
+        # Gather the settings, from the last model back. In a chain, those of earlier models are "2.temperature" etc.
+        self._declared: dict[str, Any] = {}  # what LangChain's classes report, whoever set it
+        self._set_by_user: dict[str, Any] = {}
+        for number, part in enumerate(filter(_is_model_or_binding, reversed(self.parts)), 1):
             prefix = f"{number}." if number > 1 and not self.is_bare_model else ""
             self._declared |= {prefix + name: value for name, value in _declared_settings(part).items()}
-            self._chosen |= {prefix + name: value for name, value in _chosen_settings(part).items()}
+            self._set_by_user |= {prefix + name: value for name, value in _user_settings(part).items()}
         for part in self.parts:
-            config = getattr(part, "config", None)
+            config = getattr(part, "config", None)  # from `with_config`
             if isinstance(config, dict):
                 configured = _as_json(config.get("configurable", {}))
                 self._declared |= configured
-                self._chosen |= configured
+                self._set_by_user |= configured
 
-    def chosen_anywhere(self) -> Iterator[dict[str, Any]]:
-        """Yield what the user set on each model that can be seen, with the fields of any nested dict."""
-        for chosen in [self._chosen, *map(_chosen_settings, filter(_has_settings, self.visible_parts))]:
-            nested = (value for value in chosen.values() if isinstance(value, dict))
-            yield chosen | {name: item for value in nested for name, item in value.items()}
+        # Follow the user's code to each function, constant and runnable that it refers to.
+        code = (*_functions_in(self.parts), *_templates_in(self.parts)) if self.parts else chat
+        referred_to = list(functions.reachable(code, _constants))
+        self.reachable_parts = self.parts + [part for _, value in referred_to for part in _parts_of(value)]
+        not_secret = [value for name, value in referred_to if callable(value) or not _NOT_STORED.search(name)]
+
+        signature = {"chosen": sorted(self._set_by_user), "source": functions.source_digest(not_secret)}
+        self.settings = self._set_by_user | self._declared | {"signature": signature}
+
+    def user_settings_by_model(self) -> Iterator[dict[str, Any]]:
+        """Yield what the user set on the whole object, and then on each reachable model.
+
+        The fields of a nested dict, such as `extra_body`, are also copied to the top level.
+        """
+        models = filter(_is_model_or_binding, self.reachable_parts)
+        for settings in [self._set_by_user, *map(_user_settings, models)]:
+            nested = (value for value in settings.values() if isinstance(value, dict))
+            yield settings | {name: item for value in nested for name, item in value.items()}
 
     def secrets(self) -> Iterator[str]:
         """Yield what an error must not repeat. The key of a hidden model is most likely in the environment."""
         yield from (value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name))
-        for part in self.visible_parts:
+        for part in self.reachable_parts:
             yield from (value.get_secret_value() for value in vars(part).values() if isinstance(value, SecretStr))
             for name in "default_headers", "default_query":
                 yield from map(str, (getattr(part, name, None) or {}).values())
@@ -311,15 +320,17 @@ class _Signature:
     def changes_since(self, stored: dict[str, Any]) -> list[str]:
         """Describe each way in which this object differs from the one whose settings are `stored`.
 
-        A setting that only one side has is a change if a user chose it, and otherwise a library's upgrade. Older
-        replies have another kind of digest, which is not compared.
+        A setting that only one side has counts only if the user set it, since an upgrade of LangChain may add or drop
+        others. Code is compared only if the stored signature has a "source", which those of older releases lack.
         """
         current = self.settings
         stored_signature = stored.get("signature", {})
         if stored_signature:
-            compared = {*stored_signature["chosen"], *self._chosen, *(stored.keys() & current.keys())} - {"signature"}
-        else:  # such replies hold only what the classes declared
-            compared = stored.keys() | (self._chosen.keys() & self._declared.keys())
+            compared = {*stored_signature["chosen"], *self._set_by_user, *(stored.keys() & current.keys())} - {
+                "signature"
+            }
+        else:  # the oldest replies have no signature, and hold only what the classes declared
+            compared = stored.keys() | (self._set_by_user.keys() & self._declared.keys())
         changes = []
         for name in sorted(compared):
             then, now = stored.get(name), current.get(name)
@@ -343,7 +354,8 @@ def _parts_of(value: object) -> Iterator[Runnable]:
             yield from _parts_of(item)
 
 
-def _has_settings(part: object) -> bool:
+def _is_model_or_binding(part: object) -> bool:
+    """Whether a runnable has settings: it is a model, or the wrapper that `model.bind(temperature=0)` returns."""
     return isinstance(part, BaseLanguageModel | RunnableBinding)
 
 
@@ -356,7 +368,7 @@ def _declared_settings(part: Any) -> dict[str, Any]:
     return _as_json(usual | declared | {"_type": None})
 
 
-def _chosen_settings(part: Any) -> dict[str, Any]:
+def _user_settings(part: Any) -> dict[str, Any]:
     """Collect the settings that the user gave, other than at their defaults. Some classes declare none of theirs."""
     if isinstance(part, RunnableBinding):
         return _as_json(part.kwargs)
@@ -393,5 +405,5 @@ def _constants(value: object) -> dict[str, Any]:
     if not isinstance(value, Runnable):
         return functions.constants(value)
     parts = list(_parts_of(value))
-    settings = [json.dumps(_chosen_settings(part)) for part in parts if _has_settings(part)]
+    settings = [json.dumps(_user_settings(part)) for part in parts if _is_model_or_binding(part)]
     return functions.contents([*_functions_in(parts), *settings, *_templates_in(parts)])
