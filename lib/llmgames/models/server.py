@@ -33,8 +33,9 @@ _WAIT_WORTH_SAYING = 3  # seconds
 class ServerClient(Client):
     """Sends the user's settings as they are, and gives up any default of ours that the server refuses.
 
-    Our defaults are a seed, a temperature and top_p of 1, and the *neutral fields*, which keep the server's own
-    samplers and cap from bending the sample.
+    Our defaults are a seed, a temperature and top_p of 1, and the *neutral fields*, such as `top_k=0`, which turn
+    off the server's own samplers and cap so that they cannot bias the replies. A *fallback* is what is sent in place of
+    a default that the server refused.
     """
 
     may_cut_prompts = True
@@ -134,49 +135,65 @@ class ServerClient(Client):
         return without_constraints(fields) if query.asks_what_was_chosen else fields
 
     def ask(self, query: Query, seed: int) -> Row:
-        """Get one reply. While the server refuses the request, give up one default of ours and send it again."""
+        """Get one reply, and on the way find out which of our default fields the server takes.
+
+        `Retries` repeats a request that may yet succeed as it is. This loop is for one that the server rejects: each
+        pass gives up something that we added, and sends it again. The user's own settings are never given up.
+
+        A follow-up that asks what was chosen goes at temperature 0, unless the server rejects that too.
+        """
         fields = self.fields(query, seed)
-        wants_zero = query.asks_what_was_chosen and self._takes_temperature_zero
-        fallbacks: dict[str, Any] = {}  # they are kept only if the server then answers
+        try_temperature_zero = query.asks_what_was_chosen and self._takes_temperature_zero
+        new_fallbacks: dict[str, Any] = {}  # they are kept for later requests only if the server then answers
         while True:
-            sent = {name: value for name, value in (fields | fallbacks).items() if value is not None}
-            lowered_to_zero = wants_zero and sent.get("temperature")
+            sent = {name: value for name, value in (fields | new_fallbacks).items() if value is not None}
+            lowered_to_zero = try_temperature_zero and sent.get("temperature")
             if lowered_to_zero:
                 sent["temperature"] = 0
-            newly_refused = [name for name in fallbacks if name in self._neutral_fields and name not in sent]
+
+            # The store keeps what was sent and what was refused, so that a later run sends the same.
+            newly_refused = [name for name in new_fallbacks if name in self._neutral_fields and name not in sent]
             refused = list(dict.fromkeys(self._refused + newly_refused))
             settings = sent | {"refused": refused} if refused else sent
+
             try:
                 row = self._retries.call(partial(self._request, query, sent, settings))
                 break
             except Failure as failure:
                 if failure.kind == "filter":
                     return self._blocked_row(query, settings)
-                if not failure.fields and failure.kind != "request":  # no field can be the cause
+                blamed = failure.blamed_fields
+                if not blamed and failure.kind != "request":  # such as a wrong key, which no field of ours can mend
                     raise
-                if lowered_to_zero and ("temperature" in failure.fields or not failure.fields):
-                    wants_zero = False
-                elif fallback := self._next_fallback(sent, failure.fields):
-                    fallbacks |= fallback
+                if lowered_to_zero and ("temperature" in blamed or not blamed):
+                    try_temperature_zero = False
+                elif fallback := self._next_fallback(sent, blamed):
+                    new_fallbacks |= fallback
                 else:
                     raise
+
+        # Such a follow-up has fields of its own, so it says nothing of what the server takes in other requests.
         if query.asks_what_was_chosen:
-            self._takes_temperature_zero = wants_zero
+            self._takes_temperature_zero = try_temperature_zero
         else:
-            self._keep_fallbacks(fallbacks, refused)
+            self._keep_fallbacks(new_fallbacks, refused)
         return row
 
     def _next_fallback(self, sent: dict[str, Any], blamed: Sequence[str]) -> dict[str, Any]:
         """Choose what to change in a refused request, whose error names the `blamed` fields.
 
-        Returns new values for some of our defaults, or an empty dict if only the user's settings are left to blame.
+        Returns new values for some of our defaults, where None leaves a field out. An empty dict means that only the
+        user's settings are left to blame.
         """
+        # A neutral field takes its next value, and after the last is left out.
         for name in blamed:
             values = [*self._neutral_fields.get(name, []), None]
             if sent[name] in values:
                 return {name: values[values.index(sent[name]) + 1]}
-        if not blamed and not self._has_answered:  # a strict server need not say which field it does not know
+        # A strict server need not say which field it does not know, so all the neutral ones go.
+        if not blamed and not self._has_answered:
             return {name: None for name in self._neutral_fields if name in sent}
+        # Last go top_p, temperature and seed, unless the user set them.
         for name in default_fields(self.model.identity):
             if name in blamed:
                 return {name: None}
@@ -216,6 +233,7 @@ class ServerClient(Client):
 
     @property
     def _url(self) -> str:
+        """Where requests go. The client of a `local:` model gives the address of the server that it started."""
         return self.model.address
 
     def _post(self, body: dict[str, Any]) -> tuple[int, Any, str]:
@@ -275,13 +293,15 @@ def _sdk_client(url: str, secrets: dict[str, str]) -> Any:
 class Failure(StudyError):
     """A request that gave no reply.
 
-    `kind` names its row in services.toml. `wait` is the seconds that the server asked us to wait, and `fields` are
-    those of the request that may be the cause.
+    `kind` names its row in services.toml. `wait` is the seconds that the server asked us to wait, and
+    `blamed_fields` are those of the request that may be the cause.
     """
 
-    def __init__(self, message: str, kind: str, wait: float = 0, fields: Sequence[str] = ()) -> None:
+    def __init__(self, message: str, kind: str, wait: float = 0, blamed_fields: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.kind, self.wait, self.fields = kind, wait, fields
+        self.kind = kind
+        self.wait = wait
+        self.blamed_fields = blamed_fields
 
 
 class Retries:
