@@ -70,10 +70,11 @@ class Round(NamedTuple):
 
 
 class ScoreSheet:
-    """The record of one match: its `rounds` so far, their `moves`, and the `lines` of the round in play."""
+    """The record of one match: its `rounds` so far, their `moves`, and each seat's line in the round in play."""
 
     def __init__(self, match: int, most_rounds: int) -> None:
-        self.match, self.most_rounds = match, most_rounds
+        self.match = match  # its number, from 1
+        self.most_rounds = most_rounds
         self.rounds: list[Round] = []
         self.moves: list[tuple[Any, ...]] = []
         self.lines: list[Line] = []
@@ -100,7 +101,7 @@ class ScoreSheet:
         self.moves.append(tuple(line.values.get("move") for line in self.lines))
         self.lines = []
 
-    def past(self, rounds: int) -> str:
+    def digest_of_moves(self, rounds: int) -> str:
         """Give a digest of the `move` column over the first so many rounds."""
         for moves in self.moves[len(self._digests) - 1 : rounds]:
             as_text = [None if move is None else str(move) for move in moves]
@@ -123,7 +124,7 @@ class Ask(ABC):
 
     has_own_messages = False  # if so, it need not wait for the answers to the seat's earlier asks
     bot_gets_history = False  # whether a bot is given the past moves, and not the ask
-    # With the match, the round and the seat, the next two name its draws.
+    # `step` and `past` are part of the `Draw` under which each of its replies is stored.
     step = 0  # its place among the seat's asks in the round, from 1. It is 0 until the ask is yielded
     past = ""  # a digest of its messages and legal answers, or in a matrix game of the earlier moves
     wave = 0  # from 1. A match's asks of one wave can be sent together, once those of the wave before are answered

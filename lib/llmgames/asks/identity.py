@@ -17,7 +17,7 @@ Player = Model | str | Callable[..., Any]
 
 
 class Draw(NamedTuple):
-    """What names one reply, together with its experiment's key.
+    """The name under which one reply is stored, within its experiment's file.
 
     `step` counts the seat's asks in the round, and `attempt` the requests for that ask. `past` is a digest of what
     the seat was sent, so that a changed prompt never gets an old reply.

@@ -257,7 +257,12 @@ class Seat:
 
 
 class MatchState:
-    """One match, played as far as its answerers allow. If it is given a `log`, each ask is added as it begins."""
+    """Runs a game's function for one match, as far as its answerers allow. The function itself sees only a `Match`.
+
+    The function is a generator, called once for each round. `advance` puts the asks that it yields to their seats'
+    answerers, and sends it the answers. If one has no answer yet, `advance` returns, and the next call goes on from
+    there. Each ask is added to `log`, if there is one, as it begins.
+    """
 
     def __init__(
         self, rules: MatchRules, number: int, answerers: Sequence[Answerer], log: list[Ask] | None = None
@@ -274,7 +279,7 @@ class MatchState:
         self._yielded: list[Any] = []  # the asks of its last yield
         self._yielded_a_list = False
         self._waiting: dict[int, deque[Ask]] = {}  # by seat
-        self._answer_missing = False  # whether an ask of this round got no legal answer
+        self._answer_was_void = False  # whether an ask of this round got no legal answer
         self._waves = 0  # the last `wave` of any ask so far
 
     @property
@@ -314,7 +319,7 @@ class MatchState:
                     break
                 ask = asks.popleft()
                 if answer.void:  # the seat's conversation cannot go on, but asks with their own messages are drawn
-                    self._answer_missing = True
+                    self._answer_was_void = True
                     asks = self._waiting[seat] = deque(later for later in asks if later.has_own_messages)
                 else:
                     self._enter(ask, answer)
@@ -349,7 +354,7 @@ class MatchState:
 
     def _resume(self) -> None:
         """Send the function its answers, or begin a round, and run it to its next yield or its return."""
-        if self._generator and self._answer_missing:
+        if self._generator and self._answer_was_void:
             # The function gets no answer, and so cannot go on with a default in its place.
             with suppress(RuntimeError):  # it caught being closed, and asked again
                 self._generator.close()
@@ -420,7 +425,7 @@ class MatchState:
         self._sheet.end_round(void)
         self._generator = None
         self._yielded = []
-        self._answer_missing = False
+        self._answer_was_void = False
         if self._match._ended or self._match.round == self._rules.rounds:
             self.finished = True
             # A large experiment has no room to keep every match's bots and conversations.

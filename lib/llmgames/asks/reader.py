@@ -1,9 +1,9 @@
 """What to make of a reply: its answer, or else the question that comes next in the same conversation.
 
-Drawing again would lose the answers that tend to come with prose, and so bend the sample.
+Sending the same request again would drop the answers that tend to come with prose, and so bias the results.
 
-The store's column `reading` is true of a follow-up that only asks what was chosen. It is no `Reading`, which is what
-was made of any reply.
+A reply is *unread* if no answer was found in it. A `Reading` holds the answer, or why there is none. The store's column
+`reading` is another thing: it is true of a follow-up question that only asks what was chosen.
 """
 
 import json
@@ -24,12 +24,12 @@ _ILLEGAL = "That is not a legal answer."
 
 
 class Reader(NamedTuple):
-    """How an ask's replies are read. `function` and `follow_up` come from `seat.ask`, the rest from a Prompt."""
+    """How an ask's replies are read. The first four fields come from `seat.ask`, and the rest from a Prompt."""
 
     answers: Answers
     name: str = "move"
-    function: Callable[[str], Any] | None = None  # the user's own `read`
-    follow_up: bool = True
+    own_read: Callable[[str], Any] | None = None  # the function that the user gave as `read=`
+    may_follow_up: bool = True  # whether a reply with no answer leads to another attempt
     pattern: str | None = None
     stated: bool = False  # whether the reply gives a weight for each move, from which the move is drawn
     move_of_label: Mapping[str, str] | None = None  # in a matrix game, whose `answers` are the labels that models see
@@ -38,7 +38,7 @@ class Reader(NamedTuple):
     @property
     def form(self) -> Literal["move", "weights", "fields", "text"]:
         """The form of reply that a local model is held to."""
-        if self.function or self.pattern or isinstance(self.answers, Text):
+        if self.own_read or self.pattern or isinstance(self.answers, Text):
             return "text"
         if isinstance(self.answers, Fields):
             return "fields"
@@ -52,7 +52,7 @@ class Reader(NamedTuple):
     @property
     def keeps_reply(self) -> bool:
         """Whether a seat remembers its whole reply. A bare answer would teach a model to drop the form."""
-        return self.function is not None or isinstance(self.answers, Fields)
+        return self.own_read is not None or isinstance(self.answers, Fields)
 
     def columns(self) -> dict[str, "Reader"]:
         """Give a reader for each column that the answer fills: one, or one for each field, or none before a move."""
@@ -93,25 +93,26 @@ class Reader(NamedTuple):
         With no question, the reply is drawn again. `seed` shuffles the answers that are listed.
         """
         is_text = isinstance(self.answers, Text)
-        if reading.unread == "empty" or (is_text and (not self.function or reading.unread == "cut")):
-            return _follow_up(None, asks_what_was_chosen=bool(last["reading"]))
+        if reading.unread == "empty" or (is_text and (not self.own_read or reading.unread == "cut")):
+            return _follow_up_columns(None, asks_what_was_chosen=bool(last["reading"]))
         legal = self.answers.in_words(seed)
-        if self.function and reading.unread == "illegal":
+        if self.own_read and reading.unread == "illegal":
             complaint = f"{_ILLEGAL} It must be {legal.replace('one JSON object', 'one')}. {_AGAIN}"
-            return _follow_up(reading.complaint or complaint)
-        if self.function:
-            return _follow_up(_AGAIN)
+            return _follow_up_columns(reading.complaint or complaint)
+        if self.own_read:
+            return _follow_up_columns(_AGAIN)
         if isinstance(self.answers, Fields):
-            return _follow_up(f"Give your whole answer again. Reply with only {legal}.")
+            return _follow_up_columns(f"Give your whole answer again. Reply with only {legal}.")
         if reading.unread == "illegal" and not last["reading"]:
-            return _follow_up(f"{_ILLEGAL} Reply with only {legal}.")
+            return _follow_up_columns(f"{_ILLEGAL} Reply with only {legal}.")
         if self.stated:
             question = f"What weights did you give? Reply with only a JSON object that has a number for each {legal}."
         elif isinstance(self.answers, Choices):
             question = f"What did you choose in your reply above? Reply with only {legal}."
         else:
             question = f"What did you choose in your reply above? Write digits alone. Reply with only {legal}."
-        return _follow_up(f"{question} If you did not choose, reply: {self.no_choice_word}", asks_what_was_chosen=True)
+        question += f" If you did not choose, reply: {self.no_choice_word}"
+        return _follow_up_columns(question, asks_what_was_chosen=True)
 
     def to_store(self, reading: Reading) -> Row:
         """Give the store's `move`, `unread` and `weights`."""
@@ -123,9 +124,13 @@ class Reader(NamedTuple):
         return {"move": move, "unread": reading.unread, "weights": weights}
 
     def from_store(self, row: Row, after_follow_up: bool) -> Reading:
-        """Give the reading of a stored reply. A built-in one stands for good, but a user's function is run again."""
+        """Give the reading of a stored reply.
+
+        The answer that was stored is used, so that a change to our parser cannot change an old match. Only a user's
+        own `read` is run again.
+        """
         reply, move = row["reply"], row["move"]
-        if self.function or row.get("own_reader"):
+        if self.own_read or row.get("own_reader"):
             return self.read(row, after_follow_up)
         if self.before_move and reply.strip() and not row["unread"]:
             return Reading(reply)
@@ -141,7 +146,7 @@ class Reader(NamedTuple):
 
     def position_of_move(self, row: Row) -> int | None:
         """Find where a reply states its move. None if it has none, or if a stored move is not the one read today."""
-        if self.stated or self.function or not isinstance(self.answers, Choices):
+        if self.stated or self.own_read or not isinstance(self.answers, Choices):
             return None
 
         def read_label(reply: str) -> str | None:
@@ -158,8 +163,8 @@ class Reader(NamedTuple):
     def _read_text(self, reply: str, truncated: bool, after_follow_up: bool = False, seed: str = "") -> Reading:
         """Read the text of a reply in the way that this ask calls for. A move is still its label."""
         answers = self.answers
-        if self.function:
-            return self._read_by_function(self.function, without_template_thinking(reply), truncated)
+        if self.own_read:
+            return self._call_own_read(self.own_read, without_template_thinking(reply), truncated)
         text = free_text(reply) if isinstance(answers, Text | Fields) else without_thinking(reply)
         if not text:
             return Reading(unread="empty")
@@ -179,13 +184,13 @@ class Reader(NamedTuple):
             return Reading(value, "unclear" if value is None else None)
         return replies.read(text, answers, self.name, truncated)
 
-    def _read_by_function(self, function: Callable[[str], Any], text: str, truncated: bool) -> Reading:
+    def _call_own_read(self, own_read: Callable[[str], Any], text: str, truncated: bool) -> Reading:
         if not text.strip():
             return Reading(unread="empty")
         if truncated:  # the function could not know that "4" was the start of "45"
             return Reading(unread="cut")
         try:
-            returned = function(text)
+            returned = own_read(text)
         except ValueError as error:
             return Reading(unread="illegal", complaint=encodable(str(error)).strip() or _AGAIN)
         if returned is None:
@@ -228,14 +233,17 @@ def follow_up_messages(attempts: Sequence[Row]) -> list[Message]:
     return messages
 
 
-def sent_back(reply: str, request: Row | None) -> str:
-    """Give an earlier reply as a later request holds it. Services refuse thinking there, but formats 1 to 3 sent it."""
-    if request is not None and request.get("format", 4) < 4:
+def sent_back(reply: str, later: Row | None) -> str:
+    """Give an earlier reply as it goes back to the model: without its thinking, which services refuse there.
+
+    `later` is the row of the request that carries it. If that was stored in formats 1 to 3, the thinking was sent.
+    """
+    if later is not None and later.get("format", 4) < 4:
         return reply
     return without_template_thinking(reply) or reply
 
 
-def _follow_up(question: str | None, asks_what_was_chosen: bool = False) -> Row:
+def _follow_up_columns(question: str | None, asks_what_was_chosen: bool = False) -> Row:
     return {"question": question, "reading": asks_what_was_chosen}
 
 

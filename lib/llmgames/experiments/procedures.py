@@ -186,7 +186,8 @@ class MatrixAsk(Ask):
         super().__init__(match.sheet, seat, reader, text="", facts={}, memory=match.state.get(seat, {}))
 
     def begin(self) -> None:
-        self.past = self.sheet.past(self.round - 1) if self._procedure.seat_prompts else ""  # bots alone need none
+        if self._procedure.seat_prompts:  # bots alone need none
+            self.past = self.sheet.digest_of_moves(self.round - 1)
 
     def _as_written(self) -> list[Message]:
         past_moves = self.sheet.moves[: self.round - 1]
@@ -201,7 +202,7 @@ class MatrixAsk(Ask):
 
     def to_store(self) -> Row:
         return {
-            "past_before": self.sheet.past(max(self.round - 2, 0)),
+            "past_before": self.sheet.digest_of_moves(max(self.round - 2, 0)),
             "last_round": json.dumps(self.sheet.moves[self.round - 2]) if self.round > 1 else None,
             "told_seat": self._told_seat if self._seat_prompt and self._seat_prompt.must_name_seat else None,
         }

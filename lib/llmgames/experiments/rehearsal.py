@@ -50,7 +50,7 @@ class StandIn:
         try:
             match.advance()
         except Exception as error:
-            has_own_reader = any(ask.reader.function for ask in self.asks)
+            has_own_reader = any(ask.reader.own_read for ask in self.asks)
             columns = (column for ask in self.asks for column in ask.reader.columns().values())
             invented_text = match.used_a_reply or any(isinstance(column.answers, Text) for column in columns)
             if not (has_own_reader or (invented_text and not isinstance(error, StudyError))):
@@ -94,25 +94,25 @@ class Lineup:
             elif isinstance(player, str) and bots.named_bot(player).recorded:
                 self._recorded[seat] = player
 
-    def match(
-        self, number: int, stored: Callable[[BotSeat | None], Answerer], log: list[Ask] | None = None
+    def new_match(
+        self, number: int, stored_seat: Callable[[BotSeat | None], Answerer], log: list[Ask] | None = None
     ) -> MatchState:
-        """Seat the players of a match. `stored` makes the answerer for a model, or for a bot whose moves are stored."""
+        """Seat the players of a match. `stored_seat` makes the answerer for a model, or for a recorded bot."""
         answerers = []
         for seat, name in enumerate(self._experiment.player_names, 1):
             if seat in self._experiment.models:
-                answerers.append(stored(None))
+                answerers.append(stored_seat(None))
             else:
                 function = self._copiers[seat].fresh_copy() if seat in self._copiers else None
                 bot = BotSeat(name, function, seed=digest("bot", self._rules.key, number, seat))
-                answerers.append(stored(bot) if seat in self._recorded else bot)
+                answerers.append(stored_seat(bot) if seat in self._recorded else bot)
         return MatchState(self._rules, number, answerers, log)
 
     def rehearse(self, number: int, seed: int | None = None) -> Rehearsal:
         """Play a match with a stand-in for each model."""
         stand_in = StandIn(number if seed is None else seed)
         asks: list[Ask] = []
-        match = self.match(number, lambda bot: stand_in, asks)
+        match = self.new_match(number, lambda bot: stand_in, asks)
         return Rehearsal(match, asks, stand_in.play(match))
 
     def fingerprint(self, number: int) -> str:
@@ -131,16 +131,16 @@ class Lineup:
         if self._experiment.matrix and not may_pay_again:
             return
         first, *others = self._experiment.match_numbers[:_MATCHES_CHECKED]
-        fingerprint = self.refuse_global_chance(lambda: self.fingerprint(first))
+        fingerprint = self.play_without_global_chance(lambda: self.fingerprint(first))
         if self.fingerprint(first) != fingerprint:
             raise StudyError(
                 f"{self._experiment.game_name}, or a bot in it, played differently when it was run again on the same "
                 f"answers, {_ADVICE_ON_CHANCE}"
             )
-        self.refuse_global_chance(lambda: [self.rehearse(number) for number in others])
+        self.play_without_global_chance(lambda: [self.rehearse(number) for number in others])
 
-    def refuse_global_chance(self, play: Callable[[], object]) -> object:
-        """Give the result of `play`, but refuse a game's function, or a bot in one, that draws from a global generator.
+    def play_without_global_chance(self, play: Callable[[], object]) -> object:
+        """Call `play` and return its result. Raise if a game's function, or a bot in one, used a global generator.
 
         Another thread might have drawn, so `play` is refused only if the generator moves on a second call too.
         """

@@ -41,7 +41,7 @@ class Query(NamedTuple):
     form
         The form of reply: one label or number, JSON with a weight for each label, JSON with fields, or any text.
     asks_what_was_chosen
-        Whether it asks the model what it chose in its last reply. That is no draw, so it is not sampled as one.
+        Whether it asks the model what it chose in its last reply. The choice is made, so this goes at temperature 0.
         The last label is then the word for having chosen nothing.
     number_range
         Any numbers that are legal, beside the labels.

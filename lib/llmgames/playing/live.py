@@ -1,4 +1,4 @@
-"""A model in live play: each draw is asked, checked, billed and stored here."""
+"""A model in live play: each request is sent here, and its reply is checked, billed and stored."""
 
 import re
 import threading
@@ -25,10 +25,10 @@ _TRIAL_CONCURRENCY = 32  # the most requests in flight until a model has shown t
 _RECENT_REPLIES = 50  # play stops if, of so many, fewer than `_FEWEST_ANSWERS` held an answer
 _FEWEST_ANSWERS = 5
 
-_SMALLEST_CONTEXT = 256  # a count of prompt tokens below this is a server's placeholder
-_PROBE_GROWTH = 1.5  # a prompt that tests for cutting is so many times as long
-_LEAST_PROBE_GROWTH = 1.15  # if its count grows less, the context is full
-# Tokenizers seldom merge across these: a word, a number, or a run of signs. So each takes a token at least.
+_SMALLEST_CONTEXT = 256  # a count of prompt tokens below this is a server's placeholder, or too few to be a cut
+_PROBE_GROWTH = 1.5  # a probe is so many times as long as the suspect prompt
+_LEAST_PROBE_GROWTH = 1.15  # if the server's count of tokens grows less, its context is full
+# A piece is a word, a number, or a run of signs. Tokenizers seldom merge across them, so each takes a token at least.
 _PIECES = re.compile(r"\d+|[!-/:-@\[-`{-~]?(?:[^\s!-@\[-`{-~]+['.-]?)+|[!-/:-@\[-`{-~]+")
 
 # Paid replies that the store could not take, by journal and draw. Later play in this process uses them.
@@ -36,9 +36,9 @@ unstored: dict[tuple[Path, Draw], Row] = {}
 
 
 class ConnectedModel:
-    """Draws from one connected client, and learns from its replies how many requests it is safe to send at once.
+    """Sends one model's requests, and learns from its replies how many it is safe to send at once.
 
-    `draw` runs on the workers' threads, and all else on the scheduler's.
+    `send_and_store` runs on the workers' threads, and all else on the scheduler's.
     """
 
     def __init__(self, client: Client, ledger: Ledger) -> None:
@@ -47,7 +47,7 @@ class ConnectedModel:
         self.in_flight: list[str] = []  # the ask's name, for each of its requests. The scheduler keeps it
         self.last_unread: Row | None = None  # the latest reply that held no answer
         self._ledger = ledger
-        self._truncation = TruncationCheck(self._ask_aside, self.model.system or "")
+        self._truncation = TruncationCheck(self._send_probe, self.model.system or "")
         self._served_model: dict[str, str] = {}  # by experiment: the model that its replies came from
         self._replies = 0
         self._held_answer: deque[bool] = deque(maxlen=_RECENT_REPLIES)  # for each recent reply
@@ -68,7 +68,7 @@ class ConnectedModel:
         except StudyError as error:
             raise StudyError(f"Cannot extend {experiment.title!r} for {self.model}: {error}") from None
 
-    def draw(self, request: Request) -> Row:
+    def send_and_store(self, request: Request) -> Row:
         """Get one reply, and put it on disk. One that fails a check is set aside in the ledger, and play stops."""
         experiment = request.experiment
         draw = request.draw
@@ -103,7 +103,7 @@ class ConnectedModel:
                 "max_tokens that leaves room for the thinking, which starts a new experiment."
             )
         if self.client.may_cut_prompts:
-            self._truncation.require_whole(request, query, reply)
+            self._truncation.require_uncut(request, query, reply)
 
     def _require_same_model(self, experiment: Experiment, served: str | None) -> None:
         """Raise unless `served` names the model that gave an experiment's earlier replies."""
@@ -116,8 +116,8 @@ class ConnectedModel:
                 "Serve the old one again, or start another experiment with a new seed or sample."
             )
 
-    def _ask_aside(self, query: Query) -> Row:
-        """Send a query that is no draw. Its reply is billed, and goes to the ledger and not the store."""
+    def _send_probe(self, query: Query) -> Row:
+        """Send a query for `TruncationCheck`. Its reply is billed, and goes to the ledger and not the store."""
         reply = self.client.ask(query, seed=0)
         self._ledger.set_aside(self.model, reply, "It only shows whether the server cuts prompts.")
         return reply
@@ -142,9 +142,9 @@ class ConnectedModel:
 
     def _note_cost(self, request: Request, row: Row) -> None:
         cost = row["cost"] or 0.0
-        ask = request.experiment.key, request.name
-        self._tried_names.add(request.name)
-        self._highest_cost[ask] = max(cost, self._highest_cost.get(ask, 0.0))
+        key_and_name = request.experiment.key, request.ask_name
+        self._tried_names.add(request.ask_name)
+        self._highest_cost[key_and_name] = max(cost, self._highest_cost.get(key_and_name, 0.0))
 
         reply_tokens = row["completion_tokens"] or 0
         as_output_tokens = reply_tokens + (row["prompt_tokens"] or 0) / _OUTPUT_TO_INPUT_PRICE
@@ -159,8 +159,9 @@ class ConnectedModel:
         gives_answers = none_unread or sum(self._held_answer) >= _FEWEST_ANSWERS
         if not gives_answers and len(self.in_flight) >= _TRIAL_CONCURRENCY:
             return True
-        # An ask of a new name may cost anything, so one goes ahead of its namesakes.
-        return self._dollars_per_token > 0 and request.name not in self._tried_names and request.name in self.in_flight
+        # An ask of a new name may cost anything, so the first with that name goes alone.
+        name = request.ask_name
+        return self._dollars_per_token > 0 and name not in self._tried_names and name in self.in_flight
 
     def dollars_to_reserve(self, request: Request) -> float:
         """Decide how much of the budget to keep free while a request is in flight.
@@ -168,9 +169,9 @@ class ConnectedModel:
         That is the most that its ask has cost in its experiment. Until a reply shows that, it is what the request
         could cost: its own prompt and a long reply. What other asks cost says nothing of this one.
         """
-        ask = request.experiment.key, request.name
-        if ask in self._highest_cost or not self._dollars_per_token:
-            return self._highest_cost.get(ask, 0.0)
+        key_and_name = request.experiment.key, request.ask_name
+        if key_and_name in self._highest_cost or not self._dollars_per_token:
+            return self._highest_cost.get(key_and_name, 0.0)
         prompt_tokens = len(request.query().text)  # a generous count: one for each character
         return self._dollars_per_token * (prompt_tokens + self._longest_reply)
 
@@ -207,69 +208,76 @@ def _store(request: Request, row: Row) -> Row:
 
 
 class TruncationCheck:
-    """Finds out, from the tokens that a server counts, whether it silently cut a long prompt.
+    """Finds out whether a server silently cut a prompt that was too long for its context, as Ollama does.
 
-    A count that looks too low is only a suspicion, which one longer prompt then confirms or clears. `ask` sends the
-    model a query that is no draw, and `system` is its system prompt.
+    The only evidence is the `prompt_tokens` that the server reports, and we lack its tokenizer. So there are two steps:
+
+    1. A prompt is *suspect* if its count looks too low for its text, or beside the seat's earlier prompts.
+    2. A *probe* settles it: the same prompt, half as long again. If the count hardly grows, the context is full.
+
+    A probe is paid for, so its result is remembered. `system` is the model's system prompt.
     """
 
-    def __init__(self, ask: Callable[[Query], Row], system: str) -> None:
-        self._ask = ask
+    def __init__(self, send_probe: Callable[[Query], Row], system: str) -> None:
+        self._send_probe = send_probe
         self._system = system
-        self._confirming = threading.Lock()
-        self._whole_up_to = 0.0  # prompts of so many characters are known to be read whole
+        self._probe_lock = threading.Lock()
+        self._longest_uncut = 0.0  # prompts of up to so many characters are known to be read whole
         self._server_cuts = False
 
-    def require_whole(self, request: Request, query: Query, row: Row) -> None:
-        """Raise if the server read too few tokens for this query, by itself or beside the seat's earlier ones."""
-        tokens = row["prompt_tokens"] or 0
+    def require_uncut(self, request: Request, query: Query, reply: Row) -> None:
+        """Raise if the server read only a part of this query."""
+        tokens = reply["prompt_tokens"] or 0
         if tokens < _SMALLEST_CONTEXT:
             return
-        latest = request.seat.first_replies[-3:]
-        if usual_step := _steady_step(latest, row):
-            step = tokens - latest[-1]["prompt_tokens"]
-            suspect = step < 0.9 * usual_step - 1
+        earlier = request.seat.first_replies[-3:]
+        if usual_growth := _steady_growth(earlier, reply):
+            # Each round adds the same text, as to a matrix game's history, so it should add the same tokens.
+            growth = tokens - earlier[-1]["prompt_tokens"]
+            suspect = growth < 0.9 * usual_growth - 1
         else:
             pieces = _count_pieces(query)
-            if pieces.total() > 1.3 * tokens:  # more than any tokenizer merges
+            if pieces.total() > 1.3 * tokens:  # more than any tokenizer merges, so no probe is needed
                 raise _cut_prompt_error(tokens)
             suspect = tokens % 1024 == 0  # a context's usual size, which shows a cut with nothing to compare it to
-            for old_request, old_row in request.seat.longest_and_latest():
-                suspect |= _grew_too_little(old_request.query(), old_row, pieces, row)
+            for old_request, old_reply in request.seat.longest_and_latest():
+                suspect |= _grew_too_little(old_request.query(), old_reply, pieces, reply)
         if suspect:
-            self._confirm(query, tokens)
+            self._settle_by_probe(query, tokens)
 
-    def _confirm(self, query: Query, tokens: int) -> None:
-        """Raise if a suspect prompt really was cut.
-
-        A gateway's providers count one prompt differently. Only a full context stops a longer one's count too.
-        """
-        size = len(query.text)
-        with self._confirming:
-            if size <= self._whole_up_to:
+    def _settle_by_probe(self, query: Query, tokens: int) -> None:
+        """Raise if a suspect prompt really was cut. A low count may only mean that a gateway changed its provider."""
+        characters = len(query.text)
+        with self._probe_lock:
+            if characters <= self._longest_uncut:
                 return
             if not self._server_cuts:
                 growth = self._probe(query, tokens)
                 self._server_cuts = growth < _LEAST_PROBE_GROWTH
             if self._server_cuts:
                 raise _cut_prompt_error(tokens)
-            self._whole_up_to = size * min(growth, _PROBE_GROWTH)
+            self._longest_uncut = characters * min(growth, _PROBE_GROWTH)
 
     def _probe(self, query: Query, tokens: int) -> float:
-        """Send the prompt made half as long again, and return the factor by which the server's count grows."""
+        """Send the prompt with its second half repeated, and return the factor by which the server's count grows."""
         *before, last = query.messages
         text = self._system + query.text
-        longer = [*before, last | {"content": f"{last['content']}\n{text[len(text) // 2 :]}"}]
+        second_half = text[len(text) // 2 :]
+        longer = [*before, last | {"content": f"{last['content']}\n{second_half}"}]
         try:
-            return (self._ask(query._replace(messages=longer))["prompt_tokens"] or 0) / tokens
+            reply = self._send_probe(query._replace(messages=longer))
         except StudyError as error:
             if CONTEXT_FIX in str(error):  # a server that refuses a long prompt does not cut it
                 return _PROBE_GROWTH
             raise
+        return (reply["prompt_tokens"] or 0) / tokens
 
 
-def _steady_step(earlier: Sequence[Row], latest: Row) -> int:
-    """Return the tokens that a round adds, if three `earlier` prompts and the latest grew by equal steps, or else 0."""
+def _steady_growth(earlier: Sequence[Row], latest: Row) -> int:
+    """Return the tokens that each prompt adds to the one before, if that is steady, or else 0.
+
+    It is steady if the three `earlier` prompts grew evenly in tokens, and those and the `latest` in characters.
+    """
     rows = [*earlier, latest]
     if len(rows) < 4 or not all(row["prompt_tokens"] and row["provider"] == latest["provider"] for row in rows):
         return 0
@@ -279,18 +287,18 @@ def _steady_step(earlier: Sequence[Row], latest: Row) -> int:
     return max(0, min(tokens)) if is_steady else 0
 
 
-def _grew_too_little(old_query: Query, old_row: Row, pieces: Counter[str], row: Row) -> bool:
-    """Whether the count of tokens grew less, since an older prompt, than the change of text requires.
+def _grew_too_little(old_query: Query, old_reply: Row, pieces: Counter[str], reply: Row) -> bool:
+    """Whether the count of tokens grew less, from an older prompt to the one with these `pieces`, than it must have.
 
     A prompt may change in any way. But a piece added takes a token, and one removed frees at most its bytes.
     """
-    if not old_row["prompt_tokens"] or old_row["provider"] != row["provider"]:
+    if not old_reply["prompt_tokens"] or old_reply["provider"] != reply["provider"]:
         return False
     old_pieces = _count_pieces(old_query)
     removed = old_pieces - pieces
     most_freed = sum((len(piece.encode(errors="replace")) + 2) * count for piece, count in removed.items())
     least_growth = (pieces - old_pieces).total() - most_freed
-    return least_growth >= 2 and row["prompt_tokens"] - old_row["prompt_tokens"] < 0.75 * least_growth - 1
+    return least_growth >= 2 and reply["prompt_tokens"] - old_reply["prompt_tokens"] < 0.75 * least_growth - 1
 
 
 def _count_pieces(query: Query) -> Counter[str]:

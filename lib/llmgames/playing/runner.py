@@ -1,6 +1,7 @@
-"""Play a design: replay what the store holds, draw the rest, and return the moves table.
+"""Play a design: replay what the store holds, ask the models for the rest, and return the moves table.
 
-A model that has stored replies in a design goes on as it was played, in all of that design.
+If some of a design's replies are stored, the same model's new requests get the settings that those had, so that its
+conditions stay comparable.
 """
 
 import builtins
@@ -206,12 +207,12 @@ def notes_on_old_settings(states: Sequence[ExperimentState], clients: dict[Model
 
 
 def _latest_settings(state: ExperimentState) -> Iterator[tuple[Model, dict[str, Any]]]:
-    """Yield each seat's model with the settings of its latest draw, if it has one.
+    """Yield each seat's model with the settings of its latest stored reply, if it has one.
 
-    A follow-up question that asks what was chosen is no draw, and has settings of its own.
+    A follow-up that only asks what was chosen, which the column `reading` marks, has other settings and is left out.
     """
-    draws = (row for row in state.recording.rows.values() if not row["reading"] and row["finish_reason"] != BLOCKED)
-    latest = {row["seat"]: row["settings"] for row in draws}
+    rows = (row for row in state.recording.rows.values() if not row["reading"] and row["finish_reason"] != BLOCKED)
+    latest = {row["seat"]: row["settings"] for row in rows}
     for seat, model in state.experiment.models.items():
         if seat in latest:
             yield model, json.loads(latest[seat] or "{}")

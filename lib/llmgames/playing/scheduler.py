@@ -1,6 +1,6 @@
-"""Keeps every endpoint busy with wanted draws, until the matches end or something says stop.
+"""Keeps every server busy with the requests that matches wait for, until the matches end or something says stop.
 
-One thread owns the matches and decides what to send. The workers only ask and store.
+One thread owns the matches and decides what to send. Worker threads only send requests and store replies.
 """
 
 import heapq
@@ -81,7 +81,7 @@ class Scheduler:
             if len(waiting) == len(states):
                 print("Another process is playing these experiments. Waiting for it.", file=sys.stderr)
             while waiting or self._open or self._in_flight:
-                self._send()
+                self._start_jobs()
                 self._receive()
                 if len(self._open) < _MOST_OPEN:
                     waiting = [state for state in waiting if not self._try_to_open(state)]
@@ -120,7 +120,7 @@ class Scheduler:
                 del self._open[state]
                 state.recording.close()
 
-    def _send(self) -> None:
+    def _start_jobs(self) -> None:
         """Start as many of the queued requests as the endpoints and the budget have room for."""
         all_free = all(player.client.pricing.free for player in self._queues)
         dollars_left = math.inf if all_free else self._ledger.dollars_left()
@@ -131,7 +131,7 @@ class Scheduler:
                 del self._queues[player]
             self._in_flight[job] = player.dollars_to_reserve(job.request)
             self._in_flight_at[player.model.address] += 1
-            player.in_flight.append(job.request.name)
+            player.in_flight.append(job.request.ask_name)
             self._outbox.put(job)
             if len(self._workers) < len(self._in_flight):
                 # A daemon, so that a request that hangs cannot keep the process from ending.
@@ -148,10 +148,10 @@ class Scheduler:
         return client.pricing.free or sum(self._in_flight.values()) < dollars_left
 
     def _work(self) -> None:
-        """Run on a worker's thread: draw each job of the outbox, and put its reply or its error in the inbox."""
+        """Run on a worker's thread: send each job of the outbox, and put its reply or its error in the inbox."""
         while (job := self._outbox.get()) and not self._stopping.is_set():
             try:
-                self._inbox.put((job, job.player.draw(job.request)))
+                self._inbox.put((job, job.player.send_and_store(job.request)))
             except BaseException as error:
                 self._inbox.put((job, error))
 
@@ -166,7 +166,7 @@ class Scheduler:
             player, request = job.player, job.request
             del self._in_flight[job]
             self._in_flight_at[player.model.address] -= 1
-            player.in_flight.remove(request.name)
+            player.in_flight.remove(request.ask_name)
             if isinstance(result, BaseException):
                 raise result
             if request.is_last(result):

@@ -33,9 +33,9 @@ _NO_FOLLOW_UP = {"question": None, "reading": False}
 
 
 class StoredSeat:
-    """A seat whose answers come from the store: a model's, or that of a `bot` that no seed can replay.
+    """Answers one seat's asks from the store. The seat is a model's, or that of a `bot` that no seed can replay.
 
-    In a rehearsal, a `stand_in` answers what is not stored.
+    When the cost of a match is forecast, a `stand_in` invents the answers that are not stored.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class StoredSeat:
         self.bot = bot
         self._stand_in = stand_in
         self.pending: dict[Ask, Request] = {}  # the requests whose replies it waits for
-        self.first_replies: list[Row] = []  # one for each ask that it has answered
+        self.first_replies: list[Row] = []  # of each ask that it has answered, for `TruncationCheck`
         self._recent: deque[tuple[Request, Row]] = deque(maxlen=_RECENT_REPLIES)
 
     def answer(self, ask: Ask) -> Answer | None:
@@ -54,8 +54,8 @@ class StoredSeat:
         if self.bot and isinstance(ask.reader.answers, Text):
             return self.bot.answer(ask)  # its free text is invented from its seed, so needs no storing
         request = self.pending.get(ask) or self._first_request(ask)
-        while row := self.recording.rows.get(request.draw):
-            reading = request.reading(row)
+        while row := self.recording.rows.get(request.draw):  # one pass for each stored attempt
+            reading = request.reading_of(row)
             ask.add_reply(row)
             self._recent.append((request, row))
             if request.is_last(row):
@@ -69,7 +69,7 @@ class StoredSeat:
         return None
 
     def longest_and_latest(self) -> list[tuple["Request", Row]]:
-        """Pick the two recent requests, with their replies, that a new one's token count is set against."""
+        """Give the longest recent request and the latest, with their replies, for `TruncationCheck` to compare."""
         recent = list(self._recent)
         if not recent:
             return []
@@ -77,7 +77,7 @@ class StoredSeat:
         return [longest, recent[-1]]
 
     def _first_request(self, ask: Ask) -> "Request":
-        past = ask.sheet.past(ask.round - 1) if self.bot else ask.past  # a bot sees the moves, and no text
+        past = ask.sheet.digest_of_moves(ask.round - 1) if self.bot else ask.past  # a bot sees the moves, and no text
         draw = Draw(ask.sheet.match, ask.round, ask.seat, ask.step, attempt=1, past=past)
         return Request(self, ask, draw, _NO_FOLLOW_UP)
 
@@ -85,36 +85,36 @@ class StoredSeat:
 class Request:
     """One attempt at one ask: the query that is sent, the row that keeps its reply, and the attempt after it.
 
-    `follow_up` has two columns of that row: `question`, which is any follow-up question that this attempt asks, and
-    `reading`, which says whether that only asks what was chosen.
+    `follow_up_columns` are two columns of that row: `question`, which is any follow-up question that this attempt asks,
+    and `reading`, which is true if that only asks what was chosen. The column has nothing to do with a `Reading`.
     """
 
-    def __init__(self, seat: StoredSeat, ask: Ask, draw: Draw, follow_up: Row) -> None:
+    def __init__(self, seat: StoredSeat, ask: Ask, draw: Draw, follow_up_columns: Row) -> None:
         self.seat = seat
         self.ask = ask
         self.draw = draw
-        self.name = ask.name
+        self.ask_name = ask.name
         self.experiment = seat.experiment
         self.recording = seat.recording
-        self._follow_up = follow_up
+        self._follow_up_columns = follow_up_columns
         self._earlier_attempts = ask.replies
-        # A bot gives a bare answer, which the user's `read` would not know.
-        self._reader = ask.reader._replace(function=None) if seat.bot else ask.reader
+        # A bot gives a bare answer, which the user's `read` would not understand.
+        self._reader = ask.reader._replace(own_read=None) if seat.bot else ask.reader
         self._reading: Reading | None = None
 
     def query(self) -> Query:
         """Write what is sent to the model, or what was sent if the reply is stored."""
         stored = self.recording.rows.get(self.draw)
-        attempt = stored or self._follow_up
+        attempt = stored or self._follow_up_columns
         messages = self.ask.messages(stored) + follow_up_messages([*self._earlier_attempts, attempt])
         return self._reader.query(messages, self._is_followed_up(attempt), bool(attempt["reading"]))
 
     def row_for(self, reply: Row) -> Row:
         """Read a client's reply, and return the row that the store keeps of it."""
         reader = self._reader
-        row = self._draw_columns() | self._follow_up | reply
+        row = self._draw_columns() | self._follow_up_columns | reply
         row |= self._logprob_columns(row)
-        if reader.function is None:
+        if reader.own_read is None:
             seed = digest("stated", self.experiment.key, *self.draw.seed_parts) if reader.stated else ""
             return row | reader.to_store(reader.read(row, self._is_followed_up(row), seed))
 
@@ -125,7 +125,7 @@ class Request:
         reading = self._try_reading(row)
         return row | reader.to_store(reading) if reading else row
 
-    def reading(self, row: Row) -> Reading:
+    def reading_of(self, row: Row) -> Reading:
         """Return what this attempt's reply is taken to say. A user's `read` is run once in each replay."""
         self._reading = self._reading or self._reader.from_store(row, self._is_followed_up(row))
         return self._reading
@@ -135,25 +135,29 @@ class Request:
         reading = self._try_reading(row)
         if reading is None or reading.value is not None or reading.unread in ("declined", "blocked"):
             return True
-        return self.draw.attempt == ATTEMPTS or not self._reader.follow_up
+        return self.draw.attempt == ATTEMPTS or not self._reader.may_follow_up
 
     def went_unread(self, row: Row) -> bool | None:
-        """Say whether this reply held no answer, or None if that says nothing of the model, as when any would do."""
+        """Say whether this reply held no answer, so that play can stop a model that seldom gives one.
+
+        None means that the reply counts neither way: the user's `read` failed, a filter blocked the prompt, the game
+        allows no answer (`follow_up=False`), or it is a step before the move, where any text will do.
+        """
         reading = self._try_reading(row)
         if reading is None or reading.unread == "blocked":
             return None
         if reading.value is None:
-            return True if self._reader.follow_up else None
+            return True if self._reader.may_follow_up else None
         return None if self._reader.before_move else False
 
     def next_attempt(self, row: Row) -> "Request":
         """Make the request that follows this attempt's unread reply."""
         draw = self.draw._replace(attempt=self.draw.attempt + 1)
         seed = digest("order", self.experiment.key, *draw.seed_parts)
-        follow_up = self._reader.next_question(row, self.reading(row), seed)
-        if self._reader.function:  # once mended, it may ask something else, which must not get the old reply
-            draw = draw._replace(past=digest_after_question(draw.past, follow_up["question"]))
-        return Request(self.seat, self.ask, draw, follow_up)
+        columns = self._reader.next_question(row, self.reading_of(row), seed)
+        if self._reader.own_read:  # if the user edits it, it may ask another question, which needs another reply
+            draw = draw._replace(past=digest_after_question(draw.past, columns["question"]))
+        return Request(self.seat, self.ask, draw, columns)
 
     def _is_followed_up(self, attempt: Row) -> bool:
         """Say whether this attempt, or an earlier one, asked a follow-up question."""
@@ -162,7 +166,7 @@ class Request:
     def _try_reading(self, row: Row) -> Reading | None:
         """Return the reading, or None if the user's `read` fails. The match then meets that error, and says where."""
         try:
-            return self.reading(row)
+            return self.reading_of(row)
         except Exception:
             return None
 
@@ -208,7 +212,7 @@ class Request:
 
 def _final_answer(ask: Ask, reading: Reading) -> Answer:
     """Make the answer that the game gets, from the `reading` of an ask's last attempt."""
-    void = reading.value is None and (ask.reader.follow_up or reading.unread == "blocked")
+    void = reading.value is None and (ask.reader.may_follow_up or reading.unread == "blocked")
     # Its text is the last reply that did not merely say what an earlier one chose.
     row = next(row for row in reversed(ask.replies) if not row["reading"])
     text = row["reply"] if row["reply"] == row["move"] else without_template_thinking(row["reply"])

@@ -99,7 +99,7 @@ def _draws_showing_policy(line: Line) -> Iterator[tuple[Reader, Row]]:
             by_name[row["ask"] or "move"].append(row)
     for name, reader in line.readers.items():
         rows = by_name[name]
-        if rows and isinstance(reader.answers, Choices) and reader.function is None:
+        if rows and isinstance(reader.answers, Choices) and reader.own_read is None:
             attempts = [row for row in rows if row["step"] == rows[-1]["step"]]
             if not any(row["question"] for row in attempts):
                 yield reader, attempts[-1]

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -82,7 +83,7 @@ class ExperimentState:
         if experiment.matrix:  # its stored replies may have met a bot that the user seeds with `random.seed`
             self._replay(logged_match)
         else:
-            self.lineup.refuse_global_chance(lambda: self._replay(logged_match))
+            self.lineup.play_without_global_chance(lambda: self._replay(logged_match))
 
     def _replay(self, logged_match: int | None) -> None:
         self.matches: list[MatchState] = []
@@ -95,7 +96,8 @@ class ExperimentState:
             match.advance()
 
     def _new_match(self, number: int, stand_in: StandIn | None = None, log: list[Ask] | None = None) -> MatchState:
-        return self.lineup.match(number, lambda bot: StoredSeat(self.experiment, self.recording, bot, stand_in), log)
+        stored_seat = partial(StoredSeat, self.experiment, self.recording, stand_in=stand_in)
+        return self.lineup.new_match(number, stored_seat, log)
 
     # What has been played
 
