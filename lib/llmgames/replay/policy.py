@@ -68,7 +68,7 @@ def policy(design: Sequence[Experiment], root: str | Path | None = None) -> pd.D
 
 def legal_share(line: Line) -> float:
     """Say how much probability a row's model had on legal answers: the least, if it chose from several lists."""
-    draws = (_probabilities(reader, row) for reader, row in _draws_showing_policy(line))
+    draws = (_probabilities(reader, row) for reader, row in _sampled_choices(line))
     return min((draw["legal"] for draw in draws if "legal" in draw), default=math.nan)
 
 
@@ -81,17 +81,17 @@ def _policy_columns(state: ExperimentState) -> pd.DataFrame:
 
 
 def _policy_cells(line: Line) -> dict[str, float | None]:
-    for reader, row in _draws_showing_policy(line):  # a matrix game has one at most
+    for reader, row in _sampled_choices(line):  # a matrix game has one at most
         if probabilities := _probabilities(reader, row):
             return probabilities | {"temperature": _temperature(row)}
     return {}
 
 
-def _draws_showing_policy(line: Line) -> Iterator[tuple[Reader, Row]]:
-    """Yield the stored draw, and its reader, for each choice from a list that a model made in this line.
+def _sampled_choices(line: Line) -> Iterator[tuple[Reader, Row]]:
+    """Yield the reader and the stored reply for each choice from a list that a model made in this line.
 
-    An answer that took a follow-up question shows no policy. If even that gave none, the first draw still shows how
-    much was legal.
+    An answer that took a follow-up question is left out, since it was not sampled at one token. If even the follow-up
+    gave no answer, the first reply still shows how much probability was legal.
     """
     by_name = defaultdict(list)
     for row in line.replies:
@@ -117,51 +117,61 @@ def _temperature(row: Row) -> float | None:
 
 
 def _probabilities(reader: Reader, row: Row) -> dict[str, float]:
-    """Work out a draw's `p_` for each move, and its `legal`. Those that cannot be known are left out."""
-    if row["weights"] is not None:
+    """Work out from a stored reply each move's probability, as `p_R` and so on, and the share that was `legal`.
+
+    A server lists only its likeliest tokens, and one token may begin several moves. A number that this leaves in
+    doubt by over 1% is left out, so the result may have only `legal`, or nothing.
+    """
+    if row["weights"] is not None:  # the model stated them
         return {f"p_{move}": share for move, share in (json.loads(row["weights"]) or {}).items()}
     candidates = _candidates(reader, row)
     if not candidates:
         return {}
 
+    # Give each token's probability to the label that it begins. A label is a move as the model writes it.
     labels = reader.answers
     assert isinstance(labels, Choices)
     settings = json.loads(row["settings"])
     by_label = dict.fromkeys(labels.values, 0.0)
-    ambiguous = 0.0  # on tokens that start several labels
-    unlisted = set(labels.values)
-    for token, chance in candidates:
+    ambiguous = 0.0  # the probability of tokens that begin several labels
+    unlisted_labels = set(labels.values)
+    for token, probability in candidates:
         started = _labels_started(token, labels, constrained="grammar" in settings)
-        if chance:
-            unlisted.difference_update(started)
+        if probability:
+            unlisted_labels.difference_update(started)
         if len(started) == 1:
-            by_label[started[0]] += chance
+            by_label[started[0]] += probability
         elif started:
-            ambiguous += chance
+            ambiguous += probability
     legal = sum(by_label.values()) + ambiguous
 
-    # A move that is not listed is no likelier than the last candidate that is, and such moves share what is left.
-    left = 1 - sum(chance for _, chance in candidates)
-    cut_off = min((chance for _, chance in candidates if chance), default=1)
-    if row["model"].startswith(LOCAL):  # of its many candidates, the store keeps the moves and the first few
-        cut_off = min(cut_off, left / max(settings["top_logprobs"] - len(candidates), 1))
-    unseen = min(left, len(unlisted) * cut_off)  # the most that they can hold
+    # Bound what the unlisted labels could hold. Each is no likelier than the last listed token, and together they have
+    # at most the remainder.
+    remainder = 1 - sum(probability for _, probability in candidates)
+    most_for_one = min((probability for _, probability in candidates if probability), default=1)
+    if row["model"].startswith(LOCAL):
+        # The store drops most of a local model's tokens. Each of those was likelier, and is in the remainder too.
+        dropped_tokens = settings["top_logprobs"] - len(candidates)
+        most_for_one = min(most_for_one, remainder / max(dropped_tokens, 1))
+    most_unlisted = min(remainder, len(unlisted_labels) * most_for_one)
 
-    known = {"legal": min(legal, 1)} if unseen <= _NEGLIGIBLE else {}
-    if row["move"] is None or not legal or ambiguous + unseen > _NEGLIGIBLE * legal:
+    known = {"legal": min(legal, 1)} if most_unlisted <= _NEGLIGIBLE else {}
+    if row["move"] is None or not legal or ambiguous + most_unlisted > _NEGLIGIBLE * legal:
         return known
-    moves = reader.move_of_label.values() if reader.move_of_label else labels.values
-    chances = zip(moves, by_label.values(), strict=True)
-    return {f"p_{move}": chance / (legal - ambiguous) for move, chance in chances} | known
+    move_of_label = reader.move_of_label or {}
+    for label, probability in by_label.items():
+        move = move_of_label.get(label, label)
+        known[f"p_{move}"] = probability / (legal - ambiguous)
+    return known
 
 
 def _candidates(reader: Reader, row: Row) -> list[tuple[str, float]]:
-    """List the tokens that could have been drawn for the move, with their probabilities. None may be known."""
+    """List the tokens that could have been drawn for the move, with their probabilities. It is empty if unknown."""
     if row["logprobs"] is None:
         return []
     candidates = [(token, math.exp(min(logprob, 0))) for token, logprob in json.loads(row["logprobs"])]
-    chances = [chance for _, chance in candidates]
-    if sum(chances) > 1 + _NEGLIGIBLE or chances == [1]:  # a server's placeholders
+    probabilities = [probability for _, probability in candidates]
+    if sum(probabilities) > 1 + _NEGLIGIBLE or probabilities == [1]:  # a server's placeholders
         return []
     if row["move"] is None or row["move_token"] is not None:
         return candidates
