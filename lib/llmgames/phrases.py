@@ -210,8 +210,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame | None:
         ends = ["low", "high"] if name == value else [f"{name}_low", f"{name}_high"]
         if not set(ends) <= set(table):
             ends = []
-        read_as = value if name == "paper" else name  # the published value is of the same kind as ours
-        if read_as and (write := _column_writer(table, name, read_as)):
+        format_as = value if name == "paper" else name  # the published value is of the same kind as ours
+        if format_as and (write := _formatter(table, name, format_as)):
             text[name] = write(table[name], *(table[end] for end in ends))
             text = text.drop(columns=ends)
         elif name in _SIZES or name == "missing":  # counts, made floats by a row that has none
@@ -230,34 +230,39 @@ def _value_column(table: pd.DataFrame) -> str:
     """Name the column of numbers whose interval is `low` and `high`: in lg.stats they follow it. If none, give ""."""
     triples = zip(table, table.columns[1:], table.columns[2:], strict=False)
     name = next((str(name) for name, *following in triples if following == ["low", "high"]), "")
-    return name if name and pd.api.types.is_float_dtype(table[name]) and _column_writer(table, name, name) else ""
+    return name if name and pd.api.types.is_float_dtype(table[name]) and _formatter(table, name, name) else ""
 
 
-def _column_writer(table: pd.DataFrame, column: str, read_as: str) -> Callable | None:
-    """Choose the function that writes a `column`, by the name that it is `read_as`. A label has none."""
-    if read_as == "effect" and "move" in table and "amount" in table:  # effects on shares and on amounts, joined
+def _formatter(table: pd.DataFrame, column: str, format_as: str) -> Callable | None:
+    """Choose the function that turns a `column` of numbers, and any ends of its intervals, into text.
+
+    Shares, amounts and p-values are all floats, so the choice goes by the name `format_as`. That is the column's own,
+    except that `paper` is written like our own value. None means that it holds no statistic, but perhaps a factor.
+    """
+    if format_as == "effect" and "move" in table and "amount" in table:
+        # Two tables of effects were joined. A row that names an `amount` is in its units, and the others in points.
         return lambda *columns: _amount(*columns, sign="+").where(table["amount"].notna(), points(*columns) + " points")
-    if holds_amounts(table, read_as):
-        return partial(_amount, sign="+" if read_as == "effect" else "")
-    is_mean_of_shares = read_as in table.attrs.get("shares", ())  # of Booleans or of fractions
-    if read_as in ("mean", "net") and not is_mean_of_shares:
+    if holds_amounts(table, format_as):
+        return partial(_amount, sign="+" if format_as == "effect" else "")
+    is_mean_of_shares = format_as in table.attrs.get("shares", ())  # of Booleans or of fractions
+    if format_as in ("mean", "net") and not is_mean_of_shares:
         return _payoff
-    if not (table[column].abs() > 1).any():  # or it is someone's own column, under one of our names
-        if read_as in _POINTS:
+    if not (table[column].abs() > 1).any():  # with a larger value, it is a user's column that has one of our names
+        if format_as in _POINTS:
             return points
-        if read_as.removeprefix("paper_") in _SHARES or is_mean_of_shares:
+        if format_as.removeprefix("paper_") in _SHARES or is_mean_of_shares:
             return percent
-        if _P_VALUE.fullmatch(read_as):
+        if _P_VALUE.fullmatch(format_as):
             return p_value
-    # A table of averages that has lost its attrs, as in a merge, still shows its intervals.
-    following = list(table.loc[:, read_as:])[1:4]
+    # A result of `average` that has lost its attrs, as in a merge, is known by the three columns after the mean.
+    following = list(table.loc[:, format_as:])[1:4]
     return _amount if following == ["low", "high", "n"] else None
 
 
 def _spread_across(table: pd.DataFrame, text: pd.DataFrame, across: str) -> pd.DataFrame:
     """Give each group of a table one row of its `text`, with a column for each value of `across`."""
     value = _value_column(table)
-    first_number = next(name for name in table.select_dtypes("float") if _column_writer(table, name, name))
+    first_number = next(name for name in table.select_dtypes("float") if _formatter(table, name, name))
     leading = table.columns[: table.columns.get_loc(first_number)]
     labels = [name for name in leading if name != across and name in text]
     if labels and "n" in text and (text.groupby(labels, dropna=False)["n"].nunique() <= 1).all():
