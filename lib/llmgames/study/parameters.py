@@ -29,8 +29,8 @@ SETTINGS = (
     "top_p", "max_tokens", "system", "extra_body", "logprobs", "api_key_env", "headers_env", "endpoint", "label",
     "price", "timeout", "concurrency",
 )  # fmt: skip
-# A kernel sees no tags, so it knows the parameters cell by these names.
-_TELLTALE_NAMES = {"model", "base_url", "size", "temperature", "seed", "budget", "offline", "root", "out"}
+# A kernel cannot see a cell's `parameters` tag, so that cell is recognised by setting these names.
+_USUAL_PARAMETERS = {"model", "base_url", "size", "temperature", "seed", "budget", "offline", "root", "out"}
 # How and where a run is made. Its results are the same whatever these are.
 _INCIDENTAL = ("root", "out", "offline", "budget", "concurrency", "timeout", "price", "api_key_env", "headers_env")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -40,20 +40,22 @@ _SWEEP_HINT = 'A sweep needs at least a line such as: models = ["anthropic:NAME"
 class Parameters:
     """Reads a notebook's variables by name, each as the type that is asked for. `values_read` keeps what it found.
 
-    IPython keeps the source of every cell that has run in the variable `In`. From that, this class learns what the
-    parameters cell lists, and so tells a parameter from a typing slip or a leftover variable.
+    Under Jupyter, `globals()` holds more than the parameters cell shows: a loop may have left a `system` behind, and a
+    deleted line leaves its variable. Neither may change what is paid for. So this class reads the source of the cells
+    that have run, which IPython keeps in the variable `In`, to learn which names the parameters cell now sets.
+    Outside a notebook there is no `In`, and every variable counts.
     """
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._variables = variables
         self.values_read: dict[str, Any] = {}
-        self._listed = self._names_listed()
+        self._names_in_cell = self._current_parameter_names()  # as the study was made
         self._refuse_unknown_injected()
 
-        # A kernel also holds what a loop left behind, and what a line set before it was deleted.
-        history = variables.get("In", [])
-        ever_listed = {name for index in _runs_of_parameters_cell(history) for name in assignments(history[index])}
-        self._ignored = ever_listed.union(SETTINGS) - self._listed if ever_listed else set()
+        # Ignore what could pass for a parameter and is not in the cell: an earlier version's names, and the SETTINGS.
+        cells_run = variables.get("In", [])
+        ever_in_cell = {name for index in _parameters_cell_runs(cells_run) for name in assignments(cells_run[index])}
+        self._ignored = ever_in_cell.union(SETTINGS) - self._names_in_cell if ever_in_cell else set()
         if leftovers := sorted(self._ignored & variables.keys()):
             print(f"Not in the parameters cell, and so not a setting: {', '.join(leftovers)}.", file=sys.stderr)
 
@@ -222,22 +224,22 @@ class Parameters:
         value = self._value(name)
         return None if value is None else str(value)
 
-    def _recent_cells(self) -> list[str]:
-        """Return the parameters cell as it last ran, and the cells since. Outside a notebook there are none."""
-        history = self._variables.get("In", [])
-        runs = _runs_of_parameters_cell(history)
-        return history[runs[-1] :] if runs else []
+    def _cells_since_parameters(self) -> list[str]:
+        """Return the source of the parameters cell as it last ran, and then of each cell that has run since."""
+        cells_run = self._variables.get("In", [])
+        runs = _parameters_cell_runs(cells_run)
+        return cells_run[runs[-1] :] if runs else []
 
-    def _names_listed(self) -> set[str]:
+    def _current_parameter_names(self) -> set[str]:
         """Find the names set by the parameters cell, by papermill, and by any later cell that chooses another model."""
-        cells = self._recent_cells()
+        cells = self._cells_since_parameters()
         overrides = [cell for cell in cells[1:] if cell.startswith(INJECTED) or re.search(r"(?m)^model *=", cell)]
         return {name for cell in cells[:1] + overrides for name in assignments(cell)}
 
     def _refuse_unknown_injected(self) -> None:
-        """Refuse a name from papermill that the notebook lacks. papermill only warns, and would pay for the default."""
+        """Refuse a name from papermill that the notebook lacks. papermill only warns, and the default is played."""
         names_above: list[str] = []
-        for cell in self._recent_cells():
+        for cell in self._cells_since_parameters():
             if cell.startswith(INJECTED):
                 known = [*names_above, *SETTINGS]
                 for name in assignments(cell):
@@ -247,12 +249,12 @@ class Parameters:
 
     def _refuse_misspelt(self) -> None:
         """Refuse a name that nothing has used and that resembles a parameter, which it would leave at its default."""
-        cells = [cell for cell in self._recent_cells() if not cell.startswith(INJECTED)]
+        cells = [cell for cell in self._cells_since_parameters() if not cell.startswith(INJECTED)]
         if not cells:
             return
         code = re.sub("#.*", "", "\n".join(cells))
         for name in assignments(cells[0]):
-            is_used = re.search(rf"\b{name}\b(?! *=[^=])", code)  # anywhere but before an equals sign
+            is_used = re.search(rf"\b{name}\b(?! *=[^=])", code)  # it appears, other than to be assigned
             if is_used or name in self.values_read:
                 continue
             anagrams = [known for known in self.values_read if sorted(known) == sorted(name)]
@@ -264,11 +266,11 @@ class Parameters:
 
     def _refuse_changed(self) -> None:
         """Refuse to go on with values other than those that the parameters cell now shows."""
-        if self._variables.get("study") is not self:  # a study that is kept under another name is meant
+        if self._variables.get("study") is not self:  # one under another name is meant to keep its old values
             return
-        listed_now = self._names_listed()
-        for name in (listed_now | self._listed) & self.values_read.keys():
-            value_now = self._variables.get(name) if name in listed_now else None
+        names_now = self._current_parameter_names()
+        for name in (names_now | self._names_in_cell) & self.values_read.keys():
+            value_now = self._variables.get(name) if name in names_now else None
             if repr(value_now) != repr(self.values_read[name]):
                 raise StudyError(
                     f"{name} has changed since the study was made. Run the cells again, from the one that makes it."
@@ -391,21 +393,22 @@ def assignments(source: str) -> dict[str, ast.expr]:
     return expressions
 
 
-def _runs_of_parameters_cell(history: Sequence[str]) -> list[int]:
-    """Find where in a kernel's history the parameters cell ran, in whatever version.
+def _parameters_cell_runs(cells_run: Sequence[str]) -> list[int]:
+    """List the positions, among the cells that a kernel has run, of each run of the parameters cell.
 
-    Those are the cells that set over half as many of the telltale names as the cell that sets most.
+    The user may have edited it between runs. So any cell counts that sets over half as many of the usual parameters as
+    the cell that sets most.
     """
-    counts = [_count_telltale_names(cell) for cell in history]
+    counts = [_count_usual_parameters(cell) for cell in cells_run]
     most = max(counts, default=0)
     return [index for index, count in enumerate(counts) if count > most / 2]
 
 
-def _count_telltale_names(cell: str) -> int:
-    """Count the telltale names that a cell sets. One or two are taken for chance, unless `model` is among them."""
+def _count_usual_parameters(cell: str) -> int:
+    """Count the usual parameters that a cell sets. One or two count as none, unless `model` is among them."""
     if cell.startswith(INJECTED) or not re.search(r"\b(model|root) *[=:]", cell):  # which spares parsing most cells
         return 0
-    names = _TELLTALE_NAMES & assignments(cell).keys()
+    names = _USUAL_PARAMETERS & assignments(cell).keys()
     return len(names) if "model" in names or len(names) > 2 else 0
 
 

@@ -74,7 +74,7 @@ class Study(ModelParameters):
         self._counts: dict[str, tuple[int, int]] = {}  # by name: the count in this run, and at the paper's size
         self._played_by_length: dict[int, PlayedExperiments] = {}  # the last result of `_played`
         self._parameters_shown: set[str] = set()
-        self._settings = affecting_results({name: variables.get(name) for name in self._listed})
+        self._settings = affecting_results({name: variables.get(name) for name in self._names_in_cell})
         # By an experiment's id: the experiment, kept so that its id is not used again, and the `_settings` when a
         # study of this notebook first saw it. Each study takes this over from the one before.
         self._first_seen = getattr(variables.get("study"), "_first_seen", {})
