@@ -185,9 +185,9 @@ def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, may_b
         The range that it could have had, which is missing if that is not known.
     stated
         Whether an ask, a matrix or the user gave that range, so that it was not only seen.
-    counted
+    was_asked
         Whether the row was asked for the column, even if it gave no answer.
-    probability
+    is_share
         The same on every row: whether the column holds Booleans, or only its values put it from 0 to 1.
     """
     cells = columns_of(moves, [column])[column]
@@ -204,13 +204,13 @@ def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, may_b
 
     asks_code, distinct_asks = codes_and_cells(moves, "legal_answers")
     answered = ~np.isnan(value)
-    counted = np.array([_was_asked(text, column) for (text,) in distinct_asks])[asks_code] | answered
-    if not (may_be_empty or counted.any()):
+    was_asked = np.array([_was_asked(text, column) for (text,) in distinct_asks])[asks_code] | answered
+    if not (may_be_empty or was_asked.any()):
         raise StudyError(f"No row has a value in the column {column!r}. Check the filter that made the table.")
 
     # The range comes from the user, or else the asks, or else the matrix, or else from the values being shares.
     legal = [table.parse_legal_answers(text).get(column) for (text,) in distinct_asks]
-    is_probability = pd.api.types.infer_dtype(cells) == "boolean"
+    is_share = pd.api.types.infer_dtype(cells) == "boolean"
     if limits is not None:
         ends = checked_limits(limits)
     elif any(legal):
@@ -218,10 +218,10 @@ def amounts_of(moves: pd.DataFrame, column: str, limits: Limits | None, *, may_b
     elif is_payoff:
         ends = _limits_of_matrices(moves, value)
     else:
-        is_probability |= bool((np.abs(value[answered] - 0.5) <= 0.5 + 1e-9).all()) and not _may_be_an_amount(cells)
-        ends = np.array([0.0, 1.0]) if is_probability else np.full(2, np.nan)
+        is_share |= bool((np.abs(value[answered] - 0.5) <= 0.5 + 1e-9).all()) and not _may_be_an_amount(cells)
+        ends = np.array([0.0, 1.0]) if is_share else np.full(2, np.nan)
     amounts = with_range(value, ends, column, codes_of(moves, "condition") if is_payoff else None)
-    return amounts | {"counted": counted, "probability": np.full(len(value), is_probability)}
+    return amounts | {"was_asked": was_asked, "is_share": np.full(len(value), is_share)}
 
 
 def with_range(value: np.ndarray, ends: np.ndarray, column: str, paid_in: Codes | None = None) -> Arrays:

@@ -109,16 +109,18 @@ def average(
        gift   low  high   n
     0  50.0  47.3  52.7  40
     """
-    tail_probability(level)
+    tail_probability(level)  # which refuses a bad level, even if no group gets an interval
     plain_t = is_plain_t(method)
     counts_missing = column in moves_table.asked_columns(table)
 
-    # Keep the rows that were asked, and find each one's group, stratum and cluster.
+    # Keep the rows that were asked. `answers` is a dict of arrays with an entry for each, and gains more below.
     asked, answers = _asked_rows(as_moves_table(table), column, limits)
     labels = design.group_labels(asked, by)
     if "condition" not in table:  # it was only filled in
         labels = labels.drop(columns="condition", errors="ignore")
     group_code = codes_of(labels)
+
+    # Tables that were joined may hold one row twice. Such copies share a `draw`, and count once.
     draw = moves_table.draw_codes(asked)
     answers["independent_match"] = moves_table.merge_linked_matches(answers["match"], draw)
     answers["stratum"] = codes_of(columns_of(asked, strata))
@@ -137,7 +139,7 @@ def average(
 
     result = without_needless_cut_short(result_table(rows), table)
     result.attrs = {"amounts": [], "shares": []}  # so that a share is shown as a percentage
-    result.attrs["shares" if answers["probability"].any() else "amounts"] = [column]
+    result.attrs["shares" if answers["is_share"].any() else "amounts"] = [column]
     return with_method(result, PLAIN_T if plain_t else "average")
 
 
@@ -251,14 +253,14 @@ def match_totals(moves: pd.DataFrame) -> np.ndarray:
 
 
 def _asked_rows(table: pd.DataFrame, column: str, limits: Limits | None) -> tuple[pd.DataFrame, Arrays]:
-    """Give the rows that were asked for a column, and their `amounts_of` it with `match`, `cut_short` and `weight`."""
+    """Give the rows that were asked, and their arrays of `amounts_of`, with `match`, `cut_short` and `weight`."""
     answers = amounts_of(table, column, limits)
     answers["match"] = moves_table.match_codes(table) if "match" in table else np.arange(len(table))
     answers["cut_short"], answers["weight"] = design.censoring(table, answers["match"])
-    counted = answers["counted"]
-    if not counted.all():
-        table = table[counted]
-        answers = take_rows(answers, counted)
+    was_asked = answers["was_asked"]
+    if not was_asked.all():
+        table = table[was_asked]
+        answers = take_rows(answers, was_asked)
     return moves_table.unify_player_names(table), answers
 
 

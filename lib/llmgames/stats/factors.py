@@ -303,8 +303,8 @@ def _read_response(moves: pd.DataFrame, name: str, column: str, limits: Limits |
         return Response(table.validate(with_column_as_move(moves, column)), name, amounts=None, is_share=True)
     moves = table.validate(as_moves_table(moves))
     amounts = amounts_of(moves, name, limits)
-    is_boolean = bool(amounts["probability"].any() and not (amounts["value"] % 1 > 0).any())
-    counted = amounts["counted"]
+    is_boolean = bool(amounts["is_share"].any() and not (amounts["value"] % 1 > 0).any())
+    counted = amounts["was_asked"]
     if not counted.all():
         amounts = take_rows(amounts, counted)
     return Response(design.keep_rows(moves, counted), name, amounts, is_share=is_boolean)

@@ -37,7 +37,7 @@ class Mean:
 
     estimate: float
     n: int
-    matches: int
+    matches: int  # or the other units that `over=` named
     # Clustered by "units" and perhaps by "people", or for a single match by "cosines" and by "markov".
     variances: dict[str, VarianceEstimate] = field(default_factory=dict)
     max_effective_size: float = 1  # the cap on its effective sample size, if it is a share
