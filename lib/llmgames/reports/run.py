@@ -129,7 +129,7 @@ def write_report(run: Run, out: Path, in_subfolder: bool = False) -> Path:
         with passing_on_interrupts(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_KERNELS)) as threads:
             # Notebooks that play run one by one, so that a failure stops the spending.
             mapper: Any = threads.map if run.only_replays else map
-            executed = list(mapper(partial(_execute, run, exports), run.notebooks))
+            executed = list(mapper(partial(_run_notebook, run, exports), run.notebooks))
         for page in executed:
             folder.merge(exports / page.name, draft)
         pages.write(executed, draft)
@@ -194,8 +194,12 @@ def _add_to_estimate(kernel: Kernel, run: Run, notebook: Notebook) -> None:
     kernel.call("add_to_estimate", notebook=notebook.name, row=run.name or notebook.name, error=error)
 
 
-def _execute(run: Run, exports: Path, notebook: Notebook) -> pages.Page:
-    """Run a notebook from the top. It plays, and writes its files into a folder of its own in `exports`."""
+def _run_notebook(run: Run, exports: Path, notebook: Notebook) -> pages.Page:
+    """Run a notebook from the top, in a fresh kernel, and return what its page is made from.
+
+    Its study writes tables and figures into a folder of its own in `exports`. The outputs of its cells name those files
+    in their metadata, which is how `pages` finds them.
+    """
     print(f"Running {notebook.name}\n", end="", file=sys.stderr)  # one write, since other threads print too
     out = exports / notebook.name
     out.mkdir(parents=True)
