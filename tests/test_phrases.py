@@ -125,6 +125,12 @@ def test_a_readable_table():
         phrases.readable(change, across="move")
 
 
+@pytest.mark.parametrize("name", ["gamma", "band_width", "p_own"])
+def test_a_mean_is_shown_whatever_it_is_called(name):
+    mean = lg.stats.average(pd.DataFrame({name: [50] * 40}), name, limits=(0, 100))
+    assert phrases.readable(mean).iloc[0].tolist() == ["50.0 (47.3 to 52.7)", 40]
+
+
 def test_shares_of_another_column_are_headed_by_what_was_asked():
     moves = written("RP", "SS").assign(final_answer=["yes", "no", "yes", "yes"])
     answers = lg.stats.shares(moves, by=[], column="final_answer")

@@ -189,7 +189,8 @@ def readable(table: pd.DataFrame, across: str | None = None) -> pd.DataFrame:
     text = formatted(table)
     if text is None:
         return table
-    text = text[[name for name in text if not _LEFT_OUT_OF_REPORTS.fullmatch(name)]]
+    value = _value_column(table)  # the user names that of `average`, so it stays whatever it is called
+    text = text[[name for name in text if name == value or not _LEFT_OUT_OF_REPORTS.fullmatch(name)]]
     if "cut_short" in table and not table["cut_short"].any():
         text = text.drop(columns="cut_short")
     if across is not None:

@@ -326,9 +326,8 @@ class _Inspection:
         current = self.settings
         stored_signature = stored.get("signature", {})
         if stored_signature:
-            compared = {*stored_signature["chosen"], *self._set_by_user, *(stored.keys() & current.keys())} - {
-                "signature"
-            }
+            on_both_sides = stored.keys() & current.keys() - {"signature"}
+            compared = {*stored_signature["chosen"], *self._set_by_user, *on_both_sides}
         else:  # the oldest replies have no signature, and hold only what the classes declared
             compared = stored.keys() | (self._set_by_user.keys() & self._declared.keys())
         changes = []
