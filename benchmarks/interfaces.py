@@ -1,7 +1,7 @@
 """Each feature's time through a script, a notebook and the command, on a small and a large input.
 
 All three run the same cells from a cold start, on an empty store unless the feature is replay. The model is a scripted
-server that answers at once, so the figures hold nothing but the package's own work.
+server that answers at once, so the figures hold nothing but the package's own work. Each is the best of three.
 """
 
 import json
@@ -107,7 +107,8 @@ if __name__ == "__main__":
     with Server(reply, keep=False) as server:
         for feature in sys.argv[1:] or FEATURES:
             for count in FEATURES[feature][2:]:
-                script, notebook, command = time_interfaces(feature, count, server.url).values()
+                runs = [time_interfaces(feature, count, server.url) for _ in range(3)]
+                script, notebook, command = pd.DataFrame(runs).min()
                 print(
                     f"{feature}, {count:,}: a script {script:.1f} s; the notebook {notebook / script:.2f} times that; "
                     f"the command {command / script:.2f}",
