@@ -206,7 +206,7 @@ def served(folder):
 
 def test_the_first_screen_warns_names_the_model_and_leads_to_a_raw_reply(study, tab):
     visit(tab, study, "index")
-    assert "too small" in tab.locator("main p").first.inner_text()
+    assert "quick run" in tab.locator("main p").first.inner_text()
     assert NAME in tab.locator("h1").inner_text()
     assert tab.locator(".answers li b").first.bounding_box()["y"] < 400
     assert NAME in tab.locator(".finding").first.inner_text()

@@ -99,7 +99,7 @@ def test_a_quick_run_says_so_before_anything_else(server, tmp_path, monkeypatch)
     played(server, tmp_path, size="paper")
     assert not marks
     played(server, tmp_path, size="quick")
-    assert [(mark["role"], "too small" in mark["text"]) for mark in marks] == [("caution", True)]
+    assert [(mark["role"], "quick run" in mark["text"]) for mark in marks] == [("caution", True)]
 
 
 def test_a_crossed_design_is_shown_by_its_levels(tmp_path, capsys):
