@@ -244,7 +244,7 @@ class Engine:
         settings.default_template_kwargs = {name: json.dumps(value) for name, value in DATE_VARIABLES.items()}
         settings.n_ctx = context * self.slots
         settings.n_parallel = self.slots
-        settings.flash_attn_type = 0  # on a CPU, flash attention is slower
+        settings.flash_attn_type = 0  # on a CPU, flash attention slows long prompts
         settings.cache_ram_mib = 2048
         settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
         settings.verbosity = 0  # its log would land in notebook cells
